@@ -1,0 +1,124 @@
+#include "base/tensor.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace gradloom {
+namespace {
+
+constexpr int64_t kHugePage = int64_t{2} << 20;
+
+template <class T>
+Tensor from_values(const Type& type, DType dtype, const std::vector<T>& values) {
+  check(std::ssize(values) == type.size(), "{} values cannot fill a tensor of type {}", values.size(), type);
+  Tensor tensor = uninitialized(type);
+  convert_elements(dtype, values.data(), type.dtype, tensor.data(), tensor.size());
+  return tensor;
+}
+
+template <class T>
+std::vector<T> to_values(const Tensor& tensor, DType dtype) {
+  std::vector<T> values(tensor.size());
+  convert_elements(tensor.dtype(), tensor.data(), dtype, values.data(), tensor.size());
+  return values;
+}
+
+}  // namespace
+
+std::shared_ptr<void> allocate(int64_t bytes) {
+  const int64_t alignment = bytes >= kHugePage ? kHugePage : kAlignment;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, alignment, std::max<int64_t>(bytes, 1)) != 0) {
+    fail("out of memory: {} MiB could not be allocated", bytes >> 20);
+  }
+#ifdef MADV_HUGEPAGE
+  // Strided walks over large matrices miss the TLB on every row otherwise. It is advice, so failure is harmless.
+  if (alignment == kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
+  return {memory, std::free};
+}
+
+Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {
+  data_ = allocate(size_ * size_of(dtype));
+}
+
+Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<void> data)
+    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), data_(std::move(data)) {}
+
+size_t Tensor::bytes() const { return size_ * size_of(dtype_); }
+
+Tensor Tensor::reshaped(Shape shape) const {
+  if (element_count(shape) != size_) fail("cannot reshape {} to {}", type_of(*this), to_string(shape));
+  return {dtype_, std::move(shape), data_};
+}
+
+Tensor Tensor::clone() const {
+  Tensor copy(dtype_, shape_);
+  std::copy_n(data(), bytes(), copy.data());
+  return copy;
+}
+
+Tensor zeros(const Type& type) {
+  Tensor tensor = uninitialized(type);
+  std::memset(tensor.data(), 0, tensor.bytes());
+  return tensor;
+}
+
+Tensor filled(const Type& type, double value) {
+  Tensor tensor = uninitialized(type);
+  visit_dtype(type.dtype, [&]<class T>() { std::fill_n(tensor.data<T>(), tensor.size(), convert_element<T>(value)); });
+  return tensor;
+}
+
+Tensor from_doubles(const Type& type, const std::vector<double>& values) {
+  return from_values(type, DType::kF64, values);
+}
+Tensor from_ints(const Type& type, const Ints& values) { return from_values(type, DType::kI64, values); }
+std::vector<double> to_doubles(const Tensor& tensor) { return to_values<double>(tensor, DType::kF64); }
+Ints to_ints(const Tensor& tensor) { return to_values<int64_t>(tensor, DType::kI64); }
+
+Tensor converted(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  Tensor result(dtype, tensor.shape());
+  convert_elements(tensor.dtype(), tensor.data(), dtype, result.data(), tensor.size());
+  return result;
+}
+
+void convert_elements(DType from, const void* source, DType to, void* destination, int64_t count) {
+  if (count == 0) return;
+  if (from == to) {
+    std::memmove(destination, source, count * size_of(from));
+    return;
+  }
+  visit_dtype(from, [&]<class From>() {
+    visit_dtype(to, [&]<class To>() {
+      const auto* elements = static_cast<const From*>(source);
+      std::transform(elements, elements + count, static_cast<To*>(destination), convert_element<To, From>);
+    });
+  });
+}
+
+Tensor rows_of(const Tensor& tensor, int64_t begin, int64_t end) {
+  Shape shape = tensor.shape();
+  const int64_t row_bytes = element_count(shape, 1, std::ssize(shape)) * size_of(tensor.dtype());
+  shape[0] = end - begin;
+  const auto owner = std::make_shared<Tensor>(tensor);
+  return {tensor.dtype(), std::move(shape), {owner, owner->data() + begin * row_bytes}};
+}
+
+bool identical(const Tensor& a, const Tensor& b) {
+  if (type_of(a) != type_of(b)) return false;
+  return a.size() == 0 || a.data() == b.data() || std::memcmp(a.data(), b.data(), a.bytes()) == 0;
+}
+
+bool is_uniform(const Tensor& tensor) {
+  const int64_t width = size_of(tensor.dtype());
+  return tensor.size() > 0 && std::memcmp(tensor.data(), tensor.data() + width, tensor.bytes() - width) == 0;
+}
+
+}  // namespace gradloom

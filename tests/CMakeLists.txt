@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+
+# Makes the files *.cc of tests/FOLDER one test program, FOLDER_test.
+function(gradloom_test folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE GTest::gmock_main ${ARGN})
+  # Tests spend their time in the library, and compile in half the time unoptimised.
+  target_compile_options(${folder}_test PRIVATE -O0)
+  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
+endfunction()
+
+gradloom_test(base gradloom_base)
