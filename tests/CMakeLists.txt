@@ -11,3 +11,4 @@ function(gradloom_test folder)
 endfunction()
 
 gradloom_test(base gradloom_base)
+gradloom_test(kernels gradloom_backends_cpu_kernels hwy::hwy)
