@@ -18,6 +18,7 @@ dependencies:
   - gmock
   - benchmark
   - clang-tools=22
+  - clang-22  # for the built-in headers, which clang-tidy needs
   - python=3.11
   - pytest
   - pytest-xdist
