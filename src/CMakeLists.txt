@@ -2,6 +2,8 @@ gradloom_layer(base)
 target_include_directories(gradloom_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(gradloom_base PUBLIC fmt::fmt)
 
+gradloom_layer(data USES base LINKS libzip::zip ZLIB::ZLIB)
+
 gradloom_layer(backends/cpu/kernels USES base LINKS DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 # Contraction would let the same source round differently from one loop to the next. Kernels ask for fused
 # multiply-adds by name.

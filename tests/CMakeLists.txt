@@ -11,4 +11,5 @@ function(gradloom_test folder)
 endfunction()
 
 gradloom_test(base gradloom_base)
+gradloom_test(data gradloom_data libzip::zip ZLIB::ZLIB)
 gradloom_test(kernels gradloom_backends_cpu_kernels hwy::hwy)

@@ -1,0 +1,15 @@
+// NumPy's format for one array: a magic string, a version, a Python dictionary of the type and the shape, and then
+// the elements.
+#pragma once
+
+#include "data/byte_stream.h"
+
+namespace gradloom::data {
+
+bool is_npy(const ByteStream& stream);
+Tensor read_npy(ByteStream& stream);
+
+// Everything that comes before the elements in the file of a tensor in memory. NumPy must have the element type.
+std::string npy_header(const Type& type);
+
+}  // namespace gradloom::data

@@ -1,0 +1,12 @@
+// NumPy's format for named arrays: a zip archive with a member NAME.npy for each.
+#pragma once
+
+#include "data/byte_stream.h"
+
+namespace gradloom::data {
+
+bool is_npz(const ByteStream& stream);
+Arrays read_npz(const std::string& path);
+void write_npz(const std::string& path, const Arrays& arrays);
+
+}  // namespace gradloom::data

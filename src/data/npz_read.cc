@@ -1,0 +1,68 @@
+#include <zip.h>
+
+#include <filesystem>
+
+#include "data/npy.h"
+#include "data/npz.h"
+
+namespace gradloom::data {
+namespace {
+
+[[noreturn]] void fail_to_read(zip_error_t* error) {
+  fail("cannot be read as .npz ({}); {}", zip_error_strerror(error), kReplaceFile);
+}
+
+std::unique_ptr<zip_t, void (*)(zip_t*)> open_archive(const std::string& path) {
+  int code = 0;
+  zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, &code);
+  if (archive) return {archive, zip_discard};
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  const std::unique_ptr<zip_error_t, void (*)(zip_error_t*)> message_owner(&error, zip_error_fini);
+  fail_to_read(&error);
+}
+
+Tensor read_member(zip_t* archive, const zip_stat_t& member, int64_t archive_bytes) {
+  const bool stored = member.comp_method == ZIP_CM_STORE;
+  check((stored || member.comp_method == ZIP_CM_DEFLATE) && member.encryption_method == ZIP_EM_NONE,
+        "found encryption or an unusual compression, expected stored or deflated data; save it with numpy.savez");
+  zip_file_t* file = zip_fopen_index(archive, member.index, 0);
+  if (!file) fail_to_read(zip_get_error(archive));
+  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> owner(file, zip_fclose);
+
+  const auto read = [file](void* buffer, int64_t bytes) {
+    const int64_t count = zip_fread(file, buffer, bytes);
+    if (count < 0) fail_to_read(zip_file_get_error(file));
+    return count;
+  };
+  // The directory's sizes are claims too, so the archive's own length is what bounds a member.
+  ByteStream stream(read, archive_bytes * (stored ? 1 : kMaxInflation));
+  check(is_npy(stream), "found {}, expected a .npy array; save the data with numpy.savez", describe_foreign(stream));
+  return read_npy(stream);
+}
+
+}  // namespace
+
+bool is_npz(const ByteStream& stream) {
+  // An archive starts with its first member or, if it has none, with its end record.
+  return stream.signature() == "PK\3\4" || stream.signature() == "PK\5\6";
+}
+
+Arrays read_npz(const std::string& path) {
+  const auto archive = open_archive(path);
+  const auto archive_bytes = static_cast<int64_t>(std::filesystem::file_size(path));
+  Arrays arrays;
+  for (int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    zip_stat_t member;
+    if (zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &member) != 0) fail_to_read(zip_get_error(archive.get()));
+    std::string name = member.name;
+    if (name.ends_with('/')) continue;  // a folder
+    if (name.ends_with(".npy")) name.resize(name.size() - 4);
+    check(!arrays.contains(name), "found two arrays named '{}', expected one; save each under its own name", name);
+    arrays[name] =
+        with_context(strf("array '{}'", name), [&] { return read_member(archive.get(), member, archive_bytes); });
+  }
+  return arrays;
+}
+
+}  // namespace gradloom::data
