@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+namespace gradloom::cpu {
+
+// q is [batch,queries,heads,depth], k is [batch,keys,kv_heads,depth], v is [batch,keys,kv_heads,value_depth] and out is
+// [batch,queries,heads,value_depth]. Head h uses kv head h / (heads / kv_heads).
+struct AttentionShape {
+  int64_t batch, heads, kv_heads, queries, keys, depth, value_depth;
+  float scale;
+  // The mask is contiguous along the keys. A stride of 0 repeats it.
+  int64_t mask_batch_stride, mask_head_stride, mask_query_stride;
+};
+
+// out = softmax(scale q k^T + mask) v, a block of queries at a time. The mask may be null.
+//
+// A row whose scores are all -inf gives zeros, and zero gradients. Trailing keys that the mask hides from a whole
+// block, with -1e30 or less, are not read: a NaN among them does not spread, as it would in the formula.
+class Attention {
+ public:
+  explicit Attention(const AttentionShape& shape);
+
+  int64_t scratch_bytes() const;
+  void forward(const float* q, const float* k, const float* v, const float* mask, float* out, void* scratch) const;
+  // Recomputes the probabilities, so it needs nothing from forward.
+  void backward(const float* q, const float* k, const float* v, const float* mask, const float* dout, float* dq,
+                float* dk, float* dv, void* scratch) const;
+
+ private:
+  AttentionShape shape_;
+  int threads_;
+  // When kv heads are too few to occupy the threads, backward deals each one's blocks into this many parts.
+  int64_t parts_;
+};
+
+}  // namespace gradloom::cpu

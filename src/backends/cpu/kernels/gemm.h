@@ -1,0 +1,41 @@
+// The matrix product on one thread, over strided operands: the core of Matmul, attention and convolution.
+#pragma once
+
+#include <cstdint>
+
+namespace gradloom::cpu {
+
+// A matrix within a larger array. One of the strides is 1.
+struct MatrixView {
+  const float* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t column_stride = 1;
+
+  const float* at(int64_t row, int64_t column) const { return data + row * row_stride + column * column_stride; }
+  // The part that starts at this element. A view of nothing stays one.
+  MatrixView from(int64_t row, int64_t column) const {
+    return {data != nullptr ? at(row, column) : nullptr, row_stride, column_stride};
+  }
+  MatrixView transposed() const { return {data, column_stride, row_stride}; }
+};
+
+// c[m,n] = a[m,k] b[k,n] + addend. No length is zero.
+struct Gemm {
+  int64_t m, n, k;
+  MatrixView a, b;
+  float* c;
+  int64_t c_stride;
+  // Left out to overwrite c, {c, c_stride} to accumulate into it, or {bias, 0}. Its column stride is 1.
+  MatrixView addend;
+};
+
+// Enough for any product that is no larger in n or k. A multiple of 64, and under a megabyte.
+int64_t gemm_scratch_bytes(int64_t n, int64_t k);
+// `scratch` is aligned to 64 bytes.
+void gemm(const Gemm& product, void* scratch);
+
+// A product that is cut at multiples of these leaves no register tile partly used.
+constexpr int64_t kGemmRowGrain = 6;
+constexpr int64_t kGemmColumnGrain = 16;
+
+}  // namespace gradloom::cpu

@@ -1,0 +1,99 @@
+#include "backends/cpu/kernels/matmul.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/parallel.h"
+#include "backends/cpu/kernels/partial_sums.h"
+
+namespace gradloom::cpu {
+namespace {
+
+// Times are in multiply-adds. These are to fetch and pack one element, and to wake the threads.
+constexpr int64_t kElementTime = 16;
+constexpr int64_t kForkTime = 8 * kWorkPerThread;
+
+double serial_time(int64_t m, int64_t n, int64_t k) {
+  return static_cast<double>(m * n) * static_cast<double>(k) +
+         static_cast<double>(kElementTime * (m * k + k * n + m * n));
+}
+
+int worthwhile_threads(const MatmulShape& shape) {
+  const double time = static_cast<double>(shape.batch) * serial_time(shape.m, shape.n, shape.k);
+  return static_cast<int>(std::clamp<double>(time / kForkTime, 1, thread_count()));
+}
+
+// The length of the pieces when `length` is cut into at most `parts`, at multiples of `grain`.
+int64_t cut(int64_t length, int64_t parts, int64_t grain) {
+  return std::min(length, round_up(ceil_div(length, parts), grain));
+}
+
+MatrixView view(const float* data, int64_t rows, int64_t columns, bool transposed) {
+  return transposed ? MatrixView{data, 1, rows} : MatrixView{data, columns, 1};
+}
+
+}  // namespace
+
+Matmul::Matmul(const MatmulShape& shape)
+    : shape_(shape), threads_(worthwhile_threads(shape)), piece_{shape.m, shape.n, shape.k} {
+  for (int k_parts = 1; k_parts <= threads_; ++k_parts) {
+    for (int n_parts = 1; k_parts * n_parts <= threads_; ++n_parts) {
+      for (int m_parts = 1; k_parts * n_parts * m_parts <= threads_; ++m_parts) {
+        const Piece piece{cut(shape.m, m_parts, kGemmRowGrain), cut(shape.n, n_parts, kGemmColumnGrain),
+                          cut(shape.k, k_parts, kGemmColumnGrain)};
+        if (estimated_time(piece) < estimated_time(piece_)) piece_ = piece;
+      }
+    }
+  }
+  threads_ = static_cast<int>(std::min<int64_t>(threads_, piece_count(piece_)));
+}
+
+int64_t Matmul::piece_count(const Piece& piece) const {
+  return shape_.batch * ceil_div(shape_.m, piece.m) * ceil_div(shape_.n, piece.n) * ceil_div(shape_.k, piece.k);
+}
+
+double Matmul::estimated_time(const Piece& piece) const {
+  const auto rounds = static_cast<double>(ceil_div(piece_count(piece), threads_));
+  const double products = rounds * serial_time(piece.m, piece.n, piece.k);
+  if (piece.k == shape_.k) return products;
+  // Partial results travel from one core's cache to another's.
+  return products + kForkTime + rounds * static_cast<double>(4 * kElementTime * piece.m * piece.n);
+}
+
+// Each thread's space for packing, and then, if k is cut, a whole c for each of its parts.
+int64_t Matmul::scratch_bytes() const {
+  const int64_t k_parts = ceil_div(shape_.k, piece_.k);
+  const int64_t partials = k_parts > 1 ? k_parts * shape_.batch * shape_.m * shape_.n : 0;
+  return threads_ * gemm_scratch_bytes(piece_.n, piece_.k) + partials * int64_t{sizeof(float)};
+}
+
+void Matmul::run(const float* a, const float* b, float* c, void* scratch, const float* bias) const {
+  const int64_t m = shape_.m, n = shape_.n, k = shape_.k;
+  const int64_t m_parts = ceil_div(m, piece_.m), n_parts = ceil_div(n, piece_.n), k_parts = ceil_div(k, piece_.k);
+  const int64_t pieces = piece_count(piece_), c_size = shape_.batch * m * n;
+  const int64_t packing_bytes = gemm_scratch_bytes(piece_.n, piece_.k);
+  auto* packing = static_cast<std::byte*>(scratch);
+  float* results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes) : c;
+
+  parallel(threads_, [&](int thread, int threads) {
+    for (int64_t index = pieces * thread / threads; index < pieces * (thread + 1) / threads; ++index) {
+      const int64_t j = index % n_parts * piece_.n;
+      const int64_t i = index / n_parts % m_parts * piece_.m;
+      const int64_t k_part = index / (n_parts * m_parts) % k_parts, p = k_part * piece_.k;
+      const int64_t sample = index / (n_parts * m_parts * k_parts);
+      gemm({.m = std::min(piece_.m, m - i),
+            .n = std::min(piece_.n, n - j),
+            .k = std::min(piece_.k, k - p),
+            .a = view(a + sample * m * k, m, k, shape_.transpose_a).from(i, p),
+            .b = view(b + sample * k * n, k, n, shape_.transpose_b).from(p, j),
+            .c = results + k_part * c_size + (sample * m + i) * n + j,
+            .c_stride = n,
+            .addend = MatrixView{k_part == 0 ? bias : nullptr, 0}.from(i, j)},
+           packing + thread * packing_bytes);
+    }
+  });
+  if (k_parts > 1) sum_partials(results, k_parts, c_size, c, c_size);
+}
+
+}  // namespace gradloom::cpu

@@ -1,0 +1,22 @@
+// Layer and RMS normalisation, over the last axis.
+#pragma once
+
+#include <cstdint>
+
+namespace gradloom::cpu {
+
+struct NormShape {
+  int64_t rows, columns;
+  float epsilon;
+  bool centered;  // layer norm subtracts the mean, and RMS norm does not
+};
+
+// `bias` may be null, and y may be x.
+void norm(const NormShape& shape, const float* x, const float* scale, const float* bias, float* y);
+
+int64_t norm_grad_scratch_bytes(const NormShape& shape);
+// Recomputes the statistics. `dbias` may be null, and dx may be dy or x.
+void norm_grad(const NormShape& shape, const float* x, const float* scale, const float* dy, float* dx, float* dscale,
+               float* dbias, void* scratch);
+
+}  // namespace gradloom::cpu

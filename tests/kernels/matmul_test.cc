@@ -1,0 +1,125 @@
+#include "backends/cpu/kernels/matmul.h"
+
+#include "backends/cpu/kernels/gemm.h"
+#include "harness.h"
+
+namespace gradloom::cpu {
+namespace {
+
+// Sums of their products are exact in any order, so no tolerance can hide a missing term.
+std::vector<float> small_integers(int64_t count, std::uint64_t seed) {
+  std::vector<float> values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(random_bits(seed, i) % 15) - 7;
+  return values;
+}
+
+// Stores the rows of the result `stride` apart.
+void plain_product(int64_t m, int64_t n, int64_t k, MatrixView a, MatrixView b, MatrixView addend, double* c,
+                   int64_t stride) {
+  for (int64_t i = 0; i < m; ++i) {
+    for (int64_t j = 0; j < n; ++j) {
+      const float *row = a.at(i, 0), *column = b.at(0, j);
+      double sum = addend.data != nullptr ? *addend.at(i, j) : 0;
+      for (int64_t p = 0; p < k; ++p) sum += double{row[p * a.column_stride]} * column[p * b.row_stride];
+      c[i * stride + j] = sum;
+    }
+  }
+}
+
+MatrixView view(const float* data, int64_t rows, int64_t columns, bool transposed, int64_t padding = 0) {
+  return transposed ? MatrixView{data, 1, rows + padding} : MatrixView{data, columns + padding, 1};
+}
+
+void check_matmul(const MatmulShape& shape, bool has_bias) {
+  const int64_t batch = shape.batch, m = shape.m, n = shape.n, k = shape.k;
+  SCOPED_TRACE(strf("{} of {}x{}x{}, transposed {} {}", batch, m, n, k, shape.transpose_a, shape.transpose_b));
+  const auto a = small_integers(batch * m * k, 1), b = small_integers(batch * k * n, 2), row = small_integers(n, 3);
+  const float* bias = has_bias ? row.data() : nullptr;
+  std::vector<double> expected(batch * m * n);
+  for (int64_t i = 0; i < batch; ++i) {
+    plain_product(m, n, k, view(&a[i * m * k], m, k, shape.transpose_a), view(&b[i * k * n], k, n, shape.transpose_b),
+                  {bias, 0}, &expected[i * m * n], n);
+  }
+  on_every_target([&] {
+    const Matmul matmul(shape);
+    const Poisoned c(batch * m * n), scratch = Poisoned::bytes(matmul.scratch_bytes());
+    matmul.run(a.data(), b.data(), c.data(), scratch.data(), bias);
+    EXPECT_TRUE(all_close(c.data(), expected, 0, 0));
+  });
+}
+
+void check_every_form(int64_t batch, int64_t m, int64_t n, int64_t k) {
+  for (int form = 0; form < 4; ++form)
+    check_matmul({batch, m, n, k, form % 2 == 1, form / 2 == 1}, (form + m) % 3 == 0);
+}
+
+TEST(Matmul, EveryTileShape) {
+  for (int64_t m = 1; m <= 7; ++m) {
+    for (const int64_t n : {1, 3, 4, 7, 8, 12, 15, 16, 29, 32, 47, 48, 63, 64, 65}) check_every_form(1, m, n, 5);
+  }
+}
+
+TEST(Matmul, CrossesEveryCacheBlock) {
+  check_every_form(1, 211, 37, 41);
+  check_every_form(1, 25, 1100, 19);
+  check_every_form(1, 20, 70, 801);
+  check_every_form(1, 101, 131, 67);
+  check_every_form(1, 8, 531, 270);
+}
+
+TEST(Matmul, Vectors) {
+  check_every_form(1, 1, 301, 277);
+  check_every_form(1, 301, 1, 277);
+  check_every_form(1, 1, 1, 20011);
+  check_every_form(1, 90, 131, 1);
+}
+
+TEST(Matmul, Batches) {
+  check_every_form(301, 3, 5, 7);
+  check_every_form(2, 50, 45, 70);
+}
+
+TEST(Matmul, LongSumsSplitOverThreads) {
+  check_every_form(1, 5, 11, 9001);
+  check_every_form(2, 3, 9, 5003);
+}
+
+TEST(Matmul, SplitSumsHaveTheSameBitsOnEveryRun) {
+  const MatmulShape shape{.m = 9, .n = 17, .k = 9001, .transpose_a = true};
+  const auto a = uniform_floats(shape.m * shape.k, 1), b = uniform_floats(shape.k * shape.n, 2);
+  on_every_target([&] {
+    const Matmul matmul(shape);
+    const Poisoned first(shape.m * shape.n), second(shape.m * shape.n);
+    const Poisoned scratch = Poisoned::bytes(matmul.scratch_bytes());
+    matmul.run(a.data(), b.data(), first.data(), scratch.data());
+    matmul.run(a.data(), b.data(), second.data(), scratch.data());
+    EXPECT_EQ(first.values(), second.values());
+  });
+}
+
+void check_accumulation(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b) {
+  SCOPED_TRACE(strf("{}x{}x{}, transposed {} {}", m, n, k, transpose_a, transpose_b));
+  constexpr int64_t kPadding = 3;
+  const int64_t stride = n + kPadding;
+  const auto a_data = small_integers((m + kPadding) * (k + kPadding), 1);
+  const auto b_data = small_integers((k + kPadding) * stride, 2), before = small_integers(m * stride, 3);
+  const MatrixView a = view(&a_data[1], m, k, transpose_a, kPadding), b = view(&b_data[1], k, n, transpose_b, kPadding);
+  std::vector<double> expected(before.begin(), before.end());
+  plain_product(m, n, k, a, b, {before.data(), stride}, expected.data(), stride);
+  on_every_target([&] {
+    std::vector<float> c = before;
+    gemm({m, n, k, a, b, c.data(), stride, {c.data(), stride}}, Poisoned::bytes(gemm_scratch_bytes(n, k)).data());
+    EXPECT_TRUE(all_close(c.data(), expected, 0, 0));
+  });
+}
+
+TEST(Gemm, AccumulatesIntoPartOfALargerMatrix) {
+  for (int form = 0; form < 4; ++form) {
+    for (const int64_t m : {1, 5, 31}) {
+      for (const int64_t n : {1, 21, 83}) check_accumulation(m, n, m == 31 ? 35 : 411, form % 2 == 1, form / 2 == 1);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gradloom::cpu
