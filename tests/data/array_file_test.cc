@@ -34,7 +34,7 @@ std::string npy(const std::string& description, const std::string& shape, const 
 
 std::string six_bytes() { return npy("'|u1'", "(2, 3)", "abcdef"); }
 
-MATCHER_P3(Holds, dtype, shape, values, "") {
+MATCHER_P3(holds, dtype, shape, values, "") {
   *result_listener << to_string(type_of(arg)) << " " << join(to_doubles(arg));
   return identical(arg, from_ints({dtype, shape}, values));
 }
@@ -100,26 +100,26 @@ TEST_F(ArrayFile, ReadsEveryNpyVersionAndSpelling) {
   const std::string header = R"({"shape":(2L,),"fortran_order":False,"descr":"<i2"})";
   for (const char version : {1, 2, 3}) {
     EXPECT_THAT(array_from(npy_with_header(header, "\1\0\xfe\xff"s, version)),
-                Holds(DType::kI16, Shape{2}, Ints{1, -2}));
+                holds(DType::kI16, Shape{2}, Ints{1, -2}));
   }
   expect_array_refused(npy_with_header(header, "", 4), "version 4");
 }
 
 TEST_F(ArrayFile, ReadsBigEndianAndFortranOrder) {
-  EXPECT_THAT(array_from(npy("'>f4'", "()", "\x40\x40\0\0"s)), Holds(DType::kF32, Shape{}, Ints{3}));
+  EXPECT_THAT(array_from(npy("'>f4'", "()", "\x40\x40\0\0"s)), holds(DType::kF32, Shape{}, Ints{3}));
   const std::string header = "{'descr': '|u1', 'fortran_order': True, 'shape': (2, 3, 2)}";
   EXPECT_THAT(array_from(npy_with_header(header, {0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11})),
-              Holds(DType::kU8, Shape{2, 3, 2}, iota(0, 12)));
+              holds(DType::kU8, Shape{2, 3, 2}, iota(0, 12)));
 }
 
 TEST_F(ArrayFile, NormalizesBools) {
-  EXPECT_THAT(array_from(npy("'|b1'", "(3,)", "\0\2\xff"s)), Holds(DType::kBool, Shape{3}, Ints{0, 1, 1}));
+  EXPECT_THAT(array_from(npy("'|b1'", "(3,)", "\0\2\xff"s)), holds(DType::kBool, Shape{3}, Ints{0, 1, 1}));
 }
 
 TEST_F(ArrayFile, ReadsIdxPlainOrGzipped) {
   const std::string idx = {0, 0, 0x0b, 2, 0, 0, 0, 1, 0, 0, 0, 2, 1, 2, 0, 3};
-  EXPECT_THAT(array_from(idx), Holds(DType::kI16, Shape{1, 2}, Ints{258, 3}));
-  EXPECT_THAT(array_from(gzipped(idx)), Holds(DType::kI16, Shape{1, 2}, Ints{258, 3}));
+  EXPECT_THAT(array_from(idx), holds(DType::kI16, Shape{1, 2}, Ints{258, 3}));
+  EXPECT_THAT(array_from(gzipped(idx)), holds(DType::kI16, Shape{1, 2}, Ints{258, 3}));
 }
 
 TEST_F(ArrayFile, ReadsWhatDeflateShrinksMost) {
