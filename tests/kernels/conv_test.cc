@@ -1,16 +1,12 @@
 #include "backends/cpu/kernels/conv.h"
 
-#include <gmock/gmock.h>
-#include <hwy/targets.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 
-#include "backends/cpu/kernels/parallel.h"
-#include "base/tensor.h"
+#include "backends/cpu/kernels/conv_methods.h"
+#include "harness.h"
 #include "windows.h"
 
 namespace gradloom::cpu {
@@ -42,68 +38,49 @@ struct Problem {
   }
 };
 
-// Unaligned floats between NaNs, which spoil the result if they are read and show if they are overwritten.
-class Fenced {
+// Unaligned floats between NaNs, which spoil the result if they are read.
+class Operand {
  public:
-  explicit Fenced(size_t count) : values_(count + 2 * kFence, NAN) {}
-  explicit Fenced(const std::vector<double>& values) : Fenced(values.size()) {
-    std::copy(values.begin(), values.end(), data());
+  explicit Operand(const std::vector<double>& values) : memory_(std::ssize(values) + 1) {
+    std::copy(values.data(), values.data() + values.size(), data());
   }
-  float* data() { return values_.data() + kFence; }
-  bool intact() const {
-    const auto is_nan = [](float value) { return std::isnan(value); };
-    return std::all_of(values_.begin(), values_.begin() + kFence, is_nan) &&
-           std::all_of(values_.end() - kFence, values_.end(), is_nan);
-  }
+  float* data() const { return memory_.data() + 1; }
 
  private:
-  static constexpr int64_t kFence = 33;
-  std::vector<float> values_;
+  Poisoned memory_;
 };
 
-void check_run(const Conv& conv, const float* a, const float* b, const std::vector<double>& expected) {
-  const int64_t bytes = conv.scratch_bytes();
-  const std::shared_ptr<void> scratch = allocate(bytes + kAlignment);
-  std::memset(scratch.get(), 0xff, bytes + kAlignment);
-  Fenced result(expected.size());
-  conv.run(a, b, result.data(), scratch.get());
+double dot(const std::vector<double>& a, const std::vector<double>& b) {
+  return std::inner_product(a.data(), a.data() + a.size(), b.data(), 0.0);
+}
 
-  EXPECT_TRUE(result.intact());
-  EXPECT_EQ(std::count(static_cast<char*>(scratch.get()) + bytes,
-                       static_cast<char*>(scratch.get()) + bytes + kAlignment, static_cast<char>(0xff)),
-            kAlignment);
-  const auto [want, got] = std::mismatch(expected.data(), expected.data() + expected.size(), result.data());
-  EXPECT_EQ(want, expected.data() + expected.size()) << *got << " is not " << *want << " at " << got - result.data();
+// Winograd's transforms round. Every other method must be exact.
+double tolerance(const ConvShape& shape, const std::vector<double>& result) {
+  const double root_mean_square = std::sqrt(dot(result, result) / static_cast<double>(result.size()));
+  return suits_winograd(shape) ? 2e-5 * root_mean_square : 0;
 }
 
 void check_convolution(Dice& dice, const ConvShape& shape) {
-  const int usual_threads = thread_count();
   for (const ConvPass pass : kPasses) {
+    SCOPED_TRACE(strf("pass {} of {}", static_cast<int>(pass), describe(shape)));
     const Problem problem(dice, shape, pass);
-    Fenced a(problem.a);
-    Fenced b(problem.b);
-    for (const int threads : {1, 3}) {
-      set_thread_count(threads);
-      for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-        SCOPED_TRACE(strf("pass {} of {}, {}, {} threads", static_cast<int>(pass), describe(shape),
-                          hwy::TargetName(target), threads));
-        hwy::SetSupportedTargetsForTest(target);
-        check_run(*make_conv(shape, pass), a.data(), b.data(), problem.result);
-      }
-      hwy::SetSupportedTargetsForTest(0);
-    }
+    const Operand a(problem.a), b(problem.b);
+    const double allowed = tolerance(shape, problem.result);
+    on_every_target([&] {
+      const std::shared_ptr<const Conv> conv = make_conv(shape, pass);
+      const Poisoned scratch = Poisoned::bytes(conv->scratch_bytes());
+      const Poisoned result(std::ssize(problem.result) + 1);
+      conv->run(a.data(), b.data(), result.data() + 1, scratch.data());
+      EXPECT_TRUE(std::isnan(*result.data()));
+      EXPECT_TRUE(all_close(result.data() + 1, problem.result, 0, allowed));
+    });
   }
-  set_thread_count(usual_threads);
 }
 
 ConvShape random_shape(Dice& dice, int64_t groups, int64_t group_in, int64_t group_out) {
   const int64_t rank = dice.roll(1, 3);
   const auto [input, window] = random_window(dice, rank, std::array{40, 10, 3}[rank - 1]);
   return {dice.roll(1, 3), groups * group_in, groups * group_out, groups, input, window};
-}
-
-double dot(const std::vector<double>& a, const std::vector<double>& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
 // The other tests rely on conv_direct. Its gradients are right if <y, dy> = <x, dx> = <w, dw>.
@@ -159,7 +136,30 @@ TEST(Conv, Grouped) {
 
 TEST(Conv, Depthwise) {
   Dice dice(4);
-  for (int trial = 0; trial < 12; ++trial) check_convolution(dice, random_shape(dice, dice.roll(1, 70), 1, 1));
+  for (int trial = 0; trial < 40; ++trial) check_convolution(dice, random_shape(dice, dice.roll(1, 70), 1, 1));
+  check_convolution(dice, {3, 48, 48, 48, {19, 30}, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}});
+  check_convolution(dice, {3, 37, 37, 37, {20, 41}, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});
+}
+
+TEST(Conv, Pointwise) {
+  Dice dice(6);
+  check_convolution(dice, {3, 21, 70, 1, {9, 11}, {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}});
+}
+
+TEST(Conv, Winograd) {
+  Dice dice(7);
+  const auto check_winograd = [&](int64_t batch, int64_t in, int64_t out, const Shape& input) {
+    const Window window{{3, 3}, {1, 1}, {1, 1}, {dice.roll(0, 3), dice.roll(0, 3)}, {dice.roll(0, 3), dice.roll(0, 3)}};
+    const ConvShape shape{batch, in, out, 1, input, window};
+    ASSERT_TRUE(suits_winograd(shape)) << describe(shape);
+    check_convolution(dice, shape);
+  };
+  for (int trial = 0; trial < 6; ++trial) {
+    check_winograd(2, 16 * dice.roll(1, 3), 16 * dice.roll(1, 3), {dice.roll(9, 14), dice.roll(9, 14)});
+  }
+  check_winograd(5, 16, 16, {27, 30});  // several groups of tiles for each thread
+  check_winograd(2, 80, 144, {8, 9});   // several blocks of channels
+  check_winograd(2, 16, 80, {25, 26});  // both
 }
 
 TEST(Conv, StridedPointwiseOnFewChannels) {

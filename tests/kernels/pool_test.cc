@@ -1,13 +1,10 @@
 #include "backends/cpu/kernels/pool.h"
 
-#include <gtest/gtest.h>
-#include <hwy/targets.h>
-
 #include <cmath>
 #include <cstring>
 #include <limits>
 
-#include "backends/cpu/kernels/parallel.h"
+#include "harness.h"
 #include "windows.h"
 
 namespace gradloom::cpu {
@@ -62,29 +59,21 @@ void check_pooling(Dice& dice, const PoolShape& shape) {
     dx[(i / (outputs * channels) * inputs + where[i]) * channels + i % channels] += dy[i];
   }
 
-  const int usual_threads = thread_count();
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
-    for (const int threads : {1, 3}) {
-      SCOPED_TRACE(strf("{}, {} threads", hwy::TargetName(target), threads));
-      set_thread_count(threads);
-      std::vector<T> actual(y.size(), 1);
-      std::vector<std::int32_t> actual_where(y.size(), -1);
-      max_pool(shape, x.data(), actual.data(), actual_where.data());
-      EXPECT_TRUE(same_bits(actual, y));
-      EXPECT_TRUE(same_bits(actual_where, where));
+  on_every_target([&] {
+    std::vector<T> actual(y.size(), 1);
+    std::vector<std::int32_t> actual_where(y.size(), -1);
+    max_pool(shape, x.data(), actual.data(), actual_where.data());
+    EXPECT_TRUE(same_bits(actual, y));
+    EXPECT_TRUE(same_bits(actual_where, where));
 
-      actual.assign(y.size(), 1);
-      max_pool(shape, x.data(), actual.data(), nullptr);
-      EXPECT_TRUE(same_bits(actual, y));
+    actual.assign(y.size(), 1);
+    max_pool(shape, x.data(), actual.data(), nullptr);
+    EXPECT_TRUE(same_bits(actual, y));
 
-      actual.assign(x.size(), 1);
-      max_unpool(shape.batch, outputs, inputs, channels, dy.data(), where.data(), actual.data());
-      EXPECT_TRUE(same_bits(actual, dx));
-    }
-  }
-  hwy::SetSupportedTargetsForTest(0);
-  set_thread_count(usual_threads);
+    actual.assign(x.size(), 1);
+    max_unpool(shape.batch, outputs, inputs, channels, dy.data(), where.data(), actual.data());
+    EXPECT_TRUE(same_bits(actual, dx));
+  });
 }
 
 TEST(Pool, RandomWindows) {

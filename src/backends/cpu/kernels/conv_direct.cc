@@ -14,7 +14,7 @@ void for_each_term(const ConvShape& shape, const Sweep& sweep, const Visit& visi
   const int64_t taps = sweep.taps();
   for (int64_t pixel = 0; pixel < shape.batch * sweep.outputs(); ++pixel) {
     const int64_t image = pixel / sweep.outputs();
-    sweep.for_each_tap(pixel % sweep.outputs(), [&](int64_t tap, int64_t source) {
+    sweep.for_each_tap(sweep.place(pixel % sweep.outputs()), [&](int64_t tap, int64_t source) {
       for (int64_t out = 0; out < shape.out_channels; ++out) {
         const int64_t x = (image * sweep.inputs() + source) * shape.in_channels + out / group_out * group_in;
         for (int64_t in = 0; in < group_in; ++in) {

@@ -1,36 +1,69 @@
 #include "backends/cpu/kernels/pool.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/kernels/sweep.h"
 
+#define HWY_TARGET_INCLUDE "backends/cpu/kernels/pool.cc"
+#include "backends/cpu/kernels/simd.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace gradloom::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// One output pixel, from channel `c`: as many vectors of D as fit, and then ever narrower ones.
+template <class D, class T>
+HWY_INLINE void pool_channels(D d, const Sweep& sweep, const Sweep::Place& place, int64_t c, int64_t channels,
+                              const T* image, T* y, std::int32_t* where) {
+  constexpr int64_t kCount = hn::MaxLanes(D());
+  const hn::RebindToSigned<D> integers;
+  for (; c + kCount <= channels; c += kCount) {
+    auto best = hn::Set(d, -std::numeric_limits<T>::infinity());
+    auto winner = hn::Set(integers, sweep.first_source(place));
+    sweep.for_each_tap(place, [&](int64_t, int64_t source) HWY_ATTR {
+      const auto value = hn::LoadU(d, image + source * channels + c);
+      const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
+      best = hn::IfThenElse(wins, value, best);
+      winner = hn::IfThenElse(hn::RebindMask(integers, wins), hn::Set(integers, source), winner);
+    });
+    hn::StoreU(best, d, y + c);
+    if (where == nullptr) continue;
+    const hn::Rebind<std::int32_t, D> positions;
+    if constexpr (sizeof(T) == sizeof(std::int32_t)) {
+      hn::StoreU(winner, positions, where + c);
+    } else {
+      hn::StoreU(hn::DemoteTo(positions, winner), positions, where + c);
+    }
+  }
+  if constexpr (kCount > 1) pool_channels(hn::Half<D>(), sweep, place, c, channels, image, y, where);
+}
+
+template <class T>
+HWY_FLATTEN void pool_pixels(Sweep sweep, Interval pixels, int64_t channels, const T* x, T* y, std::int32_t* where) {
+  for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    pool_channels(hn::ScalableTag<T>(), sweep, sweep.place(pixel % sweep.outputs()), 0, channels,
+                  x + pixel / sweep.outputs() * sweep.inputs() * channels, y + pixel * channels,
+                  where != nullptr ? where + pixel * channels : nullptr);
+  }
+}
+
+}  // namespace
+}  // namespace gradloom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
 namespace gradloom::cpu {
 namespace {
 
 template <class T>
 void pool(const PoolShape& shape, const T* x, T* y, std::int32_t* where) {
   const Sweep sweep(shape.input, shape.window);
-  const int64_t channels = shape.channels;
-  parallel_for(shape.batch * sweep.outputs(), sweep.taps() * channels, [&](int64_t begin, int64_t end, int) {
-    for (int64_t pixel = begin; pixel < end; ++pixel) {
-      const T* image = x + pixel / sweep.outputs() * sweep.inputs() * channels;
-      for (int64_t c = 0; c < channels; ++c) {
-        T best = -std::numeric_limits<T>::infinity();
-        int64_t winner = -1;
-        sweep.for_each_tap(pixel % sweep.outputs(), [&](int64_t, int64_t source) {
-          const T value = image[source * channels + c];
-          if (winner < 0 || value > best || std::isnan(value)) {
-            best = value;
-            winner = source;
-          }
-        });
-        y[pixel * channels + c] = best;
-        if (where != nullptr) where[pixel * channels + c] = static_cast<std::int32_t>(std::max<int64_t>(winner, 0));
-      }
-    }
+  parallel_for(shape.batch * sweep.outputs(), sweep.taps() * shape.channels, [&](int64_t begin, int64_t end, int) {
+    HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(pool_pixels<T>)(sweep, {begin, end}, shape.channels, x, y, where);
   });
 }
 
@@ -75,3 +108,4 @@ void max_unpool(int64_t batch, int64_t positions, int64_t input_positions, int64
 }
 
 }  // namespace gradloom::cpu
+#endif

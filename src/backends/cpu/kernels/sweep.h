@@ -10,6 +10,8 @@ namespace gradloom::cpu {
 struct Interval {
   int64_t begin;
   int64_t end;
+
+  bool empty() const { return begin == end; }
 };
 
 struct SweepAxis {
@@ -24,15 +26,10 @@ struct SweepAxis {
   int64_t source(int64_t position, int64_t tap) const { return position * stride + tap * dilation - pad; }
   bool holds(int64_t source) const { return source >= 0 && source < input; }
   // The taps of the window at `position` that miss the padding.
-  Interval taps_inside(int64_t position) const { return inside(source(position, 0), dilation, taps); }
-  // The positions at which `tap` misses the padding.
-  Interval positions_inside(int64_t tap) const { return inside(source(0, tap), stride, output); }
-
- private:
-  // The i in [0, count) for which the input holds first + i * step.
-  Interval inside(int64_t first, int64_t step, int64_t count) const {
-    const int64_t begin = first >= 0 ? 0 : std::min(count, ceil_div(-first, step));
-    const int64_t end = first + (count - 1) * step < input ? count : ceil_div(input - first, step);
+  Interval taps_inside(int64_t position) const {
+    const int64_t first = source(position, 0);
+    const int64_t begin = first >= 0 ? 0 : std::min(taps, ceil_div(-first, dilation));
+    const int64_t end = source(position, taps - 1) < input ? taps : ceil_div(input - first, dilation);
     return {begin, std::max(begin, end)};
   }
 };
@@ -52,22 +49,35 @@ struct Sweep {
   int64_t outputs() const { return depth.output * height.output * width.output; }
   int64_t taps() const { return depth.taps * height.taps * width.taps; }
 
-  // Calls `visit(tap, source)` for each tap of the window at `position` that misses the padding, in order. All three
-  // are row-major indices.
-  template <class Visit>
-  void for_each_tap(int64_t position, const Visit& visit) const {
+  // The window at one output position, and its taps that miss the padding.
+  struct Place {
+    int64_t z, y, x;
+    Interval deep, down, across;
+  };
+
+  Place place(int64_t position) const {
     const int64_t row = position / width.output;
     const int64_t z = row / height.output;
     const int64_t y = row % height.output;
     const int64_t x = position % width.output;
-    const Interval deep = depth.taps_inside(z);
-    const Interval down = height.taps_inside(y);
-    const Interval across = width.taps_inside(x);
-    for (int64_t i = deep.begin; i < deep.end; ++i) {
-      for (int64_t j = down.begin; j < down.end; ++j) {
-        const int64_t source_row = depth.source(z, i) * height.input + height.source(y, j);
-        for (int64_t k = across.begin; k < across.end; ++k) {
-          visit((i * height.taps + j) * width.taps + k, source_row * width.input + width.source(x, k));
+    return {z, y, x, depth.taps_inside(z), height.taps_inside(y), width.taps_inside(x)};
+  }
+
+  // The input position under the first of those taps, or 0 if there are none.
+  int64_t first_source(const Place& at) const {
+    if (at.deep.empty() || at.down.empty() || at.across.empty()) return 0;
+    const int64_t row = depth.source(at.z, at.deep.begin) * height.input + height.source(at.y, at.down.begin);
+    return row * width.input + width.source(at.x, at.across.begin);
+  }
+
+  // Calls `visit(tap, source)` for each of those taps in order, with row-major indices.
+  template <class Visit>
+  void for_each_tap(const Place& at, const Visit& visit) const {
+    for (int64_t i = at.deep.begin; i < at.deep.end; ++i) {
+      for (int64_t j = at.down.begin; j < at.down.end; ++j) {
+        const int64_t source_row = depth.source(at.z, i) * height.input + height.source(at.y, j);
+        for (int64_t k = at.across.begin; k < at.across.end; ++k) {
+          visit((i * height.taps + j) * width.taps + k, source_row * width.input + width.source(at.x, k));
         }
       }
     }

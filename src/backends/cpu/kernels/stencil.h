@@ -1,0 +1,76 @@
+// Tables of which source pixels, under which taps, contribute to each target pixel. Padding never appears in them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backends/cpu/kernels/sweep.h"
+
+namespace gradloom::cpu {
+
+// A tap's position in the window and the position of the source pixel under it. Both are row-major, and are the sum of
+// a row's part and a column's part.
+struct Tap {
+  int64_t index;
+  int64_t source;
+};
+
+// Few enough that a vector for each stays in a register.
+constexpr int kStripPixels = 8;
+
+// Evenly spaced pixels of one row of the target, which all use the same taps. Positions and steps count pixels.
+struct Strip {
+  int64_t pixels;
+  int64_t target;  // the first pixel
+  int64_t target_step;
+  int64_t image;  // where the source image starts
+  int64_t source_step;
+  // The first pixel's taps are every pair of one from each list.
+  std::span<const Tap> row_taps;
+  std::span<const Tap> column_taps;
+};
+
+class Stencil {
+ public:
+  // The target is the sweep's output and the source is its input or, if `backward`, the other way round.
+  Stencil(const Sweep& sweep, bool backward);
+
+  int64_t strips_per_image() const { return std::ssize(rows_) * std::ssize(columns_); }
+
+  // Strips are numbered through the whole batch, and cover each target pixel once.
+  template <class Visit>
+  void for_each_strip(Interval strips, const Visit& visit) const {
+    const int64_t per_row = std::ssize(columns_);
+    for (int64_t row = strips.begin / per_row; row * per_row < strips.end; ++row) {
+      const int64_t image = row / std::ssize(rows_) * source_size_;
+      const std::vector<Tap>& row_taps = rows_[row % std::ssize(rows_)];
+      const int64_t end = std::min(per_row, strips.end - row * per_row);
+      for (int64_t i = std::max<int64_t>(0, strips.begin - row * per_row); i < end; ++i) {
+        const Columns& columns = columns_[i];
+        visit(Strip{.pixels = columns.count,
+                    .target = row * target_width_ + columns.first,
+                    .target_step = target_step_,
+                    .image = image,
+                    .source_step = source_step_,
+                    .row_taps = row_taps,
+                    .column_taps = columns.taps});
+      }
+    }
+  }
+
+ private:
+  struct Columns {
+    int64_t first;
+    int64_t count;
+    std::vector<Tap> taps;
+  };
+
+  int64_t source_size_;
+  int64_t source_step_;
+  int64_t target_width_;
+  int64_t target_step_;
+  std::vector<std::vector<Tap>> rows_;
+  std::vector<Columns> columns_;
+};
+
+}  // namespace gradloom::cpu
