@@ -62,6 +62,9 @@ TEST(Matmul, EveryTileShape) {
 TEST(Matmul, CrossesEveryCacheBlock) {
   check_every_form(1, 211, 37, 41);
   check_every_form(1, 25, 1100, 19);
+  check_every_form(1, 50, 530, 7);
+  check_every_form(1, 101, 259, 13);
+  check_every_form(1, 49, 67, 259);
   check_every_form(1, 20, 70, 801);
   check_every_form(1, 101, 131, 67);
   check_every_form(1, 8, 531, 270);
@@ -71,6 +74,7 @@ TEST(Matmul, Vectors) {
   check_every_form(1, 1, 301, 277);
   check_every_form(1, 301, 1, 277);
   check_every_form(1, 1, 1, 20011);
+  check_every_form(1, 57, 3, 130);
   check_every_form(1, 90, 131, 1);
 }
 
@@ -115,8 +119,8 @@ void check_accumulation(int64_t m, int64_t n, int64_t k, bool transpose_a, bool 
 
 TEST(Gemm, AccumulatesIntoPartOfALargerMatrix) {
   for (int form = 0; form < 4; ++form) {
-    for (const int64_t m : {1, 5, 31}) {
-      for (const int64_t n : {1, 21, 83}) check_accumulation(m, n, m == 31 ? 35 : 411, form % 2 == 1, form / 2 == 1);
+    for (const int64_t m : {1, 5, 53}) {
+      for (const int64_t n : {1, 21, 83}) check_accumulation(m, n, m == 53 ? 35 : 411, form % 2 == 1, form / 2 == 1);
     }
   }
 }

@@ -1,6 +1,7 @@
 // The matrix product on one thread, over strided operands: the core of Matmul, attention and convolution.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace gradloom::cpu {
@@ -27,6 +28,20 @@ struct Gemm {
   int64_t c_stride;
   // Left out to overwrite c, {c, c_stride} to accumulate into it, or {bias, 0}. Its column stride is 1.
   MatrixView addend;
+
+  // The product for at most `count` rows, or columns, of c.
+  Gemm rows(int64_t begin, int64_t count) const {
+    return {std::min(count, m - begin), n, k, a.from(begin, 0), b, c + begin * c_stride, c_stride,
+            addend.from(begin, 0)};
+  }
+  Gemm columns(int64_t begin, int64_t count) const {
+    return {m, std::min(count, n - begin), k, a, b.from(0, begin), c + begin, c_stride, addend.from(0, begin)};
+  }
+  // At most `count` terms of each sum. Those after the first accumulate into c.
+  Gemm terms(int64_t begin, int64_t count) const {
+    const MatrixView earlier = begin == 0 ? addend : MatrixView{c, c_stride};
+    return {m, n, std::min(count, k - begin), a.from(0, begin), b.from(begin, 0), c, c_stride, earlier};
+  }
 };
 
 // Enough for any product that is no larger in n or k. A multiple of 64, and under a megabyte.

@@ -33,6 +33,11 @@ MatrixView view(const float* data, int64_t rows, int64_t columns, bool transpose
   return transposed ? MatrixView{data, 1, rows} : MatrixView{data, columns, 1};
 }
 
+// A column of results is also a row, and as a row it fills the lanes.
+Gemm transposed(const Gemm& column) {
+  return {1, column.m, column.k, column.b.transposed(), column.a.transposed(), column.c, column.m};
+}
+
 }  // namespace
 
 Matmul::Matmul(const MatmulShape& shape)
@@ -61,20 +66,22 @@ double Matmul::estimated_time(const Piece& piece) const {
   return products + kForkTime + rounds * static_cast<double>(4 * kElementTime * piece.m * piece.n);
 }
 
+int64_t Matmul::packing_bytes() const { return gemm_scratch_bytes(shape_.n == 1 ? piece_.m : piece_.n, piece_.k); }
+
 // Each thread's space for packing, and then, if k is cut, a whole c for each of its parts.
 int64_t Matmul::scratch_bytes() const {
   const int64_t k_parts = ceil_div(shape_.k, piece_.k);
   const int64_t partials = k_parts > 1 ? k_parts * shape_.batch * shape_.m * shape_.n : 0;
-  return threads_ * gemm_scratch_bytes(piece_.n, piece_.k) + partials * int64_t{sizeof(float)};
+  return threads_ * packing_bytes() + partials * int64_t{sizeof(float)};
 }
 
 void Matmul::run(const float* a, const float* b, float* c, void* scratch, const float* bias) const {
   const int64_t m = shape_.m, n = shape_.n, k = shape_.k;
   const int64_t m_parts = ceil_div(m, piece_.m), n_parts = ceil_div(n, piece_.n), k_parts = ceil_div(k, piece_.k);
   const int64_t pieces = piece_count(piece_), c_size = shape_.batch * m * n;
-  const int64_t packing_bytes = gemm_scratch_bytes(piece_.n, piece_.k);
+  const bool as_row = n == 1 && shape_.transpose_a && bias == nullptr;
   auto* packing = static_cast<std::byte*>(scratch);
-  float* results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes) : c;
+  float* results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes()) : c;
 
   parallel(threads_, [&](int thread, int threads) {
     for (int64_t index = pieces * thread / threads; index < pieces * (thread + 1) / threads; ++index) {
@@ -82,15 +89,18 @@ void Matmul::run(const float* a, const float* b, float* c, void* scratch, const 
       const int64_t i = index / n_parts % m_parts * piece_.m;
       const int64_t k_part = index / (n_parts * m_parts) % k_parts, p = k_part * piece_.k;
       const int64_t sample = index / (n_parts * m_parts * k_parts);
-      gemm({.m = std::min(piece_.m, m - i),
-            .n = std::min(piece_.n, n - j),
-            .k = std::min(piece_.k, k - p),
-            .a = view(a + sample * m * k, m, k, shape_.transpose_a).from(i, p),
-            .b = view(b + sample * k * n, k, n, shape_.transpose_b).from(p, j),
-            .c = results + k_part * c_size + (sample * m + i) * n + j,
-            .c_stride = n,
-            .addend = MatrixView{k_part == 0 ? bias : nullptr, 0}.from(i, j)},
-           packing + thread * packing_bytes);
+      float* result = results + k_part * c_size + sample * m * n;
+      const Gemm whole{m,
+                       n,
+                       k,
+                       view(a + sample * m * k, m, k, shape_.transpose_a),
+                       view(b + sample * k * n, k, n, shape_.transpose_b),
+                       result,
+                       n,
+                       {bias, 0}};
+      Gemm piece = whole.rows(i, piece_.m).columns(j, piece_.n).terms(p, piece_.k);
+      if (k_part > 0) piece.addend = {};
+      gemm(as_row ? transposed(piece) : piece, packing + thread * packing_bytes());
     }
   });
   if (k_parts > 1) sum_partials(results, k_parts, c_size, c, c_size);

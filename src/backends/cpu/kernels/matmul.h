@@ -27,6 +27,7 @@ class Matmul {
 
   int64_t piece_count(const Piece& piece) const;
   double estimated_time(const Piece& piece) const;
+  int64_t packing_bytes() const;
 
   MatmulShape shape_;
   int threads_;
