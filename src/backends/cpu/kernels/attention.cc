@@ -12,7 +12,7 @@ namespace gradloom::cpu {
 namespace {
 
 // Longer blocks pack k and v less often, and shorter ones skip more of a causal mask.
-constexpr int64_t kBlockQueries = 64;
+constexpr int64_t kBlockQueries = 48;
 constexpr int64_t kFloatBytes = sizeof(float);
 
 int64_t blocks_per_head(const AttentionShape& s) { return ceil_div(s.queries, kBlockQueries); }

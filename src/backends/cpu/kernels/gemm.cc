@@ -101,6 +101,13 @@ HWY_INLINE void multiply_any_strip(const Gemm& strip, Walk walk) {
 
 bool streams_b(const Gemm& product) { return product.b.column_stride == 1 && product.m <= kFewRows; }
 
+// The processor's own prefetcher follows a row only after it has missed a few times.
+HWY_INLINE void prefetch_row_starts(MatrixView a, int64_t k) {
+  for (int i = 0; i < kTileRows; ++i) {
+    for (int64_t p = 0; p < std::min(k, 4 * kLineFloats); p += kLineFloats) hwy::Prefetch(a.at(i, p));
+  }
+}
+
 void multiply_block(const Gemm& block, float* scratch) {
   // The columns in whole tiles, and the rest.
   Gemm body = block.columns(0, block.n - block.n % kTileColumns), edge = block.columns(body.n, kTileColumns);
@@ -122,6 +129,7 @@ void multiply_block(const Gemm& block, float* scratch) {
       if (i % kBlockRows == 0) pack_rows(a, std::min(kBlockRows, block.m - i), block.k, packed_a);
       a = {packed_a + i % kBlockRows * block.k, 1, kTileRows};
     }
+    if (a.column_stride == 1) prefetch_row_starts(a.from(kTileRows, 0), block.k);
     // A step prefetches one cache line, so the strips take turns at the lines across a panel of the next block.
     const Walk walk =
         streams ? Walk{kTileColumns, block.k * block.b.row_stride + i / kTileRows * kLineFloats % kTileColumns}
