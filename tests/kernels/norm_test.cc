@@ -80,5 +80,14 @@ TEST(Norm, RowsOfEveryLength) {
 
 TEST(Norm, ALargeMeanDoesNotCancelTheVariance) { check_norm({4, 200, 1e-5F, true}, true, 1000); }
 
+TEST(Norm, AConstantRowGivesZeros) {
+  const std::vector<float> x(771, 1000.1F), scale(771, 1);
+  on_every_target([&] {
+    const Poisoned y(771);
+    norm({1, 771, 1e-12F, true}, x.data(), scale.data(), nullptr, y.data());
+    EXPECT_TRUE(all_close(y.data(), std::vector<double>(771), 0, 0));
+  });
+}
+
 }  // namespace
 }  // namespace gradloom::cpu

@@ -26,9 +26,15 @@ struct Statistics {
   HWY_INLINE Vec normalized(Vec x) const { return hn::Mul(hn::Sub(x, splat(mean)), splat(inverse_deviation)); }
 };
 
-// In two passes, because E[x^2] - E[x]^2 cancels when the mean is large.
+// A long sum of large values rounds. What is left after subtracting its estimate is small, and corrects it.
+HWY_INLINE float mean_of(const float* x, int64_t columns) {
+  const float estimate = row_mean(columns, [&](auto at) HWY_ATTR { return at.load(x); });
+  return estimate + row_mean(columns, [&](auto at) HWY_ATTR { return hn::Sub(at.load(x), splat(estimate)); });
+}
+
+// The variance has its own pass, because E[x^2] - E[x]^2 cancels when the mean is large.
 HWY_INLINE Statistics statistics_of(const NormShape& shape, const float* x) {
-  const float mean = shape.centered ? row_mean(shape.columns, [&](auto at) HWY_ATTR { return at.load(x); }) : 0;
+  const float mean = shape.centered ? mean_of(x, shape.columns) : 0;
   const float variance = row_mean(shape.columns, [&](auto at) HWY_ATTR {
     const Vec deviation = hn::Sub(at.load(x), splat(mean));
     return hn::Mul(deviation, deviation);

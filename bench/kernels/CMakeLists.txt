@@ -1,0 +1,5 @@
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(matmul_bench EXCLUDE_FROM_ALL matmul_bench.cc)
+  target_link_libraries(matmul_bench PRIVATE gradloom_backends_cpu_kernels benchmark::benchmark DNNL::dnnl hwy::hwy)
+endif()

@@ -1,0 +1,65 @@
+// Matmul beside oneDNN's sgemm, on one thread. ONEDNN_MAX_CPU_ISA=AVX2 holds both to AVX2.
+#include <benchmark/benchmark.h>
+#include <hwy/targets.h>
+
+#include <array>
+#include <dnnl.hpp>
+#include <utility>
+
+#include "backends/cpu/kernels/matmul.h"
+#include "backends/cpu/kernels/parallel.h"
+#include "base/tensor.h"
+
+namespace gradloom::cpu {
+namespace {
+
+// The rows, outputs and inputs of dense layers, and then of 1x1 convolutions.
+constexpr std::array<int64_t, 3> kLayers[] = {
+    {2048, 384, 384}, {2048, 1536, 384}, {512, 2304, 768}, {512, 3072, 768}, {512, 50257, 768},
+    {128, 512, 784},  {128, 10, 256},    {128, 128, 3136}, {8, 1000, 512},   {100352, 96, 16},
+    {100352, 16, 32}, {25088, 144, 24},  {6272, 192, 32},  {392, 960, 160},
+};
+
+Tensor floats(int64_t count) { return filled({DType::kF32, {count}}, 0.5); }
+
+void measure(benchmark::State& state, const MatmulShape& shape, bool use_onednn) {
+  const int64_t m = shape.m, n = shape.n, k = shape.k;
+  const Matmul matmul(shape);
+  Tensor a = floats(m * k), b = floats(k * n), c = floats(m * n);
+  const auto scratch = allocate(matmul.scratch_bytes());
+  while (state.KeepRunning()) {
+    if (use_onednn) {
+      dnnl::sgemm(shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N', m, n, k, 1, a.data<float>(),
+                  shape.transpose_a ? m : k, b.data<float>(), shape.transpose_b ? k : n, 0, c.data<float>(), n);
+    } else {
+      matmul.run(a.data<float>(), b.data<float>(), c.data<float>(), scratch.get());
+    }
+  }
+  state.counters["FLOP"] = {static_cast<double>(2 * m * n * k), benchmark::Counter::kIsIterationInvariantRate};
+}
+
+void register_layer(int64_t rows, int64_t outputs, int64_t inputs) {
+  const std::pair<const char*, MatmulShape> forms[] = {
+      {"forward", {.m = rows, .n = outputs, .k = inputs}},
+      {"input_grad", {.m = rows, .n = inputs, .k = outputs, .transpose_b = true}},
+      {"weight_grad", {.m = inputs, .n = outputs, .k = rows, .transpose_a = true}},
+  };
+  for (const auto& [form, shape] : forms) {
+    for (const bool use_onednn : {false, true}) {
+      const std::string name = strf("{}x{}x{}/{}/{}", rows, outputs, inputs, form, use_onednn ? "onednn" : "gradloom");
+      benchmark::RegisterBenchmark(name, measure, shape, use_onednn);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gradloom::cpu
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv);
+  gradloom::cpu::set_thread_count(1);
+  if (dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2) hwy::DisableTargets(HWY_AVX3);
+  for (const auto& [rows, outputs, inputs] : gradloom::cpu::kLayers)
+    gradloom::cpu::register_layer(rows, outputs, inputs);
+  benchmark::RunSpecifiedBenchmarks();
+}
