@@ -30,8 +30,8 @@ using Limits = std::numeric_limits<float>;
 HWY_EXPORT(exponentials);
 
 void check_exp(const std::vector<float>& x, bool nonpositive, double absolute) {
-  std::vector<double> expected;
-  for (const double exponent : x) expected.push_back(std::exp(exponent) > Limits::max() ? kInf : std::exp(exponent));
+  std::vector<double> expected(x.begin(), x.end());
+  for (double& value : expected) value = std::exp(value) > Limits::max() ? kInf : std::exp(value);
   on_every_target([&] {
     const std::vector<float> actual = HWY_DYNAMIC_DISPATCH(exponentials)(x, nonpositive);
     EXPECT_TRUE(all_close(actual.data(), expected, Limits::epsilon(), absolute));

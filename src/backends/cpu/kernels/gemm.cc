@@ -144,7 +144,9 @@ void multiply_block(const Gemm& block, float* scratch) {
 }
 
 // The length of blocks that cover `length` evenly.
-int64_t even_block(int64_t length, int64_t longest) { return ceil_div(length, ceil_div(length, longest)); }
+int64_t even_block(int64_t length, int64_t longest) {
+  return length <= longest ? length : ceil_div(length, ceil_div(length, longest));
+}
 
 void multiply_blocks(const Gemm& product, float* scratch) {
   const int64_t width = round_up(even_block(product.n, kBlockColumns), kTileColumns);

@@ -52,6 +52,7 @@ Matmul::Matmul(const MatmulShape& shape)
     }
   }
   threads_ = static_cast<int>(std::min<int64_t>(threads_, piece_count(piece_)));
+  packing_bytes_ = gemm_scratch_bytes(shape.n == 1 ? piece_.m : piece_.n, piece_.k);  // a column may run as a row
 }
 
 int64_t Matmul::piece_count(const Piece& piece) const {
@@ -66,13 +67,11 @@ double Matmul::estimated_time(const Piece& piece) const {
   return products + kForkTime + rounds * static_cast<double>(4 * kElementTime * piece.m * piece.n);
 }
 
-int64_t Matmul::packing_bytes() const { return gemm_scratch_bytes(shape_.n == 1 ? piece_.m : piece_.n, piece_.k); }
-
 // Each thread's space for packing, and then, if k is cut, a whole c for each of its parts.
 int64_t Matmul::scratch_bytes() const {
   const int64_t k_parts = ceil_div(shape_.k, piece_.k);
   const int64_t partials = k_parts > 1 ? k_parts * shape_.batch * shape_.m * shape_.n : 0;
-  return threads_ * packing_bytes() + partials * int64_t{sizeof(float)};
+  return threads_ * packing_bytes_ + partials * int64_t{sizeof(float)};
 }
 
 void Matmul::run(const float* a, const float* b, float* c, void* scratch, const float* bias) const {
@@ -81,7 +80,7 @@ void Matmul::run(const float* a, const float* b, float* c, void* scratch, const 
   const int64_t pieces = piece_count(piece_), c_size = shape_.batch * m * n;
   const bool as_row = n == 1 && shape_.transpose_a && bias == nullptr;
   auto* packing = static_cast<std::byte*>(scratch);
-  float* results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes()) : c;
+  float* results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes_) : c;
 
   parallel(threads_, [&](int thread, int threads) {
     for (int64_t index = pieces * thread / threads; index < pieces * (thread + 1) / threads; ++index) {
@@ -89,18 +88,12 @@ void Matmul::run(const float* a, const float* b, float* c, void* scratch, const 
       const int64_t i = index / n_parts % m_parts * piece_.m;
       const int64_t k_part = index / (n_parts * m_parts) % k_parts, p = k_part * piece_.k;
       const int64_t sample = index / (n_parts * m_parts * k_parts);
-      float* result = results + k_part * c_size + sample * m * n;
-      const Gemm whole{m,
-                       n,
-                       k,
-                       view(a + sample * m * k, m, k, shape_.transpose_a),
-                       view(b + sample * k * n, k, n, shape_.transpose_b),
-                       result,
-                       n,
-                       {bias, 0}};
+      const MatrixView left = view(a + sample * m * k, m, k, shape_.transpose_a);
+      const MatrixView right = view(b + sample * k * n, k, n, shape_.transpose_b);
+      const Gemm whole{m, n, k, left, right, results + k_part * c_size + sample * m * n, n, {bias, 0}};
       Gemm piece = whole.rows(i, piece_.m).columns(j, piece_.n).terms(p, piece_.k);
       if (k_part > 0) piece.addend = {};
-      gemm(as_row ? transposed(piece) : piece, packing + thread * packing_bytes());
+      gemm(as_row ? transposed(piece) : piece, packing + thread * packing_bytes_);
     }
   });
   if (k_parts > 1) sum_partials(results, k_parts, c_size, c, c_size);

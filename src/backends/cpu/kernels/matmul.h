@@ -27,11 +27,11 @@ class Matmul {
 
   int64_t piece_count(const Piece& piece) const;
   double estimated_time(const Piece& piece) const;
-  int64_t packing_bytes() const;
 
   MatmulShape shape_;
   int threads_;
   Piece piece_;
+  int64_t packing_bytes_;  // for each thread
 };
 
 }  // namespace gradloom::cpu
