@@ -15,3 +15,16 @@ gradloom_test(data gradloom_data libzip::zip ZLIB::ZLIB)
 gradloom_test(kernels gradloom_backends_cpu_kernels hwy::hwy)
 # Highway includes a test again for each instruction set, by its path.
 target_include_directories(kernels_test PRIVATE .)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC gradloom_autodiff gradloom_onnx GTest::gmock)
+
+gradloom_test(onnx test_support)
+
+find_package(Python REQUIRED)
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0], end='')"
+                OUTPUT_VARIABLE onnx_package COMMAND_ERROR_IS_FATAL ANY)
+gradloom_test(conformance test_support)
+target_compile_definitions(conformance_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/scalar_op.h"
 
 namespace gradloom {
 namespace {
@@ -95,12 +96,7 @@ void convert_elements(DType from, const void* source, DType to, void* destinatio
     std::memmove(destination, source, count * size_of(from));
     return;
   }
-  visit_dtype(from, [&]<class From>() {
-    visit_dtype(to, [&]<class To>() {
-      const auto* elements = static_cast<const From*>(source);
-      std::transform(elements, elements + count, static_cast<To*>(destination), convert_element<To, From>);
-    });
-  });
+  scalar_loop(ScalarOp::kConvert, from, to)(destination, source, nullptr, nullptr, count);
 }
 
 Tensor rows_of(const Tensor& tensor, int64_t begin, int64_t end) {

@@ -1,0 +1,24 @@
+// Reading and writing ONNX files.
+#pragma once
+
+#include "onnx/model.h"
+
+namespace gradloom::onnx {
+
+// Reads external data too. Fails with the path and the cause.
+Model read_model(const std::string& path);
+// From ONNX's text syntax.
+Model parse_model(const std::string& text);
+// A TensorProto, as ONNX's test data is stored.
+Tensor read_tensor(const std::string& path);
+
+// Writes the file that `model` was read from, atomically, with the values that its initializers have now, and with
+// BatchNormalization and Dropout in inference form. Data that was external goes to one file beside it.
+void write_model(const Model& model, const std::string& path);
+
+// ONNX's own definition of a standard operator by other operators, for this node, if it has one. An absent input has
+// no type.
+std::optional<FunctionDef> standard_function(const NodeDef& node, int64_t opset,
+                                             const std::vector<std::optional<Type>>& inputs);
+
+}  // namespace gradloom::onnx

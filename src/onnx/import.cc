@@ -1,0 +1,134 @@
+#include "onnx/import.h"
+
+#include "onnx/operators.h"
+#include "ops/constant.h"
+
+namespace gradloom::onnx {
+namespace {
+
+// Functions that call functions can expand to exponentially many nodes.
+constexpr int64_t kMaxExpansions = 1'000'000;
+
+bool is_blocked(const Item& item) { return item.kind == Item::Kind::kBlocked; }
+
+void add_blocker(Importer& importer, const std::string& reason, const std::string& node) {
+  auto& blockers = importer.blockers;
+  auto entry = std::ranges::find_if(blockers, [&](const auto& blocker) { return blocker.first == reason; });
+  if (entry == blockers.end()) entry = blockers.insert(entry, {reason, {}});
+  entry->second.push_back(node);
+}
+
+std::string describe(const Importer& importer) {
+  Names lines;
+  for (const auto& [reason, nodes] : importer.blockers) {
+    const std::string others = nodes.size() > 1 ? strf(" and {} more", nodes.size() - 1) : "";
+    lines.push_back(strf("node '{}'{}: {}", nodes[0], others, reason));
+  }
+  return lines.size() == 1 ? lines[0] : strf("{} things cannot be imported:\n  {}", lines.size(), join(lines, "\n  "));
+}
+
+// A limit that ends the import at once, since going on to list other blockers is what would take too long.
+struct PastLimit {
+  std::string message;
+};
+
+Items expand(Scope& scope, const NodeDef& node) {
+  const auto& functions = scope.importer.model.functions;
+  const auto function = functions.find(function_key(node.domain, node.op_type, node.overload));
+  const Operator* known = find_operator(node.domain, node.op_type);
+  check(known != nullptr || function != functions.end(), "the operator is not supported");
+  check(scope.opsets.contains(node.domain), "the model does not say which version of its domain it uses");
+
+  Items inputs;
+  for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
+  if (std::ranges::any_of(inputs, is_blocked)) throw Blocked();
+  Context context(scope, node, std::move(inputs));
+  Items outputs = function != functions.end() ? context.call(function->second) : known->expand(context).items;
+  for (size_t i = outputs.size(); i < node.outputs.size(); ++i)
+    check(!context.wants(i), "its output {} is not supported", i);
+  outputs.resize(node.outputs.size());
+  return outputs;
+}
+
+// A node that fails has blocked outputs, and the import goes on, so that the user hears of every such node at once.
+void import_node(Scope& scope, const NodeDef& node) {
+  const std::string label = scope.path + node.label();
+  if (++scope.importer.expansions > kMaxExpansions) {
+    throw PastLimit{strf("the model expands past the limit of {} nodes", kMaxExpansions)};
+  }
+  Builder& builder = scope.frame.builder();
+  const Builder::Scope origin(builder, {builder.origin().role, builder.origin().placement, label});
+  Items outputs;
+  try {
+    outputs = expand(scope, node);
+  } catch (const Blocked&) {
+    outputs.assign(node.outputs.size(), {Item::Kind::kBlocked, {}});
+  } catch (const Error& error) {
+    outputs.assign(node.outputs.size(), {Item::Kind::kBlocked, {}});
+    add_blocker(scope.importer,
+                strf("{}{}{}: {}", node.domain, node.domain.empty() ? "" : ".", node.op_type, error.what()), label);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) scope.items[node.outputs[i]] = std::move(outputs[i]);
+}
+
+}  // namespace
+
+Item Scope::find(const std::string& name) {
+  if (name.empty()) return {};
+  if (const auto known = items.find(name); known != items.end()) return known->second;
+  if (graph.initializers.contains(name))
+    return items[name] = constant(frame.builder(), graph.initializers.at(name).value);
+  if (graph.unreadable_initializers.contains(name))
+    fail("'{}': {}", name, graph.unreadable_initializers.at(name).reason);
+  if (outer == nullptr) fail("no tensor is named '{}'", name);
+  Item item = outer->find(name);
+  for (Value& value : item.values) value = frame.capture(value);
+  return items[name] = item;
+}
+
+Items Scope::run(const Names& outputs) {
+  if (depth > kMaxNesting) {
+    throw PastLimit{
+        strf("subgraphs and functions are nested past the limit of {}; does a function call itself?", kMaxNesting)};
+  }
+  const Flags needed = needed_nodes(graph, outputs);
+  for (size_t i = 0; i < needed.size(); ++i) {
+    if (needed[i]) import_node(*this, graph.nodes[i]);
+  }
+  Items results;
+  for (const std::string& name : outputs) results.push_back(find(name));
+  if (std::ranges::any_of(results, is_blocked)) throw Blocked();
+  return results;
+}
+
+Items Scope::run_on(const Items& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) items[graph.inputs[i].name] = inputs[i];
+  return run(names_of(graph.outputs));
+}
+
+Imported import_model(Builder& builder, const Model& model, const ImportRequest& request) {
+  if (const auto opset = model.opsets.find(""); opset != model.opsets.end()) {
+    check(opset->second >= kOldestOpset && opset->second <= kNewestOpset,
+          "it uses opset {}, and gradloom reads {} to {}; convert it with onnx.version_converter", opset->second,
+          kOldestOpset, kNewestOpset);
+  }
+  Importer importer = {model, request};
+  Frame frame(builder, request);
+  Scope scope = {
+      .importer = importer, .frame = frame, .graph = model.graph, .opsets = model.opsets, .key = request.key};
+  scope.items.insert(request.values.begin(), request.values.end());
+  try {
+    const Items items = scope.run(request.outputs);
+    Values outputs;
+    for (size_t i = 0; i < items.size(); ++i) {
+      outputs.push_back(with_context(strf("output '{}'", request.outputs[i]), [&] { return items[i].tensor(); }));
+    }
+    return {outputs, importer.statistics};
+  } catch (const Blocked&) {
+    throw Error(describe(importer));
+  } catch (const PastLimit& limit) {
+    throw Error(limit.message);
+  }
+}
+
+}  // namespace gradloom::onnx

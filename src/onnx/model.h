@@ -1,0 +1,113 @@
+// An ONNX model as plain structs. Only the files under proto/ know protobuf.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/lists.h"
+#include "base/tensor.h"
+
+namespace gradloom::onnx {
+
+using Names = std::vector<std::string>;
+using Metadata = std::map<std::string, std::string>;
+// The version of each operator set, by domain. The standard one's domain is "".
+using Opsets = std::map<std::string, int64_t>;
+
+// Of graphs inside nodes, and of function calls.
+constexpr int kMaxNesting = 32;
+
+struct GraphDef;
+
+// In a function's body: the value of the caller's attribute of this name.
+struct AttributeReference {
+  std::string name;
+};
+// What gradloom cannot hold, such as a tensor of strings. It is an error only if it is needed.
+struct Unreadable {
+  std::string reason;
+};
+using AttributeDef = std::variant<int64_t, double, std::string, Tensor, Ints, std::vector<double>, Names,
+                                  std::shared_ptr<const GraphDef>, AttributeReference, Unreadable>;
+
+struct NodeDef {
+  std::string name;
+  std::string domain;
+  std::string op_type;
+  std::string overload;
+  Names inputs;  // an empty name is an optional input or output that is left out
+  Names outputs;
+  std::map<std::string, AttributeDef> attributes;
+  Metadata metadata;
+
+  // Whether it is this operator of the standard domain.
+  bool is(std::string_view standard_op) const { return domain.empty() && op_type == standard_op; }
+  // Its name, or failing that its first output's.
+  const std::string& label() const;
+  std::vector<const GraphDef*> subgraphs() const;
+  // Its inputs, and the names that its subgraphs take from outside.
+  Names reads() const;
+};
+
+// A graph's input or output, as declared.
+struct Port {
+  static constexpr int64_t kDynamic = -1;
+
+  std::string name;
+  std::optional<DType> dtype;  // none if it is undeclared, or no tensor of a type that gradloom has
+  std::optional<Shape> shape;
+  Names axis_names;  // for each axis of the shape; empty strings where it has none
+  Metadata metadata;
+};
+
+struct Initializer {
+  Tensor value;
+  Metadata metadata;
+};
+
+struct GraphDef {
+  std::vector<Port> inputs;  // at the top level, without those that are initializers too
+  std::vector<Port> outputs;
+  std::map<std::string, Initializer> initializers;
+  std::map<std::string, Unreadable> unreadable_initializers;
+  std::vector<NodeDef> nodes;  // each after the nodes whose outputs it reads
+};
+
+struct FunctionDef {
+  GraphDef body;
+  std::map<std::string, AttributeDef> defaults;
+  Opsets opsets;
+};
+
+// The file as it was read, less its weights' bytes. It is what a trained model is written into.
+struct Source;
+
+struct Model {
+  std::string path;
+  Names data_files;  // the paths that its external data was read from
+  std::string producer;
+  Opsets opsets;
+  GraphDef graph;
+  std::map<std::string, FunctionDef> functions;  // by function_key
+  std::shared_ptr<const Source> source;
+};
+
+inline std::string function_key(const std::string& domain, const std::string& name, const std::string& overload) {
+  return domain + "::" + name + "::" + overload;
+}
+
+// Puts the nodes in an order in which they can run. Fails on a cycle, or a name that is defined twice.
+void sort_nodes(GraphDef& graph);
+// For each node, whether any of these names depends on it.
+Flags needed_nodes(const GraphDef& graph, const Names& outputs);
+Names names_of(const std::vector<Port>& ports);
+
+// The element type that ONNX numbers so. Fails, with its name, if gradloom has no such type.
+DType dtype_from_code(int64_t code);
+int code_of(DType dtype);
+
+}  // namespace gradloom::onnx

@@ -1,0 +1,33 @@
+#include "onnx/operators.h"
+
+#include "onnx/file.h"
+
+namespace gradloom::onnx {
+
+const std::vector<OperatorFamily>& operator_families() {
+  static const std::vector<OperatorFamily> families = {
+      {"", batch_norm_operators()},
+      {"", control_operators()},
+      {"", dropout_operators()},
+  };
+  return families;
+}
+
+const Operator* find_operator(const std::string& domain, const std::string& name) {
+  for (const OperatorFamily& family : operator_families()) {
+    if (family.domain != domain) continue;
+    const auto found = std::ranges::find(family.operators, name, &Operator::name);
+    if (found != family.operators.end()) return &*found;
+  }
+  return nullptr;
+}
+
+Results expand_standard_function(Context& n) {
+  std::vector<std::optional<Type>> types;
+  for (size_t i = 0; i < n.items().size(); ++i) types.push_back(n.has(i) ? std::optional(n[i].type()) : std::nullopt);
+  const std::optional<FunctionDef> function = standard_function(n.resolved_node(), n.opset(), types);
+  if (!function) fail("ONNX does not define it in opset {}", n.opset());
+  return n.call(*function);
+}
+
+}  // namespace gradloom::onnx

@@ -1,0 +1,41 @@
+// The table of ONNX operators. Each is a small expansion into the IR's operators, and so has its gradient, on every
+// back end, for free.
+#pragma once
+
+#include <string_view>
+
+#include "onnx/context.h"
+
+namespace gradloom::onnx {
+
+struct Operator {
+  std::string_view name;
+  Results (*expand)(Context& n);
+  // The inputs that configure the operator, such as bounds, scales and masks. A float initializer that only feeds
+  // these is no parameter.
+  Ints settings;
+  // What is not supported, for docs/operators.md.
+  std::string_view limits;
+};
+using Operators = std::vector<Operator>;
+
+struct OperatorFamily {
+  std::string_view domain;
+  Operators operators;
+};
+const std::vector<OperatorFamily>& operator_families();
+
+// Null if there is none.
+const Operator* find_operator(const std::string& domain, const std::string& name);
+
+// The expansion for an operator whose definition in ONNX, as a function of other operators, serves.
+Results expand_standard_function(Context& n);
+
+// One for each file under operators/, in alphabetical order.
+Operators batch_norm_operators();
+
+Operators control_operators();
+
+Operators dropout_operators();
+
+}  // namespace gradloom::onnx

@@ -1,0 +1,44 @@
+// Conversions between protobuf's messages and the plain structs.
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include "onnx/model.h"
+
+namespace gradloom::onnx {
+
+namespace pb = ::ONNX_NAMESPACE;
+
+struct Source {
+  pb::ModelProto proto;
+};
+
+// Reads the tensors of one file, wherever their bytes are.
+class TensorReader {
+ public:
+  explicit TensorReader(std::string model_path) : model_path_(std::move(model_path)) {}
+
+  Tensor read(const pb::TensorProto& proto);
+  const Names& data_files() const { return data_files_; }
+
+ private:
+  Tensor read_external(const pb::TensorProto& proto, const Type& type);
+  std::string locate(const std::string& location) const;
+
+  std::string model_path_;
+  Names data_files_;
+};
+
+// Frees a tensor's elements. Its name, type, shape and whether it was external stay.
+void drop_elements(pb::TensorProto& proto);
+// Sets its type, its shape and its elements, inside the message.
+void store_tensor(const Tensor& tensor, pb::TensorProto& proto);
+
+FunctionDef read_function(pb::FunctionProto& proto, TensorReader& tensors);
+
+// Fails with the path and the cause.
+void parse_file(const std::string& path, const char* expected, google::protobuf::MessageLite& message);
+
+inline std::string domain_of(const std::string& spelled) { return spelled == "ai.onnx" ? "" : spelled; }
+
+}  // namespace gradloom::onnx

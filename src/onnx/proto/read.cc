@@ -1,0 +1,173 @@
+#include <onnx/defs/parser.h>
+
+#include <filesystem>
+#include <fstream>
+
+#include "onnx/file.h"
+#include "onnx/proto/proto.h"
+
+namespace gradloom::onnx {
+namespace {
+
+using Entries = google::protobuf::RepeatedPtrField<pb::StringStringEntryProto>;
+
+Metadata read_metadata(const Entries& entries) {
+  Metadata metadata;
+  for (const pb::StringStringEntryProto& entry : entries) metadata[entry.key()] = entry.value();
+  return metadata;
+}
+
+Opsets read_opsets(const google::protobuf::RepeatedPtrField<pb::OperatorSetIdProto>& imports) {
+  Opsets opsets;
+  for (const pb::OperatorSetIdProto& opset : imports) opsets[domain_of(opset.domain())] = opset.version();
+  return opsets;
+}
+
+// Why elements of this type cannot be held, if they cannot.
+std::optional<Unreadable> refusal(int code) {
+  try {
+    dtype_from_code(code);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return Unreadable{error.what()};
+  }
+}
+
+Port read_port(const pb::ValueInfoProto& proto) {
+  Port port = {.name = proto.name(), .metadata = read_metadata(proto.metadata_props())};
+  const pb::TypeProto::Tensor& type = proto.type().tensor_type();
+  if (!refusal(type.elem_type())) port.dtype = dtype_from_code(type.elem_type());
+  if (!type.has_shape()) return port;
+  Shape& shape = port.shape.emplace();
+  for (const pb::TensorShapeProto::Dimension& axis : type.shape().dim()) {
+    shape.push_back(axis.has_dim_value() && axis.dim_value() >= 0 ? axis.dim_value() : Port::kDynamic);
+    port.axis_names.push_back(axis.dim_param());
+  }
+  return port;
+}
+
+GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top);
+
+AttributeDef read_attribute(pb::AttributeProto& proto, TensorReader& tensors) {
+  if (!proto.ref_attr_name().empty()) return AttributeReference{proto.ref_attr_name()};
+  switch (proto.type()) {
+    case pb::AttributeProto::INT: return proto.i();
+    case pb::AttributeProto::FLOAT: return proto.f();
+    case pb::AttributeProto::STRING: return proto.s();
+    case pb::AttributeProto::INTS: return Ints(proto.ints().begin(), proto.ints().end());
+    case pb::AttributeProto::FLOATS: return std::vector<double>(proto.floats().begin(), proto.floats().end());
+    case pb::AttributeProto::STRINGS: return Names(proto.strings().begin(), proto.strings().end());
+    case pb::AttributeProto::GRAPH:
+      return std::make_shared<const GraphDef>(read_graph(*proto.mutable_g(), tensors, false));
+    case pb::AttributeProto::TENSOR:
+      if (const std::optional<Unreadable> refused = refusal(proto.t().data_type())) return *refused;
+      return tensors.read(proto.t());
+    default:
+      return Unreadable{
+          strf("attributes of kind {} are not supported", pb::AttributeProto::AttributeType_Name(proto.type()))};
+  }
+}
+
+void read_nodes(google::protobuf::RepeatedPtrField<pb::NodeProto>& nodes, TensorReader& tensors, GraphDef& graph) {
+  for (pb::NodeProto& proto : nodes) {
+    NodeDef& node = graph.nodes.emplace_back(NodeDef{
+        .name = proto.name(),
+        .domain = domain_of(proto.domain()),
+        .op_type = proto.op_type(),
+        .overload = proto.overload(),
+        .inputs = {proto.input().begin(), proto.input().end()},
+        .outputs = {proto.output().begin(), proto.output().end()},
+        .metadata = read_metadata(proto.metadata_props()),
+    });
+    for (pb::AttributeProto& attribute : *proto.mutable_attribute()) {
+      node.attributes[attribute.name()] =
+          with_context(strf("node '{}'", node.label()), [&] { return read_attribute(attribute, tensors); });
+    }
+  }
+  sort_nodes(graph);
+}
+
+GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
+  GraphDef graph;
+  for (pb::TensorProto& tensor : *proto.mutable_initializer()) {
+    if (const std::optional<Unreadable> refused = refusal(tensor.data_type())) {
+      graph.unreadable_initializers[tensor.name()] = *refused;
+      continue;
+    }
+    check(!graph.initializers.contains(tensor.name()), "the initializer '{}' is defined twice", tensor.name());
+    graph.initializers[tensor.name()] = {
+        with_context(strf("initializer '{}'", tensor.name()), [&] { return tensors.read(tensor); }),
+        read_metadata(tensor.metadata_props())};
+    if (is_top) drop_elements(tensor);  // one at a time, so that the weights are never held twice
+  }
+  for (const pb::SparseTensorProto& tensor : proto.sparse_initializer()) {
+    graph.unreadable_initializers[tensor.values().name()] = {"sparse initializers are not supported"};
+  }
+  for (const pb::ValueInfoProto& input : proto.input()) {
+    const bool has_value =
+        graph.initializers.contains(input.name()) || graph.unreadable_initializers.contains(input.name());
+    if (!is_top || !has_value) graph.inputs.push_back(read_port(input));
+  }
+  for (const pb::ValueInfoProto& output : proto.output()) graph.outputs.push_back(read_port(output));
+  // PyTorch says here which initializers are parameters and which are buffers.
+  for (const pb::ValueInfoProto& info : proto.value_info()) {
+    if (graph.initializers.contains(info.name()))
+      graph.initializers[info.name()].metadata.merge(read_metadata(info.metadata_props()));
+  }
+  read_nodes(*proto.mutable_node(), tensors, graph);
+  return graph;
+}
+
+Model read_source(std::shared_ptr<Source> source, const std::string& path) {
+  pb::ModelProto& proto = source->proto;
+  check(proto.has_graph() && proto.graph().output_size() > 0 && proto.opset_import_size() > 0,
+        "it is not a whole ONNX model: it lacks a graph, its outputs or its opset; export or download it again");
+  TensorReader tensors(path);
+  Model model = {.path = path, .producer = proto.producer_name(), .opsets = read_opsets(proto.opset_import())};
+  model.graph = read_graph(*proto.mutable_graph(), tensors, true);
+  for (pb::FunctionProto& function : *proto.mutable_functions()) {
+    model.functions[function_key(domain_of(function.domain()), function.name(), function.overload())] =
+        with_context(strf("function '{}'", function.name()), [&] { return read_function(function, tensors); });
+  }
+  model.data_files = tensors.data_files();
+  model.source = std::move(source);
+  return model;
+}
+
+}  // namespace
+
+FunctionDef read_function(pb::FunctionProto& proto, TensorReader& tensors) {
+  FunctionDef function = {.opsets = read_opsets(proto.opset_import())};
+  for (const std::string& name : proto.input()) function.body.inputs.push_back({.name = name});
+  for (const std::string& name : proto.output()) function.body.outputs.push_back({.name = name});
+  for (pb::AttributeProto& attribute : *proto.mutable_attribute_proto()) {
+    function.defaults[attribute.name()] = read_attribute(attribute, tensors);
+  }
+  read_nodes(*proto.mutable_node(), tensors, function.body);
+  return function;
+}
+
+void parse_file(const std::string& path, const char* expected, google::protobuf::MessageLite& message) {
+  std::error_code error;
+  check(!std::filesystem::is_directory(path, error), "cannot read {}: it is a folder; name {}", path, expected);
+  std::ifstream file(path, std::ios::binary);
+  check(file.is_open(), "cannot read {}: {}", path, std::generic_category().message(errno));
+  check(file.peek() != EOF, "{}: it is empty; expected {}", path, expected);
+  check(message.ParseFromIstream(&file), "{}: it is not {}, or it is cut short; export or download it again", path,
+        expected);
+}
+
+Model read_model(const std::string& path) {
+  const auto source = std::make_shared<Source>();
+  parse_file(path, "an ONNX model", source->proto);
+  return with_context(path, [&] { return read_source(source, path); });
+}
+
+Model parse_model(const std::string& text) {
+  const auto source = std::make_shared<Source>();
+  const auto status = pb::OnnxParser::Parse(source->proto, text.c_str());
+  check(status.IsOK(), "{}", status.ErrorMessage());
+  return read_source(source, "");
+}
+
+}  // namespace gradloom::onnx

@@ -1,0 +1,41 @@
+// Operators that hold regions. Their gradients transform those regions, so they are in autodiff/.
+#pragma once
+
+#include "ir/op.h"
+
+namespace gradloom {
+
+namespace op {
+// (arguments...) {recompute}: whether its backward pass computes the region's values again, or has them saved.
+extern const Op kCall;
+extern const Op kIf;  // (condition, arguments...), with a region for true and one for false
+// (carried..., scanned..., captured...) {carried, scanned, length, reverse} -> carried..., stacked...
+// The region sees one row of each scanned operand, and gives the next carried values and one row of each stacked
+// result. In reverse, rows are read and written from the last.
+extern const Op kScan;
+// (condition, carried..., captured...) -> carried...
+// The region maps (carried..., captured...) to (condition, carried...), and runs while the condition holds.
+extern const Op kWhile;
+// (arguments...): a call that a back end runs as one kernel. passes/fuse.cc says what its region may hold.
+extern const Op kFused;
+
+extern const Op kStopGradient;  // (x): x, as a constant for autodiff
+}  // namespace op
+
+struct ScanLayout {
+  int64_t carried = 0;
+  int64_t scanned = 0;
+  int64_t length = 0;
+  bool reverse = false;
+
+  static ScanLayout of(const Attributes& attributes);
+  Attributes attributes() const;
+};
+
+// The type of one row of a scanned operand, and of `length` stacked rows.
+Type row_type(const Type& type);
+Type stacked_type(const Type& row, int64_t length);
+
+Value stop_gradient(Value x);
+
+}  // namespace gradloom

@@ -1,0 +1,128 @@
+#include "ops/indexing.h"
+
+#include "ops/constant.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+
+namespace gradloom {
+namespace {
+
+Type gathered_type(const Signature& n) {
+  const int64_t axis = n.attributes.integer("axis");
+  check_axis(n[0], axis);
+  check(n[1].dtype == DType::kI64, "the indices should hold i64");
+  return {n[0].dtype, chain(sublist(n[0].shape, 0, axis), n[1].shape, sublist(n[0].shape, axis + 1))};
+}
+
+Types infer_scatter(const Signature& n) {
+  const Type expected = gathered_type(n);
+  check(n[2] == expected, "the updates should be {}", expected);
+  check(scalar_loop(n.op.scalar, n[0].dtype, n[0].dtype) != nullptr, "it is not defined on {}", n[0].dtype);
+  return {n[0]};
+}
+
+// A plain scatter combines by "converting" the update, which copies it.
+constexpr Op scatter_op(std::string_view name, ScalarOp combine, GradientRule gradient) {
+  return {name, {3}, infer_scatter, gradient, nullptr, OpKind::kOther, combine};
+}
+
+// Gathers and scatters by the indices of the node being differentiated.
+Value take(const Backward& n, Value x) { return gather(x, n[1], n.attributes.integer("axis")); }
+Value put(const Backward& n, const Op& op, Value x, Value updates) {
+  return scatter(op, x, n[1], updates, n.attributes.integer("axis"));
+}
+
+// Of the updates to one element, only the last reaches the result.
+Values replace_gradient(const Backward& n) {
+  Builder& builder = n.dy.builder();
+  const Value update = positions(builder, n[2].shape());
+  const Value last = take(n, put(n, op::kScatter, full(builder, {DType::kI64, n.x.shape()}, 0), update));
+  return {put(n, op::kScatter, n.dy, zeros_like(n[2])), {}, select(equal(update, last), take(n, n.dy), 0)};
+}
+
+Values extremum_gradient(const Backward& n) {
+  const Value x_wins = convert(equal(n.x, n.y), n.x.dtype());
+  const Value update_wins = convert(equal(n[2], take(n, n.y)), n.x.dtype());
+  const Value share = n.dy / put(n, op::kScatterAdd, x_wins, update_wins);
+  return {x_wins * share, {}, update_wins * take(n, share)};
+}
+
+// The product of the other factors. Zeros are counted apart, since the result cannot be divided by them.
+Values product_gradient(const Backward& n) {
+  const Value is_zero = equal(n[2], 0);
+  const Value zero = convert(is_zero, n.x.dtype());
+  const Value nonzero = select(is_zero, 1, n[2]);
+  const Value zeros = take(n, put(n, op::kScatterAdd, zeros_like(n.x), zero));
+  const Value others = take(n, n.dy * put(n, op::kScatterMul, n.x, nonzero)) / nonzero;
+  return {put(n, op::kScatterMul, n.dy, n[2]), {}, select(zeros > zero, 0, others)};
+}
+
+Value as_indices(Value indices) {
+  check(is_integer(indices.dtype()), "indices should be integers, found {}", indices.type());
+  return convert(indices, DType::kI64);
+}
+
+}  // namespace
+
+const Op op::kGather = {
+    .name = "gather",
+    .operands = {2},
+    .infer = [](const Signature& n) -> Types { return {gathered_type(n)}; },
+    .gradient = [](const Backward& n) -> Values { return {put(n, op::kScatterAdd, zeros_like(n.x), n.dy)}; },
+};
+
+const Op op::kScatter = scatter_op("scatter", ScalarOp::kConvert, replace_gradient);
+const Op op::kScatterAdd =
+    scatter_op("scatter_add", ScalarOp::kAdd, [](const Backward& n) -> Values { return {n.dy, {}, take(n, n.dy)}; });
+const Op op::kScatterMul = scatter_op("scatter_mul", ScalarOp::kMul, product_gradient);
+const Op op::kScatterMax = scatter_op("scatter_max", ScalarOp::kMax, extremum_gradient);
+const Op op::kScatterMin = scatter_op("scatter_min", ScalarOp::kMin, extremum_gradient);
+
+const Op op::kArgSort = {
+    .name = "arg_sort",
+    .operands = {1},
+    .infer = [](const Signature& n) -> Types {
+      check_axis(n[0], 0);
+      n.attributes.flag("descending");
+      return {{DType::kI64, n[0].shape}};
+    },
+    .gradient = no_gradient,
+};
+
+Value gather(Value x, Value indices, int64_t axis) {
+  return x.builder().add(op::kGather, {x, as_indices(indices)}, {{"axis", axis}});
+}
+
+Value scatter(const Op& op, Value x, Value indices, Value updates, int64_t axis) {
+  return x.builder().add(op, {x, as_indices(indices), updates}, {{"axis", axis}});
+}
+
+Value checked_indices(Value indices, int64_t length) {
+  return gather(positions(indices.builder(), {length}), indices, 0);
+}
+
+Value positions_along(const Shape& shape, Value indices, int64_t axis) {
+  check(indices.rank() == std::ssize(shape), "the indices {} do not fit the shape {}", indices.type(),
+        to_string(shape));
+  const Ints strides = dense_strides(shape);
+  Value position = checked_indices(indices, shape.at(axis)) * static_cast<double>(strides[axis]);
+  for (const int64_t other : without(iota(0, indices.rank()), {axis})) {
+    check(indices.dim(other) <= shape[other], "the indices {} exceed the shape {}", indices.type(), to_string(shape));
+    position = position + coordinates(indices.builder(), indices.shape(), other) * static_cast<double>(strides[other]);
+  }
+  return position;
+}
+
+Value gather_along(Value x, Value indices, int64_t axis) {
+  return gather(reshape(x, {x.size()}), positions_along(x.shape(), indices, axis), 0);
+}
+
+Value scatter_along(const Op& op, Value x, Value indices, Value updates, int64_t axis) {
+  return reshape(scatter(op, reshape(x, {x.size()}), positions_along(x.shape(), indices, axis), updates, 0), x.shape());
+}
+
+Value arg_sort(Value x, bool descending) {
+  return x.builder().add(op::kArgSort, {x}, {{"descending", int64_t{descending}}});
+}
+
+}  // namespace gradloom

@@ -1,0 +1,62 @@
+#include "ops/matmul.h"
+
+#include "ops/movement.h"
+#include "ops/reduce.h"
+
+namespace gradloom {
+namespace {
+
+Shape batch_of(const Shape& shape) { return sublist(shape, 0, std::ssize(shape) - 2); }
+
+Types infer_matmul(const Signature& n) {
+  const Type& a = n[0];
+  const Type& b = n[1];
+  check(a.dtype == b.dtype && a.dtype != DType::kBool, "expected numbers of one type");
+  check(a.rank() >= 2 && a.rank() == b.rank() && batch_of(a.shape) == batch_of(b.shape),
+        "expected matrices with the same leading axes");
+  const auto rows = [](const Type& type, bool transposed) { return type.shape[type.rank() - (transposed ? 1 : 2)]; };
+  const bool transpose_a = n.attributes.flag("transpose_a");
+  const bool transpose_b = n.attributes.flag("transpose_b");
+  check(rows(a, !transpose_a) == rows(b, transpose_b), "the first has {} columns, but the second has {} rows",
+        rows(a, !transpose_a), rows(b, transpose_b));
+  const Type bias = {a.dtype, {rows(b, !transpose_b)}};
+  check(n.operands.size() == 2 || n[2] == bias, "the bias should be {}", bias);
+  return {{a.dtype, chain(batch_of(a.shape), Shape{rows(a, transpose_a)}, bias.shape)}};
+}
+
+Values matmul_gradient(const Backward& n) {
+  const Value a = n[0];
+  const Value b = n[1];
+  const bool ta = n.attributes.flag("transpose_a");
+  const bool tb = n.attributes.flag("transpose_b");
+  Values gradients = {ta ? product(b, tb, n.dy, true) : product(n.dy, false, b, !tb),
+                      tb ? product(n.dy, true, a, ta) : product(a, !ta, n.dy, false)};
+  if (n.operands.size() == 3) gradients.push_back(reduce_sum(n.dy, iota(0, n.dy.rank() - 1)));
+  return gradients;
+}
+
+}  // namespace
+
+const Op op::kMatmul = {.name = "matmul", .operands = {2, 3}, .infer = infer_matmul, .gradient = matmul_gradient};
+
+Value product(Value a, bool transpose_a, Value b, bool transpose_b) {
+  return a.builder().add(op::kMatmul, {a, b},
+                         {{"transpose_a", int64_t{transpose_a}}, {"transpose_b", int64_t{transpose_b}}});
+}
+
+Value matmul(Value a, Value b) {
+  check(a.rank() > 0 && b.rank() > 0 && a.dim(-1) == b.dim(b.rank() == 1 ? 0 : -2),
+        "cannot multiply {} by {}: the inner lengths differ", a.type(), b.type());
+  if (b.rank() == 1) return reshape(matmul(a, unsqueeze(b, {1})), without(a.shape(), {a.rank() - 1}));
+  if (a.rank() == 1) return reshape(matmul(unsqueeze(a, {0}), b), without(b.shape(), {b.rank() - 2}));
+  if (b.rank() == 2) {  // one tall product, whose weight gradient is one product too
+    const Value rows = reshape(a, {element_count(a.shape(), 0, a.rank() - 1), a.dim(-1)});
+    return reshape(product(rows, false, b, false), chain(sublist(a.shape(), 0, a.rank() - 1), Shape{b.dim(1)}));
+  }
+  const Shape batch = broadcast_shapes(batch_of(a.shape()), batch_of(b.shape()));
+  const auto batched = [&](Value x) { return broadcast_to(x, chain(batch, Shape{x.dim(-2), x.dim(-1)})); };
+  const Value left = batched(a);
+  return product(left, false, batched(b), false);
+}
+
+}  // namespace gradloom

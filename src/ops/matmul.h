@@ -1,0 +1,17 @@
+#pragma once
+
+#include "ir/op.h"
+
+namespace gradloom {
+
+namespace op {
+// (a, b, bias?) {transpose_a, transpose_b}: products over the last two axes. The axes before those are the same in
+// both. The bias is a vector that is added to each row.
+extern const Op kMatmul;
+}  // namespace op
+
+Value product(Value a, bool transpose_a, Value b, bool transpose_b);
+// NumPy's matmul: vectors are promoted, and leading axes broadcast.
+Value matmul(Value a, Value b);
+
+}  // namespace gradloom

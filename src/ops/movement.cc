@@ -1,0 +1,274 @@
+#include "ops/movement.h"
+
+#include <algorithm>
+
+#include "ops/constant.h"
+#include "ops/elementwise.h"
+#include "ops/reduce.h"
+
+namespace gradloom {
+namespace {
+
+// The elements starts + i * steps, for each index i of `part`, must lie in `whole`.
+void check_lattice(const Shape& whole, const Shape& part, const Attributes& attributes) {
+  const Ints& starts = attributes.ints("starts");
+  const Ints& steps = attributes.ints("steps");
+  bool fits = part.size() == whole.size() && starts.size() == whole.size() && steps.size() == whole.size();
+  const bool empty = element_count(part) == 0;
+  for (size_t axis = 0; fits && axis < whole.size(); ++axis) {
+    const int64_t start = starts[axis];
+    const int64_t step = steps[axis];
+    const int64_t reach = std::max<int64_t>(whole[axis], 1);
+    fits = step != 0 && step >= -reach && step <= reach && start >= 0 && start <= whole[axis];
+    if (!fits || empty) continue;
+    fits = start < whole[axis] && part[axis] - 1 <= (step > 0 ? whole[axis] - 1 - start : start) / std::abs(step);
+  }
+  if (!fits) {
+    fail("{} elements from {} in steps of {} do not lie in {}", to_string(part), to_string(starts), to_string(steps),
+         to_string(whole));
+  }
+}
+
+// A step that is never taken is 1, so that equal slices are spelled alike.
+Attributes lattice(const Shape& shape, const Shape& part, Ints starts, Ints steps) {
+  for (size_t axis = 0; axis < std::min({part.size(), starts.size(), steps.size()}); ++axis) {
+    if (part[axis] <= 1) steps[axis] = 1;
+    if (part[axis] == 0) starts[axis] = 0;
+  }
+  return {{"shape", shape}, {"starts", std::move(starts)}, {"steps", std::move(steps)}};
+}
+
+bool is_whole(Value x, const Shape& shape, const Ints& starts, const Ints& steps) {
+  return shape == x.shape() && starts == Ints(shape.size(), 0) && steps == Ints(shape.size(), 1);
+}
+
+int64_t from_start(Value x, int64_t axis) {
+  x.dim(axis);  // refuses an axis out of range
+  return axis < 0 ? axis + x.rank() : axis;
+}
+
+Ints replaced(Ints values, int64_t position, int64_t value) {
+  values.at(position) = value;
+  return values;
+}
+
+}  // namespace
+
+void check_axis(const Type& type, int64_t axis) {
+  check(axis >= 0 && axis < type.rank(), "{} has no axis {}", type, axis);
+}
+
+void check_ascending_axes(const Ints& axes, int64_t rank) {
+  const bool ascends = std::ranges::adjacent_find(axes, std::greater_equal()) == axes.end();
+  if (!ascends || (!axes.empty() && (axes.front() < 0 || axes.back() >= rank))) {
+    fail("expected distinct ascending axes below {}, found {}", rank, to_string(axes));
+  }
+}
+
+const Op op::kReshape = {
+    .name = "reshape",
+    .operands = {1},
+    .infer = [](const Signature& n) -> Types {
+      const Shape& shape = n.attributes.ints("shape");
+      if (element_count(shape) != n[0].size()) fail("the shape {} holds another number of elements", to_string(shape));
+      return {{n[0].dtype, shape}};
+    },
+    .gradient = [](const Backward& n) -> Values { return {reshape(n.dy, n.x.shape())}; },
+};
+
+const Op op::kTranspose = {
+    .name = "transpose",
+    .operands = {1},
+    .infer = [](const Signature& n) -> Types {
+      const Ints& permutation = n.attributes.ints("permutation");
+      if (!std::ranges::is_permutation(permutation, iota(0, n[0].rank()))) {
+        fail("{} is no permutation of its axes", to_string(permutation));
+      }
+      return {{n[0].dtype, pick(n[0].shape, permutation)}};
+    },
+    .gradient = [](const Backward& n) -> Values {
+      return {transpose(n.dy, inverse_permutation(n.attributes.ints("permutation")))};
+    },
+    .kind = OpKind::kStrided,
+};
+
+const Op op::kBroadcast = {
+    .name = "broadcast",
+    .operands = {1},
+    .infer = [](const Signature& n) -> Types {
+      const Shape& shape = n.attributes.ints("shape");
+      const Ints& axes = n.attributes.ints("axes");
+      check_ascending_axes(axes, std::ssize(shape));
+      if (without(shape, axes) != n[0].shape) fail("it is not {} without axes {}", to_string(shape), to_string(axes));
+      return {{n[0].dtype, shape}};
+    },
+    .gradient = [](const Backward& n) -> Values { return {reduce_sum(n.dy, n.attributes.ints("axes"))}; },
+    .kind = OpKind::kStrided,
+};
+
+const Op op::kSlice = {
+    .name = "slice",
+    .operands = {1},
+    .infer = [](const Signature& n) -> Types {
+      const Shape& shape = n.attributes.ints("shape");
+      check_lattice(n[0].shape, shape, n.attributes);
+      return {{n[0].dtype, shape}};
+    },
+    .gradient = [](const Backward& n) -> Values {
+      const Value zero = scalar(n.dy.builder(), n.dy.dtype(), 0);
+      return {pad(n.dy, zero, n.x.shape(), n.attributes.ints("starts"), n.attributes.ints("steps"))};
+    },
+    .kind = OpKind::kStrided,
+};
+
+const Op op::kPad = {
+    .name = "pad",
+    .operands = {2},
+    .infer = [](const Signature& n) -> Types {
+      const Shape& shape = n.attributes.ints("shape");
+      check(n[1] == Type{n[0].dtype, {}}, "expected a scalar of the same type to fill with");
+      check_lattice(shape, n[0].shape, n.attributes);
+      return {{n[0].dtype, shape}};
+    },
+    .gradient = [](const Backward& n) -> Values {
+      const Ints& starts = n.attributes.ints("starts");
+      const Ints& steps = n.attributes.ints("steps");
+      const Value is_filled = pad(zeros_like(n.x), full_like(n[1], 1), n.y.shape(), starts, steps);
+      return {slice(n.dy, n.x.shape(), starts, steps), sum_all(n.dy * is_filled)};
+    },
+};
+
+const Op op::kConcat = {
+    .name = "concat",
+    .operands = {1, Arity::kAny},
+    .infer = [](const Signature& n) -> Types {
+      const int64_t axis = n.attributes.integer("axis");
+      int64_t length = 0;
+      for (const Type& part : n.operands) {
+        check_axis(part, axis);
+        check(part.dtype == n[0].dtype && without(part.shape, {axis}) == without(n[0].shape, {axis}),
+              "the parts may differ only on axis {}", axis);
+        length += part.shape[axis];
+      }
+      return {{n[0].dtype, replaced(n[0].shape, axis, length)}};
+    },
+    .gradient =
+        [](const Backward& n) {
+          const int64_t axis = n.attributes.integer("axis");
+          Values gradients;
+          int64_t begin = 0;
+          for (const Value part : n.operands) {
+            gradients.push_back(slice(n.dy, axis, begin, begin + part.dim(axis)));
+            begin += part.dim(axis);
+          }
+          return gradients;
+        },
+};
+
+Value reshape(Value x, const Shape& shape) {
+  return shape == x.shape() ? x : x.builder().add(op::kReshape, {x}, {{"shape", shape}});
+}
+
+Value unsqueeze(Value x, Ints axes) {
+  std::ranges::sort(axes);
+  check_ascending_axes(axes, x.rank() + std::ssize(axes));
+  Shape shape = x.shape();
+  for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
+  return reshape(x, shape);
+}
+
+Value squeeze(Value x, const Ints& axes) { return reshape(x, without(x.shape(), axes)); }
+
+Value transpose(Value x, const Ints& permutation) {
+  return permutation == iota(0, x.rank()) ? x : x.builder().add(op::kTranspose, {x}, {{"permutation", permutation}});
+}
+
+Value move_axis(Value x, int64_t from, int64_t to) {
+  Ints permutation = without(iota(0, x.rank()), {from_start(x, from)});
+  permutation.insert(permutation.begin() + from_start(x, to), from_start(x, from));
+  return transpose(x, permutation);
+}
+
+Value broadcast(Value x, const Shape& shape, const Ints& new_axes) {
+  if (new_axes.empty() && shape == x.shape()) return x;
+  return x.builder().add(op::kBroadcast, {x}, {{"shape", shape}, {"axes", new_axes}});
+}
+
+Value broadcast_to(Value x, const Shape& shape) {
+  if (broadcast_shapes(x.shape(), shape) != shape) fail("{} cannot be broadcast to {}", x.type(), to_string(shape));
+  const int64_t added = std::ssize(shape) - x.rank();
+  Ints new_axes = iota(0, added);
+  for (int64_t axis = added; axis < std::ssize(shape); ++axis) {
+    if (x.dim(axis - added) != shape[axis]) new_axes.push_back(axis);
+  }
+  return broadcast(reshape(x, without(shape, new_axes)), shape, new_axes);
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  if (a.size() < b.size()) return broadcast_shapes(b, a);
+  Shape shape = a;
+  for (size_t axis = 0; axis < b.size(); ++axis) {
+    int64_t& length = shape[a.size() - b.size() + axis];
+    if (length == 1) length = b[axis];
+    if (b[axis] != length && b[axis] != 1) fail("the shapes {} and {} do not broadcast", to_string(a), to_string(b));
+  }
+  return shape;
+}
+
+Value broadcast_along(Value vector, const Shape& shape, int64_t axis) {
+  return broadcast(vector, shape, without(iota(0, std::ssize(shape)), {axis}));
+}
+
+Value slice(Value x, const Shape& shape, const Ints& starts, const Ints& steps) {
+  return is_whole(x, shape, starts, steps) ? x : x.builder().add(op::kSlice, {x}, lattice(shape, shape, starts, steps));
+}
+
+Value slice(Value x, int64_t axis, int64_t begin, int64_t end) {
+  axis = from_start(x, axis);
+  return slice(x, replaced(x.shape(), axis, end - begin), replaced(Ints(x.rank(), 0), axis, begin), Ints(x.rank(), 1));
+}
+
+Value reverse(Value x, int64_t axis) {
+  axis = from_start(x, axis);
+  return slice(x, x.shape(), replaced(Ints(x.rank(), 0), axis, x.dim(axis) - 1), replaced(Ints(x.rank(), 1), axis, -1));
+}
+
+Value pad(Value x, Value fill, const Shape& shape, const Ints& starts, const Ints& steps) {
+  if (is_whole(x, shape, starts, steps)) return x;
+  return x.builder().add(op::kPad, {x, fill}, lattice(shape, x.shape(), starts, steps));
+}
+
+Value pad(Value x, int64_t axis, int64_t before, int64_t after, double fill) {
+  axis = from_start(x, axis);
+  return pad(x, scalar(x.builder(), x.dtype(), fill), replaced(x.shape(), axis, before + x.dim(axis) + after),
+             replaced(Ints(x.rank(), 0), axis, before), Ints(x.rank(), 1));
+}
+
+Value concat(const Values& parts, int64_t axis) {
+  check(!parts.empty(), "there is nothing to concatenate");
+  if (parts.size() == 1) return parts[0];
+  return parts[0].builder().add(op::kConcat, parts, {{"axis", from_start(parts[0], axis)}});
+}
+
+StridedView StridedView::sliced(const Shape& part, const Ints& starts, const Ints& steps) const {
+  StridedView view = {part, strides, offset};
+  for (size_t axis = 0; axis < part.size(); ++axis) {
+    view.offset += starts[axis] * strides[axis];
+    view.strides[axis] *= steps[axis];
+  }
+  return view;
+}
+
+StridedView StridedView::after(const Node& node) const {
+  const Attributes& attributes = node.attributes;
+  if (node.is(op::kTranspose)) {
+    const Ints& permutation = attributes.ints("permutation");
+    return {pick(shape, permutation), pick(strides, permutation), offset};
+  }
+  if (node.is(op::kSlice)) return sliced(attributes.ints("shape"), attributes.ints("starts"), attributes.ints("steps"));
+  StridedView view = {attributes.ints("shape"), strides, offset};
+  for (const int64_t axis : attributes.ints("axes")) view.strides.insert(view.strides.begin() + axis, 0);
+  return view;
+}
+
+}  // namespace gradloom

@@ -1,0 +1,25 @@
+// The composites built on exp(x) / sum(exp(x)) over the last axis.
+#pragma once
+
+#include "ir/op.h"
+
+namespace gradloom {
+
+namespace op {
+extern const Op kSoftmax;     // (x)
+extern const Op kLogSoftmax;  // (x)
+// (logits [rows, classes], labels i64 [rows]) {ignore_index}: each row's loss, which is 0 if its label is ignored.
+extern const Op kCrossEntropy;
+extern const Op kCrossEntropyGrad;  // (logits, labels, dlosses) {ignore_index}
+}  // namespace op
+
+// Over any axis.
+Value softmax(Value x, int64_t axis = -1);
+Value log_softmax(Value x, int64_t axis = -1);
+// The gradient of the x whose softmax over the last axis is y.
+Value softmax_gradient(Value y, Value dy);
+
+// The classes are the last axis of the logits. The labels, and the result, have the other axes.
+Value cross_entropy(Value logits, Value labels, int64_t ignore_index);
+
+}  // namespace gradloom

@@ -1,0 +1,146 @@
+#include "ops/window.h"
+
+#include "ops/constant.h"
+#include "ops/indexing.h"
+#include "ops/movement.h"
+
+namespace gradloom {
+namespace {
+
+Attributes attributes_of(const Window& window) {
+  return {{"size", window.size},
+          {"strides", window.strides},
+          {"dilations", window.dilations},
+          {"pads_begin", window.pads_begin},
+          {"pads_end", window.pads_end}};
+}
+
+void check_activation(const Type& x) {
+  check(is_float(x.dtype) && x.rank() >= 3 && x.rank() <= 5, "expected floats with one to three spatial axes");
+}
+
+Type windowed_type(const Type& x, const Attributes& attributes, int64_t channels) {
+  const Shape space = window_of(attributes).positions(spatial_shape(x.shape));
+  return {x.dtype, chain(Shape{x.shape[0]}, space, Shape{channels})};
+}
+
+Type convolved_type(const Type& x, const Type& w, const Attributes& attributes) {
+  check_activation(x);
+  const int64_t groups = attributes.integer("groups");
+  check(w.dtype == x.dtype && w.rank() == x.rank() && sublist(w.shape, 2) == attributes.ints("size"),
+        "the weights {} do not fit the input and the window", w);
+  check(groups > 0 && w.shape[0] % groups == 0 && x.shape.back() % groups == 0 && x.shape.back() / groups == w.shape[1],
+        "{} channels in {} groups do not fit the weights {}", x.shape.back(), groups, w);
+  return windowed_type(x, attributes, w.shape[0]);
+}
+
+// The three convolution operators are the partial derivatives of one trilinear form in x, w and dy. So each one's
+// gradients are the other two.
+Value forward(const Backward& n, Value x, Value w) {
+  return x.builder().add(op::kConv, {x, w}, n.attributes.without("shape"));
+}
+Value input_grad(const Backward& n, Value x, Value w, Value dy) {
+  return x.builder().add(op::kConvInputGrad, {dy, w}, n.attributes.with("shape", x.shape()));
+}
+Value weight_grad(const Backward& n, Value x, Value w, Value dy) {
+  return x.builder().add(op::kConvWeightGrad, {x, dy}, n.attributes.with("shape", w.shape()));
+}
+
+Value merge_space(Value x) { return reshape(x, {x.dim(0), element_count(spatial_shape(x.shape())), x.dim(-1)}); }
+
+}  // namespace
+
+const Op op::kConv = {
+    .name = "conv",
+    .operands = {2},
+    .infer = [](const Signature& n) -> Types { return {convolved_type(n[0], n[1], n.attributes)}; },
+    .gradient = [](const Backward& n) -> Values {
+      return {input_grad(n, n[0], n[1], n.dy), weight_grad(n, n[0], n[1], n.dy)};
+    },
+};
+
+const Op op::kConvInputGrad = {
+    .name = "conv_input_grad",
+    .operands = {2},
+    .infer = [](const Signature& n) -> Types {
+      const Type x = {n[0].dtype, n.attributes.ints("shape")};
+      const Type y = convolved_type(x, n[1], n.attributes);
+      check(n[0] == y, "the first operand should be {}", y);
+      return {x};
+    },
+    .gradient = [](const Backward& n) -> Values { return {forward(n, n.dy, n[1]), weight_grad(n, n.dy, n[1], n[0])}; },
+};
+
+const Op op::kConvWeightGrad = {
+    .name = "conv_weight_grad",
+    .operands = {2},
+    .infer = [](const Signature& n) -> Types {
+      const Type w = {n[0].dtype, n.attributes.ints("shape")};
+      const Type y = convolved_type(n[0], w, n.attributes);
+      check(n[1] == y, "the second operand should be {}", y);
+      return {w};
+    },
+    .gradient = [](const Backward& n) -> Values { return {input_grad(n, n[0], n.dy, n[1]), forward(n, n[0], n.dy)}; },
+};
+
+const Op op::kMaxPool = {
+    .name = "max_pool",
+    .operands = {1},
+    .infer = [](const Signature& n) -> Types {
+      check_activation(n[0]);
+      const int64_t area = element_count(spatial_shape(n[0].shape));
+      check(area > 0 && area <= INT32_MAX, "expected from 1 to 2^31 spatial positions");
+      const Type y = windowed_type(n[0], n.attributes, n[0].shape.back());
+      return {y, {DType::kI32, y.shape}};
+    },
+    .gradient = [](const Backward& n) -> Values {
+      return {n.dy.builder().add(op::kMaxUnpool, {n.dy, n.results[1]}, {{"shape", n.x.shape()}})};
+    },
+};
+
+const Op op::kMaxUnpool = {
+    .name = "max_unpool",
+    .operands = {2},
+    .infer = [](const Signature& n) -> Types {
+      const Type x = {n[0].dtype, n.attributes.ints("shape")};
+      check_activation(n[0]);
+      check(n[1] == Type{DType::kI32, n[0].shape}, "expected an i32 position for each element");
+      check(x.rank() == n[0].rank() && x.shape[0] == n[0].shape[0] && x.shape.back() == n[0].shape.back(),
+            "the batch and the channels should be those of {}", x);
+      return {x};
+    },
+    .gradient = [](const Backward& n) -> Values {
+      return {reshape(gather_along(merge_space(n.dy), merge_space(n[1]), 1), n.x.shape())};
+    },
+    .decompose = [](const Values& operands, const Attributes& attributes) -> Values {
+      const Value dy = operands[0];
+      const Value zeros = full(dy.builder(), {dy.dtype(), attributes.ints("shape")}, 0);
+      const Value dx = scatter_along(op::kScatterAdd, merge_space(zeros), merge_space(operands[1]), merge_space(dy), 1);
+      return {reshape(dx, zeros.shape())};
+    },
+};
+
+Window window_of(const Attributes& attributes) {
+  return {attributes.ints("size"), attributes.ints("strides"), attributes.ints("dilations"),
+          attributes.ints("pads_begin"), attributes.ints("pads_end")};
+}
+
+Value conv(Value x, Value weights, const Window& window, int64_t groups) {
+  return x.builder().add(op::kConv, {x, weights}, attributes_of(window).with("groups", groups));
+}
+
+Value conv_transpose(Value y, Value weights, const Window& window, int64_t groups, const Shape& input_shape) {
+  return y.builder().add(op::kConvInputGrad, {y, weights},
+                         attributes_of(window).with("groups", groups).with("shape", input_shape));
+}
+
+Values max_pool(Value x, const Window& window) {
+  return x.builder().add_multiple(op::kMaxPool, {x}, attributes_of(window));
+}
+
+Value sum_pool(Value x, const Window& window) {
+  const int64_t channels = x.dim(-1);
+  return conv(x, full(x.builder(), {x.dtype(), chain(Shape{channels, 1}, window.size)}, 1), window, channels);
+}
+
+}  // namespace gradloom

@@ -1,0 +1,128 @@
+#include "reference/evaluate.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ops/ops.h"
+#include "reference/rules.h"
+
+namespace gradloom::reference {
+namespace {
+
+using Rule = Tensors (*)(const Application&);
+
+bool holds(const Tensor& condition) { return *condition.data<bool>(); }
+
+Tensors call(const Application& n) { return evaluate(*n.node.regions[0], n.operands); }
+
+Tensors branch(const Application& n) { return evaluate(*n.node.regions[holds(n[0]) ? 0 : 1], sublist(n.operands, 1)); }
+
+Tensors scan(const Application& n) {
+  const auto [carried, scanned, length, reverse] = ScanLayout::of(n.attributes);
+  Tensors results = sublist(n.operands, 0, carried);
+  for (const Type& type : sublist(n.results, carried)) results.push_back(uninitialized(type));
+  for (int64_t iteration = 0; iteration < length; ++iteration) {
+    const int64_t row = reverse ? length - 1 - iteration : iteration;
+    Tensors arguments = chain(sublist(results, 0, carried), sublist(n.operands, carried));
+    for (int64_t i = carried; i < carried + scanned; ++i) {
+      arguments[i] = rows_of(n[i], row, row + 1).reshaped(sublist(n[i].shape(), 1));
+    }
+    const Tensors next = evaluate(*n.node.regions[0], arguments);
+    std::copy_n(next.begin(), carried, results.begin());
+    for (size_t i = carried; i < next.size(); ++i) {
+      std::copy_n(next[i].data(), next[i].bytes(), rows_of(results[i], row, row + 1).data());
+    }
+  }
+  return results;
+}
+
+Tensors loop(const Application& n) {
+  Tensors state = n.operands;
+  while (holds(state[0])) std::ranges::copy(evaluate(*n.node.regions[0], sublist(state, 1)), state.begin());
+  return sublist(state, 1, 1 + std::ssize(n.results));
+}
+
+Rule rule_for(const Op& op) {
+  static const std::unordered_map<const Op*, Rule> table = {
+      {&op::kConstant, [](const Application& n) { return Tensors{n.attributes.tensor("value")}; }},
+      {&op::kIota, [](const Application& n) { return Tensors{from_ints(n.result, iota(0, n.result.size()))}; }},
+      {&op::kReshape, [](const Application& n) { return Tensors{n[0].reshaped(n.result.shape)}; }},
+      {&op::kTranspose, transpose},
+      {&op::kBroadcast, broadcast},
+      {&op::kSlice, slice},
+      {&op::kPad, pad},
+      {&op::kConcat, concat},
+      {&op::kGather, gather},
+      {&op::kCumSum, cum_sum},
+      {&op::kArgSort, arg_sort},
+      {&op::kMatmul, matmul},
+      {&op::kConv, conv},
+      {&op::kConvInputGrad, conv},
+      {&op::kConvWeightGrad, conv},
+      {&op::kMaxPool, max_pool},
+      {&op::kCall, call},
+      {&op::kFused, call},
+      {&op::kIf, branch},
+      {&op::kScan, scan},
+      {&op::kWhile, loop},
+  };
+  if (op.kind == OpKind::kElementwise) return elementwise;
+  if (op.kind == OpKind::kReduction) return reduce;
+  if (is_scatter(op)) return scatter;
+  return table.contains(&op) ? table.at(&op) : nullptr;
+}
+
+}  // namespace
+
+bool can_evaluate(const Op& op) { return rule_for(op) != nullptr || op.decompose != nullptr; }
+
+Tensors evaluate(const Graph& graph, const Node& node, const Tensors& operands) {
+  const Rule rule = rule_for(*node.op);
+  if (rule == nullptr) return evaluate(decomposition_of(graph, node), operands);
+  return rule({node, operands, graph.types(node.results)});
+}
+
+Tensors evaluate(const Graph& graph, const Tensors& inputs) {
+  Tensors values(graph.values.size());
+  assign(values, graph.inputs, inputs);
+  for (const ValueId input : graph.inputs) {
+    const Type found = type_of(values[input]);
+    check(found == graph.type(input), "input %{} should be {}, found {}", input, graph.type(input), found);
+  }
+  for (const Node& node : graph.nodes)
+    assign(values, node.results, evaluate(graph, node, look_up(values, node.operands)));
+  return look_up(values, graph.outputs);
+}
+
+ValueIds LazyEvaluator::pending(ValueId value) const {
+  std::set<ValueId> found;
+  for (ValueIds stack = {value}; !stack.empty();) {
+    const ValueId next = stack.back();
+    stack.pop_back();
+    if (known_.contains(next) || !found.insert(next).second) continue;
+    if (const Node* node = graph_.producer(next))
+      stack.insert(stack.end(), node->operands.begin(), node->operands.end());
+  }
+  return {found.begin(), found.end()};
+}
+
+ValueIds LazyEvaluator::unknown_inputs(ValueId value) const {
+  ValueIds inputs = pending(value);
+  std::erase_if(inputs, [&](ValueId id) { return graph_.producer(id) != nullptr; });
+  return inputs;
+}
+
+Tensor LazyEvaluator::get(ValueId value) {
+  for (const ValueId next : pending(value)) {
+    if (known_.contains(next)) continue;  // another result of a node just evaluated
+    const Node* node = graph_.producer(next);
+    check(node != nullptr, "%{} depends on an input", value);
+    Tensors operands;
+    for (const ValueId operand : node->operands) operands.push_back(known_.at(operand));
+    const Tensors results = evaluate(graph_, *node, operands);
+    for (size_t i = 0; i < results.size(); ++i) known_[node->results[i]] = results[i];
+  }
+  return known_.at(value);
+}
+
+}  // namespace gradloom::reference
