@@ -138,6 +138,7 @@ TEST(Conv, Depthwise) {
   Dice dice(4);
   for (int trial = 0; trial < 40; ++trial) check_convolution(dice, random_shape(dice, dice.roll(1, 70), 1, 1));
   check_convolution(dice, {3, 48, 48, 48, {19, 30}, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}});
+  check_convolution(dice, {1, 21, 21, 21, {9, 25}, {{7, 7}, {1, 1}, {1, 1}, {3, 3}, {3, 3}}});
   check_convolution(dice, {3, 37, 37, 37, {20, 41}, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});
 }
 
@@ -162,9 +163,18 @@ TEST(Conv, Winograd) {
   check_winograd(2, 16, 80, {25, 26});  // both
 }
 
+TEST(Conv, StridedWithSeveralBlocksOfChannelsAndOfPixels) {
+  Dice dice(8);
+  check_convolution(dice, {3, 37, 19, 1, {33, 35}, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});
+  check_convolution(dice, {2, 3, 16, 1, {40, 45}, {{7, 7}, {2, 2}, {1, 1}, {3, 3}, {3, 3}}});
+  check_convolution(dice, {1, 2, 5, 1, {900}, {{400}, {5}, {1}, {0}, {0}}});
+}
+
+// oneDNN's kernel for AVX2 corrupts memory on the first of these.
 TEST(Conv, StridedPointwiseOnFewChannels) {
   Dice dice(5);
   check_convolution(dice, {2, 3, 16, 1, {8, 8}, {{1, 1}, {2, 2}, {1, 1}, {0, 0}, {0, 0}}});
+  check_convolution(dice, {2, 6, 16, 2, {8, 8}, {{1, 1}, {2, 2}, {1, 1}, {0, 0}, {0, 0}}});
 }
 
 TEST(Conv, RejectsBadShapes) {

@@ -1,5 +1,7 @@
 // Convolutions with one filter for each channel. Vectors lie along the channels. Padding, stride and dilation are
 // worked out once, into tables, so one pair of loops serves every window and the input gradient too.
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 
 #include "backends/cpu/kernels/conv_methods.h"
@@ -14,44 +16,83 @@ HWY_BEFORE_NAMESPACE();
 namespace gradloom::cpu::HWY_NAMESPACE {
 namespace {
 
-// Calls `visit(tap, source)` for each tap of a strip, with the offsets in floats of its weights and its first pixel.
+// Calls `visit.operator()<kTaps>(row, columns)` for runs of a strip's taps. Where taps are as far apart as pixels, they
+// come three at a time, because one load of a source pixel then serves all three.
 template <class Visit>
-HWY_INLINE void for_each_tap(const Strip& strip, int64_t channels, const Visit& visit) {
+HWY_INLINE void for_each_run(const Strip& strip, const Visit& visit) {
+  const Tap* end = strip.column_taps.data() + strip.column_taps.size();
   for (const Tap row : strip.row_taps) {
-    for (const Tap column : strip.column_taps) {
-      visit((row.index + column.index) * channels, (row.source + column.source) * channels);
+    const Tap* column = strip.column_taps.data();
+    for (; end - column >= 3 && column[1].source - column[0].source == strip.source_step; column += 3) {
+      visit.template operator()<3>(row, column);
+    }
+    for (; column < end; ++column) visit.template operator()<1>(row, column);
+  }
+}
+
+// Calls `visit(tap, i, value)` with the source value under each tap of a run, for each pixel i of the strip.
+template <int kPixels, int kTaps, class At, class Visit>
+HWY_INLINE void slide(At at, const float* source, int64_t step, const Visit& visit) {
+  HWY_UNROLL(16)
+  for (int j = 0; j < kPixels + kTaps - 1; ++j, source += step) {
+    const Vec value = at.load(source);
+    HWY_UNROLL(3)
+    for (int tap = 0; tap < kTaps; ++tap) {
+      if (j - tap >= 0 && j - tap < kPixels) visit(tap, j - tap, value);
     }
   }
 }
 
+// A strip is walked across its pixels, an order that hardware prefetchers do not follow. So each cache line of channels
+// fetches its share of what comes two strips later, in the target and in the source row that is new to the cache.
 template <int kPixels>
-void filter_strip(const Strip& strip, int64_t channels, const float* source, const float* weights, float* target) {
-  const Strip local = strip;  // a vector store may alias anything that is not a local
-  const int64_t source_step = local.source_step * channels;
-  const int64_t target_step = local.target_step * channels;
+HWY_INLINE void prefetch_share(const Strip& strip, int64_t channels, int64_t channel, const float* source,
+                               const float* target) {
+  constexpr int64_t kLine = kAlignment / sizeof(float);
+  if (channel % kLine != 0 || strip.row_taps.empty() || strip.column_taps.empty()) return;
+  const auto fetch = [&](const float* pixels, int64_t step) {
+    const int64_t lines = step > channels ? 2 * kPixels : kPixels;
+    for (int64_t i = 0; i < lines; ++i) hwy::Prefetch(pixels + 2 * kPixels * step + channel * lines + i * kLine);
+  };
+  fetch(source + strip.row_taps.back().source + strip.column_taps.front().source, strip.source_step);
+  fetch(target, strip.target_step);
+}
+
+template <int kPixels>
+void filter_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* weights,
+                  float* target) {
   for_each_vector(channels, [&](auto at) HWY_ATTR {
+    if (prefetch) prefetch_share<kPixels>(strip, channels, at.begin, source, target);
     Vec sums[kPixels];
     for (Vec& sum : sums) sum = splat(0);
-    for_each_tap(local, channels, [&](int64_t tap, int64_t pixel) HWY_ATTR {
-      const Vec weight = at.load(weights + tap);
-      for (int i = 0; i < kPixels; ++i)
-        sums[i] = hn::MulAdd(at.load(source + pixel + i * source_step), weight, sums[i]);
+    for_each_run(strip, [&]<int kTaps>(Tap row, const Tap* columns) HWY_ATTR {
+      Vec run[kTaps];
+      for (int tap = 0; tap < kTaps; ++tap) run[tap] = at.load(weights + row.weights + columns[tap].weights);
+      slide<kPixels, kTaps>(at, source + row.source + columns->source, strip.source_step,
+                            [&](int tap, int i, Vec x) HWY_ATTR { sums[i] = hn::MulAdd(x, run[tap], sums[i]); });
     });
-    for (int i = 0; i < kPixels; ++i) at.store(sums[i], target + i * target_step);
+    HWY_UNROLL(8)
+    for (int i = 0; i < kPixels; ++i) at.store(sums[i], target + i * strip.target_step);
   });
 }
 
 template <int kPixels>
-void correlate_strip(const Strip& strip, int64_t channels, const float* x, const float* dy, float* dw) {
-  const Strip local = strip;
-  const int64_t x_step = local.source_step * channels;
+void correlate_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* dy, float* dw) {
   for_each_vector(channels, [&](auto at) HWY_ATTR {
+    if (prefetch) prefetch_share<kPixels>(strip, channels, at.begin, source, dy);
     Vec grads[kPixels];
+    HWY_UNROLL(8)
     for (int i = 0; i < kPixels; ++i) grads[i] = at.load(dy + i * channels);
-    for_each_tap(local, channels, [&](int64_t tap, int64_t pixel) HWY_ATTR {
-      Vec sum = hn::Mul(at.load(x + pixel), grads[0]);
-      for (int i = 1; i < kPixels; ++i) sum = hn::MulAdd(at.load(x + pixel + i * x_step), grads[i], sum);
-      at.store(hn::Add(at.load(dw + tap), sum), dw + tap);
+    for_each_run(strip, [&]<int kTaps>(Tap row, const Tap* columns) HWY_ATTR {
+      Vec sums[kTaps];
+      for (Vec& sum : sums) sum = splat(0);
+      slide<kPixels, kTaps>(at, source + row.source + columns->source, strip.source_step,
+                            [&](int tap, int i, Vec x) HWY_ATTR { sums[tap] = hn::MulAdd(x, grads[i], sums[tap]); });
+      HWY_UNROLL(3)
+      for (int tap = 0; tap < kTaps; ++tap) {
+        float* total = dw + row.weights + columns[tap].weights;
+        at.store(hn::Add(at.load(total), sums[tap]), total);
+      }
     });
   });
 }
@@ -63,21 +104,20 @@ HWY_INLINE void with_constant(int64_t pixels, const Work& work) {
   if constexpr (kPixels > 1) with_constant<kPixels - 1>(pixels, work);
 }
 
-HWY_FLATTEN void filter_strips(const Stencil& stencil, Interval strips, int64_t channels, const float* source,
-                               const float* weights, float* target) {
+HWY_FLATTEN void filter_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch,
+                               const float* source, const float* weights, float* target) {
   stencil.for_each_strip(strips, [&](const Strip& strip) HWY_ATTR {
     with_constant(strip.pixels, [&]<int kPixels>() HWY_ATTR {
-      filter_strip<kPixels>(strip, channels, source + strip.image * channels, weights,
-                            target + strip.target * channels);
+      filter_strip<kPixels>(strip, channels, prefetch, source + strip.image, weights, target + strip.target);
     });
   });
 }
 
-HWY_FLATTEN void correlate_strips(const Stencil& stencil, Interval strips, int64_t channels, const float* x,
-                                  const float* dy, float* dw) {
+HWY_FLATTEN void correlate_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch,
+                                  const float* x, const float* dy, float* dw) {
   stencil.for_each_strip(strips, [&](const Strip& strip) HWY_ATTR {
     with_constant(strip.pixels, [&]<int kPixels>() HWY_ATTR {
-      correlate_strip<kPixels>(strip, channels, x + strip.image * channels, dy + strip.target * channels, dw);
+      correlate_strip<kPixels>(strip, channels, prefetch, x + strip.image, dy + strip.target, dw);
     });
   });
 }
@@ -93,16 +133,20 @@ namespace {
 HWY_EXPORT(filter_strips);
 HWY_EXPORT(correlate_strips);
 
+// Smaller images are likely to be in the last-level cache, where prefetching costs more than it saves.
+constexpr int64_t kCachedFloats = 2 << 20;
+
 // The scratch holds the weights as [taps, channels] or, for their gradient, a partial sum like that for each thread.
 class DepthwiseConv final : public Conv {
  public:
   DepthwiseConv(const ConvShape& shape, ConvPass pass, const Sweep& sweep)
       : writes_weights_(pass == ConvPass::kWeightGrad),
-        stencil_(sweep, /*backward=*/pass == ConvPass::kInputGrad),
+        stencil_(sweep, shape.groups, shape.groups, /*backward=*/pass == ConvPass::kInputGrad),
         channels_(shape.groups),
         taps_(sweep.taps()),
         strips_(shape.batch * stencil_.strips_per_image()),
-        partial_size_(round_up(taps_ * channels_, kAlignment / sizeof(float))) {
+        partial_size_(round_up(taps_ * channels_, kAlignment / sizeof(float))),
+        prefetch_(shape.batch * (sweep.inputs() + sweep.outputs()) * channels_ > kCachedFloats) {
     const int64_t work = shape.batch * (sweep.inputs() + sweep.outputs() * taps_) * channels_;
     parts_ = static_cast<int>(std::clamp<int64_t>(std::min(strips_, work / kWorkPerThread), 1, thread_count()));
   }
@@ -124,7 +168,8 @@ class DepthwiseConv final : public Conv {
       for (int64_t c = 0; c < channels_; ++c) weights[tap * channels_ + c] = w[c * taps_ + tap];
     }
     parallel(parts_, [&](int thread, int threads) {
-      HWY_DYNAMIC_DISPATCH(filter_strips)(stencil_, share(thread, threads), channels_, source, weights, target);
+      HWY_DYNAMIC_DISPATCH(filter_strips)(stencil_, share(thread, threads), channels_, prefetch_, source, weights,
+                                          target);
     });
   }
 
@@ -133,7 +178,7 @@ class DepthwiseConv final : public Conv {
       for (int part = thread; part < parts_; part += threads) {
         float* partial = partials + part * partial_size_;
         std::fill_n(partial, partial_size_, 0.0F);
-        HWY_DYNAMIC_DISPATCH(correlate_strips)(stencil_, share(part, parts_), channels_, x, dy, partial);
+        HWY_DYNAMIC_DISPATCH(correlate_strips)(stencil_, share(part, parts_), channels_, prefetch_, x, dy, partial);
       }
     });
     parallel_for(channels_, parts_ * taps_, [&](int64_t begin, int64_t end, int) {
@@ -153,6 +198,7 @@ class DepthwiseConv final : public Conv {
   int64_t taps_;
   int64_t strips_;
   int64_t partial_size_;
+  bool prefetch_;
   int parts_;
 };
 

@@ -1,11 +1,11 @@
 // 3x3 convolutions of stride 1, as 36 matrix products between Winograd's transforms. The transformed operands are
 // larger than the originals, so each thread makes them a block at a time, just before it needs them.
 #include <algorithm>
-#include <numeric>
 
 #include "backends/cpu/kernels/conv_methods.h"
+#include "backends/cpu/kernels/conv_sharing.h"
 #include "backends/cpu/kernels/parallel.h"
-#include "backends/cpu/kernels/partial_sums.h"
+#include "backends/cpu/kernels/sweep.h"
 #include "backends/cpu/kernels/winograd.h"
 
 namespace gradloom::cpu {
@@ -19,12 +19,6 @@ constexpr int64_t kFilterCostInTiles = 8;
 constexpr int64_t kFewestTiles = 12;
 constexpr int64_t kMostTiles = 66;
 
-// Into how many parts to cut each of `jobs` equal jobs, so that the threads get nearly even shares.
-int64_t parts_to_share(int64_t jobs) {
-  const int64_t threads = thread_count();
-  return std::min(threads / std::gcd(threads, jobs), ceil_div(4 * threads, jobs));
-}
-
 // Images of these lengths, under the tiles that cover `result`.
 TiledImages tiled(const Shape& lengths, int64_t channels, const Shape& result, const Ints& pads = {0, 0}) {
   return {.height = lengths[0],
@@ -34,6 +28,15 @@ TiledImages tiled(const Shape& lengths, int64_t channels, const Shape& result, c
           .tiles_across = ceil_div(result[1], kWinogradTile),
           .pad_top = pads[0],
           .pad_left = pads[1]};
+}
+
+TiledImages tiled_x(const ConvShape& shape) {
+  return tiled(shape.input, shape.in_channels, shape.window.positions(shape.input), shape.window.pads_begin);
+}
+
+TiledImages tiled_y(const ConvShape& shape) {
+  const Shape output = shape.window.positions(shape.input);
+  return tiled(output, shape.out_channels, output);
 }
 
 int64_t planes_size(int64_t rows, int64_t columns) { return Planes{nullptr, rows, columns}.size(); }
@@ -105,71 +108,48 @@ class WinogradConv final : public Conv {
   int64_t thread_size_;
 };
 
-// A job is a block of dw, summed over one part of the tiles.
-class WinogradWeightGrad final : public Conv {
+// A block of dw is a square of channels, and a term is a tile.
+class WinogradWeightGrad {
  public:
-  WinogradWeightGrad(int64_t batch, const TiledImages& x, const TiledImages& dy)
-      : x_(x),
-        dy_(dy),
-        tiles_(batch * dy.tiles_down * dy.tiles_across),
-        blocks_(ceil_div(dy.channels, kBlock) * ceil_div(x.channels, kBlock)),
-        parts_(std::min(parts_to_share(blocks_), ceil_div(tiles_, kFewestTiles))),
-        group_(ceil_div(tiles_, parts_ * ceil_div(tiles_, parts_ * kMostTiles))),
-        threads_(static_cast<int>(std::min<int64_t>(thread_count(), parts_ * blocks_))),
-        input_size_(planes_size(group_, std::min(kBlock, x.channels))),
-        output_size_(planes_size(group_, std::min(kBlock, dy.channels))),
-        thread_size_(input_size_ + output_size_ +
-                     planes_size(std::min(kBlock, dy.channels), std::min(kBlock, x.channels))) {}
+  static constexpr int64_t kFewestTerms = kFewestTiles;
 
-  int64_t scratch_bytes() const override {
-    return (threads_ * thread_size_ + (parts_ > 1 ? parts_ * dw_size() : 0)) * int64_t{sizeof(float)};
-  }
+  explicit WinogradWeightGrad(const ConvShape& shape)
+      : x_(tiled_x(shape)),
+        dy_(tiled_y(shape)),
+        tiles_(shape.batch * dy_.tiles_down * dy_.tiles_across),
+        input_size_(planes_size(std::min(kMostTiles, tiles_), std::min(kBlock, x_.channels))),
+        output_size_(planes_size(std::min(kMostTiles, tiles_), std::min(kBlock, dy_.channels))) {}
 
-  void run(const float* x, const float* dy, float* dw, void* scratch) const override {
-    auto* floats = static_cast<float*>(scratch);
-    float* partials = parts_ > 1 ? floats + threads_ * thread_size_ : dw;
-    const int64_t jobs = parts_ * blocks_;
-    parallel(threads_, [&](int thread, int threads) {
-      for (int64_t job = jobs * thread / threads; job < jobs * (thread + 1) / threads; ++job) {
-        const int64_t part = job / blocks_;
-        run_job(part, job % blocks_, x, dy, partials + part * dw_size(), floats + thread * thread_size_);
-      }
-    });
-    if (parts_ > 1) sum_partials(partials, parts_, dw_size(), dw, dw_size());
-  }
-
- private:
   int64_t dw_size() const { return dy_.channels * x_.channels * kTaps; }
+  int64_t blocks() const { return ceil_div(dy_.channels, kBlock) * ceil_div(x_.channels, kBlock); }
+  int64_t terms() const { return tiles_; }
+  int64_t scratch_size() const {
+    return input_size_ + output_size_ + planes_size(std::min(kBlock, dy_.channels), std::min(kBlock, x_.channels));
+  }
 
-  void run_job(int64_t part, int64_t block, const float* x, const float* dy, float* dw, float* scratch) const {
+  void sum(int64_t block, Interval tiles, const float* x, const float* dy, float* dw, float* scratch) const {
     const int64_t blocks_across = ceil_div(x_.channels, kBlock);
     const int64_t out = block / blocks_across * kBlock;
     const int64_t in = block % blocks_across * kBlock;
-    const int64_t begin = tiles_ * part / parts_;
-    const int64_t end = tiles_ * (part + 1) / parts_;
+    const int64_t group = ceil_div(tiles.end - tiles.begin, ceil_div(tiles.end - tiles.begin, kMostTiles));
     const Planes filters{scratch + input_size_ + output_size_, std::min(kBlock, dy_.channels - out),
                          std::min(kBlock, x_.channels - in)};
-    for (int64_t tile = begin; tile < end; tile += group_) {
-      const Planes inputs{scratch, std::min(group_, end - tile), filters.columns};
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile += group) {
+      const Planes inputs{scratch, std::min(group, tiles.end - tile), filters.columns};
       const Planes outputs{scratch + input_size_, inputs.rows, filters.rows};
       transform_inputs(x_, x + in, tile, inputs);
       transform_output_grads(dy_, dy + out, tile, outputs);
-      multiply_planes(outputs, /*transpose_a=*/true, inputs, filters, /*accumulate=*/tile > begin);
+      multiply_planes(outputs, /*transpose_a=*/true, inputs, filters, /*accumulate=*/tile > tiles.begin);
     }
     restore_filter_grads(x_.channels * kTaps, dw + (out * x_.channels + in) * kTaps, filters);
   }
 
+ private:
   TiledImages x_;
   TiledImages dy_;
   int64_t tiles_;
-  int64_t blocks_;
-  int64_t parts_;
-  int64_t group_;  // tiles transformed at a time
-  int threads_;
-  // A thread's scratch is one block each of inputs, outputs and filters. Sizes count floats.
   int64_t input_size_;
   int64_t output_size_;
-  int64_t thread_size_;
 };
 
 }  // namespace
@@ -186,20 +166,17 @@ bool suits_winograd(const ConvShape& shape) {
 }
 
 std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass) {
-  const Shape output = shape.window.positions(shape.input);
-  const Ints& pads = shape.window.pads_begin;
+  if (pass == ConvPass::kWeightGrad) return std::make_shared<BlockedWeightGrad<WinogradWeightGrad>>(shape);
   const int64_t w_stride = shape.in_channels * kTaps;
-  if (pass == ConvPass::kInputGrad) {
-    return std::make_shared<WinogradConv>(
-        shape.batch, tiled(output, shape.out_channels, shape.input, {2 - pads[0], 2 - pads[1]}),
-        tiled(shape.input, shape.in_channels, shape.input),
-        FilterLayout{.row_stride = w_stride, .column_stride = kTaps, .flipped = true});
+  if (pass == ConvPass::kForward) {
+    return std::make_shared<WinogradConv>(shape.batch, tiled_x(shape), tiled_y(shape),
+                                          FilterLayout{.row_stride = kTaps, .column_stride = w_stride});
   }
-  const TiledImages x = tiled(shape.input, shape.in_channels, output, pads);
-  const TiledImages y = tiled(output, shape.out_channels, output);
-  if (pass == ConvPass::kWeightGrad) return std::make_shared<WinogradWeightGrad>(shape.batch, x, y);
-  return std::make_shared<WinogradConv>(shape.batch, x, y,
-                                        FilterLayout{.row_stride = kTaps, .column_stride = w_stride});
+  const Ints dy_pads = {2 - shape.window.pads_begin[0], 2 - shape.window.pads_begin[1]};
+  const TiledImages dy = tiled(shape.window.positions(shape.input), shape.out_channels, shape.input, dy_pads);
+  const TiledImages dx = tiled(shape.input, shape.in_channels, shape.input);
+  return std::make_shared<WinogradConv>(shape.batch, dy, dx,
+                                        FilterLayout{.row_stride = w_stride, .column_stride = kTaps, .flipped = true});
 }
 
 }  // namespace gradloom::cpu

@@ -1,4 +1,5 @@
 // Tables of which source pixels, under which taps, contribute to each target pixel. Padding never appears in them.
+// Offsets and steps count floats, in images of [pixels, channels] and weights of [taps, tap_size].
 #pragma once
 
 #include <span>
@@ -8,24 +9,23 @@
 
 namespace gradloom::cpu {
 
-// A tap's position in the window and the position of the source pixel under it. Both are row-major, and are the sum of
-// a row's part and a column's part.
+// Where a tap's weights and the source pixel under it are. Each is the sum of a row's part and a column's part.
 struct Tap {
-  int64_t index;
+  int64_t weights;
   int64_t source;
 };
 
 // Few enough that a vector for each stays in a register.
 constexpr int kStripPixels = 8;
 
-// Evenly spaced pixels of one row of the target, which all use the same taps. Positions and steps count pixels.
+// Evenly spaced pixels of one row of the target, which all use the same taps.
 struct Strip {
   int64_t pixels;
   int64_t target;  // the first pixel
   int64_t target_step;
   int64_t image;  // where the source image starts
   int64_t source_step;
-  // The first pixel's taps are every pair of one from each list.
+  // The first pixel's taps are every pair of one from each list. Each list is in order of source.
   std::span<const Tap> row_taps;
   std::span<const Tap> column_taps;
 };
@@ -33,7 +33,7 @@ struct Strip {
 class Stencil {
  public:
   // The target is the sweep's output and the source is its input or, if `backward`, the other way round.
-  Stencil(const Sweep& sweep, bool backward);
+  Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool backward);
 
   int64_t strips_per_image() const { return std::ssize(rows_) * std::ssize(columns_); }
 
@@ -48,7 +48,7 @@ class Stencil {
       for (int64_t i = std::max<int64_t>(0, strips.begin - row * per_row); i < end; ++i) {
         const Columns& columns = columns_[i];
         visit(Strip{.pixels = columns.count,
-                    .target = row * target_width_ + columns.first,
+                    .target = row * target_row_size_ + columns.first,
                     .target_step = target_step_,
                     .image = image,
                     .source_step = source_step_,
@@ -67,7 +67,7 @@ class Stencil {
 
   int64_t source_size_;
   int64_t source_step_;
-  int64_t target_width_;
+  int64_t target_row_size_;
   int64_t target_step_;
   std::vector<std::vector<Tap>> rows_;
   std::vector<Columns> columns_;

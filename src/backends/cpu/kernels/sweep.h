@@ -24,7 +24,6 @@ struct SweepAxis {
 
   // Where in the input a tap of the window at an output position falls, which may be in the padding.
   int64_t source(int64_t position, int64_t tap) const { return position * stride + tap * dilation - pad; }
-  bool holds(int64_t source) const { return source >= 0 && source < input; }
   // The taps of the window at `position` that miss the padding.
   Interval taps_inside(int64_t position) const {
     const int64_t first = source(position, 0);
