@@ -11,7 +11,7 @@ Value ratio_of(const Context& n) {
   Value ratio =
       n.has(1) ? convert(reshape(n[1], {}), DType::kF32) : scalar(n.builder(), DType::kF32, n.number("ratio", 0.5));
   if (form != Form::kTraining) ratio = select(reshape(n[2], {}), ratio, 0);
-  if (!n.is_constant(ratio)) return stop_gradient(ratio);
+  if (!n.is_constant(ratio)) return ratio;
   const double known = to_doubles(n.evaluate(ratio))[0];
   check(known >= 0 && known <= 1, "its ratio is {}, expected 0 to 1", known);
   return known == 0 ? Value() : ratio;
