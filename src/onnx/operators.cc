@@ -6,9 +6,8 @@ namespace gradloom::onnx {
 
 const std::vector<OperatorFamily>& operator_families() {
   static const std::vector<OperatorFamily> families = {
-      {"", batch_norm_operators()},
-      {"", control_operators()},
-      {"", dropout_operators()},
+      {"", batch_norm_operators()}, {"", constant_operators()}, {"", control_operators()},  {"", dropout_operators()},
+      {"", gather_operators()},     {"", reshape_operators()},  {"", sequence_operators()}, {"", slice_operators()},
   };
   return families;
 }

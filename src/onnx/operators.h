@@ -34,8 +34,18 @@ Results expand_standard_function(Context& n);
 // One for each file under operators/, in alphabetical order.
 Operators batch_norm_operators();
 
+Operators constant_operators();
+
 Operators control_operators();
 
 Operators dropout_operators();
+
+Operators gather_operators();
+
+Operators reshape_operators();
+
+Operators sequence_operators();
+
+Operators slice_operators();
 
 }  // namespace gradloom::onnx
