@@ -6,8 +6,14 @@ namespace gradloom::onnx {
 
 const std::vector<OperatorFamily>& operator_families() {
   static const std::vector<OperatorFamily> families = {
-      {"", batch_norm_operators()}, {"", constant_operators()}, {"", control_operators()},  {"", dropout_operators()},
-      {"", gather_operators()},     {"", reshape_operators()},  {"", sequence_operators()}, {"", slice_operators()},
+      {"com.microsoft", activation_microsoft_operators()},
+      {"", activation_operators()},
+      {"", arithmetic_operators()},
+      {"", batch_norm_operators()},
+      {"", control_operators()},
+      {"", cumulative_operators()},
+      {"", dropout_operators()},
+      {"", matmul_operators()},
   };
   return families;
 }

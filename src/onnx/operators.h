@@ -32,20 +32,20 @@ const Operator* find_operator(const std::string& domain, const std::string& name
 Results expand_standard_function(Context& n);
 
 // One for each file under operators/, in alphabetical order.
-Operators batch_norm_operators();
+Operators activation_microsoft_operators();
 
-Operators constant_operators();
+Operators activation_operators();
+
+Operators arithmetic_operators();
+
+Operators batch_norm_operators();
 
 Operators control_operators();
 
+Operators cumulative_operators();
+
 Operators dropout_operators();
 
-Operators gather_operators();
-
-Operators reshape_operators();
-
-Operators sequence_operators();
-
-Operators slice_operators();
+Operators matmul_operators();
 
 }  // namespace gradloom::onnx

@@ -1,0 +1,151 @@
+// Arithmetic, comparison, logic and conversion, element by element.
+#include <cmath>
+
+#include "onnx/operators.h"
+#include "onnx/operators/precision.h"
+#include "ops/ops.h"
+
+namespace gradloom::onnx {
+namespace {
+
+using enum ScalarOp;
+
+template <ScalarOp Op>
+Results unary(Context& n) {
+  return elementwise(Op, {n[0]});
+}
+
+template <ScalarOp Op>
+Results binary(Context& n) {
+  return elementwise(Op, {n[0], n[1]});
+}
+
+Value fold(ScalarOp op, const Values& terms) {
+  Value result = terms[0];
+  for (const Value term : sublist(terms, 1)) result = elementwise(op, {result, term});
+  return result;
+}
+
+template <ScalarOp Op>
+Results variadic(Context& n) {
+  return fold(Op, n.inputs());
+}
+
+Results mean(Context& n) {
+  Values terms = n.inputs();
+  for (Value& term : terms) term = at_least_f32(term);
+  return convert(fold(kAdd, terms) / static_cast<double>(terms.size()), n[0].dtype());
+}
+
+Results reciprocal(Context& n) {
+  check(is_float(n[0].dtype()), "expected floats, found {}", n[0].type());
+  return 1 / n[0];
+}
+
+Results mod(Context& n) {
+  const Value divisor = n[1];
+  const Value remainder = n[0] % divisor;
+  if (n.flag("fmod") || is_unsigned(divisor.dtype())) return remainder;
+  const Value has_other_sign = ((remainder < 0) & (divisor > 0)) | ((remainder > 0) & (divisor < 0));
+  return select(has_other_sign, remainder + divisor, remainder);
+}
+
+// The type that the power is computed in, where the exponent's may differ from the base's.
+DType power_type(DType base, DType exponent) {
+  if (base == exponent) return base;
+  if (!is_float(base)) return is_float(exponent) ? DType::kF64 : DType::kI64;
+  return base == DType::kF64 || exponent == DType::kF64 ? DType::kF64 : DType::kF32;
+}
+
+Results power(Context& n) {
+  const DType dtype = power_type(n[0].dtype(), n[1].dtype());
+  const Value base = convert(n[0], dtype);
+  return convert(pow(base, convert(n[1], dtype)), n[0].dtype());
+}
+
+Results clip(Context& n) {
+  const auto bound = [&](size_t input, const char* attribute, double none) -> Operand {
+    if (n.has(input)) return reshape(n[input], {});
+    return n.number(attribute, none);
+  };
+  const Operand low = bound(1, "min", -INFINITY);
+  return clamp(n[0], low, bound(2, "max", INFINITY));
+}
+
+Results is_inf(Context& n) {
+  const Value x = n[0];
+  check(is_float(x.dtype()), "expected floats, found {}", x.type());
+  Value found = full(n.builder(), {DType::kBool, x.shape()}, 0);
+  if (n.flag("detect_negative", true)) found = found | equal(x, -INFINITY);
+  if (n.flag("detect_positive", true)) found = found | equal(x, INFINITY);
+  return found;
+}
+
+Results bit_shift(Context& n) {
+  const std::string direction = n.text("direction");
+  check(direction == "LEFT" || direction == "RIGHT", "its direction is '{}', expected LEFT or RIGHT", direction);
+  return elementwise(direction == "LEFT" ? kShiftLeft : kShiftRight, {n[0], n[1]});
+}
+
+constexpr std::string_view kCastLimits = "strings, and types of fewer than 8 bits or 8-bit floats";
+
+}  // namespace
+
+Operators arithmetic_operators() {
+  return {
+      {"Abs", unary<kAbs>},
+      {"Acos", unary<kAcos>},
+      {"Acosh", unary<kAcosh>},
+      {"Add", binary<kAdd>},
+      {"And", binary<kAnd>},
+      {"Asin", unary<kAsin>},
+      {"Asinh", unary<kAsinh>},
+      {"Atan", unary<kAtan>},
+      {"Atanh", unary<kAtanh>},
+      {"BitShift", bit_shift},
+      {"BitwiseAnd", binary<kAnd>},
+      {"BitwiseNot", unary<kNot>},
+      {"BitwiseOr", binary<kOr>},
+      {"BitwiseXor", binary<kXor>},
+      {"Cast", [](Context& n) -> Results { return convert(n[0], dtype_from_code(n.integer("to"))); }, {}, kCastLimits},
+      {"CastLike", [](Context& n) -> Results { return convert(n[0], n[1].dtype()); }, {1}, kCastLimits},
+      {"Ceil", unary<kCeil>},
+      {"Clip", clip, {1, 2}},
+      {"Cos", unary<kCos>},
+      {"Cosh", unary<kCosh>},
+      {"Div", binary<kDiv>},
+      {"Equal", binary<kEqual>, {0, 1}, "strings"},
+      {"Erf", [](Context& n) -> Results { return convert(erf(as_real(n[0])), n[0].dtype()); }},
+      {"Exp", unary<kExp>},
+      {"Floor", unary<kFloor>},
+      {"Greater", [](Context& n) -> Results { return n[0] > n[1]; }, {0, 1}},
+      {"GreaterOrEqual", [](Context& n) -> Results { return n[0] >= n[1]; }, {0, 1}},
+      {"IsInf", is_inf, {0}},
+      {"IsNaN", [](Context& n) -> Results { return is_nan(n[0]); }, {0}},
+      {"Less", binary<kLess>, {0, 1}},
+      {"LessOrEqual", binary<kLessEqual>, {0, 1}},
+      {"Log", unary<kLog>},
+      {"Max", variadic<kMax>},
+      {"Mean", mean},
+      {"Min", variadic<kMin>},
+      {"Mod", mod, {1}},
+      {"Mul", binary<kMul>},
+      {"Neg", unary<kNeg>},
+      {"Not", unary<kNot>},
+      {"Or", binary<kOr>},
+      {"Pow", power, {1}},
+      {"Reciprocal", reciprocal},
+      {"Round", unary<kRound>},
+      {"Sign", unary<kSign>},
+      {"Sin", unary<kSin>},
+      {"Sinh", unary<kSinh>},
+      {"Sqrt", unary<kSqrt>},
+      {"Sub", binary<kSub>},
+      {"Sum", variadic<kAdd>},
+      {"Tan", unary<kTan>},
+      {"Where", [](Context& n) -> Results { return select(n[0], n[1], n[2]); }},
+      {"Xor", binary<kXor>},
+  };
+}
+
+}  // namespace gradloom::onnx

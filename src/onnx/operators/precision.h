@@ -1,0 +1,13 @@
+// 16-bit floats overflow, and lose small terms, so formulas of several steps and long sums are computed in f32.
+#pragma once
+
+#include "ops/elementwise.h"
+
+namespace gradloom::onnx {
+
+inline Value at_least_f32(Value x) { return is_half(x.dtype()) ? convert(x, DType::kF32) : x; }
+
+// For a formula with fractions in it, where the operator allows integers too.
+inline Value as_real(Value x) { return is_float(x.dtype()) ? at_least_f32(x) : convert(x, DType::kF64); }
+
+}  // namespace gradloom::onnx
