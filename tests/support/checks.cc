@@ -107,7 +107,8 @@ AssertionResult gradients_match_differences(const Graph& graph, const Tensors& i
   Tensors point;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor x = converted(inputs[i], widened(inputs[i].dtype()));
-    point.push_back(wrt[i] && is_float(x.dtype()) ? moved(x, random_tensor(type_of(x), random), kOffKinks) : x);
+    // Upwards, since zero is the edge of the domain of a root or a power.
+    point.push_back(wrt[i] && is_float(x.dtype()) ? moved(x, random_tensor(type_of(x), random, 0, 1), kOffKinks) : x);
   }
   const Flags seeded = float_outputs(wide);
   Tensors cotangents;
@@ -135,10 +136,9 @@ AssertionResult gradients_match_differences(const Graph& graph, const Tensors& i
       expected += dot(moved(ahead[k], behind[k], -1), cotangents[k]) / (2 * kStep);
       magnitude += std::sqrt(dot(ahead[k], ahead[k]));
     }
-    double found = 0;
-    for (int64_t k = 0; k < direction.size(); ++k) {
-      if (std::isfinite(point[i].data<double>()[k])) found += analytic.data<double>()[k] * direction.data<double>()[k];
-    }
+    // The step as it was taken: at a large input, rounding changes it.
+    const Tensor step = moved(moved(point[i], direction, kStep), moved(point[i], direction, -kStep), -1);
+    const double found = dot(step, analytic) / (2 * kStep);
     const double rounding = 1e-14 * (magnitude + 1) / kStep;
     if (!(std::abs(found - expected) <= 1e-5 * std::abs(expected) + rounding)) {
       return AssertionFailure() << strf("input {}: autodiff gives the slope {}, differences {}", i, found, expected);
