@@ -6,14 +6,17 @@ namespace gradloom::onnx {
 
 const std::vector<OperatorFamily>& operator_families() {
   static const std::vector<OperatorFamily> families = {
-      {"com.microsoft", activation_microsoft_operators()},
       {"", activation_operators()},
+      {"com.microsoft", activation_microsoft_operators()},
       {"", arithmetic_operators()},
       {"", batch_norm_operators()},
       {"", control_operators()},
+      {"", conv_operators()},
       {"", cumulative_operators()},
       {"", dropout_operators()},
       {"", matmul_operators()},
+      {"", norm_operators()},
+      {"", pool_operators()},
   };
   return families;
 }

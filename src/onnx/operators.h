@@ -32,9 +32,9 @@ const Operator* find_operator(const std::string& domain, const std::string& name
 Results expand_standard_function(Context& n);
 
 // One for each file under operators/, in alphabetical order.
-Operators activation_microsoft_operators();
-
 Operators activation_operators();
+
+Operators activation_microsoft_operators();
 
 Operators arithmetic_operators();
 
@@ -42,10 +42,16 @@ Operators batch_norm_operators();
 
 Operators control_operators();
 
+Operators conv_operators();
+
 Operators cumulative_operators();
 
 Operators dropout_operators();
 
 Operators matmul_operators();
+
+Operators norm_operators();
+
+Operators pool_operators();
 
 }  // namespace gradloom::onnx
