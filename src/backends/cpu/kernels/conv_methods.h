@@ -15,7 +15,7 @@ std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass 
 // For one group.
 std::shared_ptr<const Conv> make_patch_weight_grad(const ConvShape& shape);
 
-// For any shape. oneDNN calls malloc about twenty times in each run.
+// For any shape but the one that make_conv warns of. oneDNN calls malloc about twenty times in each run.
 std::shared_ptr<const Conv> make_onednn_conv(const ConvShape& shape, ConvPass pass);
 
 }  // namespace gradloom::cpu

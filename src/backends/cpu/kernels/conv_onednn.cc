@@ -2,7 +2,6 @@
 #include <cstddef>
 #include <mutex>
 #include <oneapi/dnnl/dnnl.hpp>
-#include <string_view>
 
 #include "backends/cpu/kernels/conv_methods.h"
 #include "base/tensor.h"
@@ -47,7 +46,7 @@ dnnl::primitive_desc describe(const ConvShape& shape, ConvPass pass) {
   for (int64_t& gap : gaps) --gap;
 
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
-  const dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, kDirect, x, w, y,
+  dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, kDirect, x, w, y,
                                                           window.strides, gaps, window.pads_begin, window.pads_end,
                                                           attributes());
   if (pass == ConvPass::kForward) return forward;
@@ -55,13 +54,8 @@ dnnl::primitive_desc describe(const ConvShape& shape, ConvPass pass) {
     return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, x, w, y, window.strides, gaps,
                                                            window.pads_begin, window.pads_end, forward, attributes());
   }
-  dnnl::convolution_backward_weights::primitive_desc weight_grad(
-      engine(), kDirect, x, w, y, window.strides, gaps, window.pads_begin, window.pads_end, forward, attributes());
-  // Given a stride and less than a vector of channels, oneDNN 3.13's 1x1 kernel for AVX2 overruns its scratch.
-  if (shape.in_channels / shape.groups < 8 && std::string_view(weight_grad.impl_info_str()) == "jit_1x1:avx2") {
-    check(weight_grad.next_impl(), "oneDNN has no sound weight gradient for this convolution");
-  }
-  return weight_grad;
+  return dnnl::convolution_backward_weights::primitive_desc(engine(), kDirect, x, w, y, window.strides, gaps,
+                                                            window.pads_begin, window.pads_end, forward, attributes());
 }
 
 // A primitive of N operands, whose memory objects are made once and pointed at the data for each run.
