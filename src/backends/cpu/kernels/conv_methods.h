@@ -8,7 +8,7 @@ namespace gradloom::cpu {
 // For as many groups as there are input channels and output channels.
 std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass pass);
 
-// Its rounding error is several times that of a direct sum, and an infinity or NaN spreads over a 4x4 tile.
+// Its rounding error is about twice that of a direct sum, and an infinity or NaN spreads over a 4x4 tile.
 bool suits_winograd(const ConvShape& shape);
 std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass);
 

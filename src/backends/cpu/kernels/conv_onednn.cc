@@ -47,8 +47,8 @@ dnnl::primitive_desc describe(const ConvShape& shape, ConvPass pass) {
 
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;
   dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, kDirect, x, w, y,
-                                                          window.strides, gaps, window.pads_begin, window.pads_end,
-                                                          attributes());
+                                                    window.strides, gaps, window.pads_begin, window.pads_end,
+                                                    attributes());
   if (pass == ConvPass::kForward) return forward;
   if (pass == ConvPass::kInputGrad) {
     return dnnl::convolution_backward_data::primitive_desc(engine(), kDirect, x, w, y, window.strides, gaps,

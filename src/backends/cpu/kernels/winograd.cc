@@ -2,7 +2,8 @@
 // infinity, and B interpolates one through those points.
 #include "backends/cpu/kernels/winograd.h"
 
-#include <algorithm>
+#include <hwy/cache_control.h>
+
 #include <array>
 
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/winograd.cc"
@@ -200,12 +201,19 @@ HWY_INLINE void store_taps(const Line<9>& taps, float* filters, int64_t stride) 
   }
 }
 
+// A block of filters is many short runs of memory, each over before a hardware prefetcher has noticed it.
+HWY_INLINE void prefetch_later_row(const float* filters, int64_t row_stride, int64_t column_stride) {
+  constexpr int64_t kRowsAhead = 4;
+  for (int64_t i = 0; i < kLanes; ++i) hwy::Prefetch(filters + kRowsAhead * row_stride + i * column_stride);
+}
+
 HWY_FLATTEN void transform_filters(FilterLayout layout, const float* filters, Planes planes) {
   for (int64_t row = 0; row < planes.rows; ++row) {
     for (int64_t column = 0; column < planes.columns; column += kLanes) {
       const WholeVector element{row * planes.columns + column};
-      const Line<9> taps =
-          load_taps(filters + row * layout.row_stride + column * layout.column_stride, layout.column_stride);
+      const float* first = filters + row * layout.row_stride + column * layout.column_stride;
+      prefetch_later_row(first, layout.row_stride, layout.column_stride);
+      const Line<9> taps = load_taps(first, layout.column_stride);
       transform_square<3, 6, evaluate<3>>([&](size_t i) HWY_ATTR { return layout.flipped ? taps[8 - i] : taps[i]; },
                                           [&](size_t i, Vec value) HWY_ATTR { element.store(value, planes.plane(i)); });
     }
@@ -219,7 +227,9 @@ HWY_FLATTEN void restore_filter_grads(int64_t row_stride, float* filters, Planes
       Line<9> taps;
       transform_square<6, 3, evaluate_transposed<3>>([&](size_t i) HWY_ATTR { return element.load(planes.plane(i)); },
                                                      [&](size_t i, Vec value) HWY_ATTR { taps[i] = value; });
-      store_taps(taps, filters + row * row_stride + column * 9, 9);
+      float* first = filters + row * row_stride + column * 9;
+      prefetch_later_row(first, row_stride, 9);
+      store_taps(taps, first, 9);
     }
   }
 }
