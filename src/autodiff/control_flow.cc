@@ -48,6 +48,20 @@ Values rows_like(Builder& builder, const Values& stacks) {
   return rows;
 }
 
+// The inputs of a loop's region to differentiate by. A carried value that reaches no seeded result is left out: its
+// cotangent would be zero, and zero times an infinite slope is NaN. The error that ends an iteration is such a value.
+Flags loop_wrt(const Graph& body, const Flags& wanted, const Flags& seeded, int64_t carried, int64_t first_output) {
+  const ValueIds results = chain(sublist(body.inputs, 0, carried), sublist(body.outputs, first_output + carried));
+  Flags wrt = look_up(active_loop_values(body, wanted, carried, first_output), body.inputs);
+  for (int64_t i = 0; i < carried; ++i) {
+    if (!wrt[i] || seeded[i]) continue;
+    Flags alone(wrt.size());
+    alone[i] = true;
+    wrt[i] = any(look_up(active_loop_values(body, alone, carried, first_output), flagged(results, seeded)));
+  }
+  return wrt;
+}
+
 Linearization linearize_call(const Site& site) {
   const bool recomputes = site.node.is(op::kCall) && site.node.attributes.flag("recompute");
   const Stitched parts =
@@ -82,7 +96,7 @@ Linearization linearize_scan(const Site& site) {
   const ScanLayout layout = ScanLayout::of(site.node.attributes);
   const int64_t carried = layout.carried;
   const int64_t first_captured = carried + layout.scanned;
-  const Flags wrt = look_up(active_loop_values(body, site.wanted, carried, 0), body.inputs);
+  const Flags wrt = loop_wrt(body, site.wanted, site.seeded, carried, 0);
   const Flags seeded = chain(sublist(wrt, 0, carried), sublist(site.seeded, carried));
   const Flags save = chain(Flags(first_captured, true), Flags(wrt.size() - first_captured, false));
   const Stitched parts = site.stitcher->stitch({site.node.regions[0], wrt, seeded, save});
@@ -152,7 +166,7 @@ Linearization linearize_while(const Site& site) {
   const Values results = sublist(counted, 1);
 
   const Pullback pullback = [=, &body](const Values& cotangents) {
-    const Flags wrt = look_up(active_loop_values(body, sublist(site.wanted, 1), carried, 1), body.inputs);
+    const Flags wrt = loop_wrt(body, sublist(site.wanted, 1), site.seeded, carried, 1);
     const Flags seeded = chain(Flags{false}, sublist(wrt, 0, carried));
     const Stitched parts = site.stitcher->stitch({site.node.regions[0], wrt, seeded, Flags(wrt.size())});
     const Values dcarried = dense_cotangents(cotangents, results, wrt);

@@ -6,8 +6,8 @@ namespace gradloom::onnx {
 
 const std::vector<OperatorFamily>& operator_families() {
   static const std::vector<OperatorFamily> families = {
-      {"", activation_operators()},
       {"com.microsoft", activation_microsoft_operators()},
+      {"", activation_operators()},
       {"", arithmetic_operators()},
       {"", batch_norm_operators()},
       {"", control_operators()},
@@ -16,7 +16,10 @@ const std::vector<OperatorFamily>& operator_families() {
       {"", dropout_operators()},
       {"", matmul_operators()},
       {"", norm_operators()},
+      {"", pad_operators()},
       {"", pool_operators()},
+      {"", random_operators()},
+      {"", selection_operators()},
   };
   return families;
 }

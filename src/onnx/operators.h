@@ -52,6 +52,12 @@ Operators matmul_operators();
 
 Operators norm_operators();
 
+Operators pad_operators();
+
 Operators pool_operators();
+
+Operators random_operators();
+
+Operators selection_operators();
 
 }  // namespace gradloom::onnx

@@ -76,7 +76,10 @@ Results one_hot(Context& n) {
 
 Operators constant_operators() {
   return {
-      {"Constant", [](Context& n) -> Results { return constant(n.builder(), constant_value(n)); }, {}, "strings"},
+      {"Constant",
+       [](Context& n) -> Results { return constant(n.builder(), constant_value(n)); },
+       {},
+       "strings; sparse values of over 2^26 elements"},
       {"ConstantOfShape", constant_of_shape, {0}},
       {"EyeLike", eye_like, {0}},
       {"OneHot", one_hot, {0, 1, 2}},

@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kMaxUnrolled = 4096;
 // A greater trip count, on a loop that can exit early, is taken to mean "no bound".
 constexpr int64_t kMaxBound = 4096;
+// Iterations are counted by running the loop while importing, and it may never end.
+constexpr int64_t kMaxCounted = int64_t{1} << 18;
 
 Values tensors_of(const Items& items) {
   Values values;
@@ -26,24 +28,34 @@ bool holds(const Context& n, Value condition) { return to_ints(n.evaluate(as_sca
 struct Closure {
   Region region;
   Values captured;
+
+  // The region's operands in `frame`, given those for its own inputs.
+  Values arguments(Frame& frame, Values own) const {
+    for (const Value value : captured) own.push_back(frame.capture(value));
+    return own;
+  }
 };
 
-// `build(frame, inputs)` makes a region's outputs from its own inputs.
+// `build(frame, inputs)` makes a region's outputs from its own inputs. What they do not use is not captured, so a shape
+// that depends on the region is not specialised on it.
 template <class Build>
 Closure make_closure(const Context& n, const Types& inputs, const Build& build) {
   Builder builder(n.builder().origin());
   Frame frame(builder, n.frame());
   const Values outputs = build(frame, builder.inputs(inputs));
-  return {make_region(remove_dead_nodes(builder.finish(outputs))), frame.captured()};
+  Graph graph = remove_dead_nodes(builder.finish(outputs));
+  const Flags is_used = look_up(live_values(graph), sublist(graph.inputs, std::ssize(inputs)));
+  graph.inputs = flagged(graph.inputs, chain(Flags(inputs.size(), true), is_used));
+  graph.input_names.resize(graph.inputs.size());
+  return {make_region(rewrite(graph, nullptr)), flagged(frame.captured(), is_used)};
 }
 
-// Tries to keep a node as a region. Where that fails, the failure is forgotten, and the caller resolves the node
-// instead.
-template <class Attempt>
-std::optional<Values> as_region(const Context& n, const Attempt& attempt) {
+// Where `work` fails, the failure is forgotten, and the caller imports the node in another way.
+template <class Work>
+auto attempt(const Context& n, const Work& work) -> std::optional<decltype(work())> {
   const auto blockers = n.blockers();
   try {
-    return attempt();
+    return work();
   } catch (const Blocked&) {
     n.blockers() = blockers;
   } catch (const Error&) {
@@ -74,7 +86,7 @@ Values add_branch(const Context& n) {
 
 Results if_node(Context& n) {
   if (!n.is_constant(n[0])) {
-    if (const std::optional<Values> results = as_region(n, [&] { return add_branch(n); })) return *results;
+    if (const std::optional<Values> results = attempt(n, [&] { return add_branch(n); })) return *results;
   }
   return n.import_subgraph(n.graph(holds(n, n[0]) ? "then_branch" : "else_branch"), n.frame(), {});
 }
@@ -147,11 +159,17 @@ class Loop {
   }
 
   Results import() const {
-    const std::optional<Values> results = as_region(n_, [&] { return rolled(); });
-    return results ? items_of(*results) : unrolled();
+    const std::optional<Body> body = attempt(n_, [&] { return body_region(); });
+    return body ? items_of(rolled(*body)) : unrolled();
   }
 
  private:
+  // (carried..., iteration, captured...) -> condition, carried..., rows...
+  struct Body {
+    Closure closure;
+    bool may_exit = false;
+  };
+
   int64_t carried() const { return std::ssize(initial_); }
   Value first_condition() const { return n_.has(1) ? as_scalar(n_[1]) : scalar(n_.builder(), DType::kBool, 1); }
   int64_t trip_count() const { return n_.has(0) ? std::max<int64_t>(n_.input_int(0), 0) : INT64_MAX; }
@@ -165,67 +183,95 @@ class Loop {
     return outputs;
   }
 
-  Values fixed_length(int64_t length, bool& may_exit) const {
+  // Fails if the body's shapes change from one iteration to the next.
+  Body body_region() const {
+    const Types state = types_of(tensors_of(initial_));
+    bool may_exit = !n_.is_constant(first_condition()) || !holds(n_, first_condition());
+    const Closure closure =
+        make_closure(n_, chain(state, Types{{DType::kI64, {}}}), [&](Frame& frame, const Values& values) {
+          const Values outputs = tensors_of(step(frame, values.back(), items_of(sublist(values, 0, carried()))));
+          check(types_of(sublist(outputs, 1, 1 + carried())) == state, "its shapes change");
+          may_exit = may_exit || !frame.is_constant(outputs[0]) || to_ints(frame.evaluate(outputs[0]))[0] == 0;
+          return outputs;
+        });
+    return {closure, may_exit};
+  }
+
+  Values fixed_length(const Closure& body, int64_t length) const {
     return add_scan(n_, tensors_of(initial_), {}, length, [&](Frame& frame, Value iteration, const Values& values) {
-      const Values outputs = tensors_of(step(frame, iteration, items_of(values)));
-      may_exit = !frame.is_constant(outputs[0]) || to_ints(frame.evaluate(outputs[0]))[0] == 0;
-      return sublist(outputs, 1);
+      return sublist(replay(frame.builder(), *body.region, body.arguments(frame, chain(values, Values{iteration}))), 1);
     });
   }
 
   // Runs `bound` iterations, of which those after the exit do nothing. So each can save for the backward pass.
-  Values bounded(int64_t bound) const {
-    const Values state = chain(Values{first_condition()}, tensors_of(initial_));
-    const Type index = {DType::kI64, {}};
-    const Closure body =
-        make_closure(n_, chain(types_of(state), Types{index}), [&](Frame& frame, const Values& values) {
-          return tensors_of(step(frame, values.back(), items_of(sublist(values, 1, 1 + carried()))));
-        });
-    return sublist(add_scan(n_, state, {}, bound,
-                            [&](Frame& frame, Value iteration, const Values& values) {
-                              Values arguments = chain(values, Values{iteration});
-                              for (const Value value : body.captured) arguments.push_back(frame.capture(value));
-                              Builder idle;
-                              const Region unchanged =
-                                  make_region(idle.finish(sublist(idle.inputs(types_of(arguments)), 0, 1 + carried())));
-                              return frame.builder().add_multiple(op::kIf, chain(Values{values[0]}, arguments), {},
-                                                                  {body.region, unchanged});
-                            }),
-                   1);
-  }
-
-  // Returns the number of iterations, then the carried values.
-  Values unbounded() const {
-    const Value zero = scalar(n_.builder(), DType::kI64, 0);
-    const Values state = chain(Values{zero}, tensors_of(initial_));
-    const auto in_range = [&](Frame& frame, Value condition, Value iteration) {
-      return n_.has(0) ? condition & (iteration < frame.capture(as_scalar(n_[0]))) : condition;
+  Values bounded(const Closure& body, int64_t bound) const {
+    const auto run_or_idle = [&](Frame& frame, Value iteration, const Values& values) {
+      const Values arguments = body.arguments(frame, chain(values, Values{iteration}));
+      Builder idle;
+      const Region unchanged = make_region(idle.finish(sublist(idle.inputs(types_of(arguments)), 0, 1 + carried())));
+      return frame.builder().add_multiple(op::kIf, chain(Values{values[0]}, arguments), {},
+                                          {with_arguments(*body.region, arguments, 1), unchanged});
     };
-    const Closure body = make_closure(n_, types_of(state), [&](Frame& frame, const Values& values) {
-      const Values outputs = tensors_of(step(frame, values[0], items_of(sublist(values, 1))));
-      const Value next = values[0] + 1;
-      return chain(Values{in_range(frame, outputs[0], next), next}, sublist(outputs, 1, 1 + carried()));
-    });
-    return n_.builder().add_multiple(op::kWhile,
-                                     chain(Values{in_range(n_.frame(), first_condition(), zero)}, state, body.captured),
-                                     {}, {body.region});
+    return sublist(add_scan(n_, chain(Values{first_condition()}, tensors_of(initial_)), {}, bound, run_or_idle), 1);
   }
 
-  Values rolled() const {
-    const bool stacks = std::ssize(body_.outputs) > 1 + carried();
-    const std::optional<Values> plain = as_region(n_, [&] {
-      bool may_exit = false;
-      Values results = fixed_length(trip_count(), may_exit);
-      check(!may_exit && n_.is_constant(first_condition()) && holds(n_, first_condition()), "it can exit early");
-      return results;
+  // Runs until the exit, or `limit` times. Returns the number of iterations, then the carried values that are `kept`,
+  // which must not depend on the others.
+  Values until_exit(const Closure& body, Value limit, const Flags& kept) const {
+    const Value zero = scalar(n_.builder(), DType::kI64, 0);
+    const Values state = chain(Values{zero}, flagged(tensors_of(initial_), kept));
+    const Closure counting = make_closure(n_, types_of(state), [&](Frame& frame, const Values& values) {
+      Values own;
+      for (int64_t i = 0, next = 1; i < carried(); ++i) {
+        own.push_back(kept[i] ? values[next++] : full(frame.builder(), initial_[i].tensor().type(), 0));
+      }
+      const Values outputs =
+          replay(frame.builder(), *body.region, body.arguments(frame, chain(own, Values{values[0]})));
+      const Value count = values[0] + 1;
+      return chain(Values{outputs[0] & (count < frame.capture(limit)), count},
+                   flagged(sublist(outputs, 1, 1 + carried()), kept));
     });
-    if (plain) return *plain;
-    if (stacks) {  // the outputs' shapes depend on the number of iterations
-      bool may_exit = false;
-      return fixed_length(to_ints(n_.evaluate(unbounded()[0]))[0], may_exit);
+    return n_.builder().add_multiple(
+        op::kWhile, chain(Values{first_condition() & (zero < limit)}, state, counting.captured), {}, {counting.region});
+  }
+
+  // The carried values that the condition depends on, however many iterations later. Often that is just a counter, and
+  // then the number of iterations is known without the weights.
+  Flags steering_values(const Graph& body) const {
+    Graph part = body;
+    for (Flags steers(carried());;) {
+      part.outputs = chain(ValueIds{body.outputs[0]}, flagged(sublist(body.outputs, 1, 1 + carried()), steers));
+      Flags reached = look_up(live_values(part), sublist(body.inputs, 0, carried()));
+      if (reached == steers) return steers;
+      steers = std::move(reached);
     }
-    const bool has_bound = n_.has(0) && n_.is_constant(n_[0]) && trip_count() <= kMaxBound;
-    return has_bound ? bounded(trip_count()) : sublist(unbounded(), 1);
+  }
+
+  // A scan of known length is best: its gradient takes linear time, and only it can stack rows.
+  Values rolled(const Body& body) const {
+    const Closure& closure = body.closure;
+    if (n_.has(0) && !body.may_exit) {
+      if (const std::optional<Values> results = attempt(n_, [&] { return fixed_length(closure, trip_count()); }))
+        return *results;
+    }
+    const bool stacks = std::ssize(body_.outputs) > 1 + carried();
+    const Value limit =
+        n_.has(0) ? as_scalar(n_[0]) : constant(n_.builder(), from_ints({DType::kI64, {}}, {INT64_MAX}));
+    const Value count = until_exit(closure, minimum(limit, kMaxCounted + 1), steering_values(*closure.region))[0];
+    if (stacks || n_.is_constant(count)) {
+      const int64_t length = to_ints(n_.evaluate(count))[0];
+      if (length <= kMaxCounted) return fixed_length(closure, length);
+      check(!stacks, "it stacks its outputs, and runs past the limit of {} iterations", kMaxCounted);
+    }
+    if (n_.is_constant(limit) && trip_count() <= kMaxBound) return bounded(closure, trip_count());
+    return sublist(until_exit(closure, limit, Flags(carried(), true)), 1);
+  }
+
+  // Without an iteration, the rows have the types that the first would have given them.
+  Items empty_stacks() const {
+    Items stacks = sublist(step(n_.frame(), scalar(n_.builder(), DType::kI64, 0), initial_), 1 + carried());
+    for (Item& stack : stacks) stack = full(n_.builder(), stacked_type(stack.tensor().type(), 0), 0);
+    return stacks;
   }
 
   Items unrolled() const {
@@ -240,6 +286,7 @@ class Loop {
       state = sublist(outputs, 1, 1 + carried());
       for (size_t k = 0; k < rows.size(); ++k) rows[k].push_back(unsqueeze(outputs[1 + carried() + k].tensor(), {0}));
     }
+    if (!rows.empty() && rows[0].empty()) return chain(state, empty_stacks());
     for (const Values& parts : rows) state.emplace_back(concat(parts, 0));
     return state;
   }
@@ -254,7 +301,10 @@ class Loop {
 Operators control_operators() {
   return {
       {"If", if_node},
-      {"Loop", [](Context& n) { return Loop(n).import(); }},
+      {"Loop",
+       [](Context& n) { return Loop(n).import(); },
+       {},
+       "stacked outputs whose number depends on trained weights; over 4,096 iterations whose shapes change"},
       {"Scan", scan_node, {}, "`sequence_lens` in opset 8"},
   };
 }

@@ -46,6 +46,30 @@ Port read_port(const pb::ValueInfoProto& proto) {
   return port;
 }
 
+// Each value has a row-major position, or a row of coordinates.
+AttributeDef read_as_dense(const pb::SparseTensorProto& proto, TensorReader& tensors) {
+  constexpr int64_t kMaxDense = int64_t{1} << 26;
+  if (const std::optional<Unreadable> refused = refusal(proto.values().data_type())) return *refused;
+  const Tensor values = tensors.read(proto.values());
+  const Type type = {values.dtype(), {proto.dims().begin(), proto.dims().end()}};
+  if (type.size() > kMaxDense) return Unreadable{"sparse tensors of more than 2^26 elements are not supported"};
+  const Shape bounds = proto.indices().dims_size() == 2 ? type.shape : Shape{type.size()};
+  const Ints indices = values.size() == 0 ? Ints() : to_ints(tensors.read(proto.indices()));
+  check(indices.size() == values.size() * bounds.size(), "its sparse indices do not fit its values");
+  Tensor dense = zeros(type);
+  const int64_t width = size_of(type.dtype);
+  auto index = indices.begin();
+  for (int64_t i = 0; i < values.size(); ++i) {
+    int64_t position = 0;
+    for (const int64_t bound : bounds) {
+      check(*index >= 0 && *index < bound, "its sparse index {} is out of range", *index);
+      position = position * bound + *index++;
+    }
+    std::copy_n(values.data() + i * width, width, dense.data() + position * width);
+  }
+  return dense;
+}
+
 GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top);
 
 AttributeDef read_attribute(pb::AttributeProto& proto, TensorReader& tensors) {
@@ -62,6 +86,7 @@ AttributeDef read_attribute(pb::AttributeProto& proto, TensorReader& tensors) {
     case pb::AttributeProto::TENSOR:
       if (const std::optional<Unreadable> refused = refusal(proto.t().data_type())) return *refused;
       return tensors.read(proto.t());
+    case pb::AttributeProto::SPARSE_TENSOR: return read_as_dense(proto.sparse_tensor(), tensors);
     default:
       return Unreadable{
           strf("attributes of kind {} are not supported", pb::AttributeProto::AttributeType_Name(proto.type()))};
