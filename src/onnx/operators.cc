@@ -10,16 +10,21 @@ const std::vector<OperatorFamily>& operator_families() {
       {"", activation_operators()},
       {"", arithmetic_operators()},
       {"", batch_norm_operators()},
+      {"", constant_operators()},
       {"", control_operators()},
       {"", conv_operators()},
       {"", cumulative_operators()},
       {"", dropout_operators()},
+      {"", gather_operators()},
       {"", matmul_operators()},
       {"", norm_operators()},
       {"", pad_operators()},
       {"", pool_operators()},
       {"", random_operators()},
+      {"", reshape_operators()},
       {"", selection_operators()},
+      {"", sequence_operators()},
+      {"", slice_operators()},
   };
   return families;
 }

@@ -40,6 +40,8 @@ Operators arithmetic_operators();
 
 Operators batch_norm_operators();
 
+Operators constant_operators();
+
 Operators control_operators();
 
 Operators conv_operators();
@@ -47,6 +49,8 @@ Operators conv_operators();
 Operators cumulative_operators();
 
 Operators dropout_operators();
+
+Operators gather_operators();
 
 Operators matmul_operators();
 
@@ -58,6 +62,12 @@ Operators pool_operators();
 
 Operators random_operators();
 
+Operators reshape_operators();
+
 Operators selection_operators();
+
+Operators sequence_operators();
+
+Operators slice_operators();
 
 }  // namespace gradloom::onnx
