@@ -32,13 +32,17 @@ const Operator* find_operator(const std::string& domain, const std::string& name
 Results expand_standard_function(Context& n);
 
 // One for each file under operators/, in alphabetical order.
-Operators activation_operators();
-
 Operators activation_microsoft_operators();
+
+Operators activation_operators();
 
 Operators arithmetic_operators();
 
 Operators batch_norm_operators();
+
+Operators bit_cast_operators();
+
+Operators classical_ml_operators();
 
 Operators constant_operators();
 
@@ -48,9 +52,17 @@ Operators conv_operators();
 
 Operators cumulative_operators();
 
+Operators determinant_operators();
+
 Operators dropout_operators();
 
+Operators einsum_operators();
+
 Operators gather_operators();
+
+Operators loss_operators();
+
+Operators matmul_microsoft_operators();
 
 Operators matmul_operators();
 
@@ -60,13 +72,19 @@ Operators pad_operators();
 
 Operators pool_operators();
 
+Operators quantization_operators();
+
 Operators random_operators();
+
+Operators reduction_operators();
 
 Operators reshape_operators();
 
 Operators selection_operators();
 
 Operators sequence_operators();
+
+Operators signal_operators();
 
 Operators slice_operators();
 

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "onnx/operators.h"
+#include "onnx/operators/levels.h"
 #include "onnx/operators/precision.h"
 #include "ops/ops.h"
 
@@ -107,8 +108,11 @@ Operators arithmetic_operators() {
       {"BitwiseNot", unary<kNot>},
       {"BitwiseOr", binary<kOr>},
       {"BitwiseXor", binary<kXor>},
-      {"Cast", [](Context& n) -> Results { return convert(n[0], dtype_from_code(n.integer("to"))); }, {}, kCastLimits},
-      {"CastLike", [](Context& n) -> Results { return convert(n[0], n[1].dtype()); }, {1}, kCastLimits},
+      {"Cast",
+       [](Context& n) -> Results { return convert_levels(n[0], dtype_from_code(n.integer("to"))); },
+       {},
+       kCastLimits},
+      {"CastLike", [](Context& n) -> Results { return convert_levels(n[0], n[1].dtype()); }, {1}, kCastLimits},
       {"Ceil", unary<kCeil>},
       {"Clip", clip, {1, 2}},
       {"Cos", unary<kCos>},

@@ -11,6 +11,19 @@ Value delayed(Value x, int64_t axis, int64_t distance, double fill) {
   return pad(slice(x, axis, 0, x.dim(axis) - distance), axis, distance, 0, fill);
 }
 
+// A scan multiplies and never divides, so its gradient is right where there are zeros.
+Value cum_prod(Value x, int64_t axis) {
+  const Value rows = move_axis(x, axis, 0);
+  const Type row = row_type(rows.type());
+  Builder body(x.builder().origin());
+  const Values factors = body.inputs({row, row});
+  const Value running = factors[0] * factors[1];
+  const ScanLayout layout = {.carried = 1, .scanned = 1, .length = rows.dim(0)};
+  const Values results = x.builder().add_multiple(op::kScan, {full(x.builder(), row, 1), rows}, layout.attributes(),
+                                                  {make_region(body.finish({running, running}))});
+  return move_axis(results[1], 0, axis);
+}
+
 template <Value (*Accumulate)(Value x, int64_t axis), int Identity>
 Results cumulative(Context& n) {
   const int64_t axis = normalize_axis(n.input_int(1), n[0].rank());
@@ -22,6 +35,6 @@ Results cumulative(Context& n) {
 
 }  // namespace
 
-Operators cumulative_operators() { return {{"CumSum", cumulative<cum_sum, 0>}}; }
+Operators cumulative_operators() { return {{"CumProd", cumulative<cum_prod, 1>}, {"CumSum", cumulative<cum_sum, 0>}}; }
 
 }  // namespace gradloom::onnx
