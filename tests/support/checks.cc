@@ -112,7 +112,13 @@ AssertionResult gradients_match_differences(const Graph& graph, const Tensors& i
   }
   const Flags seeded = float_outputs(wide);
   Tensors cotangents;
-  for (const Type& type : flagged(wide.types(wide.outputs), seeded)) cotangents.push_back(random_tensor(type, random));
+  for (const Tensor& output : flagged(reference::evaluate(wide, point), seeded)) {
+    Tensor& cotangent = cotangents.emplace_back(random_tensor(type_of(output), random));
+    // Differences say nothing about an element that is not finite.
+    for (int64_t k = 0; k < output.size(); ++k) {
+      if (!std::isfinite(output.data<double>()[k])) cotangent.data<double>()[k] = 0;
+    }
+  }
   const Graph backward = gradient_graph(wide, wrt);
   verify(backward);
   const Tensors gradients = reference::evaluate(backward, chain(point, cotangents));
