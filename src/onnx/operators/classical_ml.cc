@@ -84,7 +84,12 @@ Value post_transform(const Context& n, Value scores) {
   return scores;
 }
 
-Results linear_regressor(Context& n) { return post_transform(n, linear_scores(n, n.integer("targets", 1))); }
+Results linear_regressor(Context& n) {
+  const int64_t targets = n.integer("targets", 1);
+  // ONNX Runtime ignores it there, so a model would train as one function and run as another.
+  check(targets != 1 || n.text("post_transform", "NONE") == "NONE", "a transform of one target is not supported");
+  return post_transform(n, linear_scores(n, targets));
+}
 
 Results linear_classifier(Context& n) {
   const Ints labels = n.ints("classlabels_ints", Ints());
@@ -109,7 +114,7 @@ Operators classical_ml_operators() {
        linear_classifier,
        {},
        "`PROBIT`, `SOFTMAX_ZERO`, one row of coefficients for two classes, the label output if it is a string"},
-      {"LinearRegressor", linear_regressor, {}, "`PROBIT`, `SOFTMAX_ZERO`"},
+      {"LinearRegressor", linear_regressor, {}, "`PROBIT`, `SOFTMAX_ZERO`, any transform of a single target"},
       {"Normalizer", normalizer},
       {"Scaler", scaler},
       {"ZipMap", [](Context& n) -> Results { return n[0]; }, {}, "maps: the result is the tensor of probabilities"},

@@ -1,5 +1,6 @@
 // Poolings. Each works with the channels last, between transposes that a later pass cancels.
 #include "onnx/operators.h"
+#include "onnx/operators/levels.h"
 #include "onnx/operators/precision.h"
 #include "onnx/operators/window_attributes.h"
 #include "ops/ops.h"
@@ -48,7 +49,10 @@ Results max_pooling(Context& n) {
   const Window window = sliding_window(n);
   const Value x = channels_last(n);
   // f32 holds every 8-bit integer.
-  const Values pooled = max_pool(size_of(x.dtype()) == 1 ? convert(x, DType::kF32) : x, window);
+  const bool is_quantized = size_of(x.dtype()) == 1;
+  Values pooled = max_pool(is_quantized ? convert_levels(x, DType::kF32) : x, window);
+  // A window that holds only padding gives -inf.
+  if (is_quantized) pooled[0] = make_levels(pooled[0], maximum(pooled[0], INT16_MIN), x.dtype());
   if (!n.wants(1)) return restored(n, pooled[0]);
   return {restored(n, pooled[0]), flat_indices(n, pooled[1])};
 }
