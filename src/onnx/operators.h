@@ -32,11 +32,17 @@ const Operator* find_operator(const std::string& domain, const std::string& name
 Results expand_standard_function(Context& n);
 
 // One for each file under operators/, in alphabetical order.
-Operators activation_microsoft_operators();
-
 Operators activation_operators();
 
+Operators activation_microsoft_operators();
+
 Operators arithmetic_operators();
+
+Operators attention_operators();
+
+Operators attention_microsoft_operators();
+
+Operators attention_preview_operators();
 
 Operators batch_norm_operators();
 
@@ -50,6 +56,8 @@ Operators control_operators();
 
 Operators conv_operators();
 
+Operators conv_microsoft_operators();
+
 Operators cumulative_operators();
 
 Operators determinant_operators();
@@ -60,15 +68,21 @@ Operators einsum_operators();
 
 Operators gather_operators();
 
-Operators loss_operators();
+Operators grid_operators();
 
-Operators matmul_microsoft_operators();
+Operators loss_operators();
 
 Operators matmul_operators();
 
+Operators matmul_microsoft_operators();
+
 Operators norm_operators();
 
+Operators norm_microsoft_operators();
+
 Operators pad_operators();
+
+Operators patches_operators();
 
 Operators pool_operators();
 
@@ -76,9 +90,15 @@ Operators quantization_operators();
 
 Operators random_operators();
 
+Operators recurrent_operators();
+
 Operators reduction_operators();
 
 Operators reshape_operators();
+
+Operators resize_operators();
+
+Operators roi_operators();
 
 Operators selection_operators();
 

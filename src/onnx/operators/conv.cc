@@ -1,5 +1,6 @@
 // Convolutions. Each works with the channels last, between transposes that a later pass cancels.
 #include "onnx/operators.h"
+#include "onnx/operators/named_activation.h"
 #include "onnx/operators/window_attributes.h"
 #include "ops/ops.h"
 
@@ -20,10 +21,12 @@ Value finished(Value y, Value bias) {
   return move_axis(y + bias, -1, 1);
 }
 
-Results convolution(Context& n) {
+Value convolved(const Context& n) {
   const Window window = read_window(n, kernel_shape(n), space_of(n[0]));
   return finished(conv(move_axis(n[0], 1, -1), n[1], window, n.integer("group", 1)), n.optional(2));
 }
+
+Results convolution(Context& n) { return convolved(n); }
 
 Results transposed_convolution(Context& n) {
   const Shape space = space_of(n[0]);
@@ -65,13 +68,25 @@ Results transposed_convolution(Context& n) {
   return finished(pad(y, zero, chain(shape, channels), Ints(y.rank(), 0), Ints(y.rank(), 1)), n.optional(2));
 }
 
+Results fused_convolution(Context& n) {
+  Value y = convolved(n);
+  if (n.has(3)) y = y + broadcast_to(n[3], y.shape());
+  if (!n.has_attribute("activation")) return y;
+  std::vector<double> alphas = n.numbers("activation_params", std::vector<double>());
+  std::vector<double> betas = sublist(alphas, alphas.empty() ? 0 : 1);
+  return named_activation(n.text("activation"), alphas, betas)(y);
+}
+
 }  // namespace
 
 Operators conv_operators() {
   return {
+      {"CausalConvWithState", expand_standard_function, {3}},
       {"Conv", convolution, {}, "more than three spatial axes"},
       {"ConvTranspose", transposed_convolution, {}, "more than three spatial axes"},
   };
 }
+
+Operators conv_microsoft_operators() { return {{"FusedConv", fused_convolution, {}, "more than three spatial axes"}}; }
 
 }  // namespace gradloom::onnx
