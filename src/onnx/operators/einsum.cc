@@ -21,7 +21,7 @@ Ints parse_labels(std::string text, int64_t ellipsis_rank) {
   for (const char c : text) {
     check((c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'), "its equation has a label that is no letter");
   }
-  const Ints letters(text.begin(), text.end());
+  Ints letters(text.begin(), text.end());
   if (dots == std::string::npos) return letters;
   const auto at = static_cast<int64_t>(dots);
   return chain(sublist(letters, 0, at), iota(-ellipsis_rank, 0), sublist(letters, at));
@@ -58,7 +58,7 @@ Ints result_labels(const std::optional<std::string>& text, const Ints& given) {
     }
     return labels;
   }
-  const Ints labels = parse_labels(*text, ellipsis_rank);
+  Ints labels = parse_labels(*text, ellipsis_rank);
   for (const int64_t label : labels) {
     check(contains(given, label) && std::ranges::count(labels, label) == 1,
           "the result's labels '{}' should be distinct, and each be an input's", *text);
