@@ -53,13 +53,13 @@ Closure make_closure(const Context& n, const Types& inputs, const Build& build) 
 // Where `work` fails, the failure is forgotten, and the caller imports the node in another way.
 template <class Work>
 auto attempt(const Context& n, const Work& work) -> std::optional<decltype(work())> {
-  const auto blockers = n.blockers();
+  Blockers blockers = n.blockers();
   try {
     return work();
   } catch (const Blocked&) {
-    n.blockers() = blockers;
+    n.blockers() = std::move(blockers);
   } catch (const Error&) {
-    n.blockers() = blockers;
+    n.blockers() = std::move(blockers);
   }
   return std::nullopt;
 }
