@@ -108,11 +108,12 @@ Results global_lp_pooling(Context& n) {
 
 // Whether `indices` are those that flat_indices gives for an input of this shape.
 bool pools_shape(Value indices, const Shape& shape) {
-  while (!indices.is(op::kMaxPool)) {
-    if (indices.producer() == nullptr || indices.producer()->operands.empty()) return false;
-    indices = indices.operand(indices.producer()->operands.size() - 1);
+  while (indices.producer() != nullptr && !indices.producer()->operands.empty()) {
+    const Node& node = *indices.producer();
+    indices = indices.operand(node.operands.size() - 1);
+    if (node.is(op::kMaxPool)) return spatial_shape(indices.shape()) == sublist(shape, 2);
   }
-  return spatial_shape(indices.operand(0).shape()) == sublist(shape, 2);
+  return false;
 }
 
 // ONNX counts the indices through the shape that the window implies, and then pads to output_shape. That would misplace

@@ -203,6 +203,12 @@ Results resize(Context& n) {
 
 }  // namespace
 
-Operators resize_operators() { return {{"Resize", resize, {1, 2}}, {"Upsample", resize, {1}}}; }
+Operators resize_operators() {
+  return {{"Resize",
+           resize,
+           {1, 2},
+           "`align_corners` with a scale that gives a fractional length follows ONNX's tests, not ONNX Runtime"},
+          {"Upsample", resize, {1}}};
+}
 
 }  // namespace gradloom::onnx
