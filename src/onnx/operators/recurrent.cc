@@ -7,7 +7,7 @@
 namespace gradloom::onnx {
 namespace {
 
-enum Input : std::uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kInitialState, kPeepholes = 7 };
+enum Input : std::uint8_t { kX, kWeights, kRecurrence, kBias, kLengths, kInitialState, kInitialCell, kPeepholes };
 
 // What a cell sees of one time step. Gates lie side by side, in ONNX's order.
 struct Step {
@@ -119,7 +119,7 @@ class Layer {
   // One direction's part of an input, which is zeros if an optional one is left out.
   Value part_of(int64_t input, int64_t direction, const Shape& shape) const {
     if (input > kRecurrence && !n_.has(input)) return full(n_.builder(), {x_.dtype(), shape}, 0);
-    const bool is_state = input >= kInitialState && input < kPeepholes;
+    const bool is_state = input == kInitialState || input == kInitialCell;
     const Value whole = is_state ? time_first(n_[input]) : n_[input];
     check(whole.shape() == chain(Shape{directions()}, shape), "its input {} is {}, expected {} for each direction",
           input, n_[input].type(), to_string(shape));

@@ -169,10 +169,10 @@ Value interpolated(const Context& n, Value x, const Stretch& stretch, const Numb
 
 // Whether each position of an axis of `y` comes from outside the input, in a shape that broadcasts to y's.
 Value is_outside(Value y, const Stretch& stretch, const Numbers& sources) {
-  Ints flags;
-  for (const double source : sources) flags.push_back(source < 0 || source > static_cast<double>(stretch.input - 1));
   const Shape shape = chain(Shape{stretch.output}, Shape(y.rank() - 1 - stretch.axis, 1));
-  return constant(y.builder(), from_ints({DType::kBool, shape}, flags));
+  const Value source = constant(y.builder(), from_doubles({DType::kF64, shape}, sources));
+  const Value is_before = source < 0;
+  return is_before | (source > static_cast<double>(stretch.input - 1));
 }
 
 Results resize(Context& n) {
