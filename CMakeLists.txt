@@ -27,6 +27,7 @@ find_package(ZLIB REQUIRED)
 
 include(cmake/layer.cmake)
 add_subdirectory(src)
+add_subdirectory(cli)
 
 if(GRADLOOM_BUILD_TESTS)
   enable_testing()

@@ -7,9 +7,22 @@ gradloom_layer(ops USES ir)
 gradloom_layer(reference USES ops)
 gradloom_layer(autodiff USES ops)
 gradloom_layer(onnx USES reference LINKS ONNX::onnx protobuf::libprotobuf)
+gradloom_layer(training USES autodiff)
+gradloom_layer(passes USES reference)
+gradloom_layer(runtime USES base LINKS Threads::Threads)
+gradloom_layer(plan USES ops runtime)
 gradloom_layer(data USES base LINKS libzip::zip ZLIB::ZLIB)
 
 gradloom_layer(backends/cpu/kernels USES base LINKS DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
 # Contraction would let the same source round differently from one loop to the next. Kernels ask for fused
 # multiply-adds by name.
 target_compile_options(gradloom_backends_cpu_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
+gradloom_layer(backends/cpu/lower USES plan backends/cpu/kernels)
+
+gradloom_layer(session USES onnx training passes backends/cpu/lower data)
+set_source_files_properties(session/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
+
+# The library as its users see it: include/gradloom, and no internal header.
+add_library(gradloom INTERFACE)
+target_include_directories(gradloom INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(gradloom INTERFACE $<LINK_ONLY:gradloom_session>)

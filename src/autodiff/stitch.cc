@@ -96,13 +96,6 @@ const Stitched& Stitcher::stitch(const StitchRequest& request) {
                            make_region(backward_part(joint, input_count, saved))};
 }
 
-Values unflagged(const Values& values, const Flags& flags) {
-  Values spread;
-  auto next = values.begin();
-  for (const bool flag : flags) spread.push_back(flag ? *next++ : Value());
-  return spread;
-}
-
 Values or_zeros(Values gradients, const Values& like) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     if (!gradients[i]) gradients[i] = zeros_like(like[i]);

@@ -30,9 +30,6 @@ class Stitcher : public std::enable_shared_from_this<Stitcher> {
   std::map<StitchRequest, Stitched> done_;
 };
 
-// The inverse of flagged(): one value for each flag, and an empty one where it is not set.
-Values unflagged(const Values& values, const Flags& flags);
-
 // `gradients`, with zeros like the corresponding one of `like` in place of each empty one.
 Values or_zeros(Values gradients, const Values& like);
 

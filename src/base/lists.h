@@ -22,6 +22,15 @@ std::vector<T> flagged(const std::vector<T>& items, const Flags& flags) {
   return kept;
 }
 
+// The inverse: an item for each flag, and a default one where it is not set.
+template <class T>
+std::vector<T> unflagged(const std::vector<T>& items, const Flags& flags) {
+  std::vector<T> spread;
+  auto next = items.begin();
+  for (const bool flag : flags) spread.push_back(flag ? *next++ : T());
+  return spread;
+}
+
 // table[ids[0]], table[ids[1]], ...
 template <class T>
 std::vector<T> look_up(const std::vector<T>& table, const std::vector<int>& ids) {

@@ -1,5 +1,6 @@
 #include "base/scalar_op.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -168,6 +169,10 @@ void select_loop(void* result, const void* condition, const void* a, const void*
 
 template <class From, class To>
 void convert_loop(void* result, const void* x, const void* /*b*/, const void* /*c*/, int64_t count) {
+  if constexpr (std::is_same_v<From, To>) {
+    std::copy_n(static_cast<const From*>(x), count, static_cast<To*>(result));
+    return;
+  }
   for (int64_t i = 0; i < count; ++i) static_cast<To*>(result)[i] = convert_element<To>(static_cast<const From*>(x)[i]);
 }
 

@@ -2,6 +2,7 @@
 
 #include "onnx/operators.h"
 #include "ops/constant.h"
+#include "ops/control.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -68,7 +69,12 @@ void import_node(Scope& scope, const NodeDef& node) {
     add_blocker(scope.importer,
                 strf("{}{}{}: {}", node.domain, node.domain.empty() ? "" : ".", node.op_type, error.what()), label);
   }
-  for (size_t i = 0; i < outputs.size(); ++i) scope.items[node.outputs[i]] = std::move(outputs[i]);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (scope.depth == 0 && std::ranges::count(scope.importer.request.stop_gradient, node.outputs[i]) > 0) {
+      std::ranges::transform(outputs[i].values, outputs[i].values.begin(), stop_gradient);
+    }
+    scope.items[node.outputs[i]] = std::move(outputs[i]);
+  }
 }
 
 }  // namespace
@@ -91,9 +97,9 @@ Items Scope::run(const Names& outputs) {
     throw PastLimit{
         strf("subgraphs and functions are nested past the limit of {}; does a function call itself?", kMaxNesting)};
   }
-  const Flags needed = needed_nodes(graph, outputs);
-  for (size_t i = 0; i < needed.size(); ++i) {
-    if (needed[i]) import_node(*this, graph.nodes[i]);
+  const std::set<std::string> needed = needed_names(graph, outputs);
+  for (const NodeDef& node : graph.nodes) {
+    if (node.defines_any(needed)) import_node(*this, node);
   }
   Items results;
   for (const std::string& name : outputs) results.push_back(find(name));

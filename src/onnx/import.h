@@ -25,8 +25,12 @@ struct ImportRequest {
   std::map<std::string, Value> values;
   Names outputs;  // any tensors of the top-level graph
   Value key;      // for randomness
+  // If the batch is a part of a larger one: the position of its first sample there, as an i64 scalar.
+  Value first_sample;
+  int64_t samples = 1;
   Form batch_norm = Form::kAsSpecified;
   Form dropout = Form::kAsSpecified;
+  Names stop_gradient;  // tensors of the top-level graph
   // Asked for the contents of one of the builder's inputs when a shape depends on them. The graph is then good for
   // those contents alone. It fails if the input cannot be fixed.
   std::function<Tensor(Value input)> specialize;

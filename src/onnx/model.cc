@@ -2,7 +2,6 @@
 
 #include <array>
 #include <queue>
-#include <set>
 
 namespace gradloom::onnx {
 namespace {
@@ -40,6 +39,10 @@ Names free_names(const GraphDef& graph) {
 }  // namespace
 
 const std::string& NodeDef::label() const { return name.empty() && !outputs.empty() ? outputs[0] : name; }
+
+bool NodeDef::defines_any(const std::set<std::string>& names) const {
+  return std::ranges::any_of(outputs, [&](const std::string& output) { return names.contains(output); });
+}
 
 std::vector<const GraphDef*> NodeDef::subgraphs() const {
   std::vector<const GraphDef*> graphs;
@@ -92,14 +95,12 @@ void sort_nodes(GraphDef& graph) {
   graph.nodes = std::move(sorted);
 }
 
-Flags needed_nodes(const GraphDef& graph, const Names& outputs) {
-  std::set<std::string> wanted(outputs.begin(), outputs.end());
-  Flags needed(graph.nodes.size());
-  for (size_t i = needed.size(); i-- > 0;) {
-    needed[i] =
-        std::ranges::any_of(graph.nodes[i].outputs, [&](const std::string& name) { return wanted.contains(name); });
-    if (!needed[i]) continue;
-    for (std::string& name : graph.nodes[i].reads()) wanted.insert(std::move(name));
+std::set<std::string> needed_names(const GraphDef& graph, const Names& outputs) {
+  std::set<std::string> needed(outputs.begin(), outputs.end());
+  needed.erase("");
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!node->defines_any(needed)) continue;
+    for (std::string& name : node->reads()) needed.insert(std::move(name));
   }
   return needed;
 }

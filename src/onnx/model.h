@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -48,6 +49,7 @@ struct NodeDef {
   bool is(std::string_view standard_op) const { return domain.empty() && op_type == standard_op; }
   // Its name, or failing that its first output's.
   const std::string& label() const;
+  bool defines_any(const std::set<std::string>& names) const;
   std::vector<const GraphDef*> subgraphs() const;
   // Its inputs, and the names that its subgraphs take from outside.
   Names reads() const;
@@ -102,8 +104,8 @@ inline std::string function_key(const std::string& domain, const std::string& na
 
 // Puts the nodes in an order in which they can run. Fails on a cycle, or a name that is defined twice.
 void sort_nodes(GraphDef& graph);
-// For each node, whether any of these names depends on it.
-Flags needed_nodes(const GraphDef& graph, const Names& outputs);
+// These names, and all that they depend on.
+std::set<std::string> needed_names(const GraphDef& graph, const Names& outputs);
 Names names_of(const std::vector<Port>& ports);
 
 // The element type that ONNX numbers so. Fails, with its name, if gradloom has no such type.

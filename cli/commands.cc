@@ -1,0 +1,120 @@
+#include "commands.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "gradloom/gradloom.h"
+#include "log.h"
+#include "progress_bar.h"
+#include "terminal.h"
+
+namespace gradloom::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Strings = std::vector<std::string>;
+
+struct Source {
+  std::string name;  // empty for a file of named arrays
+  std::string path;
+};
+
+// A file's own name may hold '=', so one that exists is taken whole.
+Source source_of(const std::string& text) {
+  const size_t equals = text.find('=');
+  std::error_code error;
+  if (equals == std::string::npos || fs::exists(text, error)) return {"", text};
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+Arrays read_data(const Strings& sources) {
+  Arrays data;
+  for (const std::string& text : sources) {
+    const auto [name, path] = source_of(text);
+    Arrays arrays = name.empty() ? read_arrays(path) : Arrays{{name, read_array(path)}};
+    if (arrays.empty()) throw Error(fmt::format("{} holds no arrays", path));
+    data.merge(arrays);
+    if (!arrays.empty())
+      throw Error(fmt::format("the array '{}' is given twice, the second time in {}", arrays.begin()->first, path));
+  }
+  return data;
+}
+
+Strings input_files(const Arguments& arguments, const Model& model) {
+  Strings files = model.files();
+  files.push_back(arguments.options.objective.loss_model);
+  for (const Strings* sources : {&arguments.data, &arguments.validation}) {
+    for (const std::string& text : *sources) files.push_back(source_of(text).path);
+  }
+  return files;
+}
+
+void train_command(const Arguments& arguments, Model& model) {
+  std::optional<Log> log;
+  if (!arguments.log.empty()) {
+    if (fs::weakly_canonical(fs::absolute(arguments.log)) == fs::weakly_canonical(fs::absolute(arguments.out))) {
+      throw UsageError("--log and --out name the same file");
+    }
+    log.emplace(arguments.log, input_files(arguments, model));
+  }
+  ProgressBar bar;
+  const Observer observer = {
+      .on_step =
+          [&](const Progress& progress) {
+            if (log) log->add_step(progress);
+            bar.update(progress);
+          },
+      .on_validation =
+          [&](const Progress& progress, const Metrics& metrics) {
+            if (log) log->add_validation(progress, metrics);
+            bar.show_validation(progress, metrics);
+          },
+  };
+  train(model, read_data(arguments.data), read_data(arguments.validation), arguments.options, observer);
+  if (log) log->start();
+  model.save(arguments.out);
+  say("wrote", arguments.out);
+}
+
+void eval_command(const Arguments& arguments, const Model& model) {
+  const Metrics metrics =
+      evaluate(model, read_data(arguments.data), arguments.options.objective, arguments.options.run);
+  if (arguments.json) return fmt::println("{}", to_json(metrics));
+  fmt::println("loss {:.7g}", metrics.loss);
+  if (metrics.accuracy) fmt::println("accuracy {:.7g}", *metrics.accuracy);
+}
+
+void opt_command(const Arguments& arguments) {
+  std::ostringstream text;
+  if (!(text << std::ifstream(arguments.file).rdbuf()))
+    throw Error(fmt::format("cannot read {}, or it is empty", arguments.file));
+  try {
+    fmt::print("{}", run_passes(text.str(), arguments.passes));
+  } catch (const UsageError&) {
+    throw;
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", arguments.file, error.what()));
+  }
+}
+
+}  // namespace
+
+void run_command(Arguments arguments) {
+  if (arguments.command == "opt") return opt_command(arguments);
+  const TrainOptions& options = arguments.options;
+  arguments.options.run.notify = [](const std::string& message) { say("note", message); };
+  Model model(arguments.file);
+  if (arguments.command == "eval") return eval_command(arguments, model);
+  check_output(arguments.out, input_files(arguments, model));
+  if (arguments.command == "train") return train_command(arguments, model);
+  const Arrays data = read_data(arguments.data);
+  write_arrays(arguments.out,
+               arguments.command == "run"
+                   ? run(model, data, options.run)
+                   : gradients(model, data, {options.run, options.objective, options.tuning, arguments.wrt}));
+}
+
+}  // namespace gradloom::cli

@@ -1,0 +1,28 @@
+#include <csignal>
+#include <cstdio>
+#include <new>
+
+#include "commands.h"
+#include "gradloom/error.h"
+#include "terminal.h"
+
+int main(int argc, char** argv) {
+  using namespace gradloom;
+  // Past a limit on file size, a write should fail with a message instead of killing the process.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const auto parsed = cli::parse_arguments(argc, argv);
+    if (const int* status = std::get_if<int>(&parsed)) return *status;
+    cli::run_command(std::get<cli::Arguments>(parsed));
+    if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
+    return 0;
+  } catch (const UsageError& error) {
+    cli::say("error", error.what());
+    return cli::kWrongCall;
+  } catch (const std::bad_alloc&) {
+    cli::say("error", "out of memory");
+  } catch (const std::exception& error) {
+    cli::say("error", error.what());
+  }
+  return cli::kFailed;
+}

@@ -1,0 +1,18 @@
+// Plain threaded loops, for the operators and types that are rarely much of a step's work.
+#pragma once
+
+#include "backends/cpu/kernels/matmul.h"
+#include "base/fold.h"
+
+namespace gradloom::cpu {
+
+// For f64 and the integers. `bias` may be null.
+void matmul_generic(DType dtype, const MatmulShape& shape, const void* a, const void* b, const void* bias, void* c);
+
+// Floats are summed in double, as in PyTorch. `result` may be x.
+void cum_sum(DType dtype, const Fold& fold, const void* x, void* result);
+
+// Stable, and NaN is the greatest.
+void arg_sort(DType dtype, int64_t rows, int64_t length, bool descending, const void* x, int64_t* order);
+
+}  // namespace gradloom::cpu

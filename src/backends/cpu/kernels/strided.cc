@@ -1,0 +1,119 @@
+#include "backends/cpu/kernels/strided.h"
+
+#include <array>
+#include <cstring>
+
+#include "backends/cpu/kernels/parallel.h"
+
+namespace gradloom::cpu {
+namespace {
+
+// Every merged axis has at least two elements, and a tensor at most 2^40.
+constexpr size_t kMaxRank = 40;
+
+template <class F>
+void visit_width(int64_t width, const F& f) {
+  switch (width) {
+    case 1: return f(std::uint8_t());
+    case 2: return f(std::uint16_t());
+    case 4: return f(std::uint32_t());
+    default: return f(std::uint64_t());
+  }
+}
+
+}  // namespace
+
+Strided::Strided(const Shape& shape, const Ints& strides, int64_t offset, int64_t width)
+    : offset_(offset), width_(width), size_(element_count(shape)) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] <= 1) continue;
+    if (!shape_.empty() && strides_.back() == strides[axis] * shape[axis]) {
+      shape_.back() *= shape[axis];
+      strides_.back() = strides[axis];
+    } else {
+      shape_.push_back(shape[axis]);
+      strides_.push_back(strides[axis]);
+    }
+  }
+  if (shape_.empty()) shape_ = strides_ = {1};
+}
+
+// Calls `run(element in the buffer, elements before it in the range, length)` for each stretch of the last axis.
+template <class Run>
+void Strided::for_each_run(int64_t begin, int64_t count, const Run& run) const {
+  const int64_t last = std::ssize(shape_) - 1;
+  std::array<int64_t, kMaxRank> index;
+  int64_t at = offset_;
+  for (int64_t axis = last; axis >= 0; begin /= shape_[axis--]) {
+    index[axis] = begin % shape_[axis];
+    at += index[axis] * strides_[axis];
+  }
+  for (int64_t done = 0; done < count;) {
+    const int64_t length = std::min(shape_[last] - index[last], count - done);
+    run(at, done, length);
+    done += length;
+    at -= index[last] * strides_[last];
+    index[last] = 0;
+    for (int64_t axis = last - 1; axis >= 0; --axis) {
+      at += strides_[axis];
+      if (++index[axis] < shape_[axis]) break;
+      at -= shape_[axis] * strides_[axis];
+      index[axis] = 0;
+    }
+  }
+}
+
+const std::byte* Strided::find(const void* buffer, int64_t begin, int64_t count) const {
+  const auto* first = static_cast<const std::byte*>(buffer);
+  if (is_dense()) return first + (offset_ + begin) * width_;
+  if (strides_.back() != 1 || begin % shape_.back() + count > shape_.back()) return nullptr;
+  for_each_run(begin, 1, [&](int64_t at, int64_t, int64_t) { first += at * width_; });
+  return first;
+}
+
+void Strided::read(const void* buffer, int64_t begin, int64_t count, void* dense) const {
+  visit_width(width_, [&, stride = strides_.back()]<class T>(T) {
+    for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
+      const T* from = static_cast<const T*>(buffer) + at;
+      T* to = static_cast<T*>(dense) + done;
+      if (stride == 1) {
+        std::copy_n(from, length, to);
+      } else if (stride == 0) {
+        std::fill_n(to, length, T{*from});
+      } else {
+        for (int64_t i = 0; i < length; ++i) to[i] = from[i * stride];
+      }
+    });
+  });
+}
+
+void Strided::write(const void* dense, int64_t begin, int64_t count, void* buffer) const {
+  visit_width(width_, [&, stride = strides_.back()]<class T>(T) {
+    for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
+      const T* from = static_cast<const T*>(dense) + done;
+      T* to = static_cast<T*>(buffer) + at;
+      if (stride == 1) {
+        std::copy_n(from, length, to);
+      } else {
+        for (int64_t i = 0; i < length; ++i) to[i * stride] = from[i];
+      }
+    });
+  });
+}
+
+void copy_bytes(void* destination, const void* source, int64_t bytes) {
+  constexpr int64_t kPiece = 4096;
+  if (destination == source || bytes == 0) return;
+  parallel_for(ceil_div(bytes, kPiece), kPiece / 16, [&](int64_t begin, int64_t end, int) {
+    std::memcpy(static_cast<std::byte*>(destination) + begin * kPiece,
+                static_cast<const std::byte*>(source) + begin * kPiece, std::min(end * kPiece, bytes) - begin * kPiece);
+  });
+}
+
+void write_all(const Strided& layout, const void* dense, void* buffer) {
+  parallel_for(layout.size(), 1, [&](int64_t begin, int64_t end, int) {
+    layout.write(static_cast<const std::byte*>(dense) + begin * layout.width(), begin, end - begin, buffer);
+  });
+}
+
+}  // namespace gradloom::cpu

@@ -1,0 +1,40 @@
+// Copying between dense and strided memory, for elements of any type.
+#pragma once
+
+#include "base/shape.h"
+
+namespace gradloom::cpu {
+
+// Where the elements of a tensor lie in a buffer. Axes that continue each other are merged, so that runs are long.
+class Strided {
+ public:
+  // Strides and the offset count elements of `width` bytes.
+  Strided(const Shape& shape, const Ints& strides, int64_t offset, int64_t width);
+
+  int64_t width() const { return width_; }
+  int64_t size() const { return size_; }
+  // The same elements come again after this many.
+  int64_t period() const { return strides_[0] == 0 ? size_ / shape_[0] : size_; }
+  bool is_dense() const { return shape_.size() == 1 && strides_[0] == 1; }
+
+  // Positions count in row-major order. This gives the address of [begin, begin + count) if those are adjacent.
+  const std::byte* find(const void* buffer, int64_t begin, int64_t count) const;
+  void read(const void* buffer, int64_t begin, int64_t count, void* dense) const;
+  void write(const void* dense, int64_t begin, int64_t count, void* buffer) const;
+
+ private:
+  template <class Run>
+  void for_each_run(int64_t begin, int64_t count, const Run& run) const;
+
+  Shape shape_;
+  Ints strides_;
+  int64_t offset_;
+  int64_t width_;
+  int64_t size_;
+};
+
+// These two are threaded.
+void copy_bytes(void* destination, const void* source, int64_t bytes);
+void write_all(const Strided& layout, const void* dense, void* buffer);
+
+}  // namespace gradloom::cpu

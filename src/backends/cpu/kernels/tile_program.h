@@ -1,0 +1,86 @@
+// The tile interpreter. It runs a chain of elementwise operations on a few kilobytes at a time, so that what passes
+// between them stays in the cache, and dispatch costs one call for hundreds of elements. It needs no compiler.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels/strided.h"
+#include "base/fold.h"
+#include "base/scalar_op.h"
+
+namespace gradloom::cpu {
+
+// Each step makes one value, which later ones name by its index.
+struct TileStep {
+  enum class Kind : std::uint8_t { kLoad, kPositions, kCompute };
+
+  Kind kind = Kind::kCompute;
+  DType dtype = DType::kF32;
+  int operand = -1;  // a load reads this operand of the kernel, through `layout`
+  std::optional<Strided> layout;
+  ScalarOp op = {};  // a computation applies this to `arguments`, and may go to a result of the kernel
+  std::vector<int> arguments;
+  int result = -1;
+};
+
+struct TileReduction {
+  int value;
+  ScalarOp op;
+  int result;
+};
+
+struct TileProgram {
+  int64_t size = 0;  // of every value
+  std::vector<TileStep> steps;
+  std::vector<TileReduction> reductions;
+  Fold fold;  // of every reduction
+};
+
+// A reduction's order depends on its shape alone, so its bits are the same on any number of threads.
+class TileKernel {
+ public:
+  explicit TileKernel(TileProgram program);
+
+  int64_t scratch_bytes() const;
+  // Whether the result may be the same memory as the operand.
+  bool can_overwrite(int result, int operand) const;
+  void run(void* const* operands, void* const* results, void* scratch) const;
+
+ private:
+  class Worker;
+
+  // How a step is run.
+  struct Slot {
+    ScalarLoop loop = nullptr;
+    int64_t width = 0;
+    int register_index = -1;
+    int last_use = -1;
+  };
+  // Where a reduction keeps its partial results, one [outer, inner] for each chunk of the folded axis.
+  struct Accumulator {
+    ScalarLoop combine;
+    int64_t width;
+    int register_index;
+    int64_t partials_offset;
+  };
+
+  void choose_tiles();
+  void assign_registers();
+  int64_t worker_bytes() const;
+  void combine_chunks(void* const* results, std::byte* partials) const;
+
+  TileProgram program_;
+  std::vector<Slot> slots_;
+  std::vector<Accumulator> accumulators_;
+  int threads_;
+  int registers_ = 0;
+  int64_t register_bytes_ = 0;
+  int64_t partials_bytes_ = 0;
+  // A tile is `tile_` adjacent elements. In a reduction that is `tile_rows_` whole rows, or else part of one row.
+  int64_t tile_ = 0;
+  int64_t tile_rows_ = 1;
+  int64_t chunk_rows_ = 1;
+  int64_t chunks_ = 1;
+};
+
+}  // namespace gradloom::cpu

@@ -1,0 +1,95 @@
+#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/norm.h"
+#include "backends/cpu/kernels/pool.h"
+#include "backends/cpu/kernels/softmax.h"
+#include "backends/cpu/lower/lowering.h"
+
+namespace gradloom::cpu {
+namespace {
+
+int64_t row_count(const Type& x) { return element_count(x.shape, 0, x.rank() - 1); }
+
+void check_labels(std::span<const int64_t> labels, int64_t classes, int64_t ignore_index) {
+  for (const int64_t label : labels) {
+    check(label == ignore_index || (label >= 0 && label < classes),
+          "the label {} is out of range: expected 0 to {}, or {} to ignore", label, classes - 1, ignore_index);
+  }
+}
+
+NormShape norm_shape(const Lowering& n) {
+  const bool centered = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
+  return {row_count(n[0]), n[0].shape.back(), static_cast<float>(n.attributes.number("epsilon")), centered};
+}
+
+AttentionShape attention_shape(const Lowering& n, size_t mask_operand) {
+  const Shape& q = n[0].shape;
+  const Shape& v = n[2].shape;
+  Ints strides(4, 0);
+  if (mask_operand < n.operands.size()) {
+    const Shape& mask = n[mask_operand].shape;
+    strides = dense_strides(mask);
+    for (size_t axis = 0; axis < 3; ++axis) strides[axis] *= mask[axis] == 1 ? 0 : 1;
+  }
+  const auto scale = static_cast<float>(n.attributes.number("scale"));
+  return {q[0], q[2], v[2], q[1], v[1], q[3], v[3], scale, strides[0], strides[1], strides[2]};
+}
+
+}  // namespace
+
+PreparedKernel lower_max_unpool(const Lowering& n) {
+  const int64_t positions = element_count(spatial_shape(n[0].shape));
+  const int64_t input_positions = element_count(spatial_shape(n.result.shape));
+  return {[=, batch = n[0].shape[0], channels = n[0].shape.back()](const Buffers& b) {
+    max_unpool(batch, positions, input_positions, channels, b.in(0), b.in<std::int32_t>(1), b.out(0));
+  }};
+}
+
+PreparedKernel lower_softmax(const Lowering& n) {
+  const auto kernel = n.node.is(op::kSoftmax) ? cpu::softmax : cpu::log_softmax;
+  return {.kernel = [kernel, rows = row_count(n[0]),
+                     columns = n[0].shape.back()](const Buffers& b) { kernel(b.in(0), b.out(0), rows, columns); },
+          .in_place = {{0, 0}}};
+}
+
+PreparedKernel lower_cross_entropy(const Lowering& n) {
+  const int64_t rows = n[0].shape[0];
+  const int64_t classes = n[0].shape[1];
+  const int64_t ignore_index = n.attributes.integer("ignore_index");
+  const bool is_forward = n.node.is(op::kCrossEntropy);
+  const Kernel kernel = [=](const Buffers& b) {
+    const auto* labels = b.in<int64_t>(1);
+    check_labels({labels, static_cast<size_t>(rows)}, classes, ignore_index);
+    is_forward ? cross_entropy(b.in(0), labels, b.out(0), rows, classes, ignore_index)
+               : cross_entropy_grad(b.in(0), labels, b.in(2), b.out(0), rows, classes, ignore_index);
+  };
+  return {.kernel = kernel, .in_place = std::vector<InPlace>(is_forward ? 0 : 1, {0, 0})};
+}
+
+PreparedKernel lower_norm(const Lowering& n) {
+  return {.kernel = [shape = norm_shape(n)](const Buffers& b) { norm(shape, b.in(0), b.in(1), b.in(2), b.out(0)); },
+          .in_place = {{0, 0}}};
+}
+
+PreparedKernel lower_norm_grad(const Lowering& n) {
+  const NormShape shape = norm_shape(n);
+  return {[shape](const Buffers& b) {
+            norm_grad(shape, b.in(0), b.in(1), b.in(2), b.out(0), b.out(1), b.out(2), b.scratch);
+          },
+          norm_grad_scratch_bytes(shape),
+          {{0, 2}, {0, 0}}};
+}
+
+PreparedKernel lower_attention(const Lowering& n) {
+  if (n.node.is(op::kAttention)) {
+    const Attention heads(attention_shape(n, 3));
+    return {[heads](const Buffers& b) { heads.forward(b.in(0), b.in(1), b.in(2), b.in(3), b.out(0), b.scratch); },
+            heads.scratch_bytes()};
+  }
+  const Attention heads(attention_shape(n, 4));
+  return {[heads](const Buffers& b) {
+            heads.backward(b.in(0), b.in(1), b.in(2), b.in(4), b.in(3), b.out(0), b.out(1), b.out(2), b.scratch);
+          },
+          heads.scratch_bytes()};
+}
+
+}  // namespace gradloom::cpu

@@ -1,0 +1,24 @@
+// Which of a model's initializers are its parameters. ONNX does not say.
+#pragma once
+
+#include "onnx/model.h"
+
+namespace gradloom::onnx {
+
+struct Parameter {
+  enum class Kind : std::uint8_t {
+    kWeight,     // trained, unless the user says otherwise
+    kStatistic,  // updated by its node
+    kConstant,   // left alone, unless the user names it
+  };
+
+  std::string name;
+  Kind kind = Kind::kWeight;
+  std::string reason;
+  Names aliases;  // the nodes that use it, which patterns match too
+};
+
+// One for each float initializer of the top-level graph, in order of name.
+std::vector<Parameter> find_parameters(const Model& model);
+
+}  // namespace gradloom::onnx

@@ -1,0 +1,41 @@
+#include "passes/match.h"
+
+#include "ops/movement.h"
+
+namespace gradloom {
+
+Value before_reshapes(Value x) {
+  while (x.is(op::kReshape)) x = x.operand(0);
+  return x;
+}
+
+Value before_batch_reshapes(Value x) {
+  const auto same_matrices = [](Value a, Value b) {
+    return a.rank() >= 2 && b.rank() >= 2 && a.dim(-1) == b.dim(-1) && a.dim(-2) == b.dim(-2);
+  };
+  while (x.is(op::kReshape) && same_matrices(x, x.operand(0))) x = x.operand(0);
+  return x;
+}
+
+Value permuted(Value x, const Ints& permutation) {
+  if (x.is(op::kTranspose)) return transpose(x.operand(0), pick(x.attributes().ints("permutation"), permutation));
+  if (!x.is(op::kBroadcast)) return transpose(x, permutation);
+  const Ints new_axes = positions_in(permutation, x.attributes().ints("axes"));
+  return broadcast(permuted(x.operand(0), ranks_of(without(permutation, new_axes))), pick(x.shape(), permutation),
+                   new_axes);
+}
+
+Ints positions_in(const Ints& list, const Ints& items) {
+  Ints positions = iota(0, std::ssize(list));
+  std::erase_if(positions, [&](int64_t position) { return !contains(items, list[position]); });
+  return positions;
+}
+
+Ints ranks_of(const Ints& items) {
+  Ints ranks;
+  for (const int64_t item : items)
+    ranks.push_back(std::ranges::count_if(items, [&](int64_t other) { return other < item; }));
+  return ranks;
+}
+
+}  // namespace gradloom

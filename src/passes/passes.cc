@@ -1,0 +1,59 @@
+#include "passes/passes.h"
+
+#include <map>
+
+#include "ir/rewrite.h"
+#include "ops/control.h"
+
+namespace gradloom {
+namespace {
+
+bool has_open_regions(const Node& node) { return !node.regions.empty() && !node.is(op::kFused); }
+
+// Inner regions go first. One that several nodes share is transformed once, and stays shared.
+Graph run_inside_out(const Pass& pass, const Graph& graph, std::map<Region, Region>& done) {
+  if (std::ranges::none_of(graph.nodes, has_open_regions)) return pass.run(graph);
+  return pass.run(rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {
+    if (!has_open_regions(node)) return builder.copy(node, operands);
+    Regions regions;
+    for (const Region& region : node.regions) {
+      if (!done.contains(region)) done[region] = make_region(run_inside_out(pass, *region, done));
+      regions.push_back(done[region]);
+    }
+    return builder.add_multiple(*node.op, operands, node.attributes, regions);
+  }));
+}
+
+}  // namespace
+
+std::span<const Pass> all_passes() {
+  static const std::vector<Pass> table = {
+      {"simplify", simplify},
+      {"fold-constants", fold_constants},
+      {"cse", merge_common_subexpressions},
+      {"dead-code", remove_dead_code},
+      {"inline", inline_calls},
+      {"recognize", recognize_composites},
+      {"layout", sink_transposes},
+      {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},
+      {"fuse-bias", fuse_bias},
+      {"fuse", fuse_elementwise},
+  };
+  return table;
+}
+
+const Pass& find_pass(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const Pass& pass : all_passes()) {
+    if (pass.name == name) return pass;
+    names.push_back(pass.name);
+  }
+  throw UsageError(strf("there is no pass '{}'; the passes are {}", name, join(names)));
+}
+
+Graph run_pass(const Pass& pass, const Graph& graph) {
+  std::map<Region, Region> done;
+  return run_inside_out(pass, graph, done);
+}
+
+}  // namespace gradloom

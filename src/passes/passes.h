@@ -1,0 +1,40 @@
+// The passes, and the table that names them. Each keeps a graph's signature and, up to rounding, its values.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace gradloom {
+
+// Each of these works on one graph, and leaves its regions as they are.
+Graph fold_constants(const Graph& graph);
+Graph simplify(const Graph& graph);
+Graph merge_common_subexpressions(const Graph& graph);
+Graph remove_dead_code(const Graph& graph);
+Graph inline_calls(const Graph& graph);
+Graph recognize_composites(const Graph& graph);
+Graph sink_transposes(const Graph& graph);
+Graph fuse_bias(const Graph& graph);
+Graph fuse_elementwise(const Graph& graph);
+
+// Whether a back end has a kernel for a composite node of a graph.
+using KeepsComposite = std::function<bool(const Graph&, const Node&)>;
+// Leaves only what back ends must run: see legalize.cc.
+Graph legalize(const Graph& graph, const KeepsComposite& keeps);
+
+struct Pass {
+  std::string_view name;
+  std::function<Graph(const Graph&)> run;
+};
+
+std::span<const Pass> all_passes();
+// Fails with a UsageError that lists the names.
+const Pass& find_pass(std::string_view name);
+
+// Runs a pass on a graph and on every region in it, but those of fused nodes.
+Graph run_pass(const Pass& pass, const Graph& graph);
+
+}  // namespace gradloom

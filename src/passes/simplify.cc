@@ -1,0 +1,148 @@
+// Local rewrites that leave less work. Each rule sees a node's new operands, and gives nothing if it does not apply.
+#include <cmath>
+
+#include "ir/rewrite.h"
+#include "ops/ops.h"
+#include "passes/match.h"
+#include "passes/passes.h"
+
+namespace gradloom {
+namespace {
+
+using enum ScalarOp;
+
+// A rewrite can expose another in the nodes that it adds. Chains of those are short, so this is only a backstop.
+constexpr int kMaxRounds = 8;
+
+bool swaps_last_axes(Value x) {
+  if (!x.is(op::kTranspose)) return false;
+  const int64_t rank = x.rank();
+  return x.attributes().ints("permutation") == chain(iota(0, rank - 2), Ints{rank - 1, rank - 2});
+}
+
+Value simplify_reshape(Value x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  if (x.is(op::kReshape)) return reshape(x.operand(0), shape);
+  if (x.is(op::kBroadcast) && x.operand(0).size() == 1) return broadcast_to(reshape(x.operand(0), {}), shape);
+  // Exporters merge the leading axes just to transpose the last two.
+  if (swaps_last_axes(x)) {
+    const Value source = before_batch_reshapes(x.operand(0));
+    if (source != x.operand(0)) return reshape(matrix_transpose(source), shape);
+  }
+  return {};
+}
+
+Value simplify_transpose(Value x, const Ints& permutation) {
+  if (x.is(op::kTranspose) || x.is(op::kBroadcast)) return permuted(x, permutation);
+  Ints moving = permutation;
+  std::erase_if(moving, [&](int64_t axis) { return x.dim(axis) == 1; });
+  return std::ranges::is_sorted(moving) ? reshape(x, pick(x.shape(), permutation)) : Value();
+}
+
+Value simplify_broadcast(Value x, const Shape& shape, const Ints& axes) {
+  if (element_count(shape) == x.size()) return reshape(x, shape);
+  if (!x.is(op::kBroadcast)) return {};
+  Ints all_axes = chain(axes, pick(without(iota(0, std::ssize(shape)), axes), x.attributes().ints("axes")));
+  std::ranges::sort(all_axes);
+  return broadcast(x.operand(0), shape, all_axes);
+}
+
+Value simplify_matmul(const Node& node, Values operands) {
+  Attributes attributes = node.attributes;
+  for (const auto& [index, name] : {std::pair(0, "transpose_a"), std::pair(1, "transpose_b")}) {
+    if (!swaps_last_axes(operands[index])) continue;
+    operands[index] = operands[index].operand(0);
+    attributes = attributes.with(name, 1 - attributes.integer(name));
+  }
+  return attributes == node.attributes ? Value() : operands[0].builder().add(op::kMatmul, operands, attributes);
+}
+
+// The powers that PyTorch also computes without pow.
+Value simplify_pow(Value x, double exponent) {
+  if (exponent == 1) return x;
+  if (exponent == 2) return x * x;
+  if (exponent == 3) return x * x * x;
+  if (!is_float(x.dtype())) return {};
+  if (exponent == 0.5) return sqrt(x);
+  if (exponent == -0.5) return 1 / sqrt(x);
+  return exponent == -1 ? 1 / x : Value();
+}
+
+// `a` and `b` are tried both ways round.
+Value simplify_commutative(ScalarOp op, Value a, Value b) {
+  const bool is_bool = a.dtype() == DType::kBool;
+  if ((op == kAdd || op == kOr) && splat_value(b) == 0) return a;
+  if ((op == kMul || (op == kAnd && is_bool)) && splat_value(b) == 1) return a;
+  // An embedding's gradient goes straight into the other gradient of a tied weight, with no dense temporary.
+  if (op == kAdd && b.is(op::kScatterAdd) && splat_value(b.operand(0)) == 0) {
+    return a.builder().copy(*b.producer(), {a, b.operand(1), b.operand(2)})[0];
+  }
+  return {};
+}
+
+Value simplify_identities(ScalarOp op, const Values& x) {
+  switch (op) {
+    case kNeg:
+    case kNot: return x[0].is(op) ? x[0].operand(0) : Value();
+    case kSub: return splat_value(x[1]) == 0 ? x[0] : Value();
+    case kDiv: return splat_value(x[1]) == 1 ? x[0] : Value();
+    case kPow: return simplify_pow(x[0], splat_value(x[1]).value_or(NAN));
+    case kSelect: return splat_value(x[0]) ? x[splat_value(x[0]) == 1 ? 1 : 2] : Value();
+    case kAdd:
+    case kMul:
+    case kAnd:
+    case kOr:
+      if (const Value result = simplify_commutative(op, x[0], x[1])) return result;
+      return simplify_commutative(op, x[1], x[0]);
+    default: return {};
+  }
+}
+
+// Where all the operands repeat along an axis, computes once and repeats the result.
+Value hoist_broadcast(const Node& node, const Values& operands) {
+  const Shape& shape = operands[0].shape();
+  Ints common = iota(0, std::ssize(shape));
+  for (const Value x : operands) {
+    std::erase_if(common,
+                  [&](int64_t axis) { return !x.is(op::kBroadcast) || !contains(x.attributes().ints("axes"), axis); });
+  }
+  if (common.empty()) return {};
+  const Ints others = without(iota(0, std::ssize(shape)), common);
+  Values smaller;
+  for (const Value x : operands) {
+    smaller.push_back(broadcast(x.operand(0), pick(shape, others), positions_in(others, x.attributes().ints("axes"))));
+  }
+  return broadcast(operands[0].builder().copy(node, smaller)[0], shape, common);
+}
+
+Value simplify_node(const Node& node, const Values& operands, const Type& result) {
+  const Attributes& attributes = node.attributes;
+  if (node.is(op::kReshape)) return simplify_reshape(operands[0], result.shape);
+  if (node.is(op::kTranspose)) return simplify_transpose(operands[0], attributes.ints("permutation"));
+  if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes.ints("axes"));
+  if (node.is(op::kMatmul)) return simplify_matmul(node, operands);
+  if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size())
+    return reshape(operands[0], result.shape);
+  if (node.op->kind != OpKind::kElementwise) return {};
+  if (const Value simpler = simplify_identities(node.op->scalar, operands)) return simpler;
+  return hoist_broadcast(node, operands);
+}
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  const auto one_round = [](const Graph& old, bool& changed) {
+    changed = false;
+    return rewrite(old, [&](Builder& builder, const Node& node, const Values& operands) {
+      const Value simpler = simplify_node(node, operands, old.type(node.results[0]));
+      changed = changed || simpler;
+      return simpler ? Values{simpler} : builder.copy(node, operands);
+    });
+  };
+  bool changed = false;
+  Graph result = one_round(graph, changed);
+  for (int round = 1; changed && round < kMaxRounds; ++round) result = one_round(result, changed);
+  return result;
+}
+
+}  // namespace gradloom

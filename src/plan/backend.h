@@ -1,0 +1,34 @@
+// What a back end must offer.
+#pragma once
+
+#include "ir/graph.h"
+#include "runtime/task.h"
+
+namespace gradloom {
+
+// A result may be given the memory of an operand of the same size.
+struct InPlace {
+  int result;
+  int operand;
+
+  bool operator==(const InPlace&) const = default;
+};
+
+struct PreparedKernel {
+  Kernel kernel;
+  int64_t scratch_bytes = 0;
+  std::vector<InPlace> in_place;  // in order of preference
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Whether it has a kernel for this composite node. Others are decomposed.
+  virtual bool keeps(const Graph& graph, const Node& node) const = 0;
+  // For any node of a legalized graph, but constants, views and control flow, which the planner sees to.
+  virtual PreparedKernel prepare(const Graph& graph, const Node& node) const = 0;
+  virtual void copy(void* destination, const void* source, int64_t bytes) const = 0;
+};
+
+}  // namespace gradloom

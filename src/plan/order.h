@@ -1,0 +1,13 @@
+#pragma once
+
+#include "plan/plan.h"
+#include "plan/views.h"
+
+namespace gradloom {
+
+// The nodes that need a kernel, in the graph's order but for two things. The optimizer's work is done as early as it
+// can be, so that a gradient is freed straight after it is made. And a state's next value waits for those who read
+// its old one, where it can, so that it can be written in place.
+std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>& views, const StateUpdates& updates);
+
+}  // namespace gradloom

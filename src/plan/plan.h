@@ -1,0 +1,24 @@
+// From a graph to a task: an order of work, and an address for every byte.
+#pragma once
+
+#include "plan/backend.h"
+
+namespace gradloom {
+
+// An output that is the next value of an input. The task is run with the same memory for both.
+struct StateUpdate {
+  int output;
+  int input;
+};
+using StateUpdates = std::vector<StateUpdate>;
+
+struct Plan {
+  Task task;
+  // The most bytes that are in use at once, in this order of work. No packing of the arena can do better.
+  int64_t arena_lower_bound = 0;
+};
+
+// The graph must be legalized, and the back end must outlive the task. No other input is written to.
+Plan make_plan(const Graph& graph, const StateUpdates& updates, const Backend& backend);
+
+}  // namespace gradloom

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "session/network.h"
+
+namespace gradloom {
+
+struct Differentiated {
+  Values outputs;  // the forward graph's
+  Value loss;      // an f64 scalar
+  // By the name of the weight or the array. One that no gradient reaches is left out.
+  std::map<std::string, Value> gradients;
+};
+
+// Adds the forward and backward passes to a step. Each loss is divided by its own count, unless `counts` are given:
+// those of a whole batch that this is a part of.
+Differentiated differentiate(Builder& builder, const Forward& forward, const onnx::Names& wrt,
+                             const Values& counts = {});
+
+onnx::Names trainable_names(const Network& network);
+// Tells the user of the tensors that no gradient reaches.
+void report_unreached(const Network& network, const onnx::Names& wrt, const Differentiated& step);
+
+}  // namespace gradloom

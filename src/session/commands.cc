@@ -1,0 +1,127 @@
+// The public functions that leave the model as it is.
+#include <cmath>
+
+#include "ir/rewrite.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "ops/ops.h"
+#include "session/backward.h"
+#include "session/evaluator.h"
+#include "session/model_access.h"
+
+namespace gradloom {
+namespace {
+
+// Joins each batch's outputs along axis 0.
+std::vector<Tensor> run_in_batches(Program& program, const Feed& feed, int64_t batch_size, const onnx::Names& names) {
+  const data::BatchOrder order = in_order(feed, batch_size);
+  std::vector<Tensor> joined;
+  for_each_batch(feed, order, order.batches_per_epoch(), [&](int64_t step, const LoadedBatch& loaded) {
+    const std::vector<Tensor>& results = program.run(loaded.batch);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Shape& shape = results[i].shape();
+      const bool has_rows = !shape.empty() && shape[0] == loaded.samples &&
+                            (step == 0 || sublist(shape, 1) == sublist(joined[i].shape(), 1));
+      check(has_rows, "the output '{}' is {} for a batch of {}, so batches cannot be joined; leave out --batch-size",
+            names[i], type_of(results[i]), loaded.samples);
+      if (step == 0) joined.emplace_back(results[i].dtype(), chain(Shape{feed.samples()}, sublist(shape, 1)));
+      std::copy_n(results[i].data(), results[i].bytes(), rows_of(joined[i], step * batch_size, feed.samples()).data());
+    }
+  });
+  return joined;
+}
+
+Arrays by_name(const onnx::Names& names, const std::vector<Tensor>& tensors) {
+  Arrays arrays;
+  for (size_t i = 0; i < names.size(); ++i) arrays[names[i]] = tensors[i];
+  return arrays;
+}
+
+// Makes the parameters that the patterns match the trainable ones, and returns the inputs that they match.
+onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tuning& tuning) {
+  const std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
+  onnx::Names inputs;
+  tuning.freeze = tuning.trainable = {};
+  for (const std::string& pattern : patterns) {
+    const size_t before = inputs.size();
+    for (const onnx::Port& input : model.graph.inputs) {
+      if (input.dtype && is_float(*input.dtype) && glob_matches(pattern, input.name)) inputs.push_back(input.name);
+    }
+    const bool names_parameter =
+        std::ranges::any_of(parameters, [&](const onnx::Parameter& parameter) { return matches(pattern, parameter); });
+    check(names_parameter || inputs.size() > before, "--wrt '{}' matches no parameter and no float input", pattern);
+    if (names_parameter) tuning.trainable.push_back(pattern);
+  }
+  if (tuning.trainable.empty() && !parameters.empty()) tuning.freeze = {"*"};
+  return inputs;
+}
+
+}  // namespace
+
+const char* version() { return GRADLOOM_VERSION; }
+
+Arrays run(const Model& model, const Arrays& data, const RunOptions& options) {
+  Workspace workspace(options);
+  const Network network(ModelAccess::of(model), {}, std::nullopt, options, workspace);
+  const Feed feed = network.feed(data, options.batch_size == 0);
+  Program program(workspace, [&](StepGraph& step) {
+    const Forward forward = network.build(step, feed, Forms::as_specified(), count_steps(step, "step"));
+    return replay(step.builder(), forward.graph, forward.arguments);
+  });
+  const onnx::Names names = onnx::names_of(network.model().graph.outputs);
+  return by_name(names, options.batch_size == 0 ? program.run(feed.whole().batch)
+                                                : run_in_batches(program, feed, options.batch_size, names));
+}
+
+Metrics evaluate(const Model& model, const Arrays& data, const Objective& objective, const RunOptions& options) {
+  check_objective(objective);
+  Workspace workspace(options);
+  const Network network(ModelAccess::of(model), objective, std::nullopt, options, workspace);
+  const Metrics metrics = Evaluator(network, data, workspace).run();
+  check(std::isfinite(metrics.loss), "the loss is {}; look for NaN or infinity in the data and the weights",
+        metrics.loss);
+  return metrics;
+}
+
+Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& options) {
+  check_objective(options.objective);
+  Tuning tuning = options.tuning;
+  onnx::Names wrt = options.wrt.empty() ? onnx::Names() : choose_wrt(ModelAccess::of(model), options.wrt, tuning);
+  Workspace workspace(options.run);
+  const Network network(ModelAccess::of(model), options.objective, tuning, options.run, workspace);
+  if (wrt.empty() || !tuning.trainable.empty()) wrt = chain(wrt, trainable_names(network));
+
+  const Feed feed = network.feed(data, options.run.batch_size == 0);
+  Program backward(workspace, [&](StepGraph& step) {
+    const Forward forward = network.build(step, feed, Forms::training(tuning), scalar(step.builder(), DType::kI64, 0));
+    const Differentiated result = differentiate(step.builder(), forward, wrt);
+    report_unreached(network, wrt, result);
+    Values outputs;
+    for (const std::string& name : wrt) {
+      const auto argument = std::ranges::find(forward.names, name) - forward.names.begin();
+      check(argument < std::ssize(forward.names), "the loss does not depend on the input '{}'", name);
+      outputs.push_back(result.gradients.contains(name) ? result.gradients.at(name)
+                                                        : zeros_like(forward.arguments[argument]));
+    }
+    return chain(outputs, Values{result.loss});
+  });
+  const int64_t samples = std::min(options.run.batch_size, feed.samples());
+  LoadedBatch loaded = samples == 0 ? feed.whole() : feed.make_room(samples);
+  if (samples > 0) feed.load(iota(0, samples), loaded);
+  const std::vector<Tensor>& results = backward.run(loaded.batch);
+  const double loss = *results.back().data<double>();
+  check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
+  return by_name(wrt, results);
+}
+
+std::string run_passes(const std::string& text, const std::vector<std::string>& passes) {
+  std::ranges::for_each(passes, find_pass);
+  Graph graph = parse_text(text, all_ops());
+  verify(graph);
+  for (const std::string& name : passes) {
+    with_context(strf("pass '{}'", name), [&] { verify(graph = run_pass(find_pass(name), graph)); });
+  }
+  return to_text(graph);
+}
+
+}  // namespace gradloom

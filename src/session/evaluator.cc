@@ -1,0 +1,51 @@
+#include "session/evaluator.h"
+
+#include "ir/rewrite.h"
+#include "ops/elementwise.h"
+
+namespace gradloom {
+
+data::BatchOrder in_order(const Feed& feed, int64_t batch_size) {
+  return data::BatchOrder(
+      {.samples = feed.samples(), .batch_size = batch_size, .shuffle = false, .drop_last = false, .seed = 0});
+}
+
+Value count_steps(StepGraph& step, const std::string& name) {
+  const Builder::Scope scope(step.builder(), {.role = Role::kSchedule});
+  const Value count = step.read(name, {DType::kI64, {}});
+  step.write(name, count + 1);
+  return count;
+}
+
+Evaluator::Evaluator(const Network& network, const Arrays& data, Workspace& workspace)
+    : feed_(network.feed(data, false)),
+      order_(in_order(feed_, network.batch_size())),
+      program_(workspace, [&](StepGraph& step) {
+        const Forward forward = network.build(step, feed_, Forms::inference(), count_steps(step, "evaluations"));
+        losses_ = forward.losses;
+        return replay(step.builder(), forward.graph, forward.arguments);
+      }) {
+  LoadedBatch room = feed_.make_room(order_.batch_size(0));
+  for (const int64_t step : {order_.batches_per_epoch() - 1, int64_t{0}}) {
+    feed_.load(order_.samples(step), room);
+    program_.prepare(room.batch);
+  }
+}
+
+Metrics Evaluator::run() {
+  std::vector<double> sums;
+  for_each_batch(feed_, order_, order_.batches_per_epoch(), [&](int64_t /*step*/, const LoadedBatch& loaded) {
+    const std::vector<Tensor>& results = program_.run(loaded.batch);
+    sums.resize(results.size());
+    for (size_t i = 0; i < results.size(); ++i) sums[i] += to_doubles(results[i])[0];
+  });
+  Metrics metrics;
+  for (const Forward::Terms& terms : losses_) {
+    metrics.loss += terms.weight * sums[terms.total] / divisor(sums[terms.count]);
+    if (terms.correct >= 0 && !metrics.accuracy)
+      metrics.accuracy = sums[terms.correct] / divisor(sums[terms.correct + 1]);
+  }
+  return metrics;
+}
+
+}  // namespace gradloom

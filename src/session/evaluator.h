@@ -1,0 +1,28 @@
+#pragma once
+
+#include "gradloom/gradloom.h"
+#include "session/network.h"
+
+namespace gradloom {
+
+// Measures a network's losses over a whole data set, with the weights that the state holds at the time.
+class Evaluator {
+ public:
+  // Compiles, so that a fault in the data shows before any training.
+  Evaluator(const Network& network, const Arrays& data, Workspace& workspace);
+
+  Metrics run();
+
+ private:
+  Feed feed_;
+  data::BatchOrder order_;
+  std::vector<Forward::Terms> losses_;
+  Program program_;
+};
+
+// Samples in order, once each.
+data::BatchOrder in_order(const Feed& feed, int64_t batch_size);
+// A counter in the state that this step advances. Returns its value before.
+Value count_steps(StepGraph& step, const std::string& name);
+
+}  // namespace gradloom

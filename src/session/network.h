@@ -1,0 +1,79 @@
+// A model, with the tensors that are wanted of it and its losses, as a function that a step can call.
+#pragma once
+
+#include "onnx/import.h"
+#include "session/feed.h"
+#include "session/weights.h"
+#include "training/loss.h"
+
+namespace gradloom {
+
+// How the network is run.
+struct Forms {
+  onnx::Form batch_norm;
+  onnx::Form dropout;
+
+  static Forms as_specified() { return {onnx::Form::kAsSpecified, onnx::Form::kAsSpecified}; }
+  static Forms inference() { return {onnx::Form::kInference, onnx::Form::kInference}; }
+  static Forms training(const Tuning& tuning);
+};
+
+// The network for one shape of batch, ready to be replayed or differentiated in a step's graph.
+struct Forward {
+  // Of one loss, as positions among the graph's outputs.
+  struct Terms {
+    double weight;
+    int total;
+    int count;
+    int correct = -1;  // `predictions` follows it
+  };
+
+  Graph graph;
+  Values arguments;          // values of the step's graph, for the graph's inputs
+  onnx::Names names;         // of those: each is a weight, an array of the batch, or "" for the rest
+  int64_t tensor_count = 0;  // without losses, the model's tensors come first among the outputs
+  std::vector<Terms> losses;
+  std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
+};
+
+class Network {
+ public:
+  // Without losses, it gives the model's outputs. It puts the weights in the workspace's state.
+  Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
+          const RunOptions& options, Workspace& workspace);
+
+  const onnx::Model& model() const { return model_; }
+  const std::vector<Weight>& weights() const { return weights_; }
+  // The arrays that a batch holds, in order.
+  const std::vector<onnx::Port>& ports() const { return ports_; }
+  // The batch size that was asked for, or else the one that suits the model.
+  int64_t batch_size() const;
+  Feed feed(const Arrays& arrays, bool is_whole) const;
+
+  // `step` and `first_sample` are i64 scalars that say which random numbers to draw. The feed's labels are checked.
+  Forward build(StepGraph& graph, const Feed& feed, Forms forms, Value step, Value first_sample = {}) const;
+
+  void notify(const std::string& message) const;
+
+ private:
+  class Tracer;
+
+  std::optional<int64_t> exported_batch_size() const;
+
+  const onnx::Model& model_;
+  std::vector<Loss> losses_;
+  std::optional<onnx::Model> loss_model_;
+  onnx::Names stop_gradient_;
+  const RunOptions& options_;
+  Workspace& workspace_;
+  onnx::Names tensors_;  // that are wanted of the model
+  std::vector<onnx::Port> ports_;
+  bool is_training_;
+  size_t input_count_ = 0;  // the leading ports are the model's own
+  std::vector<Weight> weights_;
+};
+
+// Fails with a UsageError unless it has a loss, and all are known.
+void check_objective(const Objective& objective);
+
+}  // namespace gradloom

@@ -1,0 +1,103 @@
+#include "session/program.h"
+
+#include <cstring>
+
+#include "backends/cpu/kernels/parallel.h"
+#include "backends/cpu/lower/backend.h"
+
+namespace gradloom {
+namespace {
+
+// A model that is specialised on its data could otherwise gain a variant with every batch.
+constexpr size_t kMaxVariants = 32;
+constexpr int kMaxThreads = 1024;
+
+}  // namespace
+
+Workspace::Workspace(const RunOptions& options)
+    : compiler_(cpu::backend(), options), outer_threads_(cpu::thread_count()) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    throw UsageError(strf("the thread count is {}; expected 1 to {}", options.threads, kMaxThreads));
+  }
+  cpu::set_thread_count(options.threads > 0 ? options.threads : cpu::available_cores());
+}
+
+Workspace::~Workspace() { cpu::set_thread_count(outer_threads_); }
+
+void* Workspace::arena(int64_t bytes) {
+  if (bytes > arena_bytes_) {
+    arena_.reset();
+    arena_bytes_ = -1;
+    arena_ = allocate(bytes);
+    arena_bytes_ = bytes;
+  }
+  return arena_.get();
+}
+
+StepGraph::StepGraph(Workspace& workspace, const Batch& batch)
+    : workspace_(workspace), batch_(batch), batch_values_(builder_.inputs(batch.types)), inputs_(batch.data) {}
+
+Tensor StepGraph::specialize(size_t array) {
+  Tensor contents = uninitialized(batch_.types[array]);
+  std::copy_n(static_cast<const std::byte*>(batch_.data[array]), contents.bytes(), contents.data());
+  return specialized_[array] = contents;
+}
+
+Value StepGraph::read(const std::string& name, const Type& type) {
+  if (!reads_.contains(name)) {
+    Arrays& state = workspace_.state();
+    if (!state.contains(name)) state[name] = zeros(type);
+    check(type_of(state[name]) == type, "the state '{}' is {}, expected {}", name, type_of(state[name]), type);
+    inputs_.push_back(state[name].data());
+    reads_[name] = builder_.input(type, name);
+  }
+  return reads_[name];
+}
+
+bool Program::Variant::suits(const Batch& batch) const {
+  return types == batch.types && std::ranges::all_of(specialized, [&](const auto& entry) {
+           const auto& [array, contents] = entry;
+           return std::memcmp(batch.data[array], contents.data(), contents.bytes()) == 0;
+         });
+}
+
+Program::Variant Program::compile(const Batch& batch) {
+  StepGraph step(workspace_, batch);
+  Values values = build_(step);
+  std::vector<Tensor> results;
+  std::vector<void*> outputs;
+  for (const Value value : values) outputs.push_back(results.emplace_back(uninitialized(value.type())).data());
+  StateUpdates updates;
+  for (const auto& [name, next] : step.writes_) {
+    const ValueId old = step.read(name, next.type()).id();
+    const ValueIds& inputs = step.builder_.graph().inputs;
+    const auto input = static_cast<int>(std::ranges::lower_bound(inputs, old) - inputs.begin());
+    updates.push_back({static_cast<int>(values.size()), input});
+    values.push_back(next);
+    outputs.push_back(step.inputs_[input]);
+  }
+  Plan plan = workspace_.compiler().compile(step.builder_.finish(values), updates);
+  workspace_.arena(plan.task.arena_bytes());
+  return {batch.types, step.specialized_, std::move(plan), step.inputs_, outputs, results};
+}
+
+Program::Variant& Program::variant_for(const Batch& batch) {
+  const auto found = std::ranges::find_if(variants_, [&](const Variant& variant) { return variant.suits(batch); });
+  if (found != variants_.end()) {
+    variants_.splice(variants_.begin(), variants_, found);
+  } else {
+    if (variants_.size() == kMaxVariants) variants_.pop_back();
+    variants_.push_front(compile(batch));
+  }
+  return variants_.front();
+}
+
+const std::vector<Tensor>& Program::run(const Batch& batch) {
+  Variant& variant = variant_for(batch);
+  std::ranges::copy(batch.data, variant.inputs.begin());
+  Task& task = variant.plan.task;
+  task.run(variant.inputs, variant.outputs, workspace_.arena(task.arena_bytes()));
+  return variant.results;
+}
+
+}  // namespace gradloom

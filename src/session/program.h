@@ -1,0 +1,98 @@
+// Programs: one kind of step, compiled for each shape of batch that it meets.
+#pragma once
+
+#include <list>
+
+#include "session/compiler.h"
+#include "training/optimizer.h"
+
+namespace gradloom {
+
+// Arrays that a program reads. They are not owned.
+struct Batch {
+  Types types;
+  std::vector<void*> data;
+};
+
+// What programs share: the state, one arena and the threads.
+class Workspace {
+ public:
+  explicit Workspace(const RunOptions& options);
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace();
+
+  Compiler& compiler() { return compiler_; }
+  // A tensor must not be replaced once a program has read it.
+  Arrays& state() { return state_; }
+  // Keeps nothing between calls.
+  void* arena(int64_t bytes);
+
+ private:
+  Compiler compiler_;
+  Arrays state_;
+  std::shared_ptr<void> arena_;
+  int64_t arena_bytes_ = -1;
+  int outer_threads_;
+};
+
+// A step's graph while it is being built. It maps (batch..., state...) to (results..., next state...).
+class StepGraph final : public StateAccess {
+ public:
+  StepGraph(Workspace& workspace, const Batch& batch);
+
+  Builder& builder() { return builder_; }
+  Compiler& compiler() { return workspace_.compiler(); }
+  const Values& batch() const { return batch_values_; }
+  // The contents of one of the batch's arrays. The program is then used only for batches that have the same.
+  Tensor specialize(size_t array);
+
+  Value read(const std::string& name, const Type& type) override;
+  void write(const std::string& name, Value next) override { writes_[name] = next; }
+
+ private:
+  friend class Program;
+
+  Workspace& workspace_;
+  const Batch& batch_;
+  Builder builder_;
+  Values batch_values_;
+  std::map<size_t, Tensor> specialized_;
+  std::vector<void*> inputs_;
+  std::map<std::string, Value> reads_;
+  std::map<std::string, Value> writes_;
+};
+
+class Program {
+ public:
+  // Builds a step, and returns its results.
+  using Build = std::function<Values(StepGraph&)>;
+
+  Program(Workspace& workspace, Build build) : workspace_(workspace), build_(std::move(build)) {}
+
+  // Compiles for such a batch, unless that is done.
+  void prepare(const Batch& batch) { variant_for(batch); }
+  // Allocates nothing once prepared. The results are overwritten by the next run.
+  const std::vector<Tensor>& run(const Batch& batch);
+
+ private:
+  struct Variant {
+    Types types;
+    std::map<size_t, Tensor> specialized;
+    Plan plan;
+    std::vector<void*> inputs;
+    std::vector<void*> outputs;
+    std::vector<Tensor> results;
+
+    bool suits(const Batch& batch) const;
+  };
+
+  Variant& variant_for(const Batch& batch);
+  Variant compile(const Batch& batch);
+
+  Workspace& workspace_;
+  Build build_;
+  std::list<Variant> variants_;  // the last used first
+};
+
+}  // namespace gradloom

@@ -1,0 +1,54 @@
+#pragma once
+
+#include "session/backward.h"
+
+namespace gradloom {
+
+struct StepResult {
+  double loss;
+  double learning_rate;
+};
+
+// One update of the weights from one batch.
+//
+// A whole batch is one program. In parts it is three: one counts each part's valid targets, so that the next can add
+// each part's share of the batch's mean to the gradients, and the last applies those.
+class Trainer {
+ public:
+  // `steps` is the length of the run, which the schedule needs.
+  Trainer(const Network& network, const Feed& feed, const TrainOptions& options, int64_t steps, Workspace& workspace);
+
+  // Compiles for such a batch, unless that is done.
+  void prepare(const LoadedBatch& loaded);
+  // Allocates nothing once prepared.
+  StepResult step(const LoadedBatch& loaded);
+
+ private:
+  Values build_whole(StepGraph& step);
+  Values build_count(StepGraph& step);
+  Values build_part(StepGraph& step);
+  Values build_update(StepGraph& step);
+
+  Forward build_forward(StepGraph& step, bool is_part) const;
+  Differentiated add_backward(StepGraph& step, const Forward& forward, const Values& counts);
+  // Returns the learning rate.
+  Value add_optimizer(StepGraph& step, const std::map<std::string, Value>& gradients) const;
+  template <class Visit>
+  void for_each_part(const LoadedBatch& loaded, const Visit& visit);
+
+  const Network& network_;
+  const Feed& feed_;
+  const TrainOptions& options_;
+  int64_t steps_;
+  onnx::Names trainable_;
+  std::map<std::string, Type> reached_;  // the weights that have a gradient
+  size_t loss_count_ = 0;
+  Batch part_;
+  int64_t* first_sample_;  // of that part, in the state
+  Program whole_;
+  Program count_;
+  Program accumulate_;
+  Program update_;
+};
+
+}  // namespace gradloom

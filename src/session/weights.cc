@@ -1,0 +1,83 @@
+#include "session/weights.h"
+
+#include <fnmatch.h>
+
+#include <cmath>
+
+namespace gradloom {
+namespace {
+
+using Kind = onnx::Parameter::Kind;
+
+void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(parameters, [&](const onnx::Parameter& parameter) { return matches(pattern, parameter); }))
+      continue;
+    fail("{} '{}' matches no parameter; `gradloom plan` lists them", option, pattern);
+  }
+}
+
+bool is_finite(const Tensor& tensor) {
+  return visit_dtype(tensor.dtype(), [&]<class T>() {
+    return std::all_of(tensor.data<T>(), tensor.data<T>() + tensor.size(),
+                       [](T x) { return std::isfinite(static_cast<Arithmetic<T>>(x)); });
+  });
+}
+
+}  // namespace
+
+bool glob_matches(const std::string& pattern, const std::string& name) {
+  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+bool matches(const std::string& pattern, const onnx::Parameter& parameter) {
+  return std::ranges::any_of(chain(onnx::Names{parameter.name}, parameter.aliases),
+                             [&](const std::string& name) { return glob_matches(pattern, name); });
+}
+
+std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const onnx::Names& outputs) {
+  const std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
+  check_patterns("--freeze", tuning.freeze, parameters);
+  check_patterns("--trainable", tuning.trainable, parameters);
+  const std::set<std::string> needed = onnx::needed_names(model.graph, outputs);
+  std::vector<Weight> weights;
+  for (const onnx::Parameter& parameter : parameters) {
+    Weight& weight = weights.emplace_back(Weight{parameter});
+    const auto is_matched = [&](const onnx::Names& patterns) {
+      return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); });
+    };
+    // A glob that takes in a whole layer should not train that layer's epsilon, so a constant needs its exact name.
+    const bool is_named = std::ranges::find(tuning.trainable, weight.name) != tuning.trainable.end();
+    if (weight.kind == Kind::kStatistic || (weight.kind == Kind::kConstant && !is_named)) continue;
+    if (is_matched(tuning.freeze)) {
+      weight.reason = "matched by --freeze";
+    } else if (!tuning.trainable.empty() && !is_matched(tuning.trainable)) {
+      weight.reason = "not matched by --trainable";
+    } else if (!needed.contains(weight.name)) {
+      weight.reason = "the loss does not depend on it";
+    } else {
+      weight.is_trainable = true;
+      if (weight.kind == Kind::kConstant) weight.reason = "named by --trainable";
+    }
+  }
+  return weights;
+}
+
+void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state) {
+  for (const Weight& weight : weights) {
+    const Tensor& value = model.graph.initializers.at(weight.name).value;
+    if (weight.is_state())
+      state[weight.key()] = weight.is_trainable && is_half(value.dtype()) ? converted(value, DType::kF32) : value;
+  }
+}
+
+void store_weights(const std::vector<Weight>& weights, const Arrays& state, onnx::Model& model) {
+  for (const Weight& weight : weights) {
+    if (!weight.is_trainable && weight.kind != Kind::kStatistic) continue;
+    Tensor& value = model.graph.initializers.at(weight.name).value;
+    value = converted(state.at(weight.key()), value.dtype());
+    check(is_finite(value), "'{}' is not finite after the last step; lower --lr, or use --clip-norm", weight.name);
+  }
+}
+
+}  // namespace gradloom

@@ -1,0 +1,31 @@
+// The model's parameters as state, and the choice of those that train.
+#pragma once
+
+#include "gradloom/options.h"
+#include "onnx/parameters.h"
+
+namespace gradloom {
+
+struct Weight : onnx::Parameter {
+  bool is_trainable = false;
+
+  // Its name in the state.
+  std::string key() const { return "weight/" + name; }
+  // The others are constants of the graph, which can be folded.
+  bool is_state() const { return is_trainable || kind != Kind::kConstant; }
+};
+
+// Every float initializer, with whether it trains and why. `outputs` are the tensors that the losses read.
+std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const onnx::Names& outputs);
+
+// Whether a glob matches a name. A name also matches itself, whatever characters it holds.
+bool glob_matches(const std::string& pattern, const std::string& name);
+bool matches(const std::string& pattern, const onnx::Parameter& parameter);
+
+// Puts the weights in the state. They share the model's memory, but that 16-bit ones train in an f32 copy, since an
+// update is often too small to change a 16-bit number.
+void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state);
+// Brings the model up to date with the state. Fails on a weight that is not finite.
+void store_weights(const std::vector<Weight>& weights, const Arrays& state, onnx::Model& model);
+
+}  // namespace gradloom

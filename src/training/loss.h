@@ -1,0 +1,31 @@
+// Losses, as graph. Each has PyTorch's value and gradient.
+#pragma once
+
+#include "gradloom/options.h"
+#include "ir/builder.h"
+
+namespace gradloom {
+
+// A loss is `total / count`. The two are kept apart so that a mean can be taken over several batches, or over the
+// parts of one. A count of 0 means that the loss is `total` itself: a sum, or a mean of nothing.
+struct LossTerms {
+  Value total;  // a float scalar
+  Value count;  // an f64 scalar that depends on no parameter
+  // Where there are classes: how many predictions are right, of how many. i64 scalars.
+  Value correct;
+  Value predictions;
+  int64_t classes = 0;  // if the target holds class labels
+};
+
+// Fails with a UsageError on an unknown kind.
+void check_loss(const Loss& loss);
+bool needs_target(const Loss& loss);
+
+// `samples` is the batch's size. `target` is empty if the loss needs none.
+LossTerms add_loss(const Loss& loss, Value output, Value target, int64_t samples);
+
+// What a total is divided by.
+Value divisor(Value count);
+inline double divisor(double count) { return count > 0 ? count : 1; }
+
+}  // namespace gradloom
