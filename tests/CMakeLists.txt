@@ -19,7 +19,7 @@ target_include_directories(kernels_test PRIVATE .)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC gradloom_autodiff gradloom_onnx GTest::gmock)
+target_link_libraries(test_support PUBLIC gradloom_session GTest::gmock)
 
 gradloom_test(onnx test_support)
 

@@ -25,9 +25,8 @@ struct ImportRequest {
   std::map<std::string, Value> values;
   Names outputs;  // any tensors of the top-level graph
   Value key;      // for randomness
-  // If the batch is a part of a larger one: the position of its first sample there, as an i64 scalar.
-  Value first_sample;
-  int64_t samples = 1;
+  // The graph will be re-batched for this many times the samples, which a batch's statistics are then taken over.
+  double batch_scale = 1;
   Form batch_norm = Form::kAsSpecified;
   Form dropout = Form::kAsSpecified;
   Names stop_gradient;  // tensors of the top-level graph

@@ -32,8 +32,8 @@ Results batch_normalization(Context& n) {
     return convert(convert(running, dtype) * momentum + current * (1 - momentum), running.dtype());
   };
   if (n.request().batch_norm != Form::kAsSpecified) {
-    const auto count = static_cast<double>(element_count(x.shape(), 0, x.rank() - 1));
-    check(count > 1,
+    const double count = n.request().batch_scale * static_cast<double>(element_count(x.shape(), 0, x.rank() - 1));
+    check(count > 1.5,
           "training needs more than one value for each channel, found {}; use a larger batch, or --drop-last",
           n[0].type());
     n.update_statistic(3, blend(n.statistic(3), batch[1]));
