@@ -1,0 +1,14 @@
+// Undoes what exporters do to parameters, so that each is one initializer of the top-level graph.
+#pragma once
+
+#include <functional>
+
+#include "onnx/model.h"
+
+namespace gradloom::onnx {
+
+// The result computes what `model` does, and write_model can write it. Restoring it again changes nothing.
+// `notify` gets one short message for each kind of decision.
+Model restore_parameters(Model model, bool split_merged, const std::function<void(const std::string&)>& notify);
+
+}  // namespace gradloom::onnx
