@@ -9,13 +9,14 @@ namespace {
 
 // The reference evaluator is slow, and a constant takes memory for the whole run.
 constexpr int64_t kMaxElementsFolded = int64_t{1} << 20;
-constexpr int64_t kMaxProductElements = int64_t{1} << 12;
+// For products, and for positions, which a fused kernel counts faster than it could read them.
+constexpr int64_t kFewElements = int64_t{1} << 12;
 
 bool is_cheap(const Graph& graph, const Node& node) {
   if (node.is(op::kConstant)) return true;
   const bool multiplies = node.is(op::kMatmul) || node.is(op::kAttention) || node.is(op::kConv) ||
                           node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad);
-  const int64_t limit = multiplies ? kMaxProductElements : kMaxElementsFolded;
+  const int64_t limit = multiplies || node.is(op::kIota) ? kFewElements : kMaxElementsFolded;
   const auto is_small = [&](ValueId value) { return graph.type(value).size() <= limit; };
   // A slice or a gather reads no more than it writes, however large its table.
   const bool reads_little = node.is(op::kSlice) || node.is(op::kGather) || std::ranges::all_of(node.operands, is_small);

@@ -47,6 +47,21 @@ Value simplify_broadcast(Value x, const Shape& shape, const Ints& axes) {
   return broadcast(x.operand(0), shape, all_axes);
 }
 
+// A slice that lies in one part of a concatenation depends on that part alone, and may then be constant.
+Value simplify_slice(Value x, const Attributes& attributes) {
+  if (!x.is(op::kConcat)) return {};
+  const int64_t axis = x.attributes().integer("axis");
+  const Shape& shape = attributes.ints("shape");
+  const Ints& steps = attributes.ints("steps");
+  Ints starts = attributes.ints("starts");
+  for (size_t i = 0; i < x.producer()->operands.size(); starts[axis] -= x.operand(i++).dim(axis)) {
+    const int64_t last = starts[axis] + (shape[axis] - 1) * steps[axis];
+    const bool is_inside = std::min(starts[axis], last) >= 0 && std::max(starts[axis], last) < x.operand(i).dim(axis);
+    if (is_inside) return slice(x.operand(i), shape, starts, steps);
+  }
+  return {};
+}
+
 Value simplify_matmul(const Node& node, Values operands) {
   Attributes attributes = node.attributes;
   for (const auto& [index, name] : {std::pair(0, "transpose_a"), std::pair(1, "transpose_b")}) {
@@ -120,6 +135,7 @@ Value simplify_node(const Node& node, const Values& operands, const Type& result
   if (node.is(op::kReshape)) return simplify_reshape(operands[0], result.shape);
   if (node.is(op::kTranspose)) return simplify_transpose(operands[0], attributes.ints("permutation"));
   if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes.ints("axes"));
+  if (node.is(op::kSlice)) return simplify_slice(operands[0], attributes);
   if (node.is(op::kMatmul)) return simplify_matmul(node, operands);
   if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size())
     return reshape(operands[0], result.shape);

@@ -1,6 +1,7 @@
 // Tracing a network for one shape of batch.
 #include "ops/ops.h"
 #include "session/network.h"
+#include "session/rebatching.h"
 
 namespace gradloom {
 
@@ -21,17 +22,15 @@ class Network::Tracer {
     add_weights();
     const Value seed = constant(builder_, from_ints({DType::kU64, {}}, {static_cast<int64_t>(network_.options_.seed)}));
     request_.key = derive_key(seed, add_input("", step));
-    if (first_sample) request_.key = derive_key(request_.key, add_input("", first_sample));
 
-    const onnx::Imported imported =
-        with_context(network_.model_.path, [&] { return onnx::import_model(builder_, network_.model_, request_); });
+    const onnx::Imported imported = with_context(
+        network_.model_.path, [&] { return import(first_sample ? add_input("", first_sample) : Value()); });
     for (size_t i = 0; i < imported.outputs.size(); ++i) tensors_[request_.outputs[i]] = imported.outputs[i];
     add_losses();
     if (forward_.losses.empty()) outputs_ = imported.outputs;
-    forward_.tensor_count = forward_.losses.empty() ? std::ssize(outputs_) : 0;
     for (const Weight& weight : network_.weights_) {
-      if (imported.statistics.contains(weight.name))
-        forward_.statistics.emplace_back(weight.key(), add_output(imported.statistics.at(weight.name)));
+      if (!imported.statistics.contains(weight.name)) continue;
+      forward_.statistics.emplace_back(weight.key(), add_output(imported.statistics.at(weight.name)));
     }
     forward_.graph =
         with_context(network_.model_.path, [&] { return step_.compiler().prepare_forward(builder_.finish(outputs_)); });
@@ -57,13 +56,67 @@ class Network::Tracer {
     for (size_t i = 0; i < network_.ports_.size(); ++i) {
       const Port& port = network_.ports_[i];
       const Value array = arrays_[port.name] = add_input(port.name, step_.batch()[i]);
-      if (i >= network_.input_count_) continue;
-      request_.values[port.name] = array;
-      if (!port.shape || port.shape->empty() || (*port.shape)[0] == Port::kDynamic) continue;
-      check(array.dim(0) == (*port.shape)[0],
-            "{}: its input '{}' was exported for batches of {}, but a batch has {} samples", network_.model_.path,
-            port.name, (*port.shape)[0], array.dim(0));
+      if (i < network_.input_count_) request_.values[port.name] = array;
     }
+  }
+
+  // Where an input's first axis is fixed at another length than the array's, that is taken for the batch size.
+  Rebatching exported_batch() const {
+    const std::vector<Port> inputs = sublist(network_.ports_, 0, static_cast<int64_t>(network_.input_count_));
+    const auto declared = [](const Port& port) {
+      return port.shape && !port.shape->empty() ? (*port.shape)[0] : Port::kDynamic;
+    };
+    const auto given = [&](const Port& port) {
+      return arrays_.at(port.name).rank() > 0 ? arrays_.at(port.name).dim(0) : -1;
+    };
+    const auto differs = [&](const Port& port) {
+      return declared(port) != Port::kDynamic && declared(port) != given(port);
+    };
+    const auto first = std::ranges::find_if(inputs, differs);
+    Rebatching batch = {.imported = samples_, .samples = samples_};
+    if (first != inputs.end()) batch = {.imported = declared(*first), .samples = given(*first)};
+    for (const Port& port : inputs) {
+      const bool has_samples =
+          given(port) == batch.samples && (declared(port) == batch.imported || declared(port) == Port::kDynamic);
+      check(!differs(port) || (has_samples && batch.samples > 0 && batch.imported > 0),
+            "its input '{}' has {} on axis 0, but the array has {}", port.name, declared(port), given(port));
+      if (has_samples) batch.inputs.push_back(port.name);
+    }
+    return batch;
+  }
+
+  // `first_sample` is empty unless the batch is a part of a larger one.
+  onnx::Imported import(Value first_sample) {
+    const onnx::Model& model = network_.model_;
+    Rebatching batch = exported_batch();
+    batch.first_sample = first_sample ? first_sample : scalar(builder_, DType::kI64, 0);
+    if (batch.imported != batch.samples) {
+      const std::string context = strf(
+          "it was exported for batches of {0}, and cannot run on {1}. Export it with a dynamic batch "
+          "axis, or use parts of {0} samples and --drop-last",
+          batch.imported, batch.samples);
+      std::string how = "is re-batched to suit";
+      batch.on_repeating = [&](const std::string& reason) { how = "is run on that many samples at a time: " + reason; };
+      onnx::Imported imported =
+          with_context(context, [&] { return import_rebatched(builder_, model, request_, batch, step_.compiler()); });
+      network_.notify(strf("the model was exported for batches of {}, and {}", batch.imported, how));
+      return imported;
+    }
+    // A part is cut from the whole batch's graph. That proves it the same, and gives it its share of the random
+    // numbers.
+    batch.imported = network_.exported_batch_size().value_or(std::min(network_.batch_size(), feed_.samples()));
+    if (first_sample && batch.imported > 1) {
+      try {
+        return import_rebatched(builder_, model, request_, batch, step_.compiler());
+      } catch (const Error& error) {
+        network_.notify(
+            strf("each micro-batch is run as a batch of its own, which may differ from running the whole: {}",
+                 error.what()));
+      }
+    }
+    onnx::ImportRequest request = request_;
+    request.key = derive_key(request.key, batch.first_sample);
+    return onnx::import_model(builder_, model, request);
   }
 
   void add_weights() {

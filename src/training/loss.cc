@@ -54,7 +54,8 @@ Classes classes_of(const Operands& n) {
       return {scores, {}, move_axis(convert(n.target, scores.dtype()), *axis, -1)};
     }
     const Shape rows = without(n.output.shape(), {*axis});
-    if (squeezed(rows) == squeezed(n.target.shape()))
+    const bool is_flattened = rows == Shape{n.target.size()};
+    if (is_flattened || squeezed(rows) == squeezed(n.target.shape()))
       return {scores, reshape(convert(n.target, DType::kI64), rows), {}};
   }
   fail(
