@@ -28,7 +28,7 @@ void add_model_and_data(CLI::App& app, Arguments& arguments) {
   add_repeated(app, "--data", arguments.data, "[NAME=]FILE",
                "Named arrays (.npz), or one array (.npy, IDX, .pb) for an input or `target`");
   app.add_option("--batch-size", run.batch_size, "Samples at a time")->check(CLI::PositiveNumber.description(""));
-  app.add_option("--seed", run.seed, "For shuffling and dropout")->capture_default_str();
+  app.add_option("--seed", run.seed, "For shuffling, dropout and --reinit")->capture_default_str();
   app.add_option("--threads", run.threads, "By default, the cores that the process may use")
       ->check(CLI::PositiveNumber.description(""));
   app.add_option("--device", "Where to run")->check(CLI::IsMember({"cpu"}));
@@ -63,6 +63,8 @@ void add_tuning(CLI::App& app, Tuning& tuning) {
   app.option_defaults()->group("What is trained");
   add_repeated(app, "--freeze", tuning.freeze, "GLOB", "Leave these parameters as they are");
   add_repeated(app, "--trainable", tuning.trainable, "GLOB", "Train only these parameters");
+  add_repeated(app, "--reinit", tuning.reinit, "GLOB", "Start these parameters afresh, as PyTorch would");
+  app.add_flag("--keep-merged", tuning.keep_merged, "Do not split equal parameters that the exporter merged");
   add_repeated(app, "--stop-gradient", tuning.stop_gradient, "NAME", "Let no gradient back through this tensor");
   add_mode(app, "--batch-norm", tuning.batch_norm, "train", "frozen");
   add_mode(app, "--dropout", tuning.dropout, "on", "off");
@@ -121,6 +123,16 @@ void add_commands(CLI::App& app, Arguments& arguments, Raw& raw) {
   add_objective(train, arguments, raw);
   add_tuning(train, arguments.options.tuning);
   add_training(train, arguments, raw);
+
+  CLI::App& plan = add_command(app, "plan", "Show what training would do, or all that blocks it",
+                               "model.onnx --loss cross-entropy --batch-size 64");
+  add_model_and_data(plan, arguments);
+  plan.add_flag("--json", arguments.json, "Print one JSON object");
+  plan.add_option("--out", "Accepted, as --log is, so that train's options can be reused; nothing is written")
+      ->type_name("FILE");
+  add_objective(plan, arguments, raw);
+  add_tuning(plan, arguments.options.tuning);
+  add_training(plan, arguments, raw);
 
   CLI::App& eval = add_command(app, "eval", "Print a model's loss, and its accuracy where there are classes",
                                "trained.onnx --data test.npz --loss cross-entropy");

@@ -8,6 +8,7 @@
 
 #include "gradloom/gradloom.h"
 #include "log.h"
+#include "plan_report.h"
 #include "progress_bar.h"
 #include "terminal.h"
 
@@ -87,6 +88,17 @@ void eval_command(const Arguments& arguments, const Model& model) {
   if (metrics.accuracy) fmt::println("accuracy {:.7g}", *metrics.accuracy);
 }
 
+void plan_command(const Arguments& arguments, const Model& model) {
+  const TrainingPlan result =
+      plan(model, read_data(arguments.data), read_data(arguments.validation), arguments.options);
+  fmt::print("{}", arguments.json ? to_json(result) : to_text(result));
+  if (result.blockers.empty()) return;
+  std::fflush(stdout);
+  std::string message = "training is blocked by:";
+  for (const std::string& blocker : result.blockers) message += "\n  " + printable_line(blocker);
+  throw Error(message);
+}
+
 void opt_command(const Arguments& arguments) {
   std::ostringstream text;
   if (!(text << std::ifstream(arguments.file).rdbuf()))
@@ -108,6 +120,7 @@ void run_command(Arguments arguments) {
   arguments.options.run.notify = [](const std::string& message) { say("note", message); };
   Model model(arguments.file);
   if (arguments.command == "eval") return eval_command(arguments, model);
+  if (arguments.command == "plan") return plan_command(arguments, model);
   check_output(arguments.out, input_files(arguments, model));
   if (arguments.command == "train") return train_command(arguments, model);
   const Arrays data = read_data(arguments.data);

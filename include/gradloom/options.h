@@ -27,7 +27,8 @@ struct RunOptions {
 struct Loss {
   /// cross-entropy, nll, mse, l1, huber, cosine, bce, model or dot.
   std::string kind;
-  /// The tensor that it reads. By default the model's first output.
+  /// The tensor that it reads. By default the model's first output. Where that is a probability or a predicted
+  /// label, cross-entropy, nll and bce read the logits behind it.
   std::string output;
   /// The array that it compares that with.
   std::string target = "target";
@@ -53,6 +54,10 @@ struct Tuning {
   std::vector<std::string> freeze;
   /// If there are any, only the parameters that they match are trained.
   std::vector<std::string> trainable;
+  /// Parameters that start afresh, drawn from the seed as PyTorch's layers draw them.
+  std::vector<std::string> reinit;
+  /// Trains as one the parameters that an exporter merged because they were equal, instead of splitting them again.
+  bool keep_merged = false;
   /// Tensors that no gradient flows back through.
   std::vector<std::string> stop_gradient;
   LayerMode batch_norm = LayerMode::kAsExported;

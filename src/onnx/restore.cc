@@ -2,7 +2,8 @@
 
 namespace gradloom::onnx {
 
-Model restore_parameters(Model model, bool /*split_merged*/, const std::function<void(const std::string&)>& /*notify*/) {
+Model restore_parameters(Model model, bool /*split_merged*/,
+                         const std::function<void(const std::string&)>& /*notify*/) {
   return model;
 }
 

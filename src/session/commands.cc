@@ -39,7 +39,7 @@ Arrays by_name(const onnx::Names& names, const std::vector<Tensor>& tensors) {
 
 // Makes the parameters that the patterns match the trainable ones, and returns the inputs that they match.
 onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tuning& tuning) {
-  const std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
+  const std::vector<onnx::Parameter> parameters = onnx::find_parameters(restore_quietly(model, tuning));
   onnx::Names inputs;
   tuning.freeze = tuning.trainable = {};
   for (const std::string& pattern : patterns) {
@@ -62,7 +62,7 @@ const char* version() { return GRADLOOM_VERSION; }
 
 Arrays run(const Model& model, const Arrays& data, const RunOptions& options) {
   Workspace workspace(options);
-  const Network network(ModelAccess::of(model), {}, std::nullopt, options, workspace);
+  const Network network(ModelAccess::of(model), {}, std::nullopt, data, options, workspace);
   const Feed feed = network.feed(data, options.batch_size == 0);
   Program program(workspace, [&](StepGraph& step) {
     const Forward forward = network.build(step, feed, Forms::as_specified(), count_steps(step, "step"));
@@ -76,7 +76,7 @@ Arrays run(const Model& model, const Arrays& data, const RunOptions& options) {
 Metrics evaluate(const Model& model, const Arrays& data, const Objective& objective, const RunOptions& options) {
   check_objective(objective);
   Workspace workspace(options);
-  const Network network(ModelAccess::of(model), objective, std::nullopt, options, workspace);
+  const Network network(ModelAccess::of(model), objective, std::nullopt, data, options, workspace);
   const Metrics metrics = Evaluator(network, data, workspace).run();
   check(std::isfinite(metrics.loss), "the loss is {}; look for NaN or infinity in the data and the weights",
         metrics.loss);
@@ -88,7 +88,7 @@ Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& 
   Tuning tuning = options.tuning;
   onnx::Names wrt = options.wrt.empty() ? onnx::Names() : choose_wrt(ModelAccess::of(model), options.wrt, tuning);
   Workspace workspace(options.run);
-  const Network network(ModelAccess::of(model), options.objective, tuning, options.run, workspace);
+  const Network network(ModelAccess::of(model), options.objective, tuning, data, options.run, workspace);
   if (wrt.empty() || !tuning.trainable.empty()) wrt = chain(wrt, trainable_names(network));
 
   const Feed feed = network.feed(data, options.run.batch_size == 0);

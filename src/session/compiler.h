@@ -16,9 +16,8 @@ class Compiler {
   Graph prepare_forward(Graph graph);
   // Ready for the planner.
   Graph lower(Graph graph);
-  Plan compile(Graph graph, const StateUpdates& updates) {
-    return make_plan(lower(std::move(graph)), updates, backend_);
-  }
+  Plan plan(const Graph& lowered, const StateUpdates& updates) const { return make_plan(lowered, updates, backend_); }
+  Plan compile(Graph graph, const StateUpdates& updates) { return plan(lower(std::move(graph)), updates); }
 
  private:
   void apply(const Pass& pass, Graph& graph);

@@ -173,4 +173,16 @@ void check_labels(const std::string& name, const Tensor& labels, int64_t classes
   });
 }
 
+Tensor number_labels(const std::string& name, const Tensor& labels, const Ints& known, int64_t ignore_index) {
+  if (is_float(labels.dtype()) && labels.shape().size() == 2 && labels.shape()[1] == std::ssize(known)) return labels;
+  std::map<int64_t, int64_t> positions = {{ignore_index, ignore_index}};
+  for (int64_t i = 0; i < std::ssize(known); ++i) positions[known[i]] = i;
+  check_elements(name, labels, strf("one of the model's labels, {}", join(known)), [&](double label) {
+    return label == std::floor(label) && positions.contains(convert_element<int64_t>(label));
+  });
+  Ints numbers = to_ints(converted(labels, DType::kF64));
+  for (int64_t& number : numbers) number = positions.at(number);
+  return from_ints({DType::kI64, labels.shape()}, numbers);
+}
+
 }  // namespace gradloom

@@ -43,5 +43,8 @@ void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t steps,
 
 // Fails, naming the sample, unless each element is a whole number from 0 to classes - 1, or `ignore_index`.
 void check_labels(const std::string& name, const Tensor& labels, int64_t classes, int64_t ignore_index);
+// Replaces each label by its position among `known`, and fails, naming the sample, on one that is not there. Floats
+// with a column for each class are soft labels, and stay as they are.
+Tensor number_labels(const std::string& name, const Tensor& labels, const Ints& known, int64_t ignore_index);
 
 }  // namespace gradloom

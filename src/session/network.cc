@@ -1,6 +1,11 @@
 #include "session/network.h"
 
+#include "onnx/classifier.h"
+#include "onnx/default_inputs.h"
 #include "onnx/file.h"
+#include "onnx/reinitialize.h"
+#include "onnx/restore.h"
+#include "session/layer_forms.h"
 
 namespace gradloom {
 namespace {
@@ -40,40 +45,75 @@ void check_objective(const Objective& objective) {
   std::ranges::for_each(objective.losses, check_loss);
 }
 
+onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
+  return onnx::restore_parameters(model, !tuning.keep_merged, [](const std::string& /*message*/) {});
+}
+
 Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
-                 const RunOptions& options, Workspace& workspace)
-    : model_(model),
-      losses_(objective.losses),
-      options_(options),
-      workspace_(workspace),
-      is_training_(tuning.has_value()) {
+                 const Arrays& data, const RunOptions& options, Workspace& workspace)
+    : restored_(model), options_(options), workspace_(workspace), is_training_(tuning.has_value()) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
-  const Names outputs = onnx::names_of(model.graph.outputs);
+  if (tuning) prepare_for_training(*tuning);
+  model_ = restored_;
+  bind_defaults(data);
   std::vector<Port> targets;
-  for (Loss& loss : losses_) {
-    if (loss.output.empty()) loss.output = outputs[0];
-    check(has(outputs, loss.output) || is_computed(model.graph, loss.output),
-          "{} has no tensor '{}'; its outputs are {}", model.path, loss.output, join(outputs));
-    tensors_.push_back(loss.output);
+  for (const Loss& loss : objective.losses) {
+    with_context(model.path, [&] { attach_loss(loss); });
     if (needs_target(loss)) targets.push_back({.name = loss.target});
   }
   if (!objective.loss_model.empty()) {
     for (const Port& input : loss_model_.emplace(onnx::read_model(objective.loss_model)).graph.inputs) {
-      is_computed(model.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
+      is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
     }
   }
-  if (losses_.empty() && !loss_model_) tensors_ = outputs;
+  if (losses_.empty() && !loss_model_) tensors_ = onnx::names_of(model_.graph.outputs);
 
-  ports_ = with_context(model.path, [&] { return inputs_needed(model.graph, tensors_); });
+  ports_ = with_context(model.path, [&] { return inputs_needed(model_.graph, tensors_); });
   input_count_ = ports_.size();
   for (const Port& target : targets) {
     if (!has(onnx::names_of(ports_), target.name)) ports_.push_back(target);
   }
-  weights_ = choose_weights(model, tuning.value_or(Tuning()), tuning ? tensors_ : Names());
-  add_to_state(weights_, model, workspace.state());
+  weights_ = choose_weights(model_, tuning.value_or(Tuning()), tuning ? tensors_ : Names());
+  add_to_state(weights_, model_, workspace.state());
   if (tuning) stop_gradient_ = tuning->stop_gradient;
   for (const std::string& name : stop_gradient_)
-    check(is_computed(model.graph, name), "--stop-gradient: no node computes '{}'", name);
+    check(is_computed(model_.graph, name), "--stop-gradient: no node computes '{}'", name);
+}
+
+void Network::prepare_for_training(const Tuning& tuning) {
+  restored_ = onnx::restore_parameters(restored_, !tuning.keep_merged, std::bind_front(&Network::notify, this));
+  for (const std::string& note : notes_on_forms(restored_, tuning)) notify(note);
+  if (tuning.reinit.empty()) return;
+  const Names unknown = onnx::reinitialize(restored_, choose_reinit(restored_, tuning.reinit), options_.seed);
+  if (unknown.empty()) return;
+  notify(strf("--reinit knows no layer for {}, and draws from a normal distribution of deviation {}", join(unknown),
+              onnx::kFallbackDeviation));
+}
+
+void Network::bind_defaults(const Arrays& data) {
+  std::set<std::string> given;
+  for (const auto& [name, array] : data) given.insert(name);
+  const Names defaults = onnx::bind_default_inputs(model_, given);
+  if (!defaults.empty()) notify(strf("the data leaves out some inputs; using {}", join(defaults)));
+}
+
+void Network::attach_loss(Loss loss) {
+  const Names outputs = onnx::names_of(model_.graph.outputs);
+  if (loss.output.empty()) loss.output = outputs[0];
+  check(has(outputs, loss.output) || is_computed(model_.graph, loss.output),
+        "it has no tensor '{}'; its outputs are {}", loss.output, join(outputs));
+  const onnx::Attachment attached = onnx::attach_to_logits(model_, loss);
+  for (const std::string& note : attached.notes) notify(note);
+  losses_.push_back(attached.loss);
+  tensors_.push_back(attached.loss.output);
+  check(!needs_target(loss) || labels_.emplace(loss.target, attached.labels).first->second == attached.labels,
+        "two losses would read '{}' as different labels; give one of them another array with target=NAME", loss.target);
+}
+
+onnx::Model Network::trained_model() const {
+  onnx::Model trained = restored_;
+  store_weights(weights_, workspace_.state(), trained);
+  return trained;
 }
 
 std::optional<int64_t> Network::exported_batch_size() const {
@@ -89,8 +129,16 @@ int64_t Network::batch_size() const {
 }
 
 Feed Network::feed(const Arrays& arrays, bool is_whole) const {
-  Feed feed(ports_, arrays, is_whole);
+  Arrays numbered = arrays;
+  for (const Loss& loss : losses_) {
+    if (!needs_target(loss) || labels_.at(loss.target).empty() || !arrays.contains(loss.target)) continue;
+    numbered[loss.target] =
+        number_labels(loss.target, arrays.at(loss.target), labels_.at(loss.target), loss.ignore_index);
+  }
+  Feed feed(ports_, numbered, is_whole);
   for (const auto& [name, array] : arrays) {
+    check(has(onnx::names_of(model_.graph.inputs), name) == has(onnx::names_of(restored_.graph.inputs), name),
+          "it has the array '{}', which the training data lacks; give it in both or in neither", name);
     const bool is_known = name == "target" || has(onnx::names_of(chain(ports_, model_.graph.inputs)), name);
     if (!is_known) notify(strf("the array '{}' is not used: the model has no such input", name));
   }
@@ -98,7 +146,7 @@ Feed Network::feed(const Arrays& arrays, bool is_whole) const {
 }
 
 void Network::notify(const std::string& message) const {
-  if (options_.notify) options_.notify(message);
+  if (options_.notify && told_.insert(message).second) options_.notify(message);
 }
 
 }  // namespace gradloom

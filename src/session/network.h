@@ -38,11 +38,16 @@ struct Forward {
 
 class Network {
  public:
-  // Without losses, it gives the model's outputs. It puts the weights in the workspace's state.
-  Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
+  // Without losses, it gives the model's outputs. It puts the weights in the workspace's state. An input that `data`
+  // lacks takes its default, if it has one.
+  Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning, const Arrays& data,
           const RunOptions& options, Workspace& workspace);
 
+  // As it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
+  // Without those additions, and with the weights that the state holds.
+  onnx::Model trained_model() const;
+  const std::vector<Loss>& losses() const { return losses_; }
   const std::vector<Weight>& weights() const { return weights_; }
   // The arrays that a batch holds, in order.
   const std::vector<onnx::Port>& ports() const { return ports_; }
@@ -53,15 +58,21 @@ class Network {
   // `step` and `first_sample` are i64 scalars that say which random numbers to draw. The feed's labels are checked.
   Forward build(StepGraph& graph, const Feed& feed, Forms forms, Value step, Value first_sample = {}) const;
 
+  // Tells the user, unless it has already.
   void notify(const std::string& message) const;
 
  private:
   class Tracer;
 
+  void prepare_for_training(const Tuning& tuning);
+  void bind_defaults(const Arrays& data);
+  void attach_loss(Loss loss);
   std::optional<int64_t> exported_batch_size() const;
 
-  const onnx::Model& model_;
+  onnx::Model restored_;
+  onnx::Model model_;
   std::vector<Loss> losses_;
+  std::map<std::string, Ints> labels_;  // by target: what each class is called there; empty for 0, 1, 2...
   std::optional<onnx::Model> loss_model_;
   onnx::Names stop_gradient_;
   const RunOptions& options_;
@@ -71,7 +82,11 @@ class Network {
   bool is_training_;
   size_t input_count_ = 0;  // the leading ports are the model's own
   std::vector<Weight> weights_;
+  mutable std::set<std::string> told_;
 };
+
+// The model with the parameters that a Network would train, whose names patterns are matched against.
+onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning);
 
 // Fails with a UsageError unless it has a loss, and all are known.
 void check_objective(const Objective& objective);

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
+#include "session/flops.h"
 
 namespace gradloom {
 namespace {
@@ -14,8 +15,8 @@ constexpr int kMaxThreads = 1024;
 
 }  // namespace
 
-Workspace::Workspace(const RunOptions& options)
-    : compiler_(cpu::backend(), options), outer_threads_(cpu::thread_count()) {
+Workspace::Workspace(const RunOptions& options, Purpose purpose)
+    : compiler_(cpu::backend(), options), purpose_(purpose), outer_threads_(cpu::thread_count()) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     throw UsageError(strf("the thread count is {}; expected 1 to {}", options.threads, kMaxThreads));
   }
@@ -24,14 +25,17 @@ Workspace::Workspace(const RunOptions& options)
 
 Workspace::~Workspace() { cpu::set_thread_count(outer_threads_); }
 
-void* Workspace::arena(int64_t bytes) {
-  if (bytes > arena_bytes_) {
+Tensor Workspace::make_state(const Type& type) const {
+  return purpose_ == Purpose::kRunning ? zeros(type) : Tensor(type.dtype, type.shape, nullptr);
+}
+
+void Workspace::reserve_arena(const Plan& plan) {
+  arena_lower_bound_ = std::max(arena_lower_bound_, plan.arena_lower_bound);
+  if (plan.task.arena_bytes() > arena_bytes_) {
     arena_.reset();
-    arena_bytes_ = -1;
-    arena_ = allocate(bytes);
-    arena_bytes_ = bytes;
+    arena_bytes_ = plan.task.arena_bytes();
   }
-  return arena_.get();
+  if (!arena_ && purpose_ == Purpose::kRunning) arena_ = allocate(arena_bytes_);
 }
 
 StepGraph::StepGraph(Workspace& workspace, const Batch& batch)
@@ -46,7 +50,7 @@ Tensor StepGraph::specialize(size_t array) {
 Value StepGraph::read(const std::string& name, const Type& type) {
   if (!reads_.contains(name)) {
     Arrays& state = workspace_.state();
-    if (!state.contains(name)) state[name] = zeros(type);
+    if (!state.contains(name)) state[name] = workspace_.make_state(type);
     check(type_of(state[name]) == type, "the state '{}' is {}, expected {}", name, type_of(state[name]), type);
     inputs_.push_back(state[name].data());
     reads_[name] = builder_.input(type, name);
@@ -76,9 +80,10 @@ Program::Variant Program::compile(const Batch& batch) {
     values.push_back(next);
     outputs.push_back(step.inputs_[input]);
   }
-  Plan plan = workspace_.compiler().compile(step.builder_.finish(values), updates);
-  workspace_.arena(plan.task.arena_bytes());
-  return {batch.types, step.specialized_, std::move(plan), step.inputs_, outputs, results};
+  const Graph lowered = workspace_.compiler().lower(step.builder_.finish(values));
+  Plan plan = workspace_.compiler().plan(lowered, updates);
+  workspace_.reserve_arena(plan);
+  return {batch.types, step.specialized_, std::move(plan), count_flops(lowered), step.inputs_, outputs, results};
 }
 
 Program::Variant& Program::variant_for(const Batch& batch) {
@@ -95,8 +100,7 @@ Program::Variant& Program::variant_for(const Batch& batch) {
 const std::vector<Tensor>& Program::run(const Batch& batch) {
   Variant& variant = variant_for(batch);
   std::ranges::copy(batch.data, variant.inputs.begin());
-  Task& task = variant.plan.task;
-  task.run(variant.inputs, variant.outputs, workspace_.arena(task.arena_bytes()));
+  variant.plan.task.run(variant.inputs, variant.outputs, workspace_.arena());
   return variant.results;
 }
 

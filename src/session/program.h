@@ -17,7 +17,10 @@ struct Batch {
 // What programs share: the state, one arena and the threads.
 class Workspace {
  public:
-  explicit Workspace(const RunOptions& options);
+  // For planning, the arena and new state have sizes but no memory, so programs can be compiled but not run.
+  enum class Purpose : std::uint8_t { kRunning, kPlanning };
+
+  explicit Workspace(const RunOptions& options, Purpose purpose = Purpose::kRunning);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace();
@@ -25,14 +28,22 @@ class Workspace {
   Compiler& compiler() { return compiler_; }
   // A tensor must not be replaced once a program has read it.
   Arrays& state() { return state_; }
-  // Keeps nothing between calls.
-  void* arena(int64_t bytes);
+  Tensor make_state(const Type& type) const;
+
+  // Makes the arena large enough for this plan too.
+  void reserve_arena(const Plan& plan);
+  // Keeps nothing between runs.
+  void* arena() const { return arena_.get(); }
+  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t arena_lower_bound() const { return arena_lower_bound_; }
 
  private:
   Compiler compiler_;
+  Purpose purpose_;
   Arrays state_;
   std::shared_ptr<void> arena_;
-  int64_t arena_bytes_ = -1;
+  int64_t arena_bytes_ = 0;
+  int64_t arena_lower_bound_ = 0;
   int outer_threads_;
 };
 
@@ -70,8 +81,8 @@ class Program {
 
   Program(Workspace& workspace, Build build) : workspace_(workspace), build_(std::move(build)) {}
 
-  // Compiles for such a batch, unless that is done.
-  void prepare(const Batch& batch) { variant_for(batch); }
+  // Compiles for such a batch, unless that is done. Returns the flops of a run.
+  double prepare(const Batch& batch) { return variant_for(batch).flops; }
   // Allocates nothing once prepared. The results are overwritten by the next run.
   const std::vector<Tensor>& run(const Batch& batch);
 
@@ -80,6 +91,7 @@ class Program {
     Types types;
     std::map<size_t, Tensor> specialized;
     Plan plan;
+    double flops;
     std::vector<void*> inputs;
     std::vector<void*> outputs;
     std::vector<Tensor> results;

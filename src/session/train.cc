@@ -1,22 +1,14 @@
 // The training loop.
+#include "session/train.h"
+
 #include <chrono>
 #include <cmath>
 
 #include "session/evaluator.h"
 #include "session/model_access.h"
-#include "session/trainer.h"
 
 namespace gradloom {
 namespace {
-
-void check_options(const TrainOptions& options) {
-  check_objective(options.objective);
-  check_optimizer(options.optimizer);
-  if (options.epochs < 0 || options.epochs > INT32_MAX || options.steps.value_or(0) < 0)
-    throw UsageError("the number of epochs or steps is out of range");
-  if (options.micro_batches < 1)
-    throw UsageError(strf("there are {} micro-batches; expected at least 1", options.micro_batches));
-}
 
 class Stopwatch {
  public:
@@ -31,29 +23,46 @@ class Stopwatch {
   Clock::time_point last_ = Clock::now();
 };
 
-void train_model(onnx::Model& model, const Arrays& data, const Arrays& validation, const TrainOptions& options,
-                 const Observer& observer) {
-  Workspace workspace(options.run);
-  const Network network(model, options.objective, options.tuning, options.run, workspace);
-  const Feed feed = network.feed(data, false);
-  data::BatchOrder order({feed.samples(), network.batch_size(), options.shuffle, options.drop_last, options.run.seed});
-  const int64_t steps_per_epoch = order.batches_per_epoch();
-  const int64_t steps = options.steps.value_or(options.epochs * steps_per_epoch);
+}  // namespace
 
-  // Everything is compiled first, so that what can be refused is refused before any work.
-  Trainer trainer(network, feed, options, std::max<int64_t>(steps, 1), workspace);
-  for (const int64_t step : {int64_t{0}, std::clamp<int64_t>(steps, 1, steps_per_epoch) - 1}) {
+void check_options(const TrainOptions& options) {
+  check_objective(options.objective);
+  check_optimizer(options.optimizer);
+  if (options.epochs < 0 || options.epochs > INT32_MAX || options.steps.value_or(0) < 0)
+    throw UsageError("the number of epochs or steps is out of range");
+  if (options.micro_batches < 1)
+    throw UsageError(strf("there are {} micro-batches; expected at least 1", options.micro_batches));
+}
+
+Training::Training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace)
+    : order({feed.samples(), network.batch_size(), options.shuffle, options.drop_last, options.run.seed}),
+      steps(options.steps.value_or(options.epochs * order.batches_per_epoch())),
+      trainer(network, feed, options, std::max<int64_t>(steps, 1), workspace) {
+  const auto prepare = [&](int64_t step) {
     LoadedBatch room = feed.make_room(order.batch_size(step));
     feed.load(order.samples(step), room);
-    trainer.prepare(room);
-  }
+    return trainer.prepare(room);
+  };
+  flops = prepare(0);
+  prepare(std::clamp<int64_t>(steps, 1, order.batches_per_epoch()) - 1);
+}
+
+void train(Model& model, const Arrays& data, const Arrays& validation, const TrainOptions& options,
+           const Observer& observer) {
+  check_options(options);
+  Workspace workspace(options.run);
+  const Network network(ModelAccess::of(model), options.objective, options.tuning, data, options.run, workspace);
+  const Feed feed = network.feed(data, false);
+  Training training(network, feed, options, workspace);
+  const int64_t steps = training.steps;
+  const int64_t steps_per_epoch = training.order.batches_per_epoch();
   std::optional<Evaluator> evaluator;
   if (!validation.empty())
     with_context("the validation data", [&] { evaluator.emplace(network, validation, workspace); });
 
   Stopwatch stopwatch;
-  for_each_batch(feed, order, steps, [&](int64_t step, const LoadedBatch& loaded) {
-    const auto [loss, rate] = trainer.step(loaded);
+  for_each_batch(feed, training.order, steps, [&](int64_t step, const LoadedBatch& loaded) {
+    const auto [loss, rate] = training.trainer.step(loaded);
     check(std::isfinite(loss),
           "the loss is {} at step {}; look for NaN or infinity in the data, lower --lr, or use --clip-norm", loss,
           step + 1);
@@ -62,15 +71,7 @@ void train_model(onnx::Model& model, const Arrays& data, const Arrays& validatio
     const bool ends_epoch = progress.step % steps_per_epoch == 0 || progress.step == steps;
     if (evaluator && ends_epoch && observer.on_validation) observer.on_validation(progress, evaluator->run());
   });
-  store_weights(network.weights(), workspace.state(), model);
-}
-
-}  // namespace
-
-void train(Model& model, const Arrays& data, const Arrays& validation, const TrainOptions& options,
-           const Observer& observer) {
-  check_options(options);
-  train_model(ModelAccess::of(model), data, validation, options, observer);
+  ModelAccess::of(model) = network.trained_model();
 }
 
 }  // namespace gradloom

@@ -3,6 +3,7 @@
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 #include "session/evaluator.h"
+#include "session/layer_forms.h"
 
 namespace gradloom {
 namespace {
@@ -40,6 +41,8 @@ Trainer::Trainer(const Network& network, const Feed& feed, const TrainOptions& o
       update_(workspace, std::bind_front(&Trainer::build_update, this)) {
   workspace.state()[kFirstSampleKey] = zeros(index_type());
   first_sample_ = workspace.state()[kFirstSampleKey].data<int64_t>();
+  if (options.micro_batches > 1 && uses_batch_statistics(network.model(), options.tuning))
+    network.notify("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
 }
 
 Forward Trainer::build_forward(StepGraph& step, bool is_part) const {
@@ -116,14 +119,15 @@ void Trainer::for_each_part(const LoadedBatch& loaded, const Visit& visit) {
   }
 }
 
-void Trainer::prepare(const LoadedBatch& loaded) {
+double Trainer::prepare(const LoadedBatch& loaded) {
   if (options_.micro_batches == 1) return whole_.prepare(loaded.batch);
   part_ = loaded.batch;
+  double flops = 0;
   for_each_part(loaded, [&](const Batch& part) {
-    count_.prepare(part);
-    accumulate_.prepare(part);
+    flops += count_.prepare(part);
+    flops += accumulate_.prepare(part);
   });
-  update_.prepare({});
+  return flops + update_.prepare({});
 }
 
 StepResult Trainer::step(const LoadedBatch& loaded) {

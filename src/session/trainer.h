@@ -18,8 +18,10 @@ class Trainer {
   // `steps` is the length of the run, which the schedule needs.
   Trainer(const Network& network, const Feed& feed, const TrainOptions& options, int64_t steps, Workspace& workspace);
 
-  // Compiles for such a batch, unless that is done.
-  void prepare(const LoadedBatch& loaded);
+  // Compiles for such a batch, unless that is done. Returns the flops of its step.
+  double prepare(const LoadedBatch& loaded);
+  // Whether a gradient reaches this weight, in what has been prepared.
+  bool reaches(const std::string& weight) const { return reached_.contains(weight); }
   // Allocates nothing once prepared.
   StepResult step(const LoadedBatch& loaded);
 

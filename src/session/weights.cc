@@ -63,6 +63,20 @@ std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tunin
   return weights;
 }
 
+onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns) {
+  std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
+  std::erase_if(parameters, [&](const onnx::Parameter& parameter) {
+    return parameter.kind == Kind::kConstant && std::ranges::count(patterns, parameter.name) == 0;
+  });
+  check_patterns("--reinit", patterns, parameters);
+  onnx::Names names;
+  for (const onnx::Parameter& parameter : parameters) {
+    if (std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); }))
+      names.push_back(parameter.name);
+  }
+  return names;
+}
+
 void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state) {
   for (const Weight& weight : weights) {
     const Tensor& value = model.graph.initializers.at(weight.name).value;

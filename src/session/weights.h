@@ -18,6 +18,9 @@ struct Weight : onnx::Parameter {
 // Every float initializer, with whether it trains and why. `outputs` are the tensors that the losses read.
 std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const onnx::Names& outputs);
 
+// The parameters that --reinit's patterns take in.
+onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns);
+
 // Whether a glob matches a name. A name also matches itself, whatever characters it holds.
 bool glob_matches(const std::string& pattern, const std::string& name);
 bool matches(const std::string& pattern, const onnx::Parameter& parameter);

@@ -1,0 +1,41 @@
+#include "session/flops.h"
+
+#include "ops/ops.h"
+
+namespace gradloom {
+namespace {
+
+double multiply_adds(const Graph& graph, const Node& node) {
+  const auto operand = [&](size_t index) -> const Type& { return graph.type(node.operands[index]); };
+  const auto result = [&]() -> const Type& { return graph.type(node.results[0]); };
+  const auto size = [](const Type& type) { return static_cast<double>(type.size()); };
+  const auto convolution = [&](const Type& y, const Type& weights) {
+    return size(y) * static_cast<double>(element_count(weights.shape, 1, weights.rank()));
+  };
+  if (node.is(op::kMatmul)) {
+    const int64_t depth = operand(0).shape[operand(0).rank() - (node.attributes.flag("transpose_a") ? 2 : 1)];
+    return size(result()) * static_cast<double>(depth);
+  }
+  if (node.is(op::kConv)) return convolution(result(), operand(1));
+  if (node.is(op::kConvInputGrad)) return convolution(operand(0), operand(1));
+  if (node.is(op::kConvWeightGrad)) return convolution(operand(1), result());
+  if (!node.is(op::kAttention) && !node.is(op::kAttentionGrad)) return 0;
+  const auto keys = static_cast<double>(operand(1).shape[1]);
+  if (node.is(op::kAttention)) return keys * (size(operand(0)) + size(result()));
+  return keys * (3 * size(operand(0)) + 2 * size(operand(3)));  // the scores are computed again
+}
+
+}  // namespace
+
+double count_flops(const Graph& graph) {
+  double flops = 0;
+  for (const Node& node : graph.nodes) {
+    double inner = 0;
+    for (const Region& region : node.regions) inner = std::max(inner, count_flops(*region));
+    if (node.is(op::kScan)) inner *= static_cast<double>(ScanLayout::of(node.attributes).length);
+    flops += inner + 2 * multiply_adds(graph, node);
+  }
+  return flops;
+}
+
+}  // namespace gradloom

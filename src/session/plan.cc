@@ -1,0 +1,112 @@
+// What training would do, found by compiling it.
+#include "gradloom/gradloom.h"
+#include "session/assumed_data.h"
+#include "session/evaluator.h"
+#include "session/model_access.h"
+#include "session/train.h"
+
+namespace gradloom {
+namespace {
+
+// Runs one stage, and notes why it failed, if it did. The importer gives several reasons as an indented list.
+template <class Stage>
+bool attempt(TrainingPlan& plan, const Stage& stage) {
+  try {
+    stage();
+    return true;
+  } catch (const UsageError&) {
+    throw;
+  } catch (const Error& error) {
+    constexpr std::string_view kItem = "\n  ";
+    std::string_view rest = error.what();
+    if (const size_t list = rest.find(kItem); list != std::string_view::npos) rest.remove_prefix(list + kItem.size());
+    while (!rest.empty()) {
+      const std::string reason(rest.substr(0, rest.find(kItem)));
+      if (std::ranges::count(plan.blockers, reason) == 0) plan.blockers.push_back(reason);
+      rest.remove_prefix(std::min(rest.size(), reason.size() + kItem.size()));
+    }
+    return false;
+  }
+}
+
+void list_parameters(const onnx::Model& model, const std::vector<Weight>& weights, TrainingPlan& plan) {
+  for (const Weight& weight : weights) {
+    const Shape& shape = model.graph.initializers.at(weight.name).value.shape();
+    plan.parameters.push_back({weight.name, shape, weight.is_trainable, weight.reason});
+  }
+}
+
+// A label cannot be a loss, so the first output that may hold floats stands in.
+Loss assumed_loss(const onnx::Model& model) {
+  const std::vector<onnx::Port>& outputs = model.graph.outputs;
+  auto output =
+      std::ranges::find_if(outputs, [](const onnx::Port& port) { return port.dtype && is_float(*port.dtype); });
+  if (output == outputs.end()) output = outputs.end() - 1;
+  return {.kind = "model", .output = output->name};
+}
+
+void count_memory(const Network& network, Workspace& workspace, TrainingPlan::Memory& memory) {
+  Arrays others = workspace.state();
+  for (const auto& [name, initializer] : network.model().graph.initializers) {
+    const Tensor& value = initializer.value;
+    const auto held = others.extract(Weight{{name}}.key());
+    memory.weights += static_cast<int64_t>(value.bytes());
+    if (held && held.mapped().dtype() != value.dtype()) memory.weights += static_cast<int64_t>(held.mapped().bytes());
+  }
+  for (const auto& [name, tensor] : others) memory.optimizer += static_cast<int64_t>(tensor.bytes());
+  memory.arena = workspace.arena_bytes();
+  memory.arena_lower_bound = workspace.arena_lower_bound();
+  memory.total = memory.weights + memory.optimizer + memory.arena;
+}
+
+void compile_training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace,
+                      TrainingPlan& plan) {
+  Training training(network, feed, options, workspace);
+  plan.batch_size = training.order.batch_size(0);
+  plan.flops = training.flops;
+  for (TrainingPlan::Parameter& parameter : plan.parameters) {
+    if (!parameter.trainable || training.trainer.reaches(parameter.name)) continue;
+    parameter.trainable = false;
+    parameter.reason = "no gradient reaches it";
+  }
+}
+
+}  // namespace
+
+TrainingPlan plan(const Model& model, const Arrays& data, const Arrays& validation, const TrainOptions& options) {
+  const onnx::Model& file = ModelAccess::of(model);
+  TrainOptions completed = options;
+  std::vector<Loss>& losses = completed.objective.losses;
+  if (losses.empty() && options.objective.loss_model.empty()) {
+    losses = {assumed_loss(file)};
+    if (options.run.notify) options.run.notify(strf("assuming that the loss is the mean of '{}'", losses[0].output));
+  }
+  check_options(completed);
+
+  TrainingPlan plan;
+  Workspace workspace(completed.run, Workspace::Purpose::kPlanning);
+  std::optional<Network> built;
+  attempt(plan, [&] { built.emplace(file, completed.objective, completed.tuning, data, completed.run, workspace); });
+  if (!built) {
+    const onnx::Model restored = restore_quietly(file, options.tuning);
+    list_parameters(restored, choose_weights(restored, {}, onnx::names_of(file.graph.outputs)), plan);
+    return plan;
+  }
+  const Network& network = *built;
+  list_parameters(network.model(), network.weights(), plan);
+
+  std::optional<Feed> feed;
+  const bool can_compile =
+      attempt(plan, [&] { feed = network.feed(data.empty() ? assume_data(network) : data, false); });
+  if (attempt(plan, [&] { trainable_names(network); }) && can_compile) {
+    attempt(plan, [&] { compile_training(network, feed.value(), completed, workspace, plan); });
+  } else {
+    attempt(plan, [&] { assume_output_types(network); });  // for the operators that would block it next
+  }
+  if (!validation.empty() && plan.blockers.empty())
+    attempt(plan, [&] { with_context("the validation data", [&] { Evaluator(network, validation, workspace); }); });
+  if (plan.blockers.empty()) count_memory(network, workspace, plan.memory);
+  return plan;
+}
+
+}  // namespace gradloom

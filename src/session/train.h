@@ -1,0 +1,21 @@
+// All that comes before the first step of training.
+#pragma once
+
+#include "session/trainer.h"
+
+namespace gradloom {
+
+// Fails with a UsageError on options that are wrong whatever the files hold.
+void check_options(const TrainOptions& options);
+
+// Everything is compiled first, so that what can be refused is refused before any work.
+struct Training {
+  Training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace);
+
+  data::BatchOrder order;
+  int64_t steps;
+  Trainer trainer;
+  double flops = 0;  // of the first step
+};
+
+}  // namespace gradloom
