@@ -3,3 +3,8 @@ if(benchmark_FOUND)
   add_executable(matmul_bench EXCLUDE_FROM_ALL matmul_bench.cc)
   target_link_libraries(matmul_bench PRIVATE gradloom_backends_cpu_kernels benchmark::benchmark DNNL::dnnl hwy::hwy)
 endif()
+
+# It measures the machine that builds it, so is the one program that may use all of that machine's instructions.
+add_executable(peak_bench EXCLUDE_FROM_ALL peak_bench.cc)
+target_compile_options(peak_bench PRIVATE -O3 -march=native -ffp-contract=fast)
+target_link_libraries(peak_bench PRIVATE OpenMP::OpenMP_CXX)

@@ -1,0 +1,69 @@
+"""Trains a job in PyTorch and prints, as JSON, how long each step took.
+
+usage: peer_torch.py JOB MODE STEPS
+"""
+
+import itertools
+import json
+import sys
+import time
+from collections.abc import Iterator
+
+import torch
+from jobs import JOBS
+from torch import Tensor, nn
+from torch.nn import functional
+from workload import Data, Workload
+
+MODES = ("eager", "eager-nhwc", "compile", "compile-nhwc")
+
+
+def loss_of(name: str, output: Tensor, target: Tensor) -> Tensor:
+    if name == "mse":
+        return functional.mse_loss(output, target)
+    return functional.cross_entropy(output.flatten(0, -2), target.flatten())
+
+
+def optimizer_for(job: Workload, model: nn.Module) -> torch.optim.Optimizer:
+    if job.optimizer == "sgd":
+        return torch.optim.SGD(model.parameters(), job.lr, momentum=0.9, fused=True)
+    return torch.optim.AdamW(model.parameters(), job.lr, weight_decay=0.01, fused=True)
+
+
+def batches(data: Data, size: int) -> Iterator[tuple[Tensor, ...]]:
+    """The samples in order, over and over."""
+    return itertools.cycle(zip(*(column.split(size) for column in data.values()), strict=True))
+
+
+def train(
+    job: Workload, model: nn.Module, data: Data, steps: int, mode: str = "eager"
+) -> tuple[list[float], list[float]]:
+    """Returns each step's loss and each step's seconds."""
+    if mode.endswith("nhwc"):
+        model.to(memory_format=torch.channels_last)
+        data = {k: v.to(memory_format=torch.channels_last) if v.dim() == 4 else v for k, v in data.items()}
+
+    def objective(*batch: Tensor) -> Tensor:
+        return loss_of(job.loss, model(*batch[:-1]), batch[-1])
+
+    forward = torch.compile(objective) if mode.startswith("compile") else objective
+    optimizer = optimizer_for(job, model)
+    losses, seconds = [], []
+    for batch in itertools.islice(batches(data, job.batch), steps):
+        start = time.perf_counter()
+        optimizer.zero_grad()
+        loss = forward(*batch)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+        seconds.append(time.perf_counter() - start)
+    return losses, seconds
+
+
+def main(name: str, mode: str, steps: str) -> None:
+    job = JOBS[name]
+    print(json.dumps(train(job, job.model(), job.data(), int(steps), mode)[1]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
