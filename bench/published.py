@@ -46,6 +46,7 @@ def fine_tune(name: str, model: Path, data: Arrays, all_inputs: Arrays, loss: st
     arrays, log, trained = folder / "data.npz", folder / "log.jsonl", folder / "trained.onnx"
     np.savez(arrays, allow_pickle=False, **data)
     command = [str(PROGRAM), "train", str(model), f"--data={arrays}", f"--loss={loss}", f"--out={trained}"]
+    command.append("--threads=1")
     before = run(model, all_inputs)
 
     subprocess.run([*command, "--steps=0"], check=True)

@@ -80,6 +80,7 @@ Metrics evaluate(const Model& model, const Arrays& data, const Objective& object
   const Metrics metrics = Evaluator(network, data, workspace).run();
   check(std::isfinite(metrics.loss), "the loss is {}; look for NaN or infinity in the data and the weights",
         metrics.loss);
+  network.inspect_loss(metrics.loss);
   return metrics;
 }
 
@@ -111,6 +112,7 @@ Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& 
   const std::vector<Tensor>& results = backward.run(loaded.batch);
   const double loss = *results.back().data<double>();
   check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
+  network.inspect_loss(loss);
   return by_name(wrt, results);
 }
 

@@ -145,6 +145,12 @@ Feed Network::feed(const Arrays& arrays, bool is_whole) const {
   return feed;
 }
 
+void Network::inspect_loss(double loss) const {
+  const auto is_nll = [](const Loss& term) { return term.kind == "nll" && term.weight > 0; };
+  if (loss < 0 && !loss_model_ && std::ranges::all_of(losses_, is_nll))
+    notify("nll is negative, so it was not given log-probabilities; use cross-entropy, with the logits as --output");
+}
+
 void Network::notify(const std::string& message) const {
   if (options_.notify && told_.insert(message).second) options_.notify(message);
 }

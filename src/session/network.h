@@ -58,6 +58,8 @@ class Network {
   // `step` and `first_sample` are i64 scalars that say which random numbers to draw. The feed's labels are checked.
   Forward build(StepGraph& graph, const Feed& feed, Forms forms, Value step, Value first_sample = {}) const;
 
+  // Tells the user of a value that the loss has only when it reads the wrong tensor.
+  void inspect_loss(double loss) const;
   // Tells the user, unless it has already.
   void notify(const std::string& message) const;
 

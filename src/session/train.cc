@@ -66,6 +66,7 @@ void train(Model& model, const Arrays& data, const Arrays& validation, const Tra
     check(std::isfinite(loss),
           "the loss is {} at step {}; look for NaN or infinity in the data, lower --lr, or use --clip-norm", loss,
           step + 1);
+    network.inspect_loss(loss);
     const Progress progress = {step + 1, steps, steps_per_epoch, loaded.samples, loss, rate, stopwatch.lap()};
     if (observer.on_step) observer.on_step(progress);
     const bool ends_epoch = progress.step % steps_per_epoch == 0 || progress.step == steps;

@@ -110,6 +110,12 @@ def test_a_tail_that_cannot_be_undone_is_pointed_out(cli):
     assert "--output z" in cli.train("--loss nll").stderr
 
 
+def test_nll_on_probabilities_that_are_not_recognised_is_pointed_out(cli):
+    cli.model("g (float[N,4] x) => (float[N,3] y) { z = MatMul(x, w) y = HardSigmoid(z) }", w=W)
+    cli.data(x=X, target=LABELS)
+    assert cli.train("--loss nll --epochs 2").stderr.count("nll is negative") == 1
+
+
 @pytest.mark.parametrize(("transform", "activation"), [("SOFTMAX", np.exp), ("LOGISTIC", sigmoid)])
 def test_a_linear_classifier_with_labels_of_its_own(cli, transform, activation):
     cli.model(f"""{ML} g (float[N,4] x) => (int64[N] label, float[N,3] p) {{
@@ -198,6 +204,19 @@ def test_training_says_which_form_the_layers_take(cli):
     notes = cli.train("--loss mse --micro-batches 2 --batch-norm train --dropout off").stderr
     assert "inference form" not in notes
     assert notes.count("statistics from each micro-batch") == 1
+
+
+def test_merged_parameters_are_split_unless_kept(cli):
+    body = "a = LayerNormalization(x, scale) b = MatMul(a, w) y = LayerNormalization(b, scale)"
+    model = cli.model(f"g (float[N,4] x) => (float[N,4] y) {{ {body} }}", scale=[1.0] * 4, w=X[:4])
+    model.producer_name = "pytorch"
+    onnx.save(model, "model.onnx")
+    cli.data(x=X, target=X)
+    split = cli.train("--loss mse --steps 3")
+    assert split.stderr.count("--keep-merged") == 1
+    assert len(split.weights) == 3
+    assert set(cli.grad("--loss mse --wrt *")) == {"x", *split.weights}
+    assert len(cli.train("--loss mse --keep-merged").weights) == 2
 
 
 def test_reinit_draws_as_pytorch_does(cli):
