@@ -9,7 +9,7 @@ using AttributeDefs = std::map<std::string, AttributeDef>;
 
 // An attribute's value, unless it is missing or of another kind.
 template <class T>
-T attribute_or(const NodeDef& node, const std::string& name, T fallback) {
+T attribute_or(const NodeDef& node, const std::string& name, const T& fallback) {
   const auto found = node.attributes.find(name);
   const T* value = found == node.attributes.end() ? nullptr : std::get_if<T>(&found->second);
   return value == nullptr ? fallback : *value;

@@ -72,7 +72,7 @@ class Layers {
     for (int step = 0; step < kMaxNesting && producers_.contains(name); ++step) {
       const NodeDef& before = *producers_.at(name);
       if (!is_any(before, {"Identity", "Cast", "Transpose", "Reshape", "Unsqueeze"})) break;
-      is_transposed ^= before.is("Transpose");
+      if (before.is("Transpose")) is_transposed = !is_transposed;
       name = input_of(before, 0);
     }
     if (!graph_.initializers.contains(name)) return {};
