@@ -25,7 +25,8 @@ Value spread(Value reduced, const Backward& n) { return broadcast(reduced, n.x.s
 Values extremum_gradient(const Backward& n) {
   const Value is_extreme = equal(n.x, spread(n.y, n));
   const Value ties = reduce_sum(convert(is_extreme, n.x.dtype()), n.attributes.ints("axes"));
-  return {select(is_extreme, spread(n.dy / ties, n), 0)};
+  // An empty row has no extreme, and dividing by that count would put NaN in the second derivative.
+  return {select(is_extreme, spread(n.dy / maximum(ties, 1), n), 0)};
 }
 
 // The product of the other elements. Zeros are counted apart, since the result cannot be divided by them.
