@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "onnx/snippet.h"
+#include "onnx/runs.h"
 
 namespace gradloom::test {
 namespace {

@@ -1,6 +1,6 @@
 #include "ops/attention.h"
 
-#include "snippet.h"
+#include "runs.h"
 
 namespace gradloom::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "onnx/snippet.h"
+#include "onnx/runs.h"
 
 namespace gradloom::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "snippet.h"
+#include "runs.h"
 
 namespace gradloom::test {
 namespace {

@@ -1,6 +1,6 @@
 // Finite differences cannot check a straight-through estimate, so gradients are compared by value.
 
-#include "onnx/snippet.h"
+#include "onnx/runs.h"
 
 namespace gradloom::test {
 namespace {

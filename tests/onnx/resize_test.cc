@@ -1,5 +1,5 @@
 #include "ops/indexing.h"
-#include "snippet.h"
+#include "runs.h"
 
 namespace gradloom::test {
 namespace {

@@ -51,4 +51,39 @@ inline std::string failure_of_nodes(int opset, const std::string& nodes, const T
   return failure_of(opset, graph_of(nodes, inputs.size()), inputs);
 }
 
+// A few nodes whose first output is under test.
+struct Snippet {
+  std::string text;  // such as "(x) => (y) { y = Relu(x) }"
+  Tensors inputs;
+  int opset = 21;
+
+  ImportedCase imported() const { return import_text(opset, "g " + text, inputs); }
+
+  Tensor output() const { return outputs_of(imported())[0]; }
+
+  // Of the sum of the one float output.
+  Tensor gradient(size_t input = 0) const {
+    ImportedCase model = imported();
+    model.wrt.assign(model.inputs.size(), false);
+    model.wrt[input] = true;
+    return gradients_of_sum(model)[0];
+  }
+
+  testing::AssertionResult fails_with(const std::string& words) const {
+    const std::string message = failure_of(opset, "g " + text, inputs);
+    if (message.empty()) return testing::AssertionFailure() << "it ran";
+    return testing::AssertionResult(message.find(words) != std::string::npos) << message;
+  }
+};
+
+// Whether the row-major elements are these, up to f32's rounding.
+inline testing::AssertionResult holds(const Tensor& found, const std::vector<double>& expected) {
+  return all_close(converted(found, DType::kF64).reshaped({found.size()}),
+                   from_doubles({DType::kF64, {std::ssize(expected)}}, expected), 1e-5, 1e-6);
+}
+
+inline Tensor vector_of(DType dtype, const std::vector<double>& values) {
+  return from_doubles({dtype, {std::ssize(values)}}, values);
+}
+
 }  // namespace gradloom::test
