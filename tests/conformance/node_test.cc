@@ -1,4 +1,5 @@
 // ONNX's own node tests, read from the installed onnx package. Each is right, refused or wrong, and none may be wrong.
+// They run on the reference and on the tuned path.
 // Choose some with --gtest_filter='*test_conv*'; set GRADLOOM_SHOW_REFUSED to see why each is refused.
 #include <cstdlib>
 #include <filesystem>
@@ -7,6 +8,7 @@
 #include "onnx/file.h"
 #include "reference/evaluate.h"
 #include "support/onnx_cases.h"
+#include "support/tuned.h"
 
 namespace gradloom::test {
 namespace {
@@ -49,6 +51,17 @@ bool is_random(const std::string& name) {
          (name.starts_with("test_training_dropout") && name.find("zero_ratio") == std::string::npos);
 }
 
+// A gradient that cancels to zero keeps the rounding error of its terms, which are about 1 in size.
+testing::AssertionResult tuned_gradients_match(const ImportedCase& imported, const Tensors& outputs) {
+  std::mt19937 random(1);
+  const Tensors inputs = chain(imported.inputs, random_cotangents(outputs, random));
+  const Tensors expected = reference::evaluate(gradient_graph(imported.graph, imported.wrt), inputs);
+  const bool has_halves = std::ranges::any_of(imported.graph.values,
+                                              [](const Graph::Definition& value) { return is_half(value.type.dtype); });
+  const double rounding = has_halves ? 1e-2 : 1e-5;
+  return all_close(run_tuned_gradients(imported.graph, imported.wrt, inputs), expected, 1e-3, rounding, rounding);
+}
+
 class NodeTest : public testing::TestWithParam<std::string> {
  protected:
   static void TearDownTestSuite() {
@@ -56,6 +69,8 @@ class NodeTest : public testing::TestWithParam<std::string> {
         "ONNX node tests: {} right, {} refused, {} wrong of {}; {} right of {} numeric; {} differentiated\n",
         counts.right, counts.all - counts.right - counts.wrong, counts.wrong, counts.all, counts.numeric_right,
         counts.numeric, counts.differentiated);
+    const bool ran_all = counts.all == std::ssize(case_names());
+    EXPECT_TRUE(!ran_all || 10 * counts.numeric_right >= 9 * counts.numeric) << "under 90% are right";
   }
 };
 
@@ -79,6 +94,7 @@ TEST_P(NodeTest, IsRightOrRefused) {
   }
   ++counts.wrong;
   ASSERT_TRUE(all_close(reference::evaluate(imported.graph, imported.inputs), expected, 1e-3, 1e-5));
+  ASSERT_TRUE(all_close(run_tuned(imported.graph, imported.inputs), expected, 1e-3, 1e-5));
   --counts.wrong;
   ++counts.right;
   counts.numeric_right += numeric ? 1 : 0;
@@ -86,6 +102,7 @@ TEST_P(NodeTest, IsRightOrRefused) {
   if (!any(imported.wrt)) return;
   ++counts.differentiated;
   EXPECT_TRUE(gradients_match_differences(imported.graph, imported.inputs, imported.wrt));
+  EXPECT_TRUE(tuned_gradients_match(imported, expected));
 }
 
 INSTANTIATE_TEST_SUITE_P(Onnx, NodeTest, testing::ValuesIn(case_names()), [](const auto& test) { return test.param; });

@@ -32,11 +32,13 @@ Tensor moved(const Tensor& x, const Tensor& direction, double distance) {
   return result;
 }
 
-Flags float_outputs(const Graph& graph) {
+Flags are_floats(const Types& types) {
   Flags flags;
-  for (const ValueId output : graph.outputs) flags.push_back(is_float(graph.type(output).dtype));
+  for (const Type& type : types) flags.push_back(is_float(type.dtype));
   return flags;
 }
+
+Flags float_outputs(const Graph& graph) { return are_floats(graph.types(graph.outputs)); }
 
 }  // namespace
 
@@ -49,27 +51,50 @@ Tensor random_tensor(const Type& type, std::mt19937& random, double low, double 
   return from_doubles(type, values);
 }
 
-AssertionResult all_close(const Tensor& found, const Tensor& expected, double relative, double of_largest) {
+Tensors random_inputs(const Graph& graph, std::mt19937& random) {
+  Tensors inputs;
+  for (const Type& type : graph.types(graph.inputs)) inputs.push_back(random_tensor(type, random));
+  return inputs;
+}
+
+Tensors random_cotangents(const Tensors& outputs, std::mt19937& random) {
+  Tensors cotangents;
+  for (const Tensor& output : outputs) {
+    if (!is_float(output.dtype())) continue;
+    const std::vector<double> values = to_doubles(output);
+    std::vector<double> weights = to_doubles(random_tensor(type_of(output), random));
+    for (size_t i = 0; i < values.size(); ++i) weights[i] = std::isfinite(values[i]) ? weights[i] : 0;
+    cotangents.push_back(from_doubles(type_of(output), weights));
+  }
+  return cotangents;
+}
+
+Flags float_inputs(const Graph& graph) { return are_floats(graph.types(graph.inputs)); }
+
+AssertionResult all_close(const Tensor& found, const Tensor& expected, double relative, double of_largest,
+                          double absolute) {
   if (type_of(found) != type_of(expected))
     return AssertionFailure() << strf("found {}, expected {}", type_of(found), type_of(expected));
   const std::vector<double> a = to_doubles(found);
   const std::vector<double> b = to_doubles(expected);
-  if (!is_float(expected.dtype())) relative = of_largest = 0;
+  if (!is_float(expected.dtype())) relative = of_largest = absolute = 0;
   double largest = 0;
   for (const double value : b) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   for (size_t i = 0; i < a.size(); ++i) {
     if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
-    if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= relative * std::abs(b[i]) + of_largest * largest) continue;
+    if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= relative * std::abs(b[i]) + of_largest * largest + absolute)
+      continue;
     return AssertionFailure() << strf("element {} of {} is {}, expected {}", i, type_of(found), a[i], b[i]);
   }
   if (!is_float(expected.dtype()) && !identical(found, expected)) return AssertionFailure() << "large integers differ";
   return AssertionSuccess();
 }
 
-AssertionResult all_close(const Tensors& found, const Tensors& expected, double relative, double of_largest) {
+AssertionResult all_close(const Tensors& found, const Tensors& expected, double relative, double of_largest,
+                          double absolute) {
   if (found.size() != expected.size()) return AssertionFailure() << "the numbers of outputs differ";
   for (size_t i = 0; i < found.size(); ++i) {
-    if (AssertionResult result = all_close(found[i], expected[i], relative, of_largest); !result)
+    if (AssertionResult result = all_close(found[i], expected[i], relative, of_largest, absolute); !result)
       return result << " in output " << i;
   }
   return AssertionSuccess();
@@ -88,6 +113,14 @@ Graph in_float64(const Graph& graph) {
         for (const Region& region : node.regions) regions.push_back(make_region(in_float64(*region)));
         return builder.add_multiple(*node.op, operands, node.attributes, regions);
       }));
+}
+
+Tensors exact_outputs(const Graph& graph, const Tensors& inputs) {
+  Tensors wide;
+  for (const Tensor& input : inputs) wide.push_back(converted(input, widened(input.dtype())));
+  Tensors outputs = reference::evaluate(in_float64(graph), wide);
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = converted(outputs[i], graph.type(graph.outputs[i]).dtype);
+  return outputs;
 }
 
 Graph gradient_graph(const Graph& graph, const Flags& wrt) {
@@ -111,14 +144,7 @@ AssertionResult gradients_match_differences(const Graph& graph, const Tensors& i
     point.push_back(wrt[i] && is_float(x.dtype()) ? moved(x, random_tensor(type_of(x), random, 0, 1), kOffKinks) : x);
   }
   const Flags seeded = float_outputs(wide);
-  Tensors cotangents;
-  for (const Tensor& output : flagged(reference::evaluate(wide, point), seeded)) {
-    Tensor& cotangent = cotangents.emplace_back(random_tensor(type_of(output), random));
-    // Differences say nothing about an element that is not finite.
-    for (int64_t k = 0; k < output.size(); ++k) {
-      if (!std::isfinite(output.data<double>()[k])) cotangent.data<double>()[k] = 0;
-    }
-  }
+  const Tensors cotangents = random_cotangents(reference::evaluate(wide, point), random);
   const Graph backward = gradient_graph(wide, wrt);
   verify(backward);
   const Tensors gradients = reference::evaluate(backward, chain(point, cotangents));

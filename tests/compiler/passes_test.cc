@@ -1,0 +1,163 @@
+#include "compiler/pass_check.h"
+
+namespace gradloom::test {
+namespace {
+
+constexpr const char* kX = "%x: f32[2,3]";
+constexpr const char* kXW = "%x: f32[2,3], %w: f32[2,3]";
+const std::string kTransposed = "%t = transpose(%x) {permutation=[1,0]} ";
+
+std::string with_number(double number, const std::string& nodes) {
+  return strf("%c = constant() {{value=f32[2,3]{{{}}}}} {}", number, nodes);
+}
+
+TEST(Simplify, DropsIdentities) {
+  for (const std::string& nodes : {
+           with_number(0, "%y = add(%c, %x)"),
+           with_number(0, "%y = sub(%x, %c)"),
+           with_number(1, "%y = mul(%x, %c)"),
+           with_number(1, "%y = div(%x, %c)"),
+           std::string("%n = neg(%x) %y = neg(%n)"),
+           std::string("%r = reshape(%x) {shape=[6]} %y = reshape(%r) {shape=[2,3]}"),
+           kTransposed + "%y = transpose(%t) {permutation=[1,0]}",
+       }) {
+    expect_rewrite("simplify", kX, nodes + " return %y", "return %x");
+  }
+}
+
+TEST(Simplify, LeavesLessWork) {
+  expect_rewrite("simplify", kX, with_number(2, "%y = pow(%x, %c) return %y"), "%y = mul(%x, %x) return %y");
+  expect_rewrite("simplify", "%x: f32[1,3]", kTransposed + "return %t", "%t = reshape(%x) {shape=[3,1]} return %t");
+  expect_rewrite("simplify", kXW, kTransposed + "%y = matmul(%t, %w) {transpose_a=0, transpose_b=0} return %y",
+                 "%y = matmul(%x, %w) {transpose_a=1, transpose_b=0} return %y");
+  expect_rewrite("simplify", kX, "%b = broadcast(%x) {shape=[2,4,3], axes=[1]} %y = exp(%b) return %y",
+                 "%e = exp(%x) %y = broadcast(%e) {shape=[2,4,3], axes=[1]} return %y");
+  expect_rewrite("simplify", "%x: f32[2,3], %i: i64[2], %u: f32[2,3]",
+                 with_number(0, "%s = scatter_add(%c, %i, %u) {axis=0} %y = add(%s, %x) return %y"),
+                 "%y = scatter_add(%x, %i, %u) {axis=0} return %y");
+}
+
+TEST(Simplify, KeepsWhatOnlyLooksLikeAnIdentity) {
+  // Zero times infinity is NaN.
+  expect_no_rewrite("simplify", kX, with_number(0, "%y = mul(%x, %c) return %y"));
+  expect_no_rewrite("simplify", kX, with_number(0, "%y = sub(%c, %x) return %y"));
+  expect_no_rewrite("simplify", kX, with_number(1, "%y = div(%c, %x) return %y"));
+  expect_no_rewrite("simplify", kX, "%h = convert(%x) {to=f16} %y = convert(%h) {to=f32} return %y");
+  expect_no_rewrite("simplify", "%x: i32[2]", "%c = constant() {value=i32[2]{1}} %y = and(%x, %c) return %y");
+  expect_no_rewrite("simplify", "%x: i32[2]", "%c = constant() {value=i32[2]{-1}} %y = pow(%x, %c) return %y");
+}
+
+TEST(FoldConstants, FoldsWhatIsKnownAndSmall) {
+  expect_rewrite("fold-constants", kX, "%i = iota() {shape=[3]} %y = mul(%i, %i) return %y",
+                 "%y = constant() {value=i64[3]{0,1,4}} return %y");
+  expect_rewrite("fold-constants", kX, with_number(2, "%y = neg(%c) return %y"),
+                 "%c = constant() {value=f32[]{-2}} %y = broadcast(%c) {shape=[2,3], axes=[0,1]} return %y");
+  expect_no_rewrite("fold-constants", kX, with_number(2, "%y = mul(%x, %c) return %y"));
+  expect_no_rewrite("fold-constants", kX, "%i = iota() {shape=[1048577]} return %i");
+}
+
+TEST(Cse, MergesEqualNodes) {
+  expect_rewrite("cse", kX, "%a = exp(%x) %b = exp(%x) role=backward %y = add(%a, %b) role=backward return %y",
+                 "%a = exp(%x) %y = add(%a, %a) role=backward return %y");
+  for (const std::string nodes : {
+           "%a = sub(%x, %w) %b = sub(%w, %x)",
+           "%a = cum_sum(%x) {axis=0} %b = cum_sum(%x) {axis=1}",
+           "%a = constant() {value=f32[]{0}} %b = constant() {value=f32[]{-0}}",
+           "%a = constant() {value=f32[]{0}} %b = constant() {value=i32[]{0}}",
+           "%a = constant() {value=i64[5]{0,0,0,0,1}} %b = constant() {value=i64[5]{0,0,0,0,2}}",
+           "%a = exp(%x) %b = exp(%x) role=recompute",
+           "%a = exp(%x) role=backward %b = exp(%x)",
+           "%a = exp(%x) %b = exp(%x) placement=1",
+       }) {
+    expect_no_rewrite("cse", kXW, nodes + " return %a, %b");
+  }
+}
+
+TEST(DeadCode, PrunesThroughRegions) {
+  expect_rewrite("dead-code", kXW, "%a = exp(%w) %y = neg(%x) return %y", "%y = neg(%x) return %y");
+  const std::string three = "%x: f32[], %w: f32[], %v: f32[]";
+  // %b is no result, but it feeds %a in the next iteration.
+  expect_rewrite("dead-code", three,
+                 R"(%a, %b, %c, %stack = scan(%x, %w, %v) {carried=3, scanned=0, length=2, reverse=0}
+                      graph(%a: f32[], %b: f32[], %c: f32[]) { %s = add(%a, %b) %n = neg(%c) return %s, %b, %n, %c }
+                    return %a)",
+                 R"(%a, %b = scan(%x, %w) {carried=2, scanned=0, length=2, reverse=0}
+                      graph(%a: f32[], %b: f32[]) { %s = add(%a, %b) return %s, %b }
+                    return %a)");
+  // The condition alone reads %b.
+  expect_no_rewrite("dead-code", three, R"(%go = less(%x, %w)
+      %a, %b = while(%go, %x, %w) graph(%a: f32[], %b: f32[]) { %go = less(%b, %b) %n = neg(%a) return %go, %n, %b }
+      return %a)");
+}
+
+TEST(Inline, OpensCallsAtEveryDepth) {
+  expect_rewrite("inline", kX, R"(%y = call(%x) {recompute=0} graph(%a: f32[2,3]) {
+                                    %b = call(%a) {recompute=0} graph(%c: f32[2,3]) { %d = exp(%c) source="e" return %d }
+                                    return %b }
+                                  return %y)",
+                 R"(%y = exp(%x) source="e" return %y)");
+  expect_no_rewrite("inline", kX, "%y = fused(%x) graph(%a: f32[2,3]) { %b = exp(%a) return %b } return %y");
+}
+
+TEST(Inline, MovesARegionToItsCallsPartOfTheStep) {
+  expect_rewrite("inline", kX,
+                 "%y = call(%x) {recompute=0} role=recompute graph(%a: f32[2,3]) { %b = exp(%a) return %b } return %y",
+                 "%y = exp(%x) role=recompute return %y");
+}
+
+TEST(Layout, SinksATransposeUntilItMeetsItsInverse) {
+  expect_rewrite("layout", kX, kTransposed + "%r = relu(%t) %y = transpose(%r) {permutation=[1,0]} return %y",
+                 "%y = relu(%x) return %y");
+  expect_rewrite("layout", kX, kTransposed + "%y = reduce_sum(%t) {axes=[0]} return %y",
+                 "%y = reduce_sum(%x) {axes=[1]} return %y");
+  expect_rewrite("layout", "%x: f32[2,3,4]",
+                 "%t = transpose(%x) {permutation=[2,0,1]} %y = reshape(%t) {shape=[4,6]} return %y",
+                 "%r = reshape(%x) {shape=[6,4]} %y = transpose(%r) {permutation=[1,0]} return %y");
+  expect_no_rewrite("layout", kX, kTransposed + "%y = reshape(%t) {shape=[6]} return %y");
+  expect_no_rewrite("layout", kX, kTransposed + "%y = softmax(%t) return %y");
+}
+
+TEST(Legalize, NarrowsWhatABackEndRuns) {
+  expect_rewrite("legalize", kX, "%y = stop_gradient(%x) return %y", "return %x");
+  expect_rewrite("legalize", "%x: f32[2,3,4]", "%y = reduce_max(%x) {axes=[0,2]} return %y",
+                 "%r = reduce_max(%x) {axes=[2]} %y = reduce_max(%r) {axes=[0]} return %y");
+  expect_rewrite("legalize", "%x: f16[3]", "%y = reduce_sum(%x) {axes=[0]} return %y",
+                 "%w = convert(%x) {to=f32} %s = reduce_sum(%w) {axes=[0]} %y = convert(%s) {to=f16} return %y");
+  expect_rewrite("legalize", "%x: f32[0]", "%e = exp(%x) %y = reduce_prod(%e) {axes=[0]} return %e, %y",
+                 "%e = constant() {value=f32[0]{}} %y = constant() {value=f32[]{1}} return %e, %y");
+  expect_no_rewrite("legalize", "%x: f16[3]", "%y = exp(%x) return %y");
+}
+
+TEST(FuseBias, TakesOnlyARowAddedToAProductWithNoOtherUse) {
+  const std::string inputs = "%x: f32[3,3], %b: f32[3]";
+  const auto biased = [](int repeated_axis) {
+    return strf(
+        "%p = matmul(%x, %x) {{transpose_a=0, transpose_b=0}} %s = broadcast(%b) {{shape=[3,3], axes=[{}]}} %y = "
+        "add(%s, %p)",
+        repeated_axis);
+  };
+  expect_rewrite("fuse-bias", inputs, biased(0) + " return %y",
+                 "%y = matmul(%x, %x, %b) {transpose_a=0, transpose_b=0} return %y");
+  expect_no_rewrite("fuse-bias", inputs, biased(1) + " return %y");
+  expect_no_rewrite("fuse-bias", inputs, biased(0) + " return %y, %p");
+}
+
+TEST(Fuse, GroupsAChainWithItsViewsAndItsReduction) {
+  expect_rewrite("fuse", kX, kTransposed + "%e = exp(%t) %y = reduce_sum(%e) {axes=[1]} return %y, %e",
+                 "%e, %y = fused(%x) graph(%x: f32[2,3]) {" + kTransposed +
+                     "%e = exp(%t) %y = reduce_sum(%e) {axes=[1]} return %e, %y } return %y, %e");
+}
+
+TEST(Fuse, EndsAGroupWhereItsResultIsNeededWhole) {
+  const std::string first = "%e = fused(%x) graph(%x: f32[3,3]) { %e = exp(%x) return %e } ";
+  expect_rewrite("fuse", "%x: f32[3,3]", "%e = exp(%x) %s = softmax(%e) %y = add(%e, %s) return %y",
+                 first +
+                     "%s = softmax(%e) %y = fused(%e, %s) graph(%e: f32[3,3], %s: f32[3,3]) { %y = add(%e, %s) return "
+                     "%y } return %y");
+  const std::string symmetric = "%t = transpose(%e) {permutation=[1,0]} %y = add(%e, %t) return %y";
+  expect_rewrite("fuse", "%x: f32[3,3]", "%e = exp(%x) " + symmetric,
+                 first + "%y = fused(%e) graph(%e: f32[3,3]) {" + symmetric + "} return %y");
+}
+
+}  // namespace
+}  // namespace gradloom::test

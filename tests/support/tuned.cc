@@ -1,0 +1,70 @@
+#include "support/tuned.h"
+
+#include "backends/cpu/lower/backend.h"
+#include "session/compiler.h"
+
+namespace gradloom::test {
+namespace {
+
+constexpr std::byte kPoison{0xff};  // NaN in every float type
+constexpr int64_t kGuardBytes = 64;
+
+Tensor poisoned(const Type& type) {
+  Tensor tensor(type.dtype, type.shape, allocate(type.bytes() + kGuardBytes));
+  std::fill_n(tensor.data(), type.bytes() + kGuardBytes, kPoison);
+  return tensor;
+}
+
+bool has_its_guard(const Tensor& tensor) {
+  const std::byte* guard = tensor.data() + tensor.bytes();
+  return std::count(guard, guard + kGuardBytes, kPoison) == kGuardBytes;
+}
+
+std::vector<void*> addresses_of(Tensors& tensors) {
+  std::vector<void*> addresses;
+  for (Tensor& tensor : tensors) addresses.push_back(tensor.data());
+  return addresses;
+}
+
+Compiler compiler_without(const PassNames& disabled) { return {cpu::backend(), {.disabled_passes = disabled}}; }
+
+Tensors compile_and_run(Compiler& compiler, const Graph& graph, const Tensors& inputs) {
+  Plan plan = compiler.compile(graph, {});
+  return run_planned(graph, {}, plan.task, inputs);
+}
+
+}  // namespace
+
+Tensors run_tuned(const Graph& graph, const Tensors& inputs, const PassNames& disabled) {
+  Compiler compiler = compiler_without(disabled);
+  return compile_and_run(compiler, compiler.prepare_forward(graph), inputs);
+}
+
+Tensors run_tuned_gradients(const Graph& graph, const Flags& wrt, const Tensors& inputs_and_cotangents,
+                            const PassNames& disabled) {
+  Compiler compiler = compiler_without(disabled);
+  return compile_and_run(compiler, gradient_graph(compiler.prepare_forward(graph), wrt), inputs_and_cotangents);
+}
+
+Tensors run_planned(const Graph& graph, const StateUpdates& updates, Task& task, const Tensors& inputs) {
+  Tensors copies;
+  for (const Tensor& input : inputs)
+    std::copy_n(input.data(), input.bytes(), copies.emplace_back(poisoned(type_of(input))).data());
+  Tensors outputs;
+  for (const Type& type : graph.types(graph.outputs)) outputs.push_back(poisoned(type));
+  Flags is_state(inputs.size());
+  for (const auto& [output, input] : updates) {
+    outputs[output] = copies[input];
+    is_state[input] = true;
+  }
+  Tensor arena = poisoned({DType::kU8, {task.arena_bytes()}});
+
+  task.run(addresses_of(copies), addresses_of(outputs), arena.data());
+
+  check(std::ranges::all_of(chain(copies, outputs, Tensors{arena}), has_its_guard), "a buffer was overrun");
+  for (size_t i = 0; i < inputs.size(); ++i)
+    check(is_state[i] || identical(copies[i], inputs[i]), "input {} was written to", i);
+  return outputs;
+}
+
+}  // namespace gradloom::test
