@@ -33,6 +33,10 @@ BODIES = {
         q = MatMul(x, w)  t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, x)""",
     "convolution": """
         c = Conv<pads = [1, 1]>(x, k)  m = MaxPool<kernel_shape = [2]>(c)  y = ConvTranspose(m, k)""",
+    "grid sampling": """
+        p = MatMul(x, w)  s = Constant<value_ints = [{B}, 1, 3, 4]>()  image = Reshape(p, s)
+        t = Tanh(p)  points = Constant<value_ints = [{B}, 3, 2, 2]>()  grid = Reshape(t, points)
+        y = GridSample(image, grid)""",
     "recurrence": """
         t = Transpose<perm = [1, 0, 2]>(x)  all, h = LSTM<hidden_size = 4>(t, lw, lr)
         s = Constant<value_ints = [{B}, 4]>()  y = Reshape(h, s)""",

@@ -40,7 +40,7 @@ Taps cubic_taps(Value position) {
 }
 
 Value weighted_pixels(Value images, Value image_index, const std::vector<Taps>& axes) {
-  Value pixel = with_last_axis(checked_indices(image_index, images.dim(0)));
+  Value pixel = full(images.builder(), {DType::kI64, {1}}, 0);
   Value weight = full(images.builder(), {images.dtype(), {1}}, 1);
   for (int64_t axis = 0; axis < std::ssize(axes); ++axis) {
     const auto length = static_cast<double>(images.dim(1 + axis));
@@ -50,8 +50,11 @@ Value weighted_pixels(Value images, Value image_index, const std::vector<Taps>& 
     pixel = pairs(operator+, pixel * length, inside);
     weight = pairs(operator*, weight, select(equal(index, inside), convert(axes[axis].weights, images.dtype()), 0));
   }
-  const Value rows = reshape(images, {element_count(images.shape(), 0, images.rank() - 1), images.dim(-1)});
-  return gather(rows, pixel, 0) * with_last_axis(weight);
+  // The image's offset is a term of its own, so that re-batching sees each sample read only its own image.
+  const int64_t area = element_count(images.shape(), 1, images.rank() - 1);
+  const Value offset = with_last_axis(checked_indices(image_index, images.dim(0))) * static_cast<double>(area);
+  const Value rows = reshape(images, {images.dim(0) * area, images.dim(-1)});
+  return gather(rows, offset + pixel, 0) * with_last_axis(weight);
 }
 
 }  // namespace gradloom::onnx
