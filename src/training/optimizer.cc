@@ -103,6 +103,10 @@ void check_optimizer(const Optimizer& optimizer) {
   require_range("the clipping norm", optimizer.clip_norm.value_or(0));
   require(optimizer.kind == "sgd" || optimizer.momentum == 0,
           strf("momentum belongs to sgd; {} has betas", optimizer.kind));
+  const Optimizer usual;
+  require(optimizer.kind != "sgd" ||
+              (optimizer.beta1 == usual.beta1 && optimizer.beta2 == usual.beta2 && optimizer.epsilon == usual.epsilon),
+          "betas and epsilon belong to adam and adamw; sgd has momentum");
   require(!optimizer.nesterov || optimizer.momentum > 0, "Nesterov's variant needs sgd with momentum");
 }
 

@@ -198,6 +198,7 @@ def test_text_that_is_no_graph(cli):
         (f"{TRAIN} --lr nan", "learning rate"),
         (f"{TRAIN} --betas 0.9,1", "beta"),
         (f"{TRAIN} --momentum 0.9", "sgd"),
+        (f"{TRAIN} --optimizer sgd --betas 0.5,0.9", "adam"),
         (f"{TRAIN} --optimizer sgd --nesterov", "momentum"),
         (f"{TRAIN} --batch-size 0", "--batch-size"),
         (f"{TRAIN} --micro-batches 0", "micro-batches"),
