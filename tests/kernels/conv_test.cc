@@ -170,7 +170,25 @@ TEST(Conv, StridedWithSeveralBlocksOfChannelsAndOfPixels) {
   check_convolution(dice, {1, 2, 5, 1, {900}, {{400}, {5}, {1}, {0}, {0}}});
 }
 
-// oneDNN's kernel for AVX2 corrupts memory on the first of these.
+TEST(Conv, SeveralPanelsAndBlocksOfChannels) {
+  Dice dice(9);
+  check_convolution(dice, {2, 70, 150, 1, {7, 6}, {{3, 3}, {2, 1}, {1, 2}, {1, 2}, {1, 0}}});
+  check_convolution(dice, {1, 140, 134, 2, {9, 9}, {{4, 4}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});
+  check_convolution(dice, {2, 530, 520, 1, {5}, {{1}, {2}, {1}, {0}, {0}}});
+}
+
+TEST(Conv, WindowsLongerThanABlock) {
+  Dice dice(10);
+  check_convolution(dice, {1, 2, 3, 1, {700}, {{600}, {1}, {1}, {20}, {3}}});
+  check_convolution(dice, {2, 3, 20, 1, {48, 50}, {{24, 24}, {24, 24}, {1, 1}, {0, 0}, {0, 0}}});
+}
+
+TEST(Conv, ManyGroups) {
+  Dice dice(11);
+  check_convolution(dice, {2, 128, 128, 32, {12, 13}, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}});
+  check_convolution(dice, {2, 20, 60, 20, {11, 9}, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});
+}
+
 TEST(Conv, StridedPointwiseOnFewChannels) {
   Dice dice(5);
   check_convolution(dice, {2, 3, 16, 1, {8, 8}, {{1, 1}, {2, 2}, {1, 1}, {0, 0}, {0, 0}}});

@@ -54,12 +54,7 @@ std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass) {
   if (shape.groups == shape.in_channels && shape.groups == shape.out_channels) return make_depthwise_conv(shape, pass);
   if (is_pointwise(shape)) return std::make_shared<PointwiseConv>(shape, pass);
   if (suits_winograd(shape)) return make_winograd_conv(shape, pass);
-  // A stride slows oneDNN's weight gradient by a fifth. In 3.13 on AVX2 it also corrupts memory, if the window is 1x1
-  // and there are under 8 input channels. Without a stride oneDNN wins, because it skips the padding.
-  if (pass == ConvPass::kWeightGrad && shape.groups == 1 && !all_equal(shape.window.strides, 1)) {
-    return make_patch_weight_grad(shape);
-  }
-  return make_onednn_conv(shape, pass);
+  return make_indirect_conv(shape, pass);
 }
 
 }  // namespace gradloom::cpu

@@ -12,10 +12,7 @@ std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass
 bool suits_winograd(const ConvShape& shape);
 std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass);
 
-// For one group.
-std::shared_ptr<const Conv> make_patch_weight_grad(const ConvShape& shape);
-
-// For any shape but the one that make_conv warns of. oneDNN calls malloc about twenty times in each run.
-std::shared_ptr<const Conv> make_onednn_conv(const ConvShape& shape, ConvPass pass);
+// For any shape.
+std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass);
 
 }  // namespace gradloom::cpu

@@ -9,7 +9,8 @@ namespace {
 int64_t target_length(const SweepAxis& axis, bool backward) { return backward ? axis.input : axis.output; }
 int64_t source_length(const SweepAxis& axis, bool backward) { return backward ? axis.output : axis.input; }
 
-// The taps for one target position on an axis whose taps are `tap_size` floats apart, and pixels `pixel_size`.
+}  // namespace
+
 std::vector<Tap> taps_at(const SweepAxis& axis, bool backward, int64_t target, int64_t tap_size, int64_t pixel_size) {
   std::vector<Tap> taps;
   for (int64_t tap = 0; tap < axis.taps; ++tap) {
@@ -21,8 +22,6 @@ std::vector<Tap> taps_at(const SweepAxis& axis, bool backward, int64_t target, i
   if (backward) std::ranges::reverse(taps);
   return taps;
 }
-
-}  // namespace
 
 Stencil::Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool backward)
     : source_size_((backward ? sweep.outputs() : sweep.inputs()) * channels),

@@ -15,6 +15,9 @@ struct Tap {
   int64_t source;
 };
 
+// The taps for one target position on an axis whose taps are `tap_size` floats apart, and pixels `pixel_size`.
+std::vector<Tap> taps_at(const SweepAxis& axis, bool backward, int64_t target, int64_t tap_size, int64_t pixel_size);
+
 // Few enough that a vector for each stays in a register.
 constexpr int kStripPixels = 8;
 

@@ -1,9 +1,9 @@
+#include "onednn_conv.h"
+
 #include <array>
 #include <cstddef>
-#include <mutex>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "backends/cpu/kernels/conv_methods.h"
 #include "base/tensor.h"
 
 namespace gradloom::cpu {
@@ -75,7 +75,6 @@ class Call {
 
   // `data` is the operands, then the scratch.
   void run(const std::array<const void*, N + 1>& data) const {
-    const std::scoped_lock lock(mutex_);
     for (size_t i = 0; i <= N; ++i) dnnl_memory_set_data_handle(arguments_[i].memory, const_cast<void*>(data[i]));
     const dnnl_status_t status = dnnl_primitive_execute(primitive_.get(), stream_.get(), N + 1, arguments_.data());
     check(status == dnnl_success, "oneDNN failed in a convolution, with status {}", static_cast<int>(status));
@@ -86,7 +85,6 @@ class Call {
   dnnl::stream stream_;
   std::array<dnnl::memory, N + 1> memories_;
   std::array<dnnl_exec_arg_t, N + 1> arguments_{};
-  mutable std::mutex mutex_;  // two lanes may share a Conv
 };
 
 std::array<int, 3> roles_in(ConvPass pass) {
