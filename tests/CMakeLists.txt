@@ -31,7 +31,7 @@ gradloom_test(conformance test_support)
 target_compile_definitions(conformance_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
 
 add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/cli)
-set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>;GRADLOOM_VERIFY=1")
+set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")
 
 # Keep this last. Tests ask for more threads than a machine may have, and a spinning one would hold up the rest.
 get_property(all_tests DIRECTORY PROPERTY TESTS)

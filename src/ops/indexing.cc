@@ -2,6 +2,7 @@
 
 #include "ops/constant.h"
 #include "ops/elementwise.h"
+#include "ops/factor_gradients.h"
 #include "ops/movement.h"
 
 namespace gradloom {
@@ -47,14 +48,10 @@ Values extremum_gradient(const Backward& n) {
   return {x_wins * share, {}, update_wins * take(n, share)};
 }
 
-// The product of the other factors. Zeros are counted apart, since the result cannot be divided by them.
 Values product_gradient(const Backward& n) {
-  const Value is_zero = equal(n[2], 0);
-  const Value zero = convert(is_zero, n.x.dtype());
-  const Value nonzero = select(is_zero, 1, n[2]);
-  const Value zeros = take(n, put(n, op::kScatterAdd, zeros_like(n.x), zero));
-  const Value others = take(n, n.dy * put(n, op::kScatterMul, n.x, nonzero)) / nonzero;
-  return {put(n, op::kScatterMul, n.dy, n[2]), {}, select(zeros > zero, 0, others)};
+  const auto product = [&](Value updates) { return take(n, n.dy * put(n, op::kScatterMul, n.x, updates)); };
+  const auto sum = [&](Value updates) { return take(n, put(n, op::kScatterAdd, zeros_like(n.x), updates)); };
+  return {put(n, op::kScatterMul, n.dy, n[2]), {}, factor_gradients(n[2], product, sum)};
 }
 
 Value as_indices(Value indices) {

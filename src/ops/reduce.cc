@@ -4,6 +4,7 @@
 
 #include "ops/constant.h"
 #include "ops/elementwise.h"
+#include "ops/factor_gradients.h"
 #include "ops/movement.h"
 
 namespace gradloom {
@@ -29,14 +30,11 @@ Values extremum_gradient(const Backward& n) {
   return {select(is_extreme, spread(n.dy / maximum(ties, 1), n), 0)};
 }
 
-// The product of the other elements. Zeros are counted apart, since the result cannot be divided by them.
 Values product_gradient(const Backward& n) {
   const Ints& axes = n.attributes.ints("axes");
-  const Value is_zero = equal(n.x, 0);
-  const Value zero = convert(is_zero, n.x.dtype());
-  const Value nonzero = select(is_zero, 1, n.x);
-  const Value others = spread(n.dy * reduce_prod(nonzero, axes), n) / nonzero;
-  return {select(spread(reduce_sum(zero, axes), n) > zero, 0, others)};
+  const auto product = [&](Value x) { return spread(n.dy * reduce_prod(x, axes), n); };
+  const auto sum = [&](Value x) { return spread(reduce_sum(x, axes), n); };
+  return {factor_gradients(n.x, product, sum)};
 }
 
 Value arg_extreme(const Op& op, Value x, int64_t axis) {

@@ -52,6 +52,7 @@ TEST(Autodiff, HasPyTorchsValuesAtKinks) {
       {"%y = reduce_min(%a) {axes=[0]}", {{3, 1, 2}}, {{0, 1, 0}}},
       {"%y = reduce_prod(%a) {axes=[0]}", {{2, 0, 3}}, {{0, 6, 0}}},
       {"%y = reduce_prod(%a) {axes=[0]}", {{0, 0, 3}}, {{0, 0, 0}}},
+      {"%y = reduce_prod(%a) {axes=[0]}", {{0, 1e30, 0, 1e30}}, {{0, 0, 0, 0}}},
       {twice + "%y = scatter_max(%a, %i, %b) {axis=0}", {{2}, {2, 1}}, {{0.5}, {0.5, 0}}},
       {twice + "%y = scatter_mul(%a, %i, %b) {axis=0}", {{2}, {0, 3}}, {{0}, {6, 0}}},
       {R"(%x = reshape(%a) {shape=[1,3,1]}
@@ -79,6 +80,23 @@ TEST(Autodiff, SumsEveryUse) {
       {"%y, %z = call(%a) {recompute=0} graph(%x: f32[1]) { %r = sqrt(%x) return %x, %r }", {{0}}, {{1}}},
   };
   std::ranges::for_each(answers, check_answer);
+}
+
+TEST(Autodiff, AProductHasItsSecondDerivativeAtZeros) {
+  const Type triple = {DType::kF32, {3}};
+  for (const char* nodes : {"%y = reduce_prod(%x) {axes=[0]}",
+                            R"(%one = constant() {value=f32[1]{1}} %i = constant() {value=i64[3]{0}}
+                               %y = scatter_mul(%one, %i, %x) {axis=0})"}) {
+    const Graph product = parse(strf("graph(%x: f32[3]) {{ {} return %y }}", nodes));
+    const Graph hessian_times = gradient_graph(gradient_graph(product, {true}), {true, false});
+    const Tensor one = filled(product.type(product.outputs[0]), 1);
+    for (const Numbers& x : {Numbers{2, 0, 3}, Numbers{0, 0, 3}, Numbers{0, 0, 0}}) {
+      const Tensor row_sums = from_doubles(triple, {x[1] + x[2], x[0] + x[2], x[0] + x[1]});
+      EXPECT_TRUE(
+          all_close(run_tuned(hessian_times, {from_doubles(triple, x), one, filled(triple, 1)})[0], row_sums, 1e-6, 0))
+          << nodes;
+    }
+  }
 }
 
 int count_of(const Graph& graph, std::string_view name) {

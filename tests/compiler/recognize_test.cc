@@ -1,5 +1,6 @@
 // Each composite is found in its pieces, and not in pieces that differ in one place.
 #include "compiler/pass_check.h"
+#include "support/tuned.h"
 
 namespace gradloom::test {
 namespace {
@@ -78,6 +79,24 @@ TEST(Recognize, Attention) {
       %c = transpose(%v) {permutation=[0,2,1,3]} %h = attention(%a, %b, %c, %mask) {scale=0.5}
       %y = transpose(%h) {permutation=[0,2,1,3]} return %y)",
                    {{"div(%s, %c)", "div(%c, %s)"}, {"add(", "mul("}, {"%v) {transpose_a=0", "%v) {transpose_a=1"}});
+}
+
+// The mask hides all the keys of the second query, whose NaNs the guard turns into zeros.
+TEST(Recognize, AttentionMaskedBySelectionAndGuardedAgainstNan) {
+  for (const char* masking :
+       {"{1,0,1,0,0,0,0,1,1}} %b = broadcast(%mask) {shape=[2,3,3], axes=[0]} %m = select(%b, %s, %low)",
+        "{0,1,0,1,1,1,1,0,0}} %b = broadcast(%mask) {shape=[2,3,3], axes=[0]} %m = select(%b, %low, %s)"}) {
+    const Graph pieces = parse(std::string(R"(graph(%q: f32[2,3,3], %k: f32[2,3,3], %v: f32[2,3,3]) {
+        %low = constant() {value=f32[2,3,3]{-inf}} %zero = constant() {value=f32[2,3,3]{0}}
+        %s = matmul(%q, %k) {transpose_a=1, transpose_b=0} %mask = constant() {value=bool[3,3])") +
+                               masking + R"(
+        %p = softmax(%m) %same = equal(%p, %p) %nan = not(%same) %guarded = select(%nan, %zero, %p)
+        %y = matmul(%guarded, %v) {transpose_a=0, transpose_b=1} return %y })");
+    EXPECT_THAT(to_text(recognize_composites(pieces)), testing::HasSubstr("attention("));
+    std::mt19937 random(1);
+    const Tensors inputs = random_inputs(pieces, random);
+    EXPECT_TRUE(all_close(run_tuned(pieces, inputs), exact_outputs(pieces, inputs), 1e-5, 1e-6));
+  }
 }
 
 }  // namespace
