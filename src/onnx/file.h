@@ -11,9 +11,12 @@ Model read_model(const std::string& path);
 Model parse_model(const std::string& text);
 // A TensorProto, as ONNX's test data is stored.
 Tensor read_tensor(const std::string& path);
+// That of the top-level graph, in the file that `model` was read from.
+Metadata graph_metadata(const Model& model);
 
 // Writes the file that `model` was read from, atomically, with the values that its initializers have now, and with
-// BatchNormalization and Dropout in inference form. Data that was external goes to one file beside it.
+// BatchNormalization and Dropout in inference form. Data that was external, or that would take the file past 2 GiB,
+// goes to one file beside it. `model` is as read_model or restore_parameters returned it, but for those values.
 void write_model(const Model& model, const std::string& path);
 
 // ONNX's own definition of a standard operator by other operators, for this node, if it has one. An absent input has

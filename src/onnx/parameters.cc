@@ -1,64 +1,66 @@
 #include "onnx/parameters.h"
 
-#include "onnx/operators.h"
+#include "onnx/constants.h"
 
 namespace gradloom::onnx {
 namespace {
 
-struct Use {
-  const NodeDef* node;
-  int64_t input;
-};
-using Uses = std::multimap<std::string, Use>;
+class Finder {
+ public:
+  explicit Finder(const Model& model) : uses_(model), pytorch_(model), constants_(model, uses_, pytorch_) {}
 
-void collect_uses(const GraphDef& graph, Uses& uses) {
-  for (const NodeDef& node : graph.nodes) {
-    for (int64_t i = 0; i < std::ssize(node.inputs); ++i) uses.emplace(node.inputs[i], Use{&node, i});
-    for (const GraphDef* subgraph : node.subgraphs()) collect_uses(*subgraph, uses);
+  Parameter classify(const std::string& name, const Metadata& metadata) const {
+    using enum Parameter::Kind;
+    const UseList uses = uses_.of(name);
+    const Provenance source = provenance(name, metadata);
+    const Names names = aliases(name, source);
+    if (std::ranges::any_of(uses, &Use::is_statistic)) return {name, kStatistic, "a running statistic", names};
+    if (source.kind == Provenance::Kind::kParameter)
+      return {name, kWeight, source.name == name ? "a parameter in PyTorch" : "PyTorch's " + source.name, names};
+    if (source.kind == Provenance::Kind::kBuffer)
+      return {name, kConstant, source.name == name ? "a buffer in PyTorch" : "from the buffer " + source.name, names};
+    if (const std::optional<std::string> reason = constants_.recognize(name)) return {name, kConstant, *reason, names};
+    if (source.kind == Provenance::Kind::kConstant) return {name, kConstant, "no parameter in PyTorch", names};
+    return {name, kWeight, "a weight", names};
   }
-}
 
-// The uses of a tensor, looking through Identity nodes.
-std::vector<Use> uses_of(const std::string& name, const Uses& uses) {
-  std::vector<Use> found;
-  for (Names names = {name}; !names.empty();) {
-    const auto [begin, end] = uses.equal_range(names.back());
-    names.pop_back();
-    for (auto entry = begin; entry != end; ++entry) {
-      const NodeDef& node = *entry->second.node;
-      node.is("Identity") && node.outputs.size() == 1 ? names.push_back(node.outputs[0])
-                                                      : found.push_back(entry->second);
+ private:
+  // The exporter's optimizer loses some initializers' metadata. The nodes that read them may still tell.
+  Provenance provenance(const std::string& name, const Metadata& metadata) const {
+    Provenance found = pytorch_.of(name, metadata);
+    if (found.kind != Provenance::Kind::kUnknown) return found;
+    for (const Use& use : uses_.direct(name)) {
+      found = pytorch_.of(use, {});
+      if (found.kind == Provenance::Kind::kParameter || found.kind == Provenance::Kind::kUnknown) break;
     }
+    return found;
   }
-  return found;
-}
 
-bool is_statistic(const Use& use) { return use.node->is("BatchNormalization") && use.input >= 3; }
+  Names aliases(const std::string& name, const Provenance& source) const {
+    std::set<std::string> names;
+    if (source.kind == Provenance::Kind::kParameter) names.insert(source.name);
+    for (const Use& use : chain(uses_.direct(name), uses_.of(name))) {
+      names.insert(use.node->label());
+      // What was merged with it, or tied to it.
+      if (use.is({"Identity", "Transpose"})) names.insert(use.node->outputs.begin(), use.node->outputs.end());
+      const std::string path = module_path(*use.node);
+      if (!path.empty()) names.insert({path, path + "." + use.node->op_type});
+    }
+    return {names.begin(), names.end()};
+  }
 
-bool is_setting(const Use& use) {
-  const Operator* known = find_operator(use.node->domain, use.node->op_type);
-  return known != nullptr && contains(known->settings, use.input);
-}
-
-Parameter classify(const std::string& name, const std::vector<Use>& uses) {
-  using enum Parameter::Kind;
-  if (std::ranges::any_of(uses, is_statistic)) return {name, kStatistic, "a running statistic"};
-  if (!uses.empty() && std::ranges::all_of(uses, is_setting))
-    return {name, kConstant, "a setting of " + uses[0].node->op_type};
-  return {name, kWeight, "a weight"};
-}
+  Uses uses_;
+  PyTorchRecord pytorch_;
+  ConstantRecognizer constants_;
+};
 
 }  // namespace
 
 std::vector<Parameter> find_parameters(const Model& model) {
-  Uses all_uses;
-  collect_uses(model.graph, all_uses);
+  const Finder finder(model);
   std::vector<Parameter> parameters;
   for (const auto& [name, initializer] : model.graph.initializers) {
-    if (!is_float(initializer.value.dtype())) continue;
-    const std::vector<Use> uses = uses_of(name, all_uses);
-    Parameter& parameter = parameters.emplace_back(classify(name, uses));
-    for (const Use& use : uses) parameter.aliases.push_back(use.node->label());
+    if (is_float(initializer.value.dtype())) parameters.push_back(finder.classify(name, initializer.metadata));
   }
   return parameters;
 }

@@ -15,7 +15,7 @@ struct Parameter {
   std::string name;
   Kind kind = Kind::kWeight;
   std::string reason;
-  Names aliases;  // the nodes that use it, which patterns match too
+  Names aliases;  // what patterns match too: its former names, and the nodes and modules that use it
 };
 
 // One for each float initializer of the top-level graph, in order of name.

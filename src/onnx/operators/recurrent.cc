@@ -186,6 +186,6 @@ Results lstm(Context& n) { return Layer(n, {lstm_step, 4, 2, {"Sigmoid", "Tanh",
 }  // namespace
 
 // Exporters store the zeros that a sequence starts from as initializers.
-Operators recurrent_operators() { return {{"GRU", gru, {5}}, {"LSTM", lstm, {5, 6}}, {"RNN", rnn, {5}}}; }
+Operators recurrent_operators() { return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}}; }
 
 }  // namespace gradloom::onnx

@@ -19,20 +19,29 @@ class TensorReader {
   explicit TensorReader(std::string model_path) : model_path_(std::move(model_path)) {}
 
   Tensor read(const pb::TensorProto& proto);
+  // An external tensor of any element type, as bytes.
+  Tensor read_bytes(const pb::TensorProto& proto);
   const Names& data_files() const { return data_files_; }
 
  private:
-  Tensor read_external(const pb::TensorProto& proto, const Type& type);
+  Tensor read_external(const pb::TensorProto& proto, const std::optional<Type>& expected);
   std::string locate(const std::string& location) const;
 
   std::string model_path_;
   Names data_files_;
 };
 
+inline bool is_external(const pb::TensorProto& proto) { return proto.data_location() == pb::TensorProto::EXTERNAL; }
+
 // Frees a tensor's elements. Its name, type, shape and whether it was external stay.
 void drop_elements(pb::TensorProto& proto);
 // Sets its type, its shape and its elements, inside the message.
 void store_tensor(const Tensor& tensor, pb::TensorProto& proto);
+
+// The values of tensors in a message that holds only their names, types and shapes.
+using Elements = std::map<const pb::TensorProto*, Tensor>;
+// Brings the file that `model` was read from up to date with it. Each value goes back to where the file kept it.
+Elements update_source(const Model& model, pb::ModelProto& proto);
 
 FunctionDef read_function(pb::FunctionProto& proto, TensorReader& tensors);
 

@@ -117,6 +117,9 @@ GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
   for (pb::TensorProto& tensor : *proto.mutable_initializer()) {
     if (const std::optional<Unreadable> refused = refusal(tensor.data_type())) {
       graph.unreadable_initializers[tensor.name()] = *refused;
+      // Its bytes will be copied to the output, so a fault in them must show now.
+      if (is_external(tensor))
+        with_context(strf("initializer '{}'", tensor.name()), [&] { tensors.read_bytes(tensor); });
       continue;
     }
     check(!graph.initializers.contains(tensor.name()), "the initializer '{}' is defined twice", tensor.name());
@@ -186,6 +189,10 @@ Model read_model(const std::string& path) {
   const auto source = std::make_shared<Source>();
   parse_file(path, "an ONNX model", source->proto);
   return with_context(path, [&] { return read_source(source, path); });
+}
+
+Metadata graph_metadata(const Model& model) {
+  return model.source ? read_metadata(model.source->proto.graph().metadata_props()) : Metadata();
 }
 
 Model parse_model(const std::string& text) {

@@ -61,9 +61,9 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 Tensor TensorReader::read(const pb::TensorProto& proto) {
   const Type type = {dtype_from_code(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
-  Tensor tensor = proto.data_location() == pb::TensorProto::EXTERNAL ? read_external(proto, type)
-                  : proto.has_raw_data()                             ? from_bytes(proto.raw_data(), type)
-                                                                     : from_fields(proto, type);
+  Tensor tensor = is_external(proto)     ? read_external(proto, type)
+                  : proto.has_raw_data() ? from_bytes(proto.raw_data(), type)
+                                         : from_fields(proto, type);
   // Any byte but 0 is true in a file, and only 1 is in memory.
   if (type.dtype == DType::kBool)
     convert_elements(DType::kU8, tensor.data(), DType::kBool, tensor.data(), tensor.size());
@@ -90,19 +90,24 @@ std::string TensorReader::locate(const std::string& location) const {
   fail("its external data {:?} is missing; keep that file beside the model", location);
 }
 
-Tensor TensorReader::read_external(const pb::TensorProto& proto, const Type& type) {
+Tensor TensorReader::read_bytes(const pb::TensorProto& proto) { return read_external(proto, std::nullopt); }
+
+Tensor TensorReader::read_external(const pb::TensorProto& proto, const std::optional<Type>& expected) {
   std::string location;
   int64_t offset = 0;
+  std::optional<int64_t> length;
   for (const pb::StringStringEntryProto& entry : proto.external_data()) {
     if (entry.key() == "location") location = entry.value();
     if (entry.key() == "offset") offset = parse_count(entry);
-    if (entry.key() == "length") check_bytes(parse_count(entry), type);
+    if (entry.key() == "length") length = parse_count(entry);
   }
+  if (expected && length) check_bytes(*length, *expected);
   const std::string path = locate(location);
   if (std::ranges::find(data_files_, path) == data_files_.end()) data_files_.push_back(path);
   std::ifstream file(path, std::ios::binary | std::ios::ate);
   const int64_t size = file.tellg();
   check(file.good(), "cannot read {}", path);
+  const Type type = expected.value_or(Type{DType::kU8, {length.value_or(std::max<int64_t>(size - offset, 0))}});
   check(offset <= size && type.bytes() <= size - offset,
         "its {} bytes at offset {} lie past the end of {}, which has {}; is that file cut short?", type.bytes(), offset,
         path, size);

@@ -1,5 +1,6 @@
 #include <filesystem>
 #include <set>
+#include <utility>
 
 #include "base/atomic_file.h"
 #include "onnx/file.h"
@@ -13,6 +14,8 @@ using Nodes = google::protobuf::RepeatedPtrField<pb::NodeProto>;
 
 // So that a runtime can map each tensor.
 constexpr int64_t kPageBytes = 4096;
+// Protobuf reads no more than 2 GiB. The margin is for the locations of external data.
+constexpr size_t kMaxMessageBytes = (size_t{2048} - 16) << 20U;
 
 // Calls `visit(nodes, graph)` on each list of nodes in the model. A function's has no graph.
 template <class Visit>
@@ -37,14 +40,18 @@ void truncate(google::protobuf::RepeatedPtrField<std::string>& names, int count)
 }
 
 // In inference form the running statistics pass through unchanged, so whoever read them still can.
-void freeze_batch_norm(pb::NodeProto& node, const std::set<std::string>& read, Nodes& nodes) {
+void freeze_batch_norm(pb::NodeProto& node, const std::set<std::string>& read, Nodes& nodes,
+                       std::set<std::string>& gone) {
   for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
     if (attribute.name() != "training_mode") continue;
     attribute.clear_ref_attr_name();
     attribute.set_i(0);
   }
   for (int i = 1; i < node.output_size() && node.input_size() == 5; ++i) {
-    if (!read.contains(node.output(i))) continue;
+    if (!read.contains(node.output(i))) {
+      gone.insert(node.output(i));
+      continue;
+    }
     pb::NodeProto& identity = *nodes.Add();
     identity.set_op_type("Identity");
     identity.add_input(node.input(i % 2 == 1 ? 3 : 4));
@@ -68,15 +75,19 @@ std::set<std::string> names_read(pb::ModelProto& model) {
 
 void to_inference_form(pb::ModelProto& model) {
   const std::set<std::string> read = names_read(model);
-  for_each_node_list(model, [&](Nodes& nodes, pb::GraphProto* /*graph*/) {
+  for_each_node_list(model, [&](Nodes& nodes, pb::GraphProto* graph) {
     Nodes rewritten;
+    std::set<std::string> gone;
     for (pb::NodeProto& old : nodes) {
       pb::NodeProto& node = *rewritten.Add() = std::move(old);
       if (!domain_of(node.domain()).empty()) continue;
-      if (node.op_type() == "BatchNormalization") freeze_batch_norm(node, read, rewritten);
+      if (node.op_type() == "BatchNormalization") freeze_batch_norm(node, read, rewritten, gone);
       if (node.op_type() == "Dropout") truncate(*node.mutable_input(), 2);
     }
     nodes.Swap(&rewritten);
+    if (graph == nullptr) return;
+    google::protobuf::erase_if(*graph->mutable_value_info(),
+                               [&](const pb::ValueInfoProto& info) { return gone.contains(info.name()); });
   });
 }
 
@@ -88,9 +99,12 @@ class DataFile {
       std::error_code error;
       return fs::equivalent(path_, input, error);
     };
-    for (int n = 2; is_input(model.path) || std::ranges::any_of(model.data_files, is_input); ++n) {
-      path_ = strf("{}.{}.data", model_path, n);
-    }
+    // ONNX refuses data behind a link, and what the link points to may be another model's.
+    const auto is_taken = [&] {
+      std::error_code error;
+      return fs::is_symlink(path_, error) || is_input(model.path) || std::ranges::any_of(model.data_files, is_input);
+    };
+    for (int n = 2; is_taken(); ++n) path_ = strf("{}.{}.data", model_path, n);
   }
 
   void add(const Tensor& tensor, pb::TensorProto& proto) {
@@ -101,6 +115,7 @@ class DataFile {
     size_ = offset + static_cast<int64_t>(tensor.bytes());
 
     drop_elements(proto);
+    proto.set_data_location(pb::TensorProto::EXTERNAL);
     const Metadata entries = {{"location", fs::path(path_).filename()},
                               {"offset", std::to_string(offset)},
                               {"length", std::to_string(tensor.bytes())}};
@@ -121,22 +136,59 @@ class DataFile {
   int64_t size_ = 0;
 };
 
-bool is_external(const pb::TensorProto& proto) { return proto.data_location() == pb::TensorProto::EXTERNAL; }
-
-// Tensors in attributes and subgraphs are not trained, but the new model must not point into the old one's files.
-void move_other_external_tensors(const Model& model, pb::ModelProto& proto, DataFile& data) {
-  TensorReader reader(model.path);
-  const auto move = [&](pb::TensorProto& tensor) {
-    if (is_external(tensor) && tensor.external_data_size() > 0) data.add(reader.read(tensor), tensor);
-  };
-  for_each_node_list(proto, [&](Nodes& nodes, pb::GraphProto* graph) {
-    if (graph != nullptr) std::ranges::for_each(*graph->mutable_initializer(), move);
+std::vector<pb::TensorProto*> all_tensors(pb::ModelProto& model) {
+  std::vector<pb::TensorProto*> tensors;
+  for_each_node_list(model, [&](Nodes& nodes, pb::GraphProto* graph) {
     for (pb::NodeProto& node : nodes) {
       for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
-        if (attribute.has_t()) move(*attribute.mutable_t());
+        if (attribute.has_t()) tensors.push_back(attribute.mutable_t());
       }
     }
+    if (graph == nullptr) return;
+    for (pb::TensorProto& tensor : *graph->mutable_initializer()) tensors.push_back(&tensor);
   });
+  return tensors;
+}
+
+bool fits_in_one_file(const pb::ModelProto& model, const Elements& elements) {
+  constexpr size_t kFramingBytes = 32;  // at most, for each tensor
+  size_t bytes = model.ByteSizeLong();
+  for (const auto& [proto, value] : elements) bytes += is_external(*proto) ? 0 : value.bytes() + kFramingBytes;
+  return bytes < kMaxMessageBytes;
+}
+
+// What comes before a field of `bytes` bytes, in protobuf's encoding.
+std::string field_header(int field, size_t bytes) {
+  constexpr size_t kLengthDelimited = 2;
+  std::string header;
+  for (size_t number : {static_cast<size_t>(field) << 3U | kLengthDelimited, bytes}) {
+    for (; number >= 0x80; number >>= 7U) header += static_cast<char>(number | 0x80U);
+    header += static_cast<char>(number);
+  }
+  return header;
+}
+
+// Fields may come in any order, so the top-level initializers go last, straight from the model's own memory.
+void write_message(pb::ModelProto& model, const Elements& elements, AtomicFile& file) {
+  std::vector<std::pair<std::string, Tensor>> initializers;
+  size_t bytes = 0;
+  for (const pb::TensorProto& proto : model.graph().initializer()) {
+    std::string head = proto.SerializeAsString();
+    const Tensor value = elements.contains(&proto) ? elements.at(&proto) : Tensor();
+    if (elements.contains(&proto)) head += field_header(pb::TensorProto::kRawDataFieldNumber, value.bytes());
+    head.insert(0, field_header(pb::GraphProto::kInitializerFieldNumber, head.size() + value.bytes()));
+    bytes += head.size() + value.bytes();
+    initializers.emplace_back(std::move(head), value);
+  }
+  model.mutable_graph()->clear_initializer();
+  const std::string graph = model.graph().SerializeAsString();
+  model.clear_graph();
+  file.write(model.SerializeAsString() + field_header(pb::ModelProto::kGraphFieldNumber, graph.size() + bytes));
+  file.write(graph);
+  for (const auto& [head, value] : initializers) {
+    file.write(head);
+    file.write(value.data(), value.bytes());
+  }
 }
 
 }  // namespace
@@ -145,15 +197,28 @@ void write_model(const Model& model, const std::string& path) {
   AtomicFile file(path);
   DataFile data(model, path);
   pb::ModelProto proto = model.source->proto;
-  to_inference_form(proto);
-  move_other_external_tensors(model, proto, data);
-  for (pb::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
-    const auto found = model.graph.initializers.find(tensor.name());
-    if (found == model.graph.initializers.end()) continue;
-    is_external(tensor) ? data.add(found->second.value, tensor) : store_tensor(found->second.value, tensor);
+  Elements elements = update_source(model, proto);
+  to_inference_form(proto);  // moves nodes, but not the tensors inside them
+
+  const bool is_too_large = !fits_in_one_file(proto, elements);
+  std::set<const pb::TensorProto*> top_level;
+  for (const pb::TensorProto& tensor : proto.graph().initializer()) top_level.insert(&tensor);
+  TensorReader reader(model.path);
+  for (pb::TensorProto* tensor : all_tensors(proto)) {
+    const auto found = elements.find(tensor);
+    if (found == elements.end()) {
+      // It is unchanged, but the new model must not point into the old one's files.
+      if (is_external(*tensor)) data.add(reader.read_bytes(*tensor), *tensor);
+    } else if (is_external(*tensor) || (is_too_large && std::cmp_greater_equal(found->second.bytes(), kPageBytes))) {
+      data.add(found->second, *tensor);
+      elements.erase(found);
+    } else if (!top_level.contains(tensor)) {
+      store_tensor(found->second, *tensor);
+      elements.erase(found);
+    }
   }
-  check(proto.SerializeToFileDescriptor(file.descriptor()), "cannot write {}: {}", path,
-        std::generic_category().message(errno));
+  check(fits_in_one_file(proto, elements), "cannot write {}: it would be over 2 GiB without its large tensors", path);
+  write_message(proto, elements, file);
   data.commit();
   file.commit();
 }

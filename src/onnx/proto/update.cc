@@ -1,0 +1,117 @@
+#include "onnx/proto/proto.h"
+#include "onnx/restore.h"
+
+namespace gradloom::onnx {
+namespace {
+
+// Before this version, every initializer must be declared as an input too.
+constexpr int64_t kIrWithPrivateInitializers = 4;
+constexpr int64_t kIrWithTensorMetadata = 10;
+
+void describe(const Tensor& value, pb::TensorProto& proto) {
+  proto.set_data_type(code_of(value.dtype()));
+  proto.mutable_dims()->Assign(value.shape().begin(), value.shape().end());
+}
+
+class Updater {
+ public:
+  explicit Updater(const Model& model) : model_(model) {}
+
+  Elements update(pb::ModelProto& proto) && {
+    update_graph(model_.graph, *proto.mutable_graph());
+    for (const auto& [name, external] : added_) add_initializer(name, external, proto);
+    return std::move(elements_);
+  }
+
+ private:
+  void update_graph(const GraphDef& graph, pb::GraphProto& proto) {
+    for (pb::TensorProto& tensor : *proto.mutable_initializer()) {
+      if (is_external(tensor)) external_.insert(tensor.name());
+      if (const std::optional<Tensor> value = stored_value(model_, graph, tensor.name())) set(tensor, *value);
+    }
+    google::protobuf::erase_if(*proto.mutable_node(), [&](const pb::NodeProto& node) {
+      const bool was_split = node.op_type() == "Identity" && node.input_size() == 1 && node.output_size() == 1 &&
+                             graph.initializers.contains(node.output(0));
+      if (was_split) added_[node.output(0)] = external_.contains(node.input(0));
+      return was_split;
+    });
+    std::map<Names, const NodeDef*> nodes;
+    for (const NodeDef& node : graph.nodes) {
+      if (!node.outputs.empty()) nodes[node.outputs] = &node;
+    }
+    for (pb::NodeProto& node : *proto.mutable_node()) {
+      const auto found = nodes.find({node.output().begin(), node.output().end()});
+      if (found != nodes.end() && found->second->op_type == node.op_type()) {
+        update_node(*found->second, node);
+      } else if (node.op_type() == "Constant" && node.output_size() == 1) {
+        if (const std::optional<Tensor> value = stored_value(model_, graph, node.output(0))) set(node, *value);
+      }
+    }
+  }
+
+  void update_node(const NodeDef& node, pb::NodeProto& proto) {
+    for (int i = 0; i < proto.input_size(); ++i) {
+      if (node.inputs[i] == proto.input(i)) continue;
+      added_[node.inputs[i]] = external_.contains(proto.input(i));
+      proto.set_input(i, node.inputs[i]);
+    }
+    for (pb::AttributeProto& attribute : *proto.mutable_attribute()) {
+      const auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&node.attributes.at(attribute.name()));
+      if (subgraph != nullptr && attribute.has_g()) update_graph(**subgraph, *attribute.mutable_g());
+      // A linear model's weights have become further inputs.
+      const int input = attribute.name() == "coefficients" ? 1 : 2;
+      const bool is_weight = attribute.name() == "coefficients" || attribute.name() == "intercepts";
+      if (!is_weight || input < proto.input_size() || input >= std::ssize(node.inputs)) continue;
+      const Tensor& value = model_.graph.initializers.at(node.inputs[input]).value;
+      attribute.mutable_floats()->Assign(value.data<float>(), value.data<float>() + value.size());
+    }
+  }
+
+  void set(pb::TensorProto& proto, const Tensor& value) {
+    drop_elements(proto);
+    describe(value, proto);
+    elements_[&proto] = value;
+  }
+
+  void set(pb::NodeProto& constant, const Tensor& value) {
+    pb::AttributeProto& attribute = *constant.mutable_attribute(0);
+    attribute.clear_floats();
+    attribute.set_name("value");
+    attribute.set_type(pb::AttributeProto::TENSOR);
+    set(*attribute.mutable_t(), value);
+  }
+
+  void add_initializer(const std::string& name, bool external, pb::ModelProto& proto) {
+    const Initializer& initializer = model_.graph.initializers.at(name);
+    pb::TensorProto& tensor = *proto.mutable_graph()->add_initializer();
+    tensor.set_name(name);
+    if (external) tensor.set_data_location(pb::TensorProto::EXTERNAL);
+    set(tensor, initializer.value);
+    if (proto.ir_version() >= kIrWithTensorMetadata) {
+      for (const auto& [key, value] : initializer.metadata) {
+        pb::StringStringEntryProto& entry = *tensor.add_metadata_props();
+        entry.set_key(key);
+        entry.set_value(value);
+      }
+    }
+    if (proto.ir_version() >= kIrWithPrivateInitializers) return;
+    pb::ValueInfoProto& input = *proto.mutable_graph()->add_input();
+    input.set_name(name);
+    pb::TypeProto::Tensor& type = *input.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(tensor.data_type());
+    pb::TensorShapeProto& shape = *type.mutable_shape();
+    for (const int64_t length : tensor.dims()) shape.add_dim()->set_dim_value(length);
+  }
+
+  const Model& model_;
+  Elements elements_;
+  std::set<std::string> external_;
+  // The initializers that splitting made, and whether each one's original was external.
+  std::map<std::string, bool> added_;
+};
+
+}  // namespace
+
+Elements update_source(const Model& model, pb::ModelProto& proto) { return Updater(model).update(proto); }
+
+}  // namespace gradloom::onnx
