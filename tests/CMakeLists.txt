@@ -29,6 +29,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path_
                 OUTPUT_VARIABLE onnx_package COMMAND_ERROR_IS_FATAL ANY)
 gradloom_test(conformance test_support)
 target_compile_definitions(conformance_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
+gradloom_test(emit test_support ONNX::onnx protobuf::libprotobuf)
+target_compile_definitions(emit_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
 
 add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")

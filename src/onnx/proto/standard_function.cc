@@ -4,9 +4,8 @@
 #include "onnx/proto/proto.h"
 
 namespace gradloom::onnx {
-namespace {
 
-void write_attribute(const AttributeDef& value, pb::AttributeProto& proto) {
+void store_plain_attribute(const AttributeDef& value, pb::AttributeProto& proto) {
   if (const auto* integer = std::get_if<int64_t>(&value)) {
     proto.set_type(pb::AttributeProto::INT);
     proto.set_i(*integer);
@@ -24,6 +23,8 @@ void write_attribute(const AttributeDef& value, pb::AttributeProto& proto) {
   }
 }
 
+namespace {
+
 bool build_for_node(const pb::OpSchema& schema, const NodeDef& node, const std::vector<std::optional<Type>>& inputs,
                     int opset, pb::FunctionProto& body) {
   pb::NodeProto proto;
@@ -33,7 +34,7 @@ bool build_for_node(const pb::OpSchema& schema, const NodeDef& node, const std::
   for (const auto& [name, value] : node.attributes) {
     pb::AttributeProto& attribute = *proto.add_attribute();
     attribute.set_name(name);
-    write_attribute(value, attribute);
+    store_plain_attribute(value, attribute);
   }
   std::vector<pb::TypeProto> types;
   for (const std::optional<Type>& input : inputs) {

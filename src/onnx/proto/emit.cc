@@ -1,0 +1,108 @@
+// An emitted graph as protobuf's messages.
+#include "onnx/emit.h"
+
+#include "onnx/proto/proto.h"
+
+namespace gradloom::onnx {
+namespace {
+
+// Small tensors stay in the file, where shape inference can read them.
+constexpr size_t kLeastExternalBytes = 1024;
+// For the tags and the lengths that go with a tensor's elements.
+constexpr int64_t kTensorOverhead = 256;
+
+void store_metadata(const Metadata& metadata, google::protobuf::RepeatedPtrField<pb::StringStringEntryProto>& entries) {
+  for (const auto& [key, value] : metadata) {
+    pb::StringStringEntryProto& entry = *entries.Add();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+}
+
+void store_port(const Port& port, pb::ValueInfoProto& proto) {
+  proto.set_name(port.name);
+  pb::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
+  if (port.dtype) type.set_elem_type(code_of(*port.dtype));
+  if (!port.shape) return;
+  pb::TensorShapeProto& shape = *type.mutable_shape();
+  for (const int64_t length : *port.shape) shape.add_dim()->set_dim_value(length);
+}
+
+void store_graph(const GraphDef& graph, const std::string& name, pb::GraphProto& proto);
+
+void store_attribute(const AttributeDef& value, pb::AttributeProto& proto) {
+  if (const auto* tensor = std::get_if<Tensor>(&value)) {
+    proto.set_type(pb::AttributeProto::TENSOR);
+    store_tensor(*tensor, *proto.mutable_t());
+  } else if (const auto* graph = std::get_if<std::shared_ptr<const GraphDef>>(&value)) {
+    proto.set_type(pb::AttributeProto::GRAPH);
+    store_graph(**graph, proto.name(), *proto.mutable_g());
+  } else {
+    store_plain_attribute(value, proto);
+  }
+}
+
+void store_graph(const GraphDef& graph, const std::string& name, pb::GraphProto& proto) {
+  proto.set_name(name);
+  for (const Port& input : graph.inputs) store_port(input, *proto.add_input());
+  for (const Port& output : graph.outputs) store_port(output, *proto.add_output());
+  for (const NodeDef& node : graph.nodes) {
+    pb::NodeProto& stored = *proto.add_node();
+    stored.set_name(node.name);
+    stored.set_op_type(node.op_type);
+    stored.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
+    stored.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
+    store_metadata(node.metadata, *stored.mutable_metadata_props());
+    for (const auto& [key, value] : node.attributes) {
+      pb::AttributeProto& attribute = *stored.add_attribute();
+      attribute.set_name(key);
+      store_attribute(value, attribute);
+    }
+  }
+}
+
+// As in a model that was read, the message holds no elements: write_model puts them in.
+void declare_initializers(const GraphDef& graph, pb::GraphProto& proto) {
+  for (const auto& [name, initializer] : graph.initializers) {
+    pb::TensorProto& tensor = *proto.add_initializer();
+    tensor.set_name(name);
+    tensor.set_data_type(code_of(initializer.value.dtype()));
+    tensor.mutable_dims()->Assign(initializer.value.shape().begin(), initializer.value.shape().end());
+  }
+}
+
+int64_t file_bytes(const GraphDef& graph, const pb::ModelProto& proto) {
+  auto bytes = static_cast<int64_t>(proto.ByteSizeLong());
+  for (const pb::TensorProto& tensor : proto.graph().initializer()) {
+    const bool is_external = tensor.data_location() == pb::TensorProto::EXTERNAL;
+    bytes += kTensorOverhead + (is_external ? 0 : type_of(graph.initializers.at(tensor.name()).value).bytes());
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Model emit_model(GraphDef graph, int64_t max_bytes) {
+  const auto source = std::make_shared<Source>();
+  pb::ModelProto& proto = source->proto;
+  proto.set_ir_version(kEmittedIrVersion);
+  proto.set_producer_name("gradloom");
+  proto.add_opset_import()->set_version(kEmittedOpset);
+  store_metadata({{kFormatKey, kFormatVersion}}, *proto.mutable_metadata_props());
+  store_graph(graph, "main", *proto.mutable_graph());
+  declare_initializers(graph, *proto.mutable_graph());
+  if (file_bytes(graph, proto) > max_bytes) {
+    for (pb::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
+      if (graph.initializers.at(tensor.name()).value.bytes() >= kLeastExternalBytes)
+        tensor.set_data_location(pb::TensorProto::EXTERNAL);
+    }
+  }
+  const int64_t bytes = file_bytes(graph, proto);
+  check(bytes <= max_bytes,
+        "its nodes and constants take {} bytes, and an ONNX file holds {}; only weights can be kept beside it", bytes,
+        max_bytes);
+  return {
+      .producer = proto.producer_name(), .opsets = {{"", kEmittedOpset}}, .graph = std::move(graph), .source = source};
+}
+
+}  // namespace gradloom::onnx
