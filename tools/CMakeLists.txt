@@ -1,0 +1,5 @@
+add_executable(operators_page operators_page.cc)
+target_link_libraries(operators_page PRIVATE gradloom_onnx ONNX::onnx protobuf::libprotobuf)
+target_compile_definitions(operators_page PRIVATE GRADLOOM_ROOT="${PROJECT_SOURCE_DIR}")
+target_compile_options(operators_page PRIVATE -O0)
+add_test(NAME operators_page COMMAND operators_page --check)
