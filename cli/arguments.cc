@@ -148,7 +148,10 @@ void add_commands(CLI::App& app, Arguments& arguments, Raw& raw) {
   CLI::App& grad = add_command(app, "grad", "Write the gradients of one batch",
                                "model.onnx --data batch.npz --loss mse --out gradients.npz");
   add_model_and_data(grad, arguments);
-  grad.add_option("--out", arguments.out, "The .npz file to write the gradients to")->required()->type_name("FILE");
+  grad.add_option("--out", arguments.out,
+                  "An .npz file for the gradients, or an .onnx file for a model that computes them")
+      ->required()
+      ->type_name("FILE");
   add_repeated(grad, "--wrt", arguments.wrt, "GLOB", "Parameters or inputs; by default the trainable parameters");
   add_objective(grad, arguments, raw);
   add_tuning(grad, arguments.options.tuning);

@@ -124,10 +124,10 @@ void run_command(Arguments arguments) {
   check_output(arguments.out, input_files(arguments, model));
   if (arguments.command == "train") return train_command(arguments, model);
   const Arrays data = read_data(arguments.data);
-  write_arrays(arguments.out,
-               arguments.command == "run"
-                   ? run(model, data, options.run)
-                   : gradients(model, data, {options.run, options.objective, options.tuning, arguments.wrt}));
+  if (arguments.command == "run") return write_arrays(arguments.out, run(model, data, options.run));
+  const GradientOptions wanted = {options.run, options.objective, options.tuning, arguments.wrt};
+  if (arguments.out.ends_with(".onnx")) return write_gradient_model(arguments.out, model, data, wanted);
+  write_arrays(arguments.out, gradients(model, data, wanted));
 }
 
 }  // namespace gradloom::cli

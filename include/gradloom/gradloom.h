@@ -36,6 +36,11 @@ struct GradientOptions {
 /// The gradients of the first batch as training would compute them, each under its tensor's name.
 Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& options);
 
+/// Writes a standard ONNX model that computes those gradients, from a batch of the same shapes. Its outputs are
+/// `<name>_grad` for each tensor, then `loss`. The file appears whole or not at all.
+void write_gradient_model(const std::string& path, const Model& model, const Arrays& data,
+                          const GradientOptions& options);
+
 struct Progress {
   std::int64_t step = 0;  ///< counts from 1
   std::int64_t steps = 0;

@@ -7,6 +7,7 @@
 #include "ops/ops.h"
 #include "session/backward.h"
 #include "session/evaluator.h"
+#include "session/gradient_step.h"
 #include "session/model_access.h"
 
 namespace gradloom {
@@ -53,6 +54,8 @@ onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tu
     if (names_parameter) tuning.trainable.push_back(pattern);
   }
   if (tuning.trainable.empty() && !parameters.empty()) tuning.freeze = {"*"};
+  std::set<std::string> seen;
+  std::erase_if(inputs, [&](const std::string& name) { return !seen.insert(name).second; });
   return inputs;
 }
 
@@ -84,7 +87,8 @@ Metrics evaluate(const Model& model, const Arrays& data, const Objective& object
   return metrics;
 }
 
-Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& options) {
+void with_gradient_step(const Model& model, const Arrays& data, const GradientOptions& options,
+                        const std::function<void(const GradientStep&)>& use) {
   check_objective(options.objective);
   Tuning tuning = options.tuning;
   onnx::Names wrt = options.wrt.empty() ? onnx::Names() : choose_wrt(ModelAccess::of(model), options.wrt, tuning);
@@ -93,8 +97,10 @@ Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& 
   if (wrt.empty() || !tuning.trainable.empty()) wrt = chain(wrt, trainable_names(network));
 
   const Feed feed = network.feed(data, options.run.batch_size == 0);
-  Program backward(workspace, [&](StepGraph& step) {
+  onnx::Names specialized;
+  const Program::Build build = [&](StepGraph& step) {
     const Forward forward = network.build(step, feed, Forms::training(tuning), scalar(step.builder(), DType::kI64, 0));
+    specialized = forward.specialized;
     const Differentiated result = differentiate(step.builder(), forward, wrt);
     report_unreached(network, wrt, result);
     Values outputs;
@@ -105,15 +111,24 @@ Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& 
                                                         : zeros_like(forward.arguments[argument]));
     }
     return chain(outputs, Values{result.loss});
-  });
+  };
   const int64_t samples = std::min(options.run.batch_size, feed.samples());
   LoadedBatch loaded = samples == 0 ? feed.whole() : feed.make_room(samples);
   if (samples > 0) feed.load(iota(0, samples), loaded);
-  const std::vector<Tensor>& results = backward.run(loaded.batch);
-  const double loss = *results.back().data<double>();
-  check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
-  network.inspect_loss(loss);
-  return by_name(wrt, results);
+  use({workspace, network, feed, loaded, wrt, build, specialized});
+}
+
+Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& options) {
+  Arrays arrays;
+  with_gradient_step(model, data, options, [&](const GradientStep& step) {
+    Program backward(step.workspace, step.build);
+    const std::vector<Tensor>& results = backward.run(step.loaded.batch);
+    const double loss = *results.back().data<double>();
+    check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
+    step.network.inspect_loss(loss);
+    arrays = by_name(step.wrt, results);
+  });
+  return arrays;
 }
 
 std::string run_passes(const std::string& text, const std::vector<std::string>& passes) {

@@ -131,6 +131,7 @@ class Network::Tracer {
   Tensor specialize(Value input) {
     const ValueIds& inputs = builder_.graph().inputs;
     const auto index = static_cast<size_t>(std::ranges::find(inputs, input.id()) - inputs.begin());
+    forward_.specialized.push_back(forward_.names[index]);
     if (index < network_.ports_.size()) return step_.specialize(index);
     const std::string& name = forward_.names[index];
     check(!name.empty(), "a shape depends on random numbers");

@@ -33,6 +33,7 @@ struct Forward {
   onnx::Names names;         // of those: each is a weight, an array of the batch, or "" for the rest
   int64_t tensor_count = 0;  // without losses, the model's tensors come first among the outputs
   std::vector<Terms> losses;
+  onnx::Names specialized;                              // the arguments whose contents a shape depends on
   std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
 };
 
