@@ -147,7 +147,9 @@ def test_it_agrees_with_grad_and_so_does_its_own_gradient(cli, name):
 def test_its_interface(cli):
     text = "g (float[N,4] x) => (y) { a = BatchNormalization(x, s, b, mean, variance)  y = MatMul(a, w) }"
     cli.model(text, s=normal(4), b=normal(4) / 2, mean=normal(4) / 3, variance=normal(4) ** 2, w=normal(4, 3))
-    model = write_and_check(cli, "--loss cross-entropy --wrt x --wrt [xw]", x=normal(3, 4), target=np.array([2, -100, 0]))
+    model = write_and_check(
+        cli, "--loss cross-entropy --wrt x --wrt w --wrt x", x=normal(3, 4), target=np.array([2, -100, 0])
+    )
     shapes = {port.name: [axis.dim_value for axis in port.type.tensor_type.shape.dim] for port in model.graph.input}
     assert shapes == {"x": [3, 4], "target": [3]}
     assert [port.name for port in model.graph.output] == ["x_grad", "w_grad", "loss"]
