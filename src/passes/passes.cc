@@ -33,6 +33,7 @@ std::span<const Pass> all_passes() {
       {"cse", merge_common_subexpressions},
       {"dead-code", remove_dead_code},
       {"inline", inline_calls},
+      {"hoist", hoist_from_loops},
       {"recognize", recognize_composites},
       {"layout", sink_transposes},
       {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},

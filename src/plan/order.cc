@@ -3,11 +3,25 @@
 #include <set>
 
 namespace gradloom {
+namespace {
+
+// Inputs take no part, since they are there whether the node has run or not.
+bool grows(const Graph& graph, const std::vector<View>& views, const Node& node) {
+  int64_t growth = 0;
+  for (const ValueId result : node.results) growth += graph.type(result).bytes();
+  for (const ValueId operand : node.operands) {
+    if (const ValueId root = views[operand].root; graph.producer(root) != nullptr) growth -= graph.type(root).bytes();
+  }
+  return growth > 0;
+}
+
+}  // namespace
 
 std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>& views, const StateUpdates& updates) {
   struct Waits {
     int for_operands = 0;
     int for_readers = 0;
+    int turn = 0;
     std::vector<int> consumers;
     std::vector<int> overwriters;
   };
@@ -32,19 +46,29 @@ std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>&
     }
   }
 
+  for (int node = static_cast<int>(waits.size()); node-- > 0;) {
+    const std::vector<int>& consumers = waits[node].consumers;
+    const auto is_urgent = [&](int consumer) { return graph.nodes[consumer].origin.role == Role::kOptimize; };
+    waits[node].turn = node;
+    if (consumers.empty() || std::ranges::any_of(consumers, is_urgent) || !grows(graph, views, graph.nodes[node]))
+      continue;
+    waits[node].turn =
+        waits[*std::ranges::min_element(consumers, {}, [&](int consumer) { return waits[consumer].turn; })].turn;
+  }
+
   // A node that waits only for readers goes when nothing else can: one of them needs its result.
   enum Urgency : std::uint8_t { kAtOnce, kInTurn, kLastResort };
   const auto entry = [&](int node) {
     const Urgency urgency = graph.nodes[node].origin.role == Role::kOptimize ? kAtOnce : kInTurn;
-    return std::pair(waits[node].for_readers > 0 ? kLastResort : urgency, node);
+    return std::tuple(waits[node].for_readers > 0 ? kLastResort : urgency, waits[node].turn, node);
   };
-  std::set<std::pair<Urgency, int>> ready;
+  std::set<std::tuple<Urgency, int, int>> ready;
   for (int node = 0; node < std::ssize(waits); ++node) {
     if (is_work(node) && waits[node].for_operands == 0) ready.insert(entry(node));
   }
   std::vector<const Node*> order;
   while (!ready.empty()) {
-    const int node = ready.extract(ready.begin()).value().second;
+    const int node = std::get<2>(ready.extract(ready.begin()).value());
     order.push_back(&graph.nodes[node]);
     for (const int writer : waits[node].overwriters) {
       const bool was_ready = ready.erase(entry(writer)) > 0;

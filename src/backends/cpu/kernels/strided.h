@@ -12,6 +12,7 @@ class Strided {
   Strided(const Shape& shape, const Ints& strides, int64_t offset, int64_t width);
 
   int64_t width() const { return width_; }
+  int64_t offset() const { return offset_; }
   int64_t size() const { return size_; }
   // The same elements come again after this many.
   int64_t period() const { return strides_[0] == 0 ? size_ / shape_[0] : size_; }

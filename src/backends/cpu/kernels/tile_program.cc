@@ -71,6 +71,7 @@ class TileKernel::Worker {
         const auto argument = [&](size_t k) {
           return k < step.arguments.size() ? cursors_[step.arguments[k]].data : nullptr;
         };
+        prefetch_share(begin + count, slot.share);
         slot.loop(out, argument(0), argument(1), argument(2), count);
       }
       cursors_[i].data = out;
@@ -111,6 +112,20 @@ class TileKernel::Worker {
   std::byte* result(int index) const { return static_cast<std::byte*>(results_[index]); }
   std::byte* tile_register(int index) const { return registers_ + std::max(index, 0) * kernel_.register_bytes_; }
 
+  // Memory would idle while the steps in between run, so each asks for a share of the next tile.
+  void prefetch_share(int64_t next_tile, int share) const {
+    constexpr int kToSecondLevel = 2;
+    for (const auto& [is_result, index, offset, width, bytes] : kernel_.streams_) {
+      // A number, because it may lie past the end of the buffer, where a prefetch does no harm but a pointer may not
+      // go.
+      const auto first =
+          reinterpret_cast<std::uintptr_t>((is_result ? results_ : operands_)[index]) + offset + next_tile * width;
+      for (int64_t at = share * bytes; at < (share + 1) * bytes; at += kAlignment) {
+        __builtin_prefetch(reinterpret_cast<const void*>(first + at), 0, kToSecondLevel);  // NOLINT(*-int-to-ptr)
+      }
+    }
+  }
+
   void load(const TileStep& step, int64_t begin, int64_t count, std::byte* own_register, Cursor& cursor) const {
     const Strided& layout = *step.layout;
     cursor.data = layout.find(operands_[step.operand], begin, count);
@@ -148,6 +163,7 @@ TileKernel::TileKernel(TileProgram program) : program_(std::move(program)), thre
     slots_[reduction.value].last_use = static_cast<int>(steps.size());
   choose_tiles();
   assign_registers();
+  find_streams();
   for (const TileReduction& reduction : program_.reductions) {
     const DType dtype = steps[reduction.value].dtype;
     accumulators_.push_back({vector_loop(reduction.op, dtype, dtype), size_of(dtype), registers_++, partials_bytes_});
@@ -198,6 +214,19 @@ void TileKernel::assign_registers() {
       free.pop_back();
     }
     release_arguments(false);
+  }
+}
+
+void TileKernel::find_streams() {
+  int shares = 0;
+  for (Slot& slot : slots_) slot.share = slot.loop != nullptr ? shares++ : 0;
+  for (size_t i = 0; i < slots_.size() && shares > 1 && program_.size > 16 * tile_; ++i) {
+    const TileStep& step = program_.steps[i];
+    const int64_t width = slots_[i].width;
+    const int64_t share_bytes = round_up(ceil_div(tile_ * width, shares), kAlignment);
+    if (step.result >= 0) streams_.push_back({true, step.result, 0, width, share_bytes});
+    if (step.layout && step.layout->is_dense())
+      streams_.push_back({false, step.operand, step.layout->offset() * width, width, share_bytes});
   }
 }
 

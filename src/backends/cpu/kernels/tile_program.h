@@ -55,6 +55,15 @@ class TileKernel {
     int64_t width = 0;
     int register_index = -1;
     int last_use = -1;
+    int share = 0;  // of the next tile, that it prefetches
+  };
+  // An operand or a result that is walked from end to end.
+  struct Stream {
+    bool is_result;
+    int index;
+    int64_t offset;
+    int64_t width;
+    int64_t share_bytes;
   };
   // Where a reduction keeps its partial results, one [outer, inner] for each chunk of the folded axis.
   struct Accumulator {
@@ -66,12 +75,14 @@ class TileKernel {
 
   void choose_tiles();
   void assign_registers();
+  void find_streams();
   int64_t worker_bytes() const;
   void combine_chunks(void* const* results, std::byte* partials) const;
 
   TileProgram program_;
   std::vector<Slot> slots_;
   std::vector<Accumulator> accumulators_;
+  std::vector<Stream> streams_;
   int threads_;
   int registers_ = 0;
   int64_t register_bytes_ = 0;

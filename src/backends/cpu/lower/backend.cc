@@ -33,6 +33,7 @@ Lower lowering_for(const Op& op) {
       {&op::kRmsNorm, lower_norm},
       {&op::kLayerNormGrad, lower_norm_grad},
       {&op::kRmsNormGrad, lower_norm_grad},
+      {&op::kMoments, lower_moments},
       {&op::kAttention, lower_attention},
       {&op::kAttentionGrad, lower_attention},
   };

@@ -1,4 +1,5 @@
 #include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/moments.h"
 #include "backends/cpu/kernels/norm.h"
 #include "backends/cpu/kernels/pool.h"
 #include "backends/cpu/kernels/softmax.h"
@@ -77,6 +78,14 @@ PreparedKernel lower_norm_grad(const Lowering& n) {
           },
           norm_grad_scratch_bytes(shape),
           {{0, 2}, {0, 0}}};
+}
+
+PreparedKernel lower_moments(const Lowering& n) {
+  const int64_t columns = n[0].shape.back();
+  return {[columns, rows = row_count(n[0])](const Buffers& b) {
+            moments(b.in(0), rows, columns, b.out(0), b.out(1), b.scratch);
+          },
+          moments_scratch_bytes(columns)};
 }
 
 PreparedKernel lower_attention(const Lowering& n) {

@@ -40,6 +40,7 @@ PreparedKernel lower_softmax(const Lowering& n);
 PreparedKernel lower_cross_entropy(const Lowering& n);
 PreparedKernel lower_norm(const Lowering& n);
 PreparedKernel lower_norm_grad(const Lowering& n);
+PreparedKernel lower_moments(const Lowering& n);
 PreparedKernel lower_attention(const Lowering& n);
 
 }  // namespace gradloom::cpu
