@@ -92,6 +92,8 @@ void add_training(CLI::App& app, Arguments& arguments, Raw& raw) {
   app.add_flag("--drop-last", options.drop_last, "Leave out an epoch's last batch if it is short");
   add_repeated(app, "--val", arguments.validation, "[NAME=]FILE", "Data to evaluate on after each epoch");
   app.add_option("--log", arguments.log, "Write a line of JSON for each step")->type_name("FILE");
+  app.add_option("--trace", options.trace_file, "Write a timeline of the kernels, for Perfetto")->type_name("FILE");
+  app.add_flag("--profile", arguments.profile, "Print where the time went");
 }
 
 Loss parse_loss(const std::string& text, Loss loss) {

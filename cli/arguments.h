@@ -14,6 +14,7 @@ struct Arguments {
   std::string out;
   std::string log;
   bool json = false;
+  bool profile = false;
   std::vector<std::string> wrt;
   std::vector<std::string> passes;
   TrainOptions options;

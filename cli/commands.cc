@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <set>
 #include <sstream>
 
 #include "gradloom/gradloom.h"
@@ -53,16 +54,23 @@ Strings input_files(const Arguments& arguments, const Model& model) {
   return files;
 }
 
-void train_command(const Arguments& arguments, Model& model) {
-  std::optional<Log> log;
-  if (!arguments.log.empty()) {
-    if (fs::weakly_canonical(fs::absolute(arguments.log)) == fs::weakly_canonical(fs::absolute(arguments.out))) {
-      throw UsageError("--log and --out name the same file");
-    }
-    log.emplace(arguments.log, input_files(arguments, model));
+void check_distinct(const Strings& outputs) {
+  std::set<fs::path> paths;
+  for (const std::string& output : outputs) {
+    std::error_code error;
+    if (output.empty() || paths.insert(fs::weakly_canonical(fs::absolute(output), error)).second || error) continue;
+    throw UsageError(fmt::format("two of --out, --log and --trace name the same file, {}", output));
   }
+}
+
+void train_command(const Arguments& arguments, Model& model) {
+  const std::string& trace = arguments.options.trace_file;
+  check_distinct({arguments.out, arguments.log, trace});
+  if (!trace.empty()) check_output(trace, input_files(arguments, model));
+  std::optional<Log> log;
+  if (!arguments.log.empty()) log.emplace(arguments.log, input_files(arguments, model));
   ProgressBar bar;
-  const Observer observer = {
+  Observer observer = {
       .on_step =
           [&](const Progress& progress) {
             if (log) log->add_step(progress);
@@ -74,6 +82,7 @@ void train_command(const Arguments& arguments, Model& model) {
             bar.show_validation(progress, metrics);
           },
   };
+  if (arguments.profile) observer.on_profile = [](const std::string& table) { fmt::print("{}", printable(table)); };
   train(model, read_data(arguments.data), read_data(arguments.validation), arguments.options, observer);
   if (log) log->start();
   model.save(arguments.out);

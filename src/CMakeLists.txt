@@ -9,7 +9,7 @@ gradloom_layer(autodiff USES ops)
 gradloom_layer(onnx USES reference LINKS ONNX::onnx protobuf::libprotobuf)
 gradloom_layer(training USES autodiff)
 gradloom_layer(passes USES reference)
-gradloom_layer(runtime USES base LINKS Threads::Threads)
+gradloom_layer(runtime USES base LINKS nlohmann_json::nlohmann_json Threads::Threads)
 gradloom_layer(plan USES ops runtime)
 gradloom_layer(data USES base LINKS libzip::zip ZLIB::ZLIB)
 

@@ -55,6 +55,8 @@ struct Observer {
   std::function<void(const Progress&)> on_step;
   /// After each epoch, and after the last step.
   std::function<void(const Progress&, const Metrics&)> on_validation;
+  /// If set, kernels are timed, and at the end this gets a table for people to read.
+  std::function<void(const std::string&)> on_profile;
 };
 
 /// Updates the model's weights. `validation` may be empty. If it fails, the weights are unspecified.

@@ -94,6 +94,8 @@ struct TrainOptions {
   std::int64_t micro_batches = 1;
   bool shuffle = true;
   bool drop_last = false;
+  /// If set, the first million kernel calls are written to this file at the end, as JSON that Perfetto opens.
+  std::string trace_file;
 };
 
 }  // namespace gradloom

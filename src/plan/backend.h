@@ -18,6 +18,7 @@ struct PreparedKernel {
   Kernel kernel;
   int64_t scratch_bytes = 0;
   std::vector<InPlace> in_place;  // in order of preference
+  std::string slow_path;          // if it is not a tuned kernel, what it is instead
 };
 
 class Backend {

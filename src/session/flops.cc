@@ -27,14 +27,16 @@ double multiply_adds(const Graph& graph, const Node& node) {
 
 }  // namespace
 
+double count_flops(const Graph& graph, const Node& node) {
+  double inner = 0;
+  for (const Region& region : node.regions) inner = std::max(inner, count_flops(*region));
+  if (node.is(op::kScan)) inner *= static_cast<double>(ScanLayout::of(node.attributes).length);
+  return inner + 2 * multiply_adds(graph, node);
+}
+
 double count_flops(const Graph& graph) {
   double flops = 0;
-  for (const Node& node : graph.nodes) {
-    double inner = 0;
-    for (const Region& region : node.regions) inner = std::max(inner, count_flops(*region));
-    if (node.is(op::kScan)) inner *= static_cast<double>(ScanLayout::of(node.attributes).length);
-    flops += inner + 2 * multiply_adds(graph, node);
-  }
+  for (const Node& node : graph.nodes) flops += count_flops(graph, node);
   return flops;
 }
 

@@ -7,5 +7,6 @@ namespace gradloom {
 // The multiplications and additions in a graph's matrix products, convolutions and attention. A branch counts as its
 // dearer side, and a loop of unknown length as one round.
 double count_flops(const Graph& graph);
+double count_flops(const Graph& graph, const Node& node);
 
 }  // namespace gradloom

@@ -15,8 +15,10 @@ constexpr int kMaxThreads = 1024;
 
 }  // namespace
 
-Workspace::Workspace(const RunOptions& options, Purpose purpose)
-    : compiler_(cpu::backend(), options), purpose_(purpose), outer_threads_(cpu::thread_count()) {
+Workspace::Workspace(const RunOptions& options, Purpose purpose) : Workspace(options, cpu::backend(), purpose) {}
+
+Workspace::Workspace(const RunOptions& options, const Backend& backend, Purpose purpose)
+    : compiler_(backend, options), purpose_(purpose), outer_threads_(cpu::thread_count()) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     throw UsageError(strf("the thread count is {}; expected 1 to {}", options.threads, kMaxThreads));
   }

@@ -21,6 +21,7 @@ class Workspace {
   enum class Purpose : std::uint8_t { kRunning, kPlanning };
 
   explicit Workspace(const RunOptions& options, Purpose purpose = Purpose::kRunning);
+  Workspace(const RunOptions& options, const Backend& backend, Purpose purpose = Purpose::kRunning);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace();

@@ -4,8 +4,10 @@
 #include <chrono>
 #include <cmath>
 
+#include "backends/cpu/lower/backend.h"
 #include "session/evaluator.h"
 #include "session/model_access.h"
+#include "session/profiler.h"
 
 namespace gradloom {
 namespace {
@@ -50,7 +52,10 @@ Training::Training(const Network& network, const Feed& feed, const TrainOptions&
 void train(Model& model, const Arrays& data, const Arrays& validation, const TrainOptions& options,
            const Observer& observer) {
   check_options(options);
-  Workspace workspace(options.run);
+  const bool traces = !options.trace_file.empty();
+  if (traces) check_output(options.trace_file, model.files());
+  Profiler profiler(cpu::backend(), traces);
+  Workspace workspace(options.run, traces || observer.on_profile ? profiler : cpu::backend());
   const Network network(ModelAccess::of(model), options.objective, options.tuning, data, options.run, workspace);
   const Feed feed = network.feed(data, false);
   Training training(network, feed, options, workspace);
@@ -62,7 +67,9 @@ void train(Model& model, const Arrays& data, const Arrays& validation, const Tra
 
   Stopwatch stopwatch;
   for_each_batch(feed, training.order, steps, [&](int64_t step, const LoadedBatch& loaded) {
+    profiler.begin_step();
     const auto [loss, rate] = training.trainer.step(loaded);
+    profiler.end_step();
     check(std::isfinite(loss),
           "the loss is {} at step {}; look for NaN or infinity in the data, lower --lr, or use --clip-norm", loss,
           step + 1);
@@ -73,6 +80,8 @@ void train(Model& model, const Arrays& data, const Arrays& validation, const Tra
     if (evaluator && ends_epoch && observer.on_validation) observer.on_validation(progress, evaluator->run());
   });
   ModelAccess::of(model) = network.trained_model();
+  if (traces) profiler.trace().write(options.trace_file);
+  if (observer.on_profile) observer.on_profile(profiler.table());
 }
 
 }  // namespace gradloom

@@ -1,5 +1,6 @@
 // Fused regions as programs for the tile interpreter.
 #include "backends/cpu/kernels/tile_program.h"
+#include "backends/cpu/kernels/vector_loops.h"
 #include "backends/cpu/lower/lowering.h"
 
 namespace gradloom::cpu {
@@ -82,11 +83,26 @@ class Translator {
   TileProgram program_;
 };
 
+// Scalars, such as a schedule's, are too few to matter.
+std::string slow_path_of(const Graph& region) {
+  for (const Node& node : region.nodes) {
+    if (node.op->kind != OpKind::kElementwise) continue;
+    const DType operand = region.type(node.operands.back()).dtype;
+    const Type& result = region.type(node.results[0]);
+    const bool is_portable =
+        vector_loop(node.op->scalar, operand, result.dtype) == scalar_loop(node.op->scalar, operand, result.dtype);
+    if (is_portable && is_float(operand) && result.size() > 1)
+      return strf("{} on {} is not vectorised", node.op->name, operand);
+  }
+  return "";
+}
+
 PreparedKernel lower_region(const Graph& region) {
   const TileKernel tiles(Translator(region).run());
   PreparedKernel prepared = {
       .kernel = [tiles](const Buffers& b) { tiles.run(b.operands.data(), b.results.data(), b.scratch); },
       .scratch_bytes = tiles.scratch_bytes(),
+      .slow_path = slow_path_of(region),
   };
   for (int result = 0; result < std::ssize(region.outputs); ++result) {
     for (int operand = 0; operand < std::ssize(region.inputs); ++operand) {

@@ -17,9 +17,11 @@ PreparedKernel lower_matmul(const Lowering& n) {
       .transpose_b = n.attributes.flag("transpose_b"),
   };
   if (const DType dtype = n.result.dtype; dtype != DType::kF32) {
-    return {[=](const Buffers& b) {
-      matmul_generic(dtype, shape, b.operands[0], b.operands[1], b.in<void>(2), b.results[0]);
-    }};
+    return {.kernel =
+                [=](const Buffers& b) {
+                  matmul_generic(dtype, shape, b.operands[0], b.operands[1], b.in<void>(2), b.results[0]);
+                },
+            .slow_path = strf("plain loops on {}", dtype)};
   }
   const Matmul product(shape);
   return {[product](const Buffers& b) { product.run(b.in(0), b.in(1), b.out(0), b.scratch, b.in(2)); },
@@ -35,7 +37,9 @@ PreparedKernel lower_conv(const Lowering& n) {
   const ConvShape shape = {
       x[0], x.back(), w[0], n.attributes.integer("groups"), spatial_shape(x), window_of(n.attributes)};
   if (n.result.dtype == DType::kF64) {
-    return {[=](const Buffers& b) { conv_direct(shape, pass, b.in<double>(0), b.in<double>(1), b.out<double>(0)); }};
+    return {.kernel =
+                [=](const Buffers& b) { conv_direct(shape, pass, b.in<double>(0), b.in<double>(1), b.out<double>(0)); },
+            .slow_path = "plain loops on f64"};
   }
   const std::shared_ptr<const Conv> conv = make_conv(shape, pass);
   return {[conv](const Buffers& b) { conv->run(b.in(0), b.in(1), b.out(0), b.scratch); }, conv->scratch_bytes()};
