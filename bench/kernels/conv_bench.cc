@@ -74,7 +74,7 @@ double compare(const ConvShape& shape, ConvPass pass) {
   Tensor w = floats(weights), y = floats(positions * shape.out_channels);
   const float* a = (pass == ConvPass::kInputGrad ? y : x).data<float>();
   const float* b = (pass == ConvPass::kWeightGrad ? y : w).data<float>();
-  float* result = (pass == ConvPass::kForward ? y : pass == ConvPass::kInputGrad ? x : w).data<float>();
+  auto* result = (pass == ConvPass::kForward ? y : pass == ConvPass::kInputGrad ? x : w).data<float>();
 
   const std::array convs = {make_conv(shape, pass), make_onednn_conv(shape, pass)};
   const auto scratch = allocate(std::max(convs[0]->scratch_bytes(), convs[1]->scratch_bytes()));

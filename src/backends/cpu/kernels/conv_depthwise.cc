@@ -30,17 +30,39 @@ HWY_INLINE void for_each_run(const Strip& strip, const Visit& visit) {
   }
 }
 
-// Calls `visit(tap, i, value)` with the source value under each tap of a run, for each pixel i of the strip.
-template <int kPixels, int kTaps, class At, class Visit>
+// Calls `visit.operator()<kVectors>(at)` for runs of vectors that cover the channels. A run shares one walk through the
+// tables, so it is as long as leaves a register for each pixel and each of three taps.
+template <int kPixels, class Visit>
+HWY_INLINE void for_each_vector_run(int64_t channels, const Visit& visit) {
+  constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 14 : 28;
+  constexpr int kVectors = kRegisters >= 4 * (kPixels + 3) ? 4 : kRegisters >= 2 * (kPixels + 3) ? 2 : 1;
+  int64_t i = 0;
+  if constexpr (kVectors > 1) {
+    for (; i + kVectors * kLanes <= channels; i += kVectors * kLanes)
+      visit.template operator()<kVectors>(WholeVector{i});
+  }
+  for (; i + kLanes <= channels; i += kLanes) visit.template operator()<1>(WholeVector{i});
+  if (i < channels) visit.template operator()<1>(PartialVector{i, static_cast<size_t>(channels - i)});
+}
+
+// Calls `visit(i, v)` for each of kCount things and each of its vectors, unrolled so that arrays stay in registers.
+template <int kCount, int kVectors, class Visit>
+HWY_INLINE void unrolled(const Visit& visit) {
+  HWY_UNROLL(64)
+  for (int i = 0; i < kCount * kVectors; ++i) visit(i / kVectors, i % kVectors);
+}
+
+// Calls `visit(tap, i, v, value)` with vector v of the source under each tap of a run, for each pixel i of the strip.
+template <int kPixels, int kTaps, int kVectors, class At, class Visit>
 HWY_INLINE void slide(At at, const float* source, int64_t step, const Visit& visit) {
-  HWY_UNROLL(16)
-  for (int j = 0; j < kPixels + kTaps - 1; ++j, source += step) {
-    const Vec value = at.load(source);
+  unrolled<kPixels + kTaps - 1, kVectors>([&](int j, int v) HWY_ATTR {
+    const Vec value = at.load(source + v * kLanes);
+    if (v == kVectors - 1) source += step;
     HWY_UNROLL(3)
     for (int tap = 0; tap < kTaps; ++tap) {
-      if (j - tap >= 0 && j - tap < kPixels) visit(tap, j - tap, value);
+      if (j - tap >= 0 && j - tap < kPixels) visit(tap, j - tap, v, value);
     }
-  }
+  });
 }
 
 // A strip is walked across its pixels, an order that hardware prefetchers do not follow. So each cache line of channels
@@ -61,38 +83,44 @@ HWY_INLINE void prefetch_share(const Strip& strip, int64_t channels, int64_t cha
 template <int kPixels>
 void filter_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* weights,
                   float* target) {
-  for_each_vector(channels, [&](auto at) HWY_ATTR {
-    if (prefetch) prefetch_share<kPixels>(strip, channels, at.begin, source, target);
-    Vec sums[kPixels];
-    for (Vec& sum : sums) sum = splat(0);
+  for_each_vector_run<kPixels>(channels, [&]<int kVectors>(auto at) HWY_ATTR {
+    for (int v = 0; prefetch && v < kVectors; ++v) {
+      prefetch_share<kPixels>(strip, channels, at.begin + v * kLanes, source, target);
+    }
+    Vec sums[kPixels][kVectors];
+    unrolled<kPixels, kVectors>([&](int i, int v) HWY_ATTR { sums[i][v] = splat(0); });
     for_each_run(strip, [&]<int kTaps>(Tap row, const Tap* columns) HWY_ATTR {
-      Vec run[kTaps];
-      for (int tap = 0; tap < kTaps; ++tap) run[tap] = at.load(weights + row.weights + columns[tap].weights);
-      slide<kPixels, kTaps>(at, source + row.source + columns->source, strip.source_step,
-                            [&](int tap, int i, Vec x) HWY_ATTR { sums[i] = hn::MulAdd(x, run[tap], sums[i]); });
+      Vec run[kTaps][kVectors];
+      unrolled<kTaps, kVectors>([&](int tap, int v) HWY_ATTR {
+        run[tap][v] = at.load(weights + row.weights + columns[tap].weights + v * kLanes);
+      });
+      slide<kPixels, kTaps, kVectors>(at, source + row.source + columns->source, strip.source_step,
+                                      [&](int tap, int i, int v, Vec x)
+                                          HWY_ATTR { sums[i][v] = hn::MulAdd(x, run[tap][v], sums[i][v]); });
     });
-    HWY_UNROLL(8)
-    for (int i = 0; i < kPixels; ++i) at.store(sums[i], target + i * strip.target_step);
+    unrolled<kPixels, kVectors>([&](int i, int v)
+                                    HWY_ATTR { at.store(sums[i][v], target + i * strip.target_step + v * kLanes); });
   });
 }
 
 template <int kPixels>
 void correlate_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* dy, float* dw) {
-  for_each_vector(channels, [&](auto at) HWY_ATTR {
-    if (prefetch) prefetch_share<kPixels>(strip, channels, at.begin, source, dy);
-    Vec grads[kPixels];
-    HWY_UNROLL(8)
-    for (int i = 0; i < kPixels; ++i) grads[i] = at.load(dy + i * channels);
+  for_each_vector_run<kPixels>(channels, [&]<int kVectors>(auto at) HWY_ATTR {
+    for (int v = 0; prefetch && v < kVectors; ++v) {
+      prefetch_share<kPixels>(strip, channels, at.begin + v * kLanes, source, dy);
+    }
+    Vec grads[kPixels][kVectors];
+    unrolled<kPixels, kVectors>([&](int i, int v) HWY_ATTR { grads[i][v] = at.load(dy + i * channels + v * kLanes); });
     for_each_run(strip, [&]<int kTaps>(Tap row, const Tap* columns) HWY_ATTR {
-      Vec sums[kTaps];
-      for (Vec& sum : sums) sum = splat(0);
-      slide<kPixels, kTaps>(at, source + row.source + columns->source, strip.source_step,
-                            [&](int tap, int i, Vec x) HWY_ATTR { sums[tap] = hn::MulAdd(x, grads[i], sums[tap]); });
-      HWY_UNROLL(3)
-      for (int tap = 0; tap < kTaps; ++tap) {
-        float* total = dw + row.weights + columns[tap].weights;
-        at.store(hn::Add(at.load(total), sums[tap]), total);
-      }
+      Vec sums[kTaps][kVectors];
+      unrolled<kTaps, kVectors>([&](int tap, int v) HWY_ATTR { sums[tap][v] = splat(0); });
+      slide<kPixels, kTaps, kVectors>(at, source + row.source + columns->source, strip.source_step,
+                                      [&](int tap, int i, int v, Vec x)
+                                          HWY_ATTR { sums[tap][v] = hn::MulAdd(x, grads[i][v], sums[tap][v]); });
+      unrolled<kTaps, kVectors>([&](int tap, int v) HWY_ATTR {
+        float* total = dw + row.weights + columns[tap].weights + v * kLanes;
+        at.store(hn::Add(at.load(total), sums[tap][v]), total);
+      });
     });
   });
 }
