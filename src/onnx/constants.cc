@@ -140,7 +140,9 @@ ConstantRecognizer::Reason ConstantRecognizer::by_name(const Candidate& tensor) 
     return "no coefficient or intercept of scikit-learn's";
   const bool is_tensorflow_scalar =
       model_.producer == "tf2onnx" && tensor.value.shape().empty() && !has_part(name, {"ReadVariableOp"});
-  if (is_tensorflow_scalar || (has_literal_name(name) && is_uniform(tensor.value)))
+  const bool is_pytorch_scalar =
+      model_.producer == "pytorch" && tensor.value.shape().empty() && name.starts_with("val_");
+  if (is_tensorflow_scalar || is_pytorch_scalar || (has_literal_name(name) && is_uniform(tensor.value)))
     return "a literal of the exporter's";
   return std::nullopt;
 }
@@ -154,17 +156,17 @@ ConstantRecognizer::Reason ConstantRecognizer::as_scalar(const Candidate& tensor
   if (value > 0 && value < kLargestEpsilon && tensor.always(guards_root_or_quotient)) return "an epsilon";
   if (tensor.is_module_state) return std::nullopt;
 
-  if (tensor.only_feeds({"Add", "Mul", "Div"})) {
-    const bool is_half_or_one = tensor.value.shape().empty() && (value == 0.5 || value == 1);
-    if (is_gelu_constant(tensor.value) || (spells_out_gelu_ && is_half_or_one)) return "a constant of GELU";
-    if (is_about_any(value, {255, 1.0 / 255, 127.5, 1 / 127.5})) return "the range of a pixel";
-  }
   // The square root of a head's size, or its fourth root on both queries and keys.
   const double size = std::pow(std::max(value, 1 / value), 2);
   const bool is_root =
       size > 1 && (is_about_any(size, {std::round(size)}) || is_about_any(size, {std::sqrt(std::round(size * size))}));
   if (is_root && std::ranges::any_of(tensor.uses, [&](const Use& use) { return is_attention_scale(use); }))
     return "the scale of attention";
+  if (tensor.only_feeds({"Add", "Mul", "Div"})) {
+    const bool is_half_or_one = tensor.value.shape().empty() && (value == 0.5 || value == 1);
+    if (is_gelu_constant(tensor.value) || (spells_out_gelu_ && is_half_or_one)) return "a constant of GELU";
+    if (is_about_any(value, {255, 1.0 / 255, 127.5, 1 / 127.5})) return "the range of a pixel";
+  }
   if (!tensor.value.shape().empty()) return std::nullopt;
   if (tensor.only_feeds({"Min", "Max"})) return "a bound";
   if (tensor.only_feeds({"Where"})) return "a mask's fill value";

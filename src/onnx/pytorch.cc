@@ -1,5 +1,7 @@
 #include "onnx/pytorch.h"
 
+#include <cctype>
+
 #include "onnx/file.h"
 
 namespace gradloom::onnx {
@@ -71,6 +73,7 @@ PyTorchRecord::PyTorchRecord(const Model& model)
   for (const std::string& line : words(entry(graph_metadata(model), kSignature), "\n")) {
     const Names fields = words(line, ": ='");
     if (fields.size() < 4 || kind_named(fields[1]) == Kind::kUnknown) continue;
+    names_.push_back(fields[3]);
     kinds_[fields[3]] = kind_named(fields[1]);
     placeholders_["%" + fields[0]] = {kind_named(fields[1]), fields[3]};
   }
@@ -114,6 +117,13 @@ Provenance PyTorchRecord::of(const Use& use, const Provenance& initializer) cons
   return arguments.size() == 2 && use.input < 2 ? arguments[use.input] : unknown;
 }
 
+Names PyTorchRecord::stack_of(const std::string& parameter) const {
+  const std::string place = without_indices(parameter);
+  Names stack = names_;
+  std::erase_if(stack, [&](const std::string& name) { return without_indices(name) != place; });
+  return stack;
+}
+
 Metadata to_metadata(const Provenance& provenance) {
   if (provenance.kind == Kind::kConstant) return {{kInputKind, "CONSTANT_TENSOR"}};
   return {{kFoldedFrom, strf("['{}']", provenance.name)}};
@@ -126,6 +136,14 @@ bool was_expanded(const std::string& name, const Metadata& metadata) {
 }
 
 bool has_call_record(const NodeDef& node) { return node.metadata.contains(kCall); }
+
+std::string without_indices(const std::string& path) {
+  std::string rest;
+  for (const char c : path) {
+    if (std::isdigit(static_cast<unsigned char>(c)) == 0 || !rest.ends_with('.')) rest += c;
+  }
+  return rest;
+}
 
 std::string module_path(const NodeDef& node) {
   const Names scopes = list_items(node.metadata, kScopes);

@@ -28,11 +28,14 @@ class PyTorchRecord {
   Provenance of(const std::string& name, const Metadata& metadata) const;
   // What the module passed where a node now reads an initializer, which may have been merged with another since.
   Provenance of(const Use& use, const Provenance& initializer) const;
+  // A parameter and its counterparts in the other layers of its stack, in the module's order.
+  Names stack_of(const std::string& parameter) const;
 
  private:
   Provenance of_argument(const std::string& argument) const;
 
   bool is_torchscript_ = false;
+  Names names_;
   std::map<std::string, Provenance::Kind> kinds_;
   std::map<std::string, Provenance> placeholders_;
 };
@@ -43,6 +46,8 @@ Metadata to_metadata(const Provenance& provenance);
 bool was_expanded(const std::string& name, const Metadata& metadata);
 // Whether the newer exporter says which call a node came from.
 bool has_call_record(const NodeDef& node);
+// "layers.0.fc" as "layers..fc", which is the same for every layer of a stack.
+std::string without_indices(const std::string& path);
 // The dotted path of the module that a node ran in, such as "encoder.layer.0.query". Empty if it is not recorded.
 std::string module_path(const NodeDef& node);
 

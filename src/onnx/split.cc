@@ -1,5 +1,3 @@
-#include <cctype>
-
 #include "onnx/parameters.h"
 #include "onnx/pytorch.h"
 #include "onnx/restore_steps.h"
@@ -85,14 +83,6 @@ Names split_readers(Model& model, const PyTorchRecord& pytorch, const Identify& 
   return names;
 }
 
-std::string without_indices(const std::string& path) {
-  std::string rest;
-  for (const char c : path) {
-    if (std::isdigit(static_cast<unsigned char>(c)) == 0 || !rest.ends_with('.')) rest += c;
-  }
-  return rest;
-}
-
 // Whether an Identity feeds the same place in another layer of a stack as its input does. A fresh
 // nn.TransformerEncoder's layers are copies of one, so their random weights are equal.
 bool feeds_cloned_layer(const Uses& uses, const std::string& name, const NodeDef& identity) {
@@ -103,6 +93,19 @@ bool feeds_cloned_layer(const Uses& uses, const std::string& name, const NodeDef
     const std::string other = module_path(*use.node);
     return other != path && without_indices(other) == without_indices(path);
   });
+}
+
+// A node that the newer exporter rewrote has no record of its call. But if one layer's parameter has a reader for each
+// layer of its stack, and the other layers' are gone, then the readers stand for those in turn.
+std::optional<Provenance> layer_in_turn(const Model& model, const PyTorchRecord& pytorch, const Provenance& own,
+                                        const UseList& readers, const Use& use) {
+  if (own.kind != Kind::kParameter || has_call_record(*use.node)) return std::nullopt;
+  const Names stack = pytorch.stack_of(own.name);
+  const auto is_stored = [&](const std::string& name) {
+    return name != own.name && model.graph.initializers.contains(name);
+  };
+  if (stack.size() != readers.size() || std::ranges::any_of(stack, is_stored)) return std::nullopt;
+  return Provenance{Kind::kParameter, stack[std::ranges::find(readers, use.node, &Use::node) - readers.begin()]};
 }
 
 bool is_statistic(const UseList& uses) { return std::ranges::any_of(uses, &Use::is_statistic); }
@@ -124,7 +127,7 @@ Names split_merged_parameters(Model& model) {
     if (parameter.kind == Parameter::Kind::kConstant) constants.insert(parameter.name);
   }
   const auto identify = [&](const Uses& uses, const std::string& name, const Provenance& own, const Use& use) {
-    const Provenance source = pytorch.of(use, own);
+    const Provenance source = layer_in_turn(model, pytorch, own, uses.direct(name), use).value_or(pytorch.of(use, own));
     if (source.kind == Kind::kParameter || (source.kind == Kind::kBuffer && use.is_statistic())) return source;
     if (constants.contains(name) || !is_uniform(value(name))) return own;
     if (source.kind != Kind::kUnknown) return source;

@@ -23,7 +23,7 @@ def record(model, signature, calls):
     """Adds what PyTorch's newer exporter records: the module's state, and each node's module and call."""
     lines = [f"{kind[0].lower()}_{name.replace('.', '_')}: {kind} target='{name}'" for name, kind in signature.items()]
     set_metadata_props(model.graph, {"pkg.torch.export.ExportedProgram.graph_signature": "\n".join(lines)})
-    for node, (module, function, arguments) in zip(model.graph.node, calls, strict=True):
+    for node, (module, function, arguments) in zip(model.graph.node, calls, strict=False):
         call = f"%n = call_function[target=torch.ops.aten.{function}.default](args = ({arguments}), kwargs = {{}})"
         scopes = str(["", module, function])
         set_metadata_props(node, {"pkg.torch.onnx.fx_node": call, "pkg.torch.onnx.name_scopes": scopes})
@@ -136,6 +136,14 @@ def test_equal_random_weights_split_only_between_cloned_layers(cli, second, name
     body = f'b = Identity(a) ["/layers.0/fc/MatMul"] h = MatMul(x, a) ["{second}/MatMul"] y = MatMul(h, b)'
     write(cli, body, "pytorch", a=W)
     assert set(cli.grad(LOSS)) == names
+
+
+def test_cloned_layers_split_where_the_exporter_lost_its_record(cli):
+    write(cli, "h = Gemm(x, a) y = Gemm(h, b)", a=W, b=W)
+    apart = cli.grad(LOSS)
+    model = write(cli, 'h = Gemm(x, "layers.0.w") y = Gemm(h, "layers.0.w")', "pytorch", **{"layers.0.w": W})
+    record(model, {"layers.0.w": "PARAMETER", "layers.1.w": "PARAMETER"}, [])
+    assert_same(cli.grad(LOSS), {"layers.0.w": apart["a"], "layers.1.w": apart["b"]})
 
 
 def test_recorded_calls_tell_merged_from_shared_and_made_up(cli):
