@@ -1,6 +1,5 @@
 """The model that comes out is the model that went in, wherever it keeps its weights."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -153,7 +152,7 @@ def test_the_links_of_a_hugging_face_cache_are_read(cli):
 )
 def test_bad_external_data_is_refused(cli, entries, words):
     Path("inner").mkdir()
-    write_external(cli, "inner/model.onnx", **{key: str(value).format(os.getcwd()) for key, value in entries.items()})
+    write_external(cli, "inner/model.onnx", **{key: str(value).format(Path.cwd()) for key, value in entries.items()})
     W.tofile("inner/weights.bin")
     Path("inner/link.bin").symlink_to("../weights.bin")
     cli.fails("run inner/model.onnx --data data.npz --out out.npz", "'w'", words)

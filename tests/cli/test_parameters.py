@@ -90,8 +90,8 @@ def test_an_initial_state_trains(cli):
 
 
 def test_metadata_overrules_appearances(cli):
-    model = write(cli, "a = Add(x, table) b = Mul(a, buffer) c = MatMul(b, v1) d = Add(c, v2) y = Mul(d, v3)", "pytorch",
-                  table=np.sin(ANGLES).astype(np.float32), buffer=X, v1=W, v2=X + 1, v3=0.3)  # fmt: skip
+    body = "a = Add(x, table) b = Mul(a, buffer) c = MatMul(b, v1) d = Add(c, v2) y = Mul(d, v3)"
+    model = write(cli, body, "pytorch", table=np.sin(ANGLES).astype(np.float32), buffer=X, v1=W, v2=X + 1, v3=0.3)
     fold(model, v1=["fc.weight"], v2=["buffer", "val_1"])
     calls = [("", "add", "%x, %p_table"), ("", "mul", "%a, %b_buffer"), ("fc", "linear", "%b, %p_fc_weight"),
              ("", "add", "%c, %slice_1"), ("", "mul", "%d, 0.3")]  # fmt: skip
@@ -147,7 +147,7 @@ def test_cloned_layers_split_where_the_exporter_lost_its_record(cli):
 
 
 def test_recorded_calls_tell_merged_from_shared_and_made_up(cli):
-    norms = "a = LayerNormalization(x, {}) b = LayerNormalization(a, {}) c = LayerNormalization(b, {}) y = LayerNormalization(c, {})"  # fmt: skip  # noqa: E501
+    norms = " ".join(f"{y} = LayerNormalization({x}, {{}})" for x, y in ("xa", "ab", "bc", "cy"))
     write(cli, norms.format("m", "n", "k", "n"), m=ONES, n=ONES, k=ONES)
     expected = cli.grad(f"{LOSS} --freeze k")
     arguments = ["%x, [4], %p_m", "%a, [4], %p_n", "%b, [4]", "%c, [4], %p_n"]
