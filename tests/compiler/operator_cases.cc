@@ -177,6 +177,7 @@ bool OperatorCase::is_generic() const { return text(DType::kF32) != text(DType::
 
 std::string OperatorCase::text(DType t) const {
   std::vector<std::string> inputs;
+  inputs.reserve(operands.size());
   for (const Input& operand : operands) inputs.push_back(strf("%{}: {}", inputs.size(), operand.type));
   const std::string arguments = operands.empty() ? "" : "%" + join(iota(0, std::ssize(operands)), ", %");
   const std::string outputs = "%y" + join(iota(0, results), ", %y");

@@ -146,7 +146,9 @@ std::pair<Graph, Tensors> on_specials(const Op& op, unsigned uniform, float fixe
 
 void check_specials(const Op& op, unsigned uniform, float fixed) {
   SCOPED_TRACE(strf("{} with the operands {:03b} as {}", op.name, uniform, fixed));
-  const auto [graph, inputs] = on_specials(op, uniform, fixed);
+  Graph graph;
+  Tensors inputs;
+  std::tie(graph, inputs) = on_specials(op, uniform, fixed);
   const Tensor expected = reference::evaluate(graph, inputs)[0];
   cpu::on_every_target([&] {
     const Tensor found = run_tuned(graph, inputs)[0];
@@ -154,7 +156,7 @@ void check_specials(const Op& op, unsigned uniform, float fixed) {
     EXPECT_TRUE(all_close(found, expected, 2e-6, 0, op.decompose == nullptr ? 1e-37 : 1e-27));
     for (int64_t i = 0; found.dtype() == DType::kF32 && op.decompose == nullptr && i < found.size(); ++i) {
       const float a = found.data<float>()[i], b = expected.data<float>()[i];
-      if (b == 0 && std::signbit(a) != std::signbit(b)) FAIL() << "element " << i << " is " << a << ", expected " << b;
+      ASSERT_TRUE(b != 0 || std::signbit(a) == std::signbit(b)) << strf("element {} is {}, expected {}", i, a, b);
     }
   });
 }
