@@ -10,6 +10,7 @@ namespace gradloom::onnx {
 constexpr int64_t kEmittedOpset = 22;
 constexpr int64_t kEmittedIrVersion = 10;
 
+constexpr const char* kEmittedProducer = "gradloom";
 // In the model's metadata. The version changes when the meaning of gradloom's metadata does.
 constexpr const char* kFormatKey = "gradloom.format";
 constexpr const char* kFormatVersion = "1";
@@ -20,10 +21,7 @@ constexpr const char* kRoleKey = "gradloom.role";
 // a constant is a Constant node. Fails, naming the node, on what ONNX cannot express.
 GraphDef emit_graph(const Graph& graph, const Names& outputs, const std::map<std::string, Tensor>& weights = {});
 
-// Protobuf cannot hold more.
-constexpr int64_t kMaxMessageBytes = INT32_MAX;
-
-// An emitted graph as a model for write_model. Its initializers are external data if the file would exceed `max_bytes`.
-Model emit_model(GraphDef graph, int64_t max_bytes = kMaxMessageBytes);
+// An emitted graph as a model for write_model.
+Model emit_model(GraphDef graph);
 
 }  // namespace gradloom::onnx

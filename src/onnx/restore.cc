@@ -1,5 +1,6 @@
 #include "onnx/restore.h"
 
+#include "onnx/emit.h"
 #include "onnx/restore_steps.h"
 
 namespace gradloom::onnx {
@@ -21,6 +22,7 @@ std::string FreshNames::take(const std::string& wanted) {
 }
 
 Model restore_parameters(Model model, bool split_merged, const std::function<void(const std::string&)>& notify) {
+  if (model.producer == kEmittedProducer) return model;  // whose initializers are exactly its weights
   const auto report = [&](const Names& names, const char* decision, const char* remedy = "") {
     if (names.empty() || !notify) return;
     const std::string others = names.size() > 1 ? strf(" and {} more", names.size() - 1) : "";

@@ -2,12 +2,9 @@
 #include "onnx/emit.h"
 
 #include <cmath>
-#include <filesystem>
 
 #include "emit/round_trip.h"
-#include "ir/rewrite.h"
 #include "onnx/emit_lowering.h"
-#include "onnx/file.h"
 #include "ops/ops.h"
 #include "reference/evaluate.h"
 #include "support/onnx_cases.h"
@@ -175,21 +172,6 @@ TEST(Emit, RefusesByName) {
   EXPECT_THAT([&] { onnx::emit_graph(shift, {"y"}); }, ThrowsMessage<Error>(HasSubstr("node 'halve'")));
   const Graph same = graph_of({{kF32, {}}}, [](const Values& x) { return x; });
   EXPECT_THAT([&] { onnx::emit_graph(same, {"x0"}); }, ThrowsMessage<Error>(HasSubstr("named 'x0'")));
-}
-
-TEST(Emit, KeepsWeightsBesideAFileThatWouldBeTooLarge) {
-  std::mt19937 random(1);
-  const Tensor weight = random_tensor({kF32, {4096}}, random);
-  const Graph graph = graph_of(Types(2, type_of(weight)), [](const Values& x) { return Values{x[0] * x[1]}; });
-  const onnx::GraphDef emitted = onnx::emit_graph(graph, {"y"}, {{"x1", weight}});
-  EXPECT_THAT([&] { onnx::emit_model(emitted, 100); }, ThrowsMessage<Error>(HasSubstr("an ONNX file holds 100")));
-
-  const std::string path = strf("{}emitted-{}.onnx", testing::TempDir(), std::random_device()());
-  onnx::write_model(onnx::emit_model(emitted, 2000), path);
-  EXPECT_LE(std::filesystem::file_size(path), 2000U);
-  EXPECT_TRUE(identical(onnx::read_model(path).graph.initializers.at("x1").value, weight));
-  EXPECT_TRUE(std::filesystem::remove(path + ".data"));
-  std::filesystem::remove(path);
 }
 
 }  // namespace

@@ -6,11 +6,6 @@
 namespace gradloom::onnx {
 namespace {
 
-// Small tensors stay in the file, where shape inference can read them.
-constexpr size_t kLeastExternalBytes = 1024;
-// For the tags and the lengths that go with a tensor's elements.
-constexpr int64_t kTensorOverhead = 256;
-
 void store_metadata(const Metadata& metadata, google::protobuf::RepeatedPtrField<pb::StringStringEntryProto>& entries) {
   for (const auto& [key, value] : metadata) {
     pb::StringStringEntryProto& entry = *entries.Add();
@@ -71,38 +66,18 @@ void declare_initializers(const GraphDef& graph, pb::GraphProto& proto) {
   }
 }
 
-int64_t file_bytes(const GraphDef& graph, const pb::ModelProto& proto) {
-  auto bytes = static_cast<int64_t>(proto.ByteSizeLong());
-  for (const pb::TensorProto& tensor : proto.graph().initializer()) {
-    const bool is_external = tensor.data_location() == pb::TensorProto::EXTERNAL;
-    bytes += kTensorOverhead + (is_external ? 0 : type_of(graph.initializers.at(tensor.name()).value).bytes());
-  }
-  return bytes;
-}
-
 }  // namespace
 
-Model emit_model(GraphDef graph, int64_t max_bytes) {
+Model emit_model(GraphDef graph) {
   const auto source = std::make_shared<Source>();
   pb::ModelProto& proto = source->proto;
   proto.set_ir_version(kEmittedIrVersion);
-  proto.set_producer_name("gradloom");
+  proto.set_producer_name(kEmittedProducer);
   proto.add_opset_import()->set_version(kEmittedOpset);
   store_metadata({{kFormatKey, kFormatVersion}}, *proto.mutable_metadata_props());
   store_graph(graph, "main", *proto.mutable_graph());
   declare_initializers(graph, *proto.mutable_graph());
-  if (file_bytes(graph, proto) > max_bytes) {
-    for (pb::TensorProto& tensor : *proto.mutable_graph()->mutable_initializer()) {
-      if (graph.initializers.at(tensor.name()).value.bytes() >= kLeastExternalBytes)
-        tensor.set_data_location(pb::TensorProto::EXTERNAL);
-    }
-  }
-  const int64_t bytes = file_bytes(graph, proto);
-  check(bytes <= max_bytes,
-        "its nodes and constants take {} bytes, and an ONNX file holds {}; only weights can be kept beside it", bytes,
-        max_bytes);
-  return {
-      .producer = proto.producer_name(), .opsets = {{"", kEmittedOpset}}, .graph = std::move(graph), .source = source};
+  return {.producer = kEmittedProducer, .opsets = {{"", kEmittedOpset}}, .graph = std::move(graph), .source = source};
 }
 
 }  // namespace gradloom::onnx
