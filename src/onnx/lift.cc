@@ -31,7 +31,7 @@ Tensor float_list(const NodeDef& node, const std::string& attribute) {
 // The floats of a Constant node, if it holds some and they have an axis. A scalar there is always a literal.
 std::optional<Tensor> constant_array(const NodeDef& node) {
   if (!node.is("Constant") || node.outputs.size() != 1) return std::nullopt;
-  const Tensor value = attribute_or(node, "value", float_list(node, "value_floats"));
+  Tensor value = attribute_or(node, "value", float_list(node, "value_floats"));
   if (!is_float(value.dtype()) || value.shape().empty() || value.size() == 0) return std::nullopt;
   return value;
 }

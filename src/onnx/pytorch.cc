@@ -99,7 +99,7 @@ Provenance PyTorchRecord::of_argument(const std::string& argument) const {
 
 Provenance PyTorchRecord::of(const Use& use, const Provenance& initializer) const {
   const std::string call = entry(use.node->metadata, kCall);
-  const Provenance unknown = {Kind::kUnknown, strf("{} {}", join(use.node->outputs), use.input)};
+  Provenance unknown = {Kind::kUnknown, strf("{} {}", join(use.node->outputs), use.input)};
   if (kinds_.empty() || call.empty()) return unknown;
   std::vector<Provenance> arguments;
   for (const std::string& word : words(between(call, "(args = ", "kwargs = "), "()[], ")) {

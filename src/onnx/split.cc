@@ -116,7 +116,7 @@ Names split_merged_parameters(Model& model) {
   if (model.producer != "pytorch" && model.producer != "tf2onnx") return {};
   const PyTorchRecord pytorch(model);
   const auto value = [&](const std::string& name) -> const Tensor& { return model.graph.initializers.at(name).value; };
-  const Names named = split_identities(model, [&](const Uses& uses, const std::string& name, const NodeDef& identity) {
+  Names named = split_identities(model, [&](const Uses& uses, const std::string& name, const NodeDef& identity) {
     const bool is_modules_own = identity.name.starts_with('/') || has_call_record(identity);
     return !is_modules_own && (is_uniform(value(name)) || feeds_cloned_layer(uses, name, identity));
   });
@@ -127,7 +127,7 @@ Names split_merged_parameters(Model& model) {
     if (parameter.kind == Parameter::Kind::kConstant) constants.insert(parameter.name);
   }
   const auto identify = [&](const Uses& uses, const std::string& name, const Provenance& own, const Use& use) {
-    const Provenance source = layer_in_turn(model, pytorch, own, uses.direct(name), use).value_or(pytorch.of(use, own));
+    Provenance source = layer_in_turn(model, pytorch, own, uses.direct(name), use).value_or(pytorch.of(use, own));
     if (source.kind == Kind::kParameter || (source.kind == Kind::kBuffer && use.is_statistic())) return source;
     if (constants.contains(name) || !is_uniform(value(name))) return own;
     if (source.kind != Kind::kUnknown) return source;

@@ -130,7 +130,7 @@ std::optional<Tensor> stored_value(const Model& model, const GraphDef& graph, co
   const NodeDef* node = producer_of(graph, name);
   if (node == nullptr) return &graph == &model.graph ? std::nullopt : stored_value(model, model.graph, name);
   if (node->inputs.empty()) return std::nullopt;
-  const std::optional<Tensor> original = stored_value(model, model.graph, node->inputs[0]);
+  std::optional<Tensor> original = stored_value(model, model.graph, node->inputs[0]);
   if (!original || node->is("Identity")) return original;
   if (node->is("Transpose")) return transposed(*original);
   const Shape shape = to_ints(top.at(node->inputs[1]).value);
