@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "onnx/emit.h"
+
 namespace gradloom::onnx {
 namespace {
 
@@ -115,6 +117,7 @@ ConstantRecognizer::ConstantRecognizer(const Model& model, const Uses& uses, con
                                            [](const auto& entry) { return is_gelu_constant(entry.second.value); })) {}
 
 std::optional<std::string> ConstantRecognizer::recognize(const std::string& name) const {
+  if (model_.producer == kEmittedProducer) return std::nullopt;
   const bool is_module_state = pytorch_.is_torchscript() && !has_part(name, {"/", "::"});
   Candidate tensor = {name, model_.graph.initializers.at(name).value, uses_.of(name), is_module_state};
   if (tensor.value.size() == 0) return "empty";

@@ -207,7 +207,7 @@ def test_it_refuses_other_contents_of_an_input_that_decides_a_shape(cli):
 
 
 def test_a_weight_that_decides_a_shape_becomes_a_constant(cli):
-    text = "g (float[N,3] x) => (y) { keep = Cast <to = 9> (gate)  a = Sum(x, gate, w)  y = Compress <axis = 1> (a, keep) }"
+    text = "g (float[N,3] x) => (y) { k = Cast <to = 9> (gate)  a = Sum(x, gate, w)  y = Compress <axis = 1> (a, k) }"
     cli.model(text, gate=[1.0, 0.0, 2.0], w=normal(3))
     model = write_and_check(cli, "--loss model --wrt x", x=normal(2, 3))
     assert [tensor.name for tensor in model.graph.initializer] == ["w"]
