@@ -20,13 +20,13 @@ import program
 import torch
 from architectures import ARCHITECTURES
 from export import exported
-from jobs import JOBS
+from jobs import ALL_JOBS, JOBS
 from numpy.typing import NDArray
 from workload import Workload
 
 Arrays = dict[str, NDArray[np.float32]]
 
-WORKLOADS = ARCHITECTURES | JOBS
+WORKLOADS = ARCHITECTURES | ALL_JOBS
 STEPS = 5
 FLOOR = 1e-3
 

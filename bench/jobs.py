@@ -3,6 +3,7 @@
 Transformers is imported only where it is used, so that it does not count towards the other jobs' memory.
 """
 
+from other_jobs import OTHER_JOBS
 from torch import nn
 from workload import Logits, Workload, images, sentences, text
 
@@ -64,3 +65,4 @@ JOBS = {
     "minilm": Workload(minilm, sentences(128, 30522, 2), 16, exporter="dynamo"),
     "distilgpt2": Workload(distilgpt2, text(256, 50257), 2, exporter="dynamo"),
 }
+ALL_JOBS = JOBS | OTHER_JOBS

@@ -13,11 +13,11 @@ def vit() -> nn.Module:
     return Logits(ViTForImageClassification(config), "pixel_values")
 
 
-def llama(layers: int = 4) -> nn.Module:
+def llama() -> nn.Module:
     from transformers import LlamaConfig, LlamaForCausalLM
 
     config = LlamaConfig(
-        vocab_size=8000, hidden_size=384, num_hidden_layers=layers, num_attention_heads=6, num_key_value_heads=2,
+        vocab_size=8000, hidden_size=384, num_hidden_layers=4, num_attention_heads=6, num_key_value_heads=2,
         intermediate_size=1024, use_cache=False,
     )  # fmt: skip
     return Logits(LlamaForCausalLM(config), "input_ids")
@@ -58,7 +58,11 @@ class UNet(nn.Module):
 class Tagger(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.embed, self.lstm, self.head = nn.Embedding(256, 128), nn.LSTM(128, 256, 2, batch_first=True), nn.Linear(256, 256)
+        self.embed, self.lstm, self.head = (
+            nn.Embedding(256, 128),
+            nn.LSTM(128, 256, 2, batch_first=True),
+            nn.Linear(256, 256),
+        )
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.head(self.lstm(self.embed(tokens))[0])

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 
 import torch
-from jobs import JOBS
+from jobs import ALL_JOBS
 from torch import Tensor, nn
 from torch.nn import functional
 from workload import Data, Workload
@@ -61,7 +61,7 @@ def train(
 
 
 def main(name: str, mode: str, steps: str) -> None:
-    job = JOBS[name]
+    job = ALL_JOBS[name]
     print(json.dumps(train(job, job.model(), job.data(), int(steps), mode)[1]))
 
 

@@ -49,7 +49,12 @@ def chart(results: Results) -> str:
         f'<rect width="{width}" height="{height}" fill="white"/>',
         *(f'<text x="8" y="{TOP + ROW * row + 14}">{escape(name)}</text>' for row, name in enumerate(results)),
         *panel("Speed, over the fastest peer", [result["speedup"] for result in results.values()], LABEL, "#2a6fb0"),
-        *panel("Memory, of the leanest peer", [result["memory"] for result in results.values()], LABEL + PANEL + GAP, "#3a9160"),
+        *panel(
+            "Memory, of the leanest peer",
+            [result["memory"] for result in results.values()],
+            LABEL + PANEL + GAP,
+            "#3a9160",
+        ),
         "</svg>\n",
     ]
     return "\n".join(parts)

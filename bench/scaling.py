@@ -19,7 +19,16 @@ STEPS = 6
 
 def plan(job: Workload, files: Path) -> tuple[float, dict[str, int]]:
     """The seconds from the command's start until it has read the files and compiled, and the planned memory."""
-    options = ["--data", files / "data.npz", "--loss", job.loss, "--batch-size", job.batch, "--optimizer", job.optimizer]
+    options = [
+        "--data",
+        files / "data.npz",
+        "--loss",
+        job.loss,
+        "--batch-size",
+        job.batch,
+        "--optimizer",
+        job.optimizer,
+    ]
     seconds = []
     for _ in range(ROUNDS):
         start = time.perf_counter()
@@ -47,16 +56,24 @@ def transformer(layers: int) -> Workload:
 def main() -> None:
     parser = argparse.ArgumentParser("./dev bench scaling", description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}; by default all")
-    print("| Job | Start to compiled, s | Arena, MiB | Over its lower bound | Two threads over one |\n|---|--:|--:|--:|--:|")
+    print(
+        "| Job | Start to compiled, s | Arena, MiB | Over its lower bound | Two threads over one |\n|---|--:|--:|--:|--:|"
+    )
     for name in parser.parse_args().jobs:
         job, files = JOBS[name], exported(name, JOBS[name])
         seconds, memory = plan(job, files)
-        one, two = map(min, zip(*([step_seconds(job, files, threads) for threads in (1, 2)] for _ in range(ROUNDS)), strict=True))
+        one, two = map(
+            min, zip(*([step_seconds(job, files, threads) for threads in (1, 2)] for _ in range(ROUNDS)), strict=True)
+        )
         excess = memory["arena"] / memory["arena_lower_bound"] - 1
-        print(f"| {name} | {seconds:.2f} | {memory['arena'] / 2**20:.1f} | {excess:.1%} | {one / two:.2f}x |", flush=True)
+        print(
+            f"| {name} | {seconds:.2f} | {memory['arena'] / 2**20:.1f} | {excess:.1%} | {one / two:.2f}x |", flush=True
+        )
     for layers in (12, 120):
         job = transformer(layers)
-        print(f"A narrow transformer of {layers} layers compiles in {plan(job, exported(f'layers-{layers}', job))[0]:.2f} s.")
+        print(
+            f"A narrow transformer of {layers} layers compiles in {plan(job, exported(f'layers-{layers}', job))[0]:.2f} s."
+        )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import peer_torch
 import program
 import torch
 from export import exported
-from jobs import JOBS
+from jobs import ALL_JOBS, JOBS
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import flop_counter
 from workload import Workload
@@ -55,7 +55,7 @@ def gigaflop(job: Workload) -> float:
 
 
 def time_one(who: str, name: str, steps: int) -> Timing:
-    job = JOBS[name]
+    job = ALL_JOBS[name]
     files = exported(name, job)
     with tempfile.TemporaryDirectory() as folder:
         # GNU time reads the peak: a child forked from this process would be charged with this process's memory.
@@ -71,10 +71,11 @@ def time_one(who: str, name: str, steps: int) -> Timing:
 
 
 def measure(name: str, peers: Sequence[str], rounds: int, peak: float) -> Result:
-    work = gigaflop(JOBS[name])
+    work = gigaflop(ALL_JOBS[name])
     steps = WARM_UP + max(5, int(GIGAFLOP_TIMED / work))
-    if not any(isinstance(module, torch.nn.Conv2d) for module in JOBS[name].model().modules()):
+    if not any(isinstance(module, torch.nn.Conv2d) for module in ALL_JOBS[name].model().modules()):
         peers = list(dict.fromkeys(who.removesuffix("-nhwc") for who in peers))
+    peers = [who for who in peers if who != "jax" or name in JOBS]  # its models are written by hand
     turns = [{who: time_one(who, name, steps) for who in ["gradloom", *peers]} for _ in range(rounds)]
     best = {who: min((turn[who] for turn in turns), key=lambda timing: timing.seconds) for who in turns[0]}
     ours, fastest = best["gradloom"], min(peers, key=lambda who: best[who].seconds)
@@ -95,12 +96,14 @@ def measure(name: str, peers: Sequence[str], rounds: int, peak: float) -> Result
 
 def main() -> None:
     parser = argparse.ArgumentParser("./dev bench speed", description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}; by default all")
+    parser.add_argument(
+        "jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(ALL_JOBS)}; by default the first six"
+    )
     parser.add_argument("--peers", type=lambda text: text.split(","), default=PEERS, help=f"of {','.join(PEERS)}")
     parser.add_argument("--rounds", type=int, default=2, help="each program's best round counts")
     parser.add_argument("--json", type=Path, help="a file for every figure")
     args = parser.parse_args()
-    if unknown := {*args.jobs} - {*JOBS} | {*args.peers} - {*PEERS}:
+    if unknown := {*args.jobs} - {*ALL_JOBS} | {*args.peers} - {*PEERS}:
         parser.error(f"there is no job or peer {', '.join(sorted(unknown))}")
     peak = float(program.run("build/bin/peak_bench"))
     print(f"fp32 peak: {peak:.0f} GFLOP/s")

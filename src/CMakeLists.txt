@@ -13,7 +13,7 @@ gradloom_layer(runtime USES base LINKS nlohmann_json::nlohmann_json Threads::Thr
 gradloom_layer(plan USES ops runtime)
 gradloom_layer(data USES base LINKS libzip::zip ZLIB::ZLIB)
 
-gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy OpenMP::OpenMP_CXX)
+gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)
 # Contraction would let the same source round differently from one loop to the next. Kernels ask for fused
 # multiply-adds by name.
 target_compile_options(gradloom_backends_cpu_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)

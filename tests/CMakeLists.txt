@@ -21,6 +21,7 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC gradloom_session GTest::gmock)
 
+gradloom_test(allocation test_support)
 gradloom_test(compiler test_support hwy::hwy)
 gradloom_test(onnx test_support)
 
@@ -35,6 +36,6 @@ target_compile_definitions(emit_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_pa
 add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")
 
-# Keep this last. Tests ask for more threads than a machine may have, and a spinning one would hold up the rest.
+# Keep this last.
 get_property(all_tests DIRECTORY PROPERTY TESTS)
-set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT GRADLOOM_VERIFY=1 OMP_WAIT_POLICY=passive)
+set_property(TEST ${all_tests} APPEND PROPERTY ENVIRONMENT GRADLOOM_VERIFY=1)

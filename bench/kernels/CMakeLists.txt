@@ -10,7 +10,5 @@ if(dnnl_FOUND AND benchmark_FOUND)
   target_link_libraries(matmul_bench PRIVATE gradloom_backends_cpu_kernels benchmark::benchmark DNNL::dnnl hwy::hwy)
 endif()
 
-# It measures the machine that builds it, so is the one program that may use all of that machine's instructions.
 add_executable(peak_bench EXCLUDE_FROM_ALL peak_bench.cc)
-target_compile_options(peak_bench PRIVATE -O3 -march=native -ffp-contract=fast)
-target_link_libraries(peak_bench PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(peak_bench PRIVATE gradloom_backends_cpu_kernels)

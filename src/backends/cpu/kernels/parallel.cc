@@ -1,20 +1,117 @@
 #include "backends/cpu/kernels/parallel.h"
 
-#include <omp.h>
+#include <hwy/cache_control.h>
+#include <sched.h>
+
+#include <atomic>
+#include <chrono>
+#include <deque>
+#include <fstream>
+#include <thread>
 
 namespace gradloom::cpu {
+namespace {
 
-int thread_count() { return omp_get_max_threads(); }
-void set_thread_count(int threads) { omp_set_num_threads(threads); }
-int available_cores() { return omp_get_num_procs(); }
+using Work = void (*)(const void* context, int thread, int threads);
 
-void detail::fork(int threads, void (*work)(const void*, int, int), const void* context) {
-  // Always the whole team: the OpenMP runtime allocates, and ends threads, whenever a team's size changes.
-#pragma omp parallel
-  {
-    const int active = std::min(threads, omp_get_num_threads());
-    if (omp_get_thread_num() < active) work(context, omp_get_thread_num(), active);
+// Each share of a job is offered to its own thread, so that a thread meets the same data from kernel to kernel. One
+// that has not been taken by the time the caller is free, the caller does itself. So a thread that is asleep, or has
+// lost its core to another program, holds nobody up.
+class Pool {
+ public:
+  Pool() = default;
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() {
+    for (Seat& seat : seats_) seat.set(kDismissed);
   }
+
+  int size() const { return size_; }
+
+  void resize(int threads) {
+    while (std::ssize(seats_) + 1 < threads) {
+      Seat& seat = seats_.emplace_back();
+      seat.thread = std::jthread([this, &seat, share = static_cast<int>(seats_.size())] { serve(seat, share); });
+    }
+    size_ = threads;
+  }
+
+  void run(int shares, Work work, const void* context) {
+    job_ = {work, context, shares = std::min(shares, size_)};
+    for (int share = 1; share < shares; ++share) seats_[share - 1].set(kOffered);
+    work(context, 0, shares);
+    for (int share = 1; share < shares; ++share) {
+      if (seats_[share - 1].take(kIdle)) work(context, share, shares);
+    }
+    for (int share = 1; share < shares; ++share) seats_[share - 1].wait_while(kTaken);
+  }
+
+ private:
+  enum State : int { kIdle, kOffered, kTaken, kDismissed };  // an int, which the kernel can sleep on directly
+
+  struct alignas(128) Seat {
+    std::atomic<int> state = kIdle;
+    std::jthread thread;
+
+    void set(State next) {
+      state = next;
+      state.notify_all();
+    }
+
+    bool take(State next) {
+      int offered = kOffered;
+      return state.compare_exchange_strong(offered, next);
+    }
+
+    // The next kernel is usually microseconds away, and waking from sleep takes longer than that.
+    void wait_while(State current) const {
+      using namespace std::chrono_literals;
+      const auto deadline = std::chrono::steady_clock::now() + 2ms;
+      for (int spins = 1; state == current; ++spins) {
+        hwy::Pause();
+        if (spins % 64 == 0)
+          std::chrono::steady_clock::now() < deadline ? std::this_thread::yield() : state.wait(current);
+      }
+    }
+  };
+
+  void serve(Seat& seat, int share) const {
+    for (; seat.state != kDismissed; seat.wait_while(kIdle)) {
+      if (!seat.take(kTaken)) continue;
+      job_.work(job_.context, share, job_.shares);
+      seat.set(kIdle);
+    }
+  }
+
+  struct {
+    Work work;
+    const void* context;
+    int shares;
+  } job_ = {};
+  int size_ = 1;
+  std::deque<Seat> seats_;
+};
+
+// One for each calling thread, so that independent runs in one process do not meet.
+thread_local Pool pool;
+
+}  // namespace
+
+int thread_count() { return pool.size(); }
+void set_thread_count(int threads) { pool.resize(threads); }
+
+int available_cores() {
+  auto cores = static_cast<int64_t>(std::thread::hardware_concurrency());
+#ifdef __linux__
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
+  // A container is often given a share of time instead of a set of cores.
+  int64_t quota = 0, period = 0;
+  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0)
+    cores = std::min(cores, ceil_div(quota, period));
+#endif
+  return static_cast<int>(std::max<int64_t>(cores, 1));
 }
+
+void detail::fork(int threads, Work work, const void* context) { pool.run(threads, work, context); }
 
 }  // namespace gradloom::cpu

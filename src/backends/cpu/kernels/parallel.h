@@ -1,4 +1,4 @@
-// The one thread pool, which is OpenMP's because oneDNN uses it too.
+// The one thread pool.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,8 @@ namespace detail {
 void fork(int threads, void (*work)(const void* context, int thread, int threads), const void* context);
 }  // namespace detail
 
-// Calls `work(thread, threads)` on each of at most `threads` threads. `work` must not throw.
+// Calls `work(thread, threads)` once for each of at most `threads` threads. The calls may run one after another, so
+// they must not wait for each other. `work` must not throw, or call this again.
 template <class Work>
 void parallel(int threads, const Work& work) {
   if (threads <= 1) return work(0, 1);
