@@ -16,10 +16,12 @@ struct Raw {
   std::vector<double> betas;
 };
 
-// An option that may repeat, and takes one value each time, so that it cannot swallow the model's name.
+// An option that may repeat. It takes one value each time, so that it neither swallows the model's name nor reads a
+// glob's brackets as a list.
 CLI::Option* add_repeated(CLI::App& app, const std::string& name, Strings& values, const std::string& kind,
                           const std::string& help) {
-  return app.add_option(name, values, help)->allow_extra_args(false)->type_name(kind);
+  const auto add = [&values](const std::string& value) { values.push_back(value); };
+  return app.add_option_function<std::string>(name, add, help)->trigger_on_parse()->type_name(kind);
 }
 
 void add_model_and_data(CLI::App& app, Arguments& arguments) {
@@ -161,7 +163,7 @@ void add_commands(CLI::App& app, Arguments& arguments, Raw& raw) {
   CLI::App& opt =
       add_command(app, "opt", "Run passes on the IR's text form", "dump/000-import.ir --passes simplify,cse");
   opt.add_option("file", arguments.file, "A graph as text")->required();
-  add_repeated(opt, "--passes", arguments.passes, "A,B", "The passes, in order")->delimiter(',');
+  opt.add_option("--passes", arguments.passes, "The passes, in order")->allow_extra_args(false)->delimiter(',')->type_name("A,B");
 }
 
 }  // namespace

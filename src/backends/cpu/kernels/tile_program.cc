@@ -13,8 +13,11 @@ namespace {
 using Kind = TileStep::Kind;
 
 constexpr int64_t kTileElements = 1024;
-// A running sum takes this many terms before it is set aside, which bounds its rounding error.
-constexpr int64_t kTilesPerChunk = 64;
+// A running sum takes at most this many terms before it is set aside, which bounds its rounding error. A small
+// reduction has shorter chunks, so that there are enough to share between threads.
+constexpr int64_t kMostTilesPerChunk = 64;
+constexpr int64_t kLeastTilesPerChunk = 8;
+constexpr int64_t kChunksWanted = 64;
 
 // The longest tile that starts at the same place in each period, or in each few.
 int64_t tile_for_period(int64_t period) {
@@ -184,7 +187,7 @@ void TileKernel::choose_tiles() {
   const Fold& fold = program_.fold;
   tile_rows_ = std::clamp<int64_t>(kTileElements / fold.inner, 1, fold.length);
   tile_ = fold.inner <= kTileElements ? tile_rows_ * fold.inner : tile_for_period(fold.inner);
-  chunk_rows_ = tile_rows_ * kTilesPerChunk;
+  chunk_rows_ = tile_rows_ * std::clamp(program_.size / tile_ / kChunksWanted, kLeastTilesPerChunk, kMostTilesPerChunk);
   chunks_ = ceil_div(fold.length, chunk_rows_);
 }
 
