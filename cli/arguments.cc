@@ -163,7 +163,10 @@ void add_commands(CLI::App& app, Arguments& arguments, Raw& raw) {
   CLI::App& opt =
       add_command(app, "opt", "Run passes on the IR's text form", "dump/000-import.ir --passes simplify,cse");
   opt.add_option("file", arguments.file, "A graph as text")->required();
-  opt.add_option("--passes", arguments.passes, "The passes, in order")->allow_extra_args(false)->delimiter(',')->type_name("A,B");
+  opt.add_option("--passes", arguments.passes, "The passes, in order")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->type_name("A,B");
 }
 
 }  // namespace

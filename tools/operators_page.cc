@@ -30,6 +30,7 @@ struct Limit {
 constexpr std::array kLimits = {
     Limit{"Elements of a tensor", "src/base/shape.h", "kMaxElements"},
     Limit{"Depth of subgraphs and function calls", "src/onnx/model.h", "kMaxNesting"},
+    Limit{"Depth of loops", "src/ops/control.cc", "kMaxLoopNesting"},
     Limit{"Nodes, once functions are expanded and loops unrolled", "src/onnx/import.cc", "kMaxExpansions"},
     Limit{"Iterations of a Loop whose shapes change", "src/onnx/operators/control.cc", "kMaxUnrolled"},
     Limit{"Iterations of a Loop that can exit early and stacks outputs", "src/onnx/operators/control.cc",

@@ -1,5 +1,7 @@
 #include "onnx/uses.h"
 
+#include <utility>
+
 #include "onnx/operators.h"
 
 namespace gradloom::onnx {
@@ -25,13 +27,17 @@ bool Use::is_setting() const {
 }
 
 Uses::Uses(const Model& model) : model_(model) {
-  add(model.graph, {});
-  for (const auto& [key, function] : model.functions) add(function.body, {});
+  Owners owners;
+  add(model.graph, owners);
+  for (const auto& [key, function] : model.functions) add(function.body, owners);
 }
 
-void Uses::add(const GraphDef& graph, Owners owners) {
-  for (const Port& input : graph.inputs) owners[input.name] = &graph;
-  for (const auto& [name, initializer] : graph.initializers) owners[name] = &graph;
+// Leaves `owners` as it found it.
+void Uses::add(const GraphDef& graph, Owners& owners) {
+  Owners hidden;
+  const auto define = [&](const std::string& name) { hidden.emplace(name, std::exchange(owners[name], &graph)); };
+  for (const Port& input : graph.inputs) define(input.name);
+  for (const auto& [name, initializer] : graph.initializers) define(name);
   for (const NodeDef& node : graph.nodes) {
     for (int64_t i = 0; i < std::ssize(node.inputs); ++i) {
       const std::string& name = node.inputs[i];
@@ -39,10 +45,11 @@ void Uses::add(const GraphDef& graph, Owners owners) {
     }
     for (const GraphDef* subgraph : node.subgraphs()) add(*subgraph, owners);
     for (const std::string& name : node.outputs) {
-      owners[name] = &graph;
+      define(name);
       producers_[{&graph, name}] = &node;
     }
   }
+  for (const auto& [name, outer] : hidden) owners[name] = outer;
 }
 
 UseList Uses::direct(const Key& key) const {

@@ -40,7 +40,7 @@ class Uses {
   using Key = std::pair<const GraphDef*, std::string>;
   using Owners = std::map<std::string, const GraphDef*>;
 
-  void add(const GraphDef& graph, Owners owners);
+  void add(const GraphDef& graph, Owners& owners);
   UseList direct(const Key& key) const;
 
   const Model& model_;

@@ -12,6 +12,22 @@ void check_types(const char* what, const Types& found, const Types& expected) {
   if (found != expected) fail("{} ({}) should be ({})", what, join(found), join(expected));
 }
 
+// Passes iterate to a fixed point at each level of a nest of loops, so their time is exponential in its depth.
+constexpr int kMaxLoopNesting = 10;
+
+int loop_depth(const Graph& graph) {
+  int depth = 0;
+  for (const Node& node : graph.nodes) {
+    const int own = node.is(op::kScan) || node.is(op::kWhile) ? 1 : 0;
+    for (const Region& region : node.regions) depth = std::max(depth, own + loop_depth(*region));
+  }
+  return depth;
+}
+
+void check_loop_depth(const Graph& body) {
+  check(loop_depth(body) < kMaxLoopNesting, "loops are nested past the limit of {}", kMaxLoopNesting);
+}
+
 Types region_results(const Graph& region, const Types& arguments) {
   check_types("the region's inputs", region.types(region.inputs), arguments);
   check(!region.outputs.empty(), "the region has no outputs");
@@ -28,6 +44,7 @@ Types infer_if(const Signature& n) {
 }
 
 Types infer_scan(const Signature& n) {
+  check_loop_depth(*n.regions[0]);
   const auto [carried, scanned, length, reverse] = ScanLayout::of(n.attributes);
   const int64_t count = std::ssize(n.operands);
   check(carried >= 0 && carried <= count && scanned >= 0 && scanned <= count - carried && length >= 0,
@@ -45,6 +62,7 @@ Types infer_scan(const Signature& n) {
 }
 
 Types infer_while(const Signature& n) {
+  check_loop_depth(*n.regions[0]);
   check_types("the condition", {n[0]}, {condition_type()});
   const Types results = region_results(*n.regions[0], sublist(n.operands, 1));
   check(results.size() >= 2 && results.size() <= n.operands.size(), "expected a condition, then the carried values");

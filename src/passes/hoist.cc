@@ -80,8 +80,7 @@ class Hoister {
     assign(inside_, node.results, inner_.add_multiple(*node.op, operands, attributes, node.regions));
   }
 
-  // The a^T b that a carried value adds to itself, if that is all that happens to it, and stacking a and b is no
-  // burden.
+  // The a^T b that a carried value adds to itself, if that is all that happens to it.
   const Node* summed_product(int64_t carried) const {
     const ValueId sum = body_.inputs[carried];
     const Node* add = body_.producer(body_.outputs[carried]);

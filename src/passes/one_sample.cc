@@ -26,12 +26,10 @@ void check_unmixed(bool holds) { check(holds, "it mixes the samples of a batch, 
 class Projection {
  public:
   Projection(const Graph& graph, int64_t samples, const Flags& batched_inputs)
-      : graph_(graph), samples_(samples), is_batched_(graph.values.size()), strides_(graph.values.size()) {
-    assign(is_batched_, graph.inputs, batched_inputs);
-    for (const Node& node : graph.nodes) {
-      for (const ValueId result : node.results) is_batched_[result] = any(look_up(is_batched_, node.operands));
-    }
-  }
+      : graph_(graph),
+        samples_(samples),
+        is_batched_(dependents_of(graph, batched_inputs)),
+        strides_(graph.values.size()) {}
 
   int64_t leading_stride(ValueId value) const { return graph_.type(value).size() / samples_; }
 
@@ -306,7 +304,15 @@ class Projection {
     if (node.op->kind == OpKind::kStrided || node.is(op::kReshape)) return take(0);
     if (node.is(elementwise_op(ScalarOp::kAdd))) return take(0) + take(1);
     if ((node.is(op::kGather) || is_scatter(*node.op)) && strides[0] != kShared && strides[1] != kShared) {
-      check_unmixed(take(1) * samples_ == graph_.type(node.operands[0]).shape[node.attributes.integer("axis")]);
+      const int64_t run = take(1);
+      check_unmixed(run * samples_ == graph_.type(node.operands[0]).shape[node.attributes.integer("axis")]);
+      // Only the data can show that an index stays in its own sample's run. A negative one would reach the run before,
+      // so it must fail as one past the end does.
+      Value& index = operands[1].value;
+      const Origin& origin = node.origin;
+      const Builder::Scope scope(index.builder(), {origin.role, origin.placement,
+                                                   origin.source + " (within one sample, as re-batching needs)"});
+      index = checked_indices(select(index < 0, index - static_cast<double>(run), index), run);
     }
     return 0;
   }
@@ -320,6 +326,15 @@ class Projection {
 };
 
 }  // namespace
+
+Flags dependents_of(const Graph& graph, const Flags& inputs) {
+  Flags depends(graph.values.size());
+  assign(depends, graph.inputs, inputs);
+  for (const Node& node : graph.nodes) {
+    for (const ValueId result : node.results) depends[result] = any(look_up(depends, node.operands));
+  }
+  return depends;
+}
 
 Graph for_one_sample(const Graph& graph, int64_t samples, const Flags& inputs, const Flags& outputs) {
   Projection projection(graph, samples, inputs);

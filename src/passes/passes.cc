@@ -34,6 +34,7 @@ std::span<const Pass> all_passes() {
       {"dead-code", remove_dead_code},
       {"inline", inline_calls},
       {"hoist", hoist_from_loops},
+      {"join-pads", join_pads},
       {"recognize", recognize_composites},
       {"layout", sink_transposes},
       {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},

@@ -16,6 +16,7 @@ Graph merge_common_subexpressions(const Graph& graph);
 Graph remove_dead_code(const Graph& graph);
 Graph inline_calls(const Graph& graph);
 Graph hoist_from_loops(const Graph& graph);
+Graph join_pads(const Graph& graph);
 Graph recognize_composites(const Graph& graph);
 Graph sink_transposes(const Graph& graph);
 Graph fuse_bias(const Graph& graph);

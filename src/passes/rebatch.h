@@ -9,6 +9,9 @@
 
 namespace gradloom {
 
+// For each value, whether it depends on a flagged input.
+Flags dependents_of(const Graph& graph, const Flags& inputs);
+
 // The flagged inputs and outputs have `samples` samples along axis 0. The result has one in each, and a last input
 // more, which is that sample's index as an i64 scalar. Fails, naming the node, unless that computes the same.
 Graph for_one_sample(const Graph& graph, int64_t samples, const Flags& inputs, const Flags& outputs);

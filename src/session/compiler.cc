@@ -30,7 +30,7 @@ Graph Compiler::prepare_forward(Graph graph) {
 
 Graph Compiler::lower(Graph graph) {
   inspect("step", graph);
-  apply({"inline", "hoist", "dead-code", "simplify", "fold-constants", "cse"}, graph);
+  apply({"inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
   // Nothing is merged after this: decompositions repeat cheap work on purpose, so that it need not be stored.
   const KeepsComposite keeps = [&](const Graph& owner, const Node& node) { return backend_.keeps(owner, node); };
   apply({"legalize", [&](const Graph& old) { return legalize(old, keeps); }}, graph);

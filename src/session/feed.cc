@@ -143,6 +143,7 @@ void Feed::load(std::span<const int64_t> samples, LoadedBatch& room) const {
 }
 
 void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& part) {
+  part.whole_samples = loaded.samples;
   for (size_t i = 0; i < loaded.buffers.size(); ++i) {
     const Type& type = loaded.batch.types[i];
     part.data[i] = loaded.batch.data[i];
@@ -175,8 +176,9 @@ void check_labels(const std::string& name, const Tensor& labels, int64_t classes
 
 Tensor number_labels(const std::string& name, const Tensor& labels, const Ints& known, int64_t ignore_index) {
   if (is_float(labels.dtype()) && labels.shape().size() == 2 && labels.shape()[1] == std::ssize(known)) return labels;
-  std::map<int64_t, int64_t> positions = {{ignore_index, ignore_index}};
+  std::map<int64_t, int64_t> positions;
   for (int64_t i = 0; i < std::ssize(known); ++i) positions[known[i]] = i;
+  positions[ignore_index] = kIgnoredPosition;
   check_elements(name, labels, strf("one of the model's labels, {}", join(known)), [&](double label) {
     return label == std::floor(label) && positions.contains(convert_element<int64_t>(label));
   });

@@ -46,5 +46,7 @@ void check_labels(const std::string& name, const Tensor& labels, int64_t classes
 // Replaces each label by its position among `known`, and fails, naming the sample, on one that is not there. Floats
 // with a column for each class are soft labels, and stay as they are.
 Tensor number_labels(const std::string& name, const Tensor& labels, const Ints& known, int64_t ignore_index);
+// What the ignored label becomes there, since its own number may be another's position.
+constexpr int64_t kIgnoredPosition = -1;
 
 }  // namespace gradloom

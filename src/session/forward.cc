@@ -104,7 +104,7 @@ class Network::Tracer {
     }
     // A part is cut from the whole batch's graph. That proves it the same, and gives it its share of the random
     // numbers.
-    batch.imported = network_.exported_batch_size().value_or(std::min(network_.batch_size(), feed_.samples()));
+    batch.imported = network_.exported_batch_size().value_or(step_.whole_samples());
     if (first_sample && batch.imported > 1) {
       try {
         return import_rebatched(builder_, model, request_, batch, step_.compiler());
@@ -162,6 +162,12 @@ class Network::Tracer {
       if (terms.classes > 0) check_labels(loss.target, feed_.array(port), terms.classes, loss.ignore_index);
     }
     if (const std::optional<onnx::Model>& model = network_.loss_model_) {
+      if (step_.whole_samples() > samples_) {
+        network_.notify(
+            strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it is a mean over the "
+                 "samples",
+                 model->path));
+      }
       onnx::ImportRequest request = request_;
       request.values = tensors_;
       request.values.insert(arrays_.begin(), arrays_.end());

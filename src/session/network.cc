@@ -106,7 +106,9 @@ void Network::attach_loss(Loss loss) {
   for (const std::string& note : attached.notes) notify(note);
   losses_.push_back(attached.loss);
   tensors_.push_back(attached.loss.output);
-  check(!needs_target(loss) || labels_.emplace(loss.target, attached.labels).first->second == attached.labels,
+  if (!attached.labels.empty()) losses_.back().ignore_index = kIgnoredPosition;
+  const OwnLabels own = {attached.labels, attached.labels.empty() ? 0 : loss.ignore_index};
+  check(!needs_target(loss) || labels_.emplace(loss.target, own).first->second == own,
         "two losses would read '{}' as different labels; give one of them another array with target=NAME", loss.target);
 }
 
@@ -130,10 +132,9 @@ int64_t Network::batch_size() const {
 
 Feed Network::feed(const Arrays& arrays, bool is_whole) const {
   Arrays numbered = arrays;
-  for (const Loss& loss : losses_) {
-    if (!needs_target(loss) || labels_.at(loss.target).empty() || !arrays.contains(loss.target)) continue;
-    numbered[loss.target] =
-        number_labels(loss.target, arrays.at(loss.target), labels_.at(loss.target), loss.ignore_index);
+  for (const auto& [name, own] : labels_) {
+    if (!own.known.empty() && arrays.contains(name))
+      numbered[name] = number_labels(name, arrays.at(name), own.known, own.ignored);
   }
   Feed feed(ports_, numbered, is_whole);
   for (const auto& [name, array] : arrays) {

@@ -29,9 +29,8 @@ struct Forward {
   };
 
   Graph graph;
-  Values arguments;          // values of the step's graph, for the graph's inputs
-  onnx::Names names;         // of those: each is a weight, an array of the batch, or "" for the rest
-  int64_t tensor_count = 0;  // without losses, the model's tensors come first among the outputs
+  Values arguments;   // values of the step's graph, for the graph's inputs
+  onnx::Names names;  // of those: each is a weight, an array of the batch, or "" for the rest
   std::vector<Terms> losses;
   onnx::Names specialized;                              // the arguments whose contents a shape depends on
   std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
@@ -66,6 +65,12 @@ class Network {
 
  private:
   class Tracer;
+  struct OwnLabels {
+    Ints known;
+    int64_t ignored;
+
+    bool operator==(const OwnLabels&) const = default;
+  };
 
   void prepare_for_training(const Tuning& tuning);
   void bind_defaults(const Arrays& data);
@@ -75,7 +80,7 @@ class Network {
   onnx::Model restored_;
   onnx::Model model_;
   std::vector<Loss> losses_;
-  std::map<std::string, Ints> labels_;  // by target: what each class is called there; empty for 0, 1, 2...
+  std::map<std::string, OwnLabels> labels_;  // by target: what each class is called there; empty for 0, 1, 2...
   std::optional<onnx::Model> loss_model_;
   onnx::Names stop_gradient_;
   const RunOptions& options_;

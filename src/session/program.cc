@@ -61,7 +61,8 @@ Value StepGraph::read(const std::string& name, const Type& type) {
 }
 
 bool Program::Variant::suits(const Batch& batch) const {
-  return types == batch.types && std::ranges::all_of(specialized, [&](const auto& entry) {
+  return types == batch.types && whole_samples == batch.whole_samples &&
+         std::ranges::all_of(specialized, [&](const auto& entry) {
            const auto& [array, contents] = entry;
            return std::memcmp(batch.data[array], contents.data(), contents.bytes()) == 0;
          });
@@ -85,7 +86,8 @@ Program::Variant Program::compile(const Batch& batch) {
   const Graph lowered = workspace_.compiler().lower(step.builder_.finish(values));
   Plan plan = workspace_.compiler().plan(lowered, updates);
   workspace_.reserve_arena(plan);
-  return {batch.types, step.specialized_, std::move(plan), count_flops(lowered), step.inputs_, outputs, results};
+  return {batch.types,          batch.whole_samples, step.specialized_, std::move(plan),
+          count_flops(lowered), step.inputs_,        outputs,           results};
 }
 
 Program::Variant& Program::variant_for(const Batch& batch) {

@@ -12,6 +12,7 @@ namespace gradloom {
 struct Batch {
   Types types;
   std::vector<void*> data;
+  int64_t whole_samples = 0;  // if it is a part of a batch, the size of that
 };
 
 // What programs share: the state, one arena and the threads.
@@ -56,6 +57,7 @@ class StepGraph final : public StateAccess {
   Builder& builder() { return builder_; }
   Compiler& compiler() { return workspace_.compiler(); }
   const Values& batch() const { return batch_values_; }
+  int64_t whole_samples() const { return batch_.whole_samples; }
   // The contents of one of the batch's arrays. The program is then used only for batches that have the same.
   Tensor specialize(size_t array);
 
@@ -84,12 +86,15 @@ class Program {
 
   // Compiles for such a batch, unless that is done. Returns the flops of a run.
   double prepare(const Batch& batch) { return variant_for(batch).flops; }
+  // For when what it is built from has changed.
+  void forget() { variants_.clear(); }
   // Allocates nothing once prepared. The results are overwritten by the next run.
   const std::vector<Tensor>& run(const Batch& batch);
 
  private:
   struct Variant {
     Types types;
+    int64_t whole_samples;
     std::map<size_t, Tensor> specialized;
     Plan plan;
     double flops;

@@ -46,11 +46,7 @@ Traced trace(const onnx::Model& model, const onnx::ImportRequest& outer, const R
 // For each output, whether it has a part for each sample. The running statistics are of all the samples together.
 Flags outputs_by_sample(const Traced& traced, int64_t samples) {
   const Graph& graph = traced.graph;
-  Flags varies(graph.values.size());
-  assign(varies, graph.inputs, traced.is_batched);
-  for (const Node& node : graph.nodes) {
-    for (const ValueId result : node.results) varies[result] = any(look_up(varies, node.operands));
-  }
+  const Flags varies = dependents_of(graph, traced.is_batched);
   Flags flags(graph.outputs.size());
   for (size_t i = 0; i + traced.statistics.size() < flags.size(); ++i) {
     const Shape& shape = graph.type(graph.outputs[i]).shape;

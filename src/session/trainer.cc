@@ -55,8 +55,11 @@ Differentiated Trainer::add_backward(StepGraph& step, const Forward& forward, co
   check(!result.gradients.empty(),
         "no gradient reaches any parameter: each path to the loss is cut, by an integer, a "
         "rounding or a stopped gradient; read an earlier tensor with --output");
-  if (reached_.empty()) report_unreached(network_, trainable_, result);
-  for (const auto& [name, gradient] : result.gradients) reached_[name] = gradient.type();
+  // A graph that is specialised on its data speaks only for that data.
+  if (reached_.empty() && forward.specialized.empty()) report_unreached(network_, trainable_, result);
+  for (const auto& [name, gradient] : result.gradients) {
+    if (reached_.emplace(name, gradient.type()).second) update_.forget();
+  }
   for (const auto& [key, output] : forward.statistics) step.write(key, result.outputs[output]);
   return result;
 }

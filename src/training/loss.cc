@@ -49,7 +49,7 @@ Classes classes_of(const Operands& n) {
   }
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     const Value scores = move_axis(n.output, *axis, -1);
-    if (scores.dim(-1) < 2) continue;
+    if (scores.dim(-1) < 2 || (rank == 1 && scores.dim(0) == n.samples && !n.loss.class_axis)) continue;
     if (is_float(n.target.dtype()) && n.target.shape() == n.output.shape()) {
       return {scores, {}, move_axis(convert(n.target, scores.dtype()), *axis, -1)};
     }

@@ -133,3 +133,20 @@ def test_a_loss_model_reads_outputs_and_arrays_and_is_not_trained(cli):
     assert cli.eval("--loss-model loss.onnx") == {"loss": 6}
     assert cli.grad("--loss-model loss.onnx") == {"w": 12, "v": 3}
     assert cli.eval("--loss-model loss.onnx --loss model,weight=2") == {"loss": 6 + 3}
+
+
+def test_one_logit_for_each_sample_is_not_taken_for_a_row_of_classes(cli):
+    cli.model("g (float[N] x) => (float[N] y) { y = Mul(x, w) }", w=[1.0])
+    cli.data(x=[1.0, 2, 3], target=[0.0, 1, 1])
+    cli.fails("eval model.onnx --data data.npz --loss cross-entropy", "use bce")
+
+
+@pytest.mark.parametrize(("ignored", "rows"), [(0, [0, 1, 2]), (2, [0, 2])])
+def test_the_ignored_label_is_one_of_the_models_own(cli, ignored, rows):
+    cli.model("""<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]>
+        g (float[N,1] x) => (int64[N] label, float[N,3] p) {
+          label, p = ai.onnx.ml.LinearClassifier<classlabels_ints = [1, 2, 3], coefficients = [0.0, 1.0, 2.0],
+                                                 intercepts = [0.0, 0.0, 0.0], post_transform = "SOFTMAX">(x) }""")
+    cli.data(x=[[1.0]] * 3, target=[1, 2, 3])
+    losses = np.log(np.exp([0, 1, 2]).sum()) - np.array([0, 1, 2])
+    assert cli.eval(f"--loss cross-entropy --ignore-index {ignored}")["loss"] == pytest.approx(losses[rows].mean())

@@ -121,3 +121,40 @@ def test_splitting_a_batch_that_is_mixed_is_reported(cli):
     write(cli, MIXING, "N")
     cli.data(x=samples(4), target=samples(4))
     assert "may differ from running the whole" in cli.train("--loss mse --micro-batches 2").stderr
+
+
+def test_the_parts_of_a_short_last_batch_are_cut_from_that_batch(cli):
+    write(cli, "p = MatMul(x, w)  count = Cast<to = 1>(b)  y = Div(p, count)", "N")
+    cli.data(x=samples(6), target=samples(6))
+    options = "--loss mse --batch-size 4 --no-shuffle"
+    np.testing.assert_allclose(cli.train(f"{options} --micro-batches 2").losses, cli.train(options).losses, rtol=1e-5)
+
+
+def test_an_index_into_another_sample_is_refused(cli):
+    cli.model("""g (float[2,3] x, int64[2] i) => (float[2] y) {
+        all = Constant<value_ints = [-1]>()  starts = Constant<value_ints = [0, 3]>()
+        flat = Reshape(x, all)  at = Add(starts, i)  y = Gather(flat, at) }""")
+    x = np.arange(9, dtype=np.float32).reshape(3, 3)
+    cli.data(x=x, i=[2, 0, 1])
+    assert cli.run()["y"].tolist() == [2, 3, 7]
+    cli.data(x=x, i=[2, -1, 1])
+    cli.fails("run model.onnx --data data.npz --out out.npz", "re-batching", "out of range")
+
+
+def test_a_weight_that_only_later_data_reaches_is_trained_in_parts_too(cli):
+    text = """g (float[N,2] x, bool[N] wide) => (float y) {
+        first = Constant<value_int = 0>()  c = Gather(wide, first)
+        p = If(c) <then_branch = t () => (float[N,3] a) { a = MatMul(x, v) },
+                   else_branch = e () => (float[N,2] b) { b = MatMul(x, w) }>
+        y = ReduceMean<keepdims = 0>(p) }"""
+    cli.model(text, v=np.ones((2, 3), np.float32), w=np.ones((2, 2), np.float32))
+    cli.data(x=np.ones((6, 2), np.float32), wide=[False, False, True, True, False, False])
+    trained = cli.train("--loss model --batch-size 2 --micro-batches 2 --no-shuffle --optimizer sgd --lr 0.3")
+    np.testing.assert_allclose(trained.weights["v"], 0.9, rtol=1e-6)
+
+
+def test_splitting_a_batch_under_a_loss_model_is_reported(cli):
+    cli.model("g (float[N,3,4] y) => (float loss) { loss = ReduceSum<keepdims = 0>(y) }", path="loss.onnx")
+    write(cli, "y = MatMul(x, w)", "N")
+    cli.data(x=samples(4))
+    assert "only if it is a mean" in cli.train("--loss-model loss.onnx --micro-batches 2").stderr

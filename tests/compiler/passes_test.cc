@@ -37,6 +37,41 @@ TEST(Simplify, LeavesLessWork) {
                  "%y = scatter_add(%x, %i, %u) {axis=0} return %y");
 }
 
+TEST(Simplify, TakesASliceFromItsPartOfAConcatenation) {
+  const std::string inputs = "%a: f32[3], %b: f32[4]";
+  const std::string joined = "%c = concat(%a, %b) {axis=0} ";
+  expect_rewrite("simplify", inputs, joined + "%y = slice(%c) {shape=[2], starts=[6], steps=[-2]} return %y",
+                 "%y = slice(%b) {shape=[2], starts=[3], steps=[-2]} return %y");
+  expect_no_rewrite("simplify", inputs, joined + "%y = slice(%c) {shape=[2], starts=[2], steps=[1]} return %y");
+}
+
+TEST(JoinPads, ConcatenatesPartsThatTileAnAxis) {
+  const auto sum_with_second_at = [](int start) {
+    return strf(
+        "%z = constant() {{value=f32[]{{0}}}} %p = pad(%a, %z) {{shape=[2,3], starts=[0,0], steps=[1,1]}} "
+        "%q = pad(%b, %z) {{shape=[2,3], starts=[0,{}], steps=[1,1]}} %y = add(%q, %p) return %y",
+        start);
+  };
+  expect_rewrite("join-pads", "%a: f32[2,2], %b: f32[2,1]", sum_with_second_at(2),
+                 "%y = concat(%a, %b) {axis=1} return %y");
+  expect_no_rewrite("join-pads", "%a: f32[2,2], %b: f32[2,1]", sum_with_second_at(1));
+}
+
+TEST(Hoist, MovesInvariantsAndSumsOfProductsOutOfAScan) {
+  expect_rewrite("hoist", "%s: f32[2,2], %x: f32[3,4,2], %w: f32[4,2]",
+                 R"(%y = scan(%s, %x, %w) {carried=1, scanned=1, length=3, reverse=0}
+                      graph(%sum: f32[2,2], %row: f32[4,2], %v: f32[4,2]) {
+                        %e = exp(%v)  %b = mul(%row, %e)  %p = matmul(%row, %b) {transpose_a=1, transpose_b=0}
+                        %next = add(%sum, %p)  return %next }
+                    return %y)",
+                 R"(%outside = exp(%w)
+                    %same, %rows, %bs = scan(%s, %x, %w, %outside) {carried=1, scanned=1, length=3, reverse=0}
+                      graph(%sum: f32[2,2], %row: f32[4,2], %v: f32[4,2], %e: f32[4,2]) {
+                        %b = mul(%row, %e)  return %sum, %row, %b }
+                    %left = reshape(%x) {shape=[12,2]}  %right = reshape(%bs) {shape=[12,2]}
+                    %p = matmul(%left, %right) {transpose_a=1, transpose_b=0}  %y = add(%s, %p)  return %y)");
+}
+
 TEST(Simplify, KeepsWhatOnlyLooksLikeAnIdentity) {
   // Zero times infinity is NaN.
   expect_no_rewrite("simplify", kX, with_number(0, "%y = mul(%x, %c) return %y"));

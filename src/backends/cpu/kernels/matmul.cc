@@ -12,7 +12,7 @@ namespace {
 
 // Times are in multiply-adds. These are to fetch and pack one element, and to wake the threads.
 constexpr int64_t kElementTime = 16;
-constexpr int64_t kForkTime = 8 * kWorkPerThread;
+constexpr int64_t kForkTime = 4 * kWorkPerThread;
 
 double serial_time(int64_t m, int64_t n, int64_t k) {
   return static_cast<double>(m * n) * static_cast<double>(k) +

@@ -30,7 +30,7 @@ void parallel(int threads, const Work& work) {
 }
 
 // Waking a thread costs about as much as this many simple operations on floats.
-constexpr int64_t kWorkPerThread = 16384;
+constexpr int64_t kWorkPerThread = 65536;
 
 // Cuts [0, count) into one even range for each thread that is worth waking, and calls `work(begin, end, thread)`.
 // `cost` is roughly the elements that one item touches.
