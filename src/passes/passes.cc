@@ -35,6 +35,7 @@ std::span<const Pass> all_passes() {
       {"inline", inline_calls},
       {"hoist", hoist_from_loops},
       {"join-pads", join_pads},
+      {"widen", widen_halves},
       {"recognize", recognize_composites},
       {"layout", sink_transposes},
       {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},

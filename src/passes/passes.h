@@ -9,7 +9,7 @@
 
 namespace gradloom {
 
-// Each of these works on one graph, and leaves its regions as they are.
+// Each of these works on one graph. run_pass takes it through the regions too.
 Graph fold_constants(const Graph& graph);
 Graph simplify(const Graph& graph);
 Graph merge_common_subexpressions(const Graph& graph);
@@ -17,6 +17,7 @@ Graph remove_dead_code(const Graph& graph);
 Graph inline_calls(const Graph& graph);
 Graph hoist_from_loops(const Graph& graph);
 Graph join_pads(const Graph& graph);
+Graph widen_halves(const Graph& graph);
 Graph recognize_composites(const Graph& graph);
 Graph sink_transposes(const Graph& graph);
 Graph fuse_bias(const Graph& graph);

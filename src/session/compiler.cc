@@ -30,6 +30,9 @@ Graph Compiler::prepare_forward(Graph graph) {
 
 Graph Compiler::lower(Graph graph) {
   inspect("step", graph);
+  const bool has_gradients =
+      std::ranges::any_of(graph.nodes, [](const Node& node) { return node.origin.role == Role::kBackward; });
+  if (has_gradients) apply({"widen"}, graph);
   apply({"inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
   // Nothing is merged after this: decompositions repeat cheap work on purpose, so that it need not be stored.
   const KeepsComposite keeps = [&](const Graph& owner, const Node& node) { return backend_.keeps(owner, node); };

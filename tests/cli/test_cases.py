@@ -137,3 +137,9 @@ def test_rarer_operators_have_gradients(cli, node, weights, x, outputs, gradient
     cli.data(x=x, target=ones(1, outputs))
     found = cli.grad("--loss dot " + " ".join(f"--wrt {name}" for name in gradients))
     assert {name: value.ravel().tolist() for name, value in found.items()} == gradients
+
+
+def test_a_float16_models_small_gradients_do_not_underflow(cli):
+    cli.model("g (float16[N] x) => (float16[N] y) { y = Mul(x, w) }", w=np.ones(1, np.float16))
+    cli.data(x=np.ones(1024, np.float16), target=np.full(1024, 2.0**-30, np.float32))
+    assert cli.grad("--loss dot")["w"] == 2.0**-20

@@ -45,6 +45,11 @@ TEST(Simplify, TakesASliceFromItsPartOfAConcatenation) {
   expect_no_rewrite("simplify", inputs, joined + "%y = slice(%c) {shape=[2], starts=[2], steps=[1]} return %y");
 }
 
+TEST(Widen, KeepsSixteenBitsOnlyAtTheEdges) {
+  expect_rewrite("widen", "%x: f16[3]", "%n = neg(%x) %y = abs(%n) return %y",
+                 "%w = convert(%x) {to=f32} %n = neg(%w) %a = abs(%n) %y = convert(%a) {to=f16} return %y");
+}
+
 TEST(JoinPads, ConcatenatesPartsThatTileAnAxis) {
   const auto sum_with_second_at = [](int start) {
     return strf(
