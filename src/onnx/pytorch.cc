@@ -1,6 +1,7 @@
 #include "onnx/pytorch.h"
 
 #include <cctype>
+#include <charconv>
 
 #include "onnx/file.h"
 
@@ -40,6 +41,8 @@ std::string between(const std::string& text, const std::string& before, const st
   const size_t begin = found + before.size();
   return text.substr(begin, text.find(after, begin) - begin);
 }
+
+Names arguments_of(const std::string& call) { return words(between(call, "(args = ", "kwargs = "), "()[], "); }
 
 bool starts_with_any(const std::string& text, std::initializer_list<std::string_view> prefixes) {
   return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return text.starts_with(prefix); });
@@ -102,7 +105,7 @@ Provenance PyTorchRecord::of(const Use& use, const Provenance& initializer) cons
   Provenance unknown = {Kind::kUnknown, strf("{} {}", join(use.node->outputs), use.input)};
   if (kinds_.empty() || call.empty()) return unknown;
   std::vector<Provenance> arguments;
-  for (const std::string& word : words(between(call, "(args = ", "kwargs = "), "()[], ")) {
+  for (const std::string& word : arguments_of(call)) {
     if (word == "None" || (word.starts_with('%') && !word.starts_with("%sym_"))) arguments.push_back(of_argument(word));
   }
   if (const std::optional<size_t> position = argument_position(between(call, "ops.aten.", "."), use))
@@ -124,6 +127,23 @@ Names PyTorchRecord::stack_of(const std::string& parameter) const {
   return stack;
 }
 
+Names PyTorchRecord::lost_parameters(const Model& model) const {
+  if (names_.empty()) return {};
+  const Uses uses(model);
+  std::set<std::string> found;
+  for (const auto& [name, initializer] : model.graph.initializers) {
+    found.insert(name);
+    if (!is_float(initializer.value.dtype())) continue;
+    const Provenance own = of(name, initializer.metadata);
+    found.insert(own.name);
+    for (const Use& use : uses.direct(name)) found.insert(of(use, own).name);
+  }
+  Names lost = names_;
+  std::erase_if(lost,
+                [&](const std::string& name) { return kinds_.at(name) != Kind::kParameter || found.contains(name); });
+  return lost;
+}
+
 Metadata to_metadata(const Provenance& provenance) {
   if (provenance.kind == Kind::kConstant) return {{kInputKind, "CONSTANT_TENSOR"}};
   return {{kFoldedFrom, strf("['{}']", provenance.name)}};
@@ -136,6 +156,15 @@ bool was_expanded(const std::string& name, const Metadata& metadata) {
 }
 
 bool has_call_record(const NodeDef& node) { return node.metadata.contains(kCall); }
+
+std::optional<int64_t> padding_index(const NodeDef& node) {
+  const std::string call = entry(node.metadata, kCall);
+  const Names arguments = arguments_of(call);
+  if (between(call, "ops.aten.", ".") != "embedding" || arguments.size() < 3) return std::nullopt;
+  int64_t index = -1;  // which is also how PyTorch says that there is none
+  std::from_chars(arguments[2].data(), arguments[2].data() + arguments[2].size(), index);
+  return index < 0 ? std::nullopt : std::optional(index);
+}
 
 std::string without_indices(const std::string& path) {
   std::string rest;

@@ -30,6 +30,8 @@ class PyTorchRecord {
   Provenance of(const Use& use, const Provenance& initializer) const;
   // A parameter and its counterparts in the other layers of its stack, in the module's order.
   Names stack_of(const std::string& parameter) const;
+  // The module's parameters that no initializer stands for, in the module's order.
+  Names lost_parameters(const Model& model) const;
 
  private:
   Provenance of_argument(const std::string& argument) const;
@@ -46,6 +48,8 @@ Metadata to_metadata(const Provenance& provenance);
 bool was_expanded(const std::string& name, const Metadata& metadata);
 // Whether the newer exporter says which call a node came from.
 bool has_call_record(const NodeDef& node);
+// The row of an embedding that gets no gradient, if the newer exporter recorded one for this node.
+std::optional<int64_t> padding_index(const NodeDef& node);
 // "layers.0.fc" as "layers..fc", which is the same for every layer of a stack.
 std::string without_indices(const std::string& path);
 // The dotted path of the module that a node ran in, such as "encoder.layer.0.query". Empty if it is not recorded.

@@ -1,9 +1,23 @@
 #include "onnx/restore.h"
 
 #include "onnx/emit.h"
+#include "onnx/pytorch.h"
 #include "onnx/restore_steps.h"
 
 namespace gradloom::onnx {
+namespace {
+
+std::string note_on_lost(Names lost) {
+  constexpr size_t kShown = 8;
+  const std::string others = lost.size() > kShown ? strf(" and {} more", lost.size() - kShown) : "";
+  lost.resize(std::min(lost.size(), kShown));
+  return strf(
+      "the file has no tensor for these parameters of the module: {}{}; unless they are shared or unused, the exporter "
+      "removed or folded them, and they do not train as in PyTorch; export with optimize=False",
+      join(lost), others);
+}
+
+}  // namespace
 
 void FreshNames::add(const GraphDef& graph) {
   for (const Port& input : graph.inputs) taken_.insert(input.name);
@@ -31,10 +45,13 @@ Model restore_parameters(Model model, bool split_merged, const std::function<voi
   report(lift_subgraph_initializers(model), "initializers of subgraphs count as the model's own");
   report(lift_linear_models(model), "the coefficients of linear models count as weights");
   report(lift_constant_nodes(model), "Constant nodes count as weights, since the file has no others");
+  report(restore_dropouts(model), "random masks count as Dropout nodes");
   if (split_merged) {
     report(split_merged_parameters(model), "split tensors that the exporter merged because they were equal",
            "; --keep-merged leaves them as one");
   }
+  if (const Names lost = PyTorchRecord(model).lost_parameters(model); !lost.empty() && notify)
+    notify(note_on_lost(lost));
   report(split_statistics(model), "gave running statistics tensors of their own");
   report(tie_copies(model), "tied weights that are stored twice, and both copies will be written");
   report(tie_batch_copies(model), "tied the rows of weights that the exporter repeated for each sample");

@@ -1,3 +1,4 @@
+#include <tuple>
 #include <utility>
 
 #include "onnx/editor.h"
@@ -51,6 +52,7 @@ Names tie_copies(Model& model) {
     Provenance source;
     bool is_embedding = false;
     bool is_projection = false;
+    bool is_folded = false;  // the older PyTorch exporter computed it from some parameter
   };
   const Uses uses(model);
   const PyTorchRecord pytorch(model);
@@ -59,14 +61,15 @@ Names tie_copies(Model& model) {
     const Tensor& value = initializer.value;
     if (!is_float(value.dtype()) || value.size() == 0 || is_uniform(value)) continue;
     Weight& weight = weights.emplace_back(Weight{name, value, pytorch.of(name, initializer.metadata)});
+    weight.is_folded = name.starts_with("onnx::");
     for (const Use& use : uses.of(name)) {
       weight.is_embedding |= use.is({"Gather"}) && use.input == 0;
       weight.is_projection |= use.is({"MatMul", "Gemm"}) && use.input == 1;
     }
   }
   // Of two copies, the one that comes first stays.
-  std::ranges::stable_sort(weights, {},
-                           [&](const Weight& w) { return std::pair(!pytorch.lists(w.name), !w.is_embedding); });
+  std::ranges::stable_sort(
+      weights, {}, [&](const Weight& w) { return std::tuple(!pytorch.lists(w.name), !w.is_embedding, w.is_folded); });
 
   std::vector<NodeDef> nodes;
   std::vector<const Weight*> originals;
@@ -76,7 +79,9 @@ Names tie_copies(Model& model) {
       const bool is_same_parameter =
           copy.source.kind == Provenance::Kind::kParameter && copy.source == original->source;
       if (is_same_parameter && identical(original->value, copy.value)) return "Identity";
-      const bool may_be_tied = is_same_parameter || (original->is_embedding && copy.is_projection);
+      // Symmetric matrices, such as two layers that start as the identity, are each other's transpose by chance.
+      const bool may_be_tied = is_same_parameter || (original->is_embedding && copy.is_projection) ||
+                               (copy.is_folded && !identical(original->value, copy.value));
       return may_be_tied && is_transpose(original->value, copy.value) ? "Transpose" : "";
     };
     std::string op_type;

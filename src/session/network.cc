@@ -53,7 +53,9 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
                  const Arrays& data, const RunOptions& options, Workspace& workspace)
     : restored_(model), options_(options), workspace_(workspace), is_training_(tuning.has_value()) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
+  const bool has_loss = !objective.losses.empty() || !objective.loss_model.empty();
   if (tuning) prepare_for_training(*tuning);
+  if (!tuning && has_loss) onnx::restore_dropouts(restored_);
   model_ = restored_;
   bind_defaults(data);
   std::vector<Port> targets;
@@ -66,7 +68,11 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
       is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
     }
   }
-  if (losses_.empty() && !loss_model_) tensors_ = onnx::names_of(model_.graph.outputs);
+  if (has_loss) {
+    for (const std::string& note : notes_on_randomness(model_, tensors_)) notify(note);
+  } else {
+    tensors_ = onnx::names_of(model_.graph.outputs);
+  }
 
   ports_ = with_context(model.path, [&] { return inputs_needed(model_.graph, tensors_); });
   input_count_ = ports_.size();

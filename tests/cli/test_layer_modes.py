@@ -103,3 +103,44 @@ def test_micro_batches_draw_masks_of_their_own(cli):
     write_dropout(cli, 1)
     cli.data(x=np.ones((2, WIDTH), np.float32), target=np.ones((2, WIDTH), np.float32))
     assert set(1 - cli.train("--loss dot --optimizer sgd --lr 1 --micro-batches 2").weights["w"]) == {0, 2, 4}
+
+
+def write_channel_dropout(cli, divisor):
+    cli.model(
+        f"""<ir_version: 10, opset_import: ["": 20], producer_name: "pytorch">
+        g (float[N,{WIDTH}] x) => (float[N,{WIDTH}] y) {{
+          keep = Constant<value = float {{0.25}}>()  divisor = Constant<value = float {{{divisor}}}>()
+          h = Mul(x, w)  s = Shape(h)  empty = ConstantOfShape(s)
+          r = RandomUniformLike(empty)  l = Less(r, keep)  c = Cast<to = 1>(l)  mask = Div(c, divisor)
+          y = Mul(h, mask) }}""",
+        w=np.ones(WIDTH, np.float32),
+    )
+    cli.data(x=np.ones((1, WIDTH), np.float32), target=np.ones((1, WIDTH), np.float32))
+
+
+def test_a_mask_that_is_spelled_out_is_a_dropout(cli):
+    write_channel_dropout(cli, 0.25)
+    mask = cli.grad("--loss dot")["w"]
+    assert set(mask) == {0, 4}
+    assert mask.mean() == approx(1, abs=0.2)
+    assert cli.eval("--loss mse") == {"loss": 0}
+    assert cli.train("--loss mse --dropout off").losses == [0]
+    assert "stays random" not in cli.train("--loss dot --lr 0").stderr
+    assert (output_of_trained(np.ones((1, WIDTH))) == 1).all()
+    assert set(cli.grad("--loss dot --dropout on", model="trained.onnx")["w"]) == {0, 4}
+
+
+def test_other_random_nodes_are_said_to_stay_random(cli):
+    write_channel_dropout(cli, 0.5)
+    note = "RandomUniformLike 'r' stays random"
+    assert note in cli.train("--loss dot").stderr
+    assert note in cli("eval model.onnx --data data.npz --loss dot").stderr
+
+
+def test_a_mode_for_a_layer_that_the_file_lacks_is_said_to_have_no_effect(cli):
+    write_dropout(cli, 0)
+    stderr = cli.train("--loss dot --batch-norm train --dropout on").stderr
+    assert "--batch-norm train has no effect" in stderr
+    assert "--dropout on has no effect" not in stderr
+    write_batch_norm(cli, 0)
+    assert "--dropout on has no effect" in cli.train("--loss dot --dropout on").stderr

@@ -200,3 +200,31 @@ def test_constant_nodes_train_only_in_a_file_without_other_weights(cli):
     assert set(cli.grad(LOSS)) == {"c"}
     write(cli, body.format("w"), w=W)
     assert set(cli.grad(LOSS)) == {"w"}
+
+
+def test_a_folded_transpose_is_tied_unless_it_is_symmetric(cli):
+    body = 'h = MatMul(x, "onnx::MatMul_8") t = Tanh(h) y = MatMul(t, weight)'
+    write(cli, f'"onnx::MatMul_8" = Transpose(weight) {body}', "pytorch", weight=W)
+    expected = cli.train(f"{LOSS} --steps 3").weights["weight"]
+    write(cli, body, "pytorch", weight=W, **{"onnx::MatMul_8": W.T})
+    assert_same(cli.train(f"{LOSS} --steps 3").weights, {"weight": expected, "onnx::MatMul_8": expected.T})
+    write(cli, body, "pytorch", weight=W + W.T, **{"onnx::MatMul_8": W + W.T})
+    assert set(cli.grad(LOSS)) == {"weight", "onnx::MatMul_8"}
+
+
+@pytest.mark.parametrize(("padding", "rows"), [("", [1, 1, 0, 2]), (", -1, True", [1, 1, 0, 2]), (", 3", [1, 1, 0, 0])])
+def test_the_padding_row_of_an_embedding_gets_no_gradient(cli, padding, rows):
+    model = cli.model("g (int64[4] i) => (float[4,4] y) { y = Gather(table, i) }", table=W)
+    record(model, {"table": "PARAMETER"}, [("e", "embedding", f"%p_table, %i{padding}")])
+    cli.data(i=[0, 3, 3, 1], target=np.ones((4, 4), np.float32))
+    assert cli.grad("--loss dot")["table"].tolist() == [[count] * 4 for count in rows]
+    assert (cli.run()["y"] == W[[0, 3, 3, 1]]).all()
+
+
+def test_parameters_that_the_exporter_removed_are_named(cli):
+    model = write(cli, "y = MatMul(x, val_0)", "pytorch", val_0=W)
+    signature = {"fc.weight": "PARAMETER", "fc.bias": "PARAMETER", "count": "BUFFER"}
+    record(model, signature, [("fc", "linear", "%x, %p_fc_weight, %p_fc_bias")])
+    stderr = cli.train(LOSS).stderr
+    assert "of the module: fc.bias;" in stderr
+    assert "optimize=False" in stderr

@@ -1,5 +1,6 @@
 // Operators that read or write at indices. The indices stay data, and one out of range fails the run.
 #include "onnx/operators.h"
+#include "onnx/pytorch.h"
 #include "ops/ops.h"
 
 namespace gradloom::onnx {
@@ -8,6 +9,15 @@ namespace {
 // `x` with its first `count` axes merged into one.
 Value merge_leading(Value x, int64_t count) {
   return reshape(x, chain(Shape{element_count(x.shape(), 0, count)}, sublist(x.shape(), count)));
+}
+
+Results gather_slices(Context& n) {
+  const int64_t axis = n.axis(n[0].rank(), 0);
+  const Value slices = gather(n[0], n[1], axis);
+  const std::optional<int64_t> padding = padding_index(n.node());
+  if (!padding || axis != 0 || n[0].rank() != 2) return slices;
+  const Value is_padding = equal(n[1], scalar(n.builder(), n[1].dtype(), static_cast<double>(*padding)));
+  return select(broadcast(is_padding, slices.shape(), {slices.rank() - 1}), stop_gradient(slices), slices);
 }
 
 // Each tuple on the last axis of `indices` as one index into the leading axes of `x`, merged. The two share their first
@@ -96,7 +106,7 @@ Results reverse_sequence(Context& n) {
 
 Operators gather_operators() {
   return {
-      {"Gather", [](Context& n) -> Results { return gather(n[0], n[1], n.axis(n[0].rank(), 0)); }, {1}},
+      {"Gather", gather_slices, {1}},
       {"GatherElements", [](Context& n) -> Results { return gather_along(n[0], n[1], n.axis(n[0].rank(), 0)); }, {1}},
       {"GatherND", gather_nd, {1}},
       {"ReverseSequence", reverse_sequence, {1}},

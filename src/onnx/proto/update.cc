@@ -45,8 +45,20 @@ class Updater {
         update_node(*found->second, node);
       } else if (node.op_type() == "Constant" && node.output_size() == 1) {
         if (const std::optional<Tensor> value = stored_value(model_, graph, node.output(0))) set(node, *value);
+      } else if (found != nodes.end()) {
+        replace_node(*found->second, node);
       }
     }
+  }
+
+  // By one of those that restore_dropouts makes, which have no attributes.
+  void replace_node(const NodeDef& node, pb::NodeProto& proto) {
+    proto.set_op_type(node.op_type);
+    proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
+    proto.clear_attribute();
+    proto.clear_metadata_props();
+    if (!node.is("Dropout")) return;
+    for (const std::string& setting : sublist(node.inputs, 1)) added_[setting] = false;
   }
 
   void update_node(const NodeDef& node, pb::NodeProto& proto) {
@@ -106,7 +118,7 @@ class Updater {
   const Model& model_;
   Elements elements_;
   std::set<std::string> external_;
-  // The initializers that splitting made, and whether each one's original was external.
+  // The initializers that restoring made, and whether each one's original was external.
   std::map<std::string, bool> added_;
 };
 
