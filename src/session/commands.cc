@@ -97,6 +97,7 @@ void with_gradient_step(const Model& model, const Arrays& data, const GradientOp
   if (wrt.empty() || !tuning.trainable.empty()) wrt = chain(wrt, trainable_names(network));
 
   const Feed feed = network.feed(data, options.run.batch_size == 0);
+  network.inspect_labels(feed);
   onnx::Names specialized;
   const Program::Build build = [&](StepGraph& step) {
     const Forward forward = network.build(step, feed, Forms::training(tuning), scalar(step.builder(), DType::kI64, 0));

@@ -25,6 +25,7 @@ Evaluator::Evaluator(const Network& network, const Arrays& data, Workspace& work
         losses_ = forward.losses;
         return replay(step.builder(), forward.graph, forward.arguments);
       }) {
+  network.inspect_labels(feed_);
   LoadedBatch room = feed_.make_room(order_.batch_size(0));
   for (const int64_t step : {order_.batches_per_epoch() - 1, int64_t{0}}) {
     feed_.load(order_.samples(step), room);

@@ -174,6 +174,20 @@ void check_labels(const std::string& name, const Tensor& labels, int64_t classes
   });
 }
 
+void check_probabilities(const std::string& name, const Tensor& targets) {
+  check_elements(name, targets, "a target from 0 to 1 for bce",
+                 [](double target) { return target >= 0 && target <= 1; });
+}
+
+bool holds_only(const Tensor& array, int64_t label) {
+  for (int64_t i = 0; i < array.size(); ++i) {
+    double value = 0;
+    convert_elements(array.dtype(), array.data() + i * size_of(array.dtype()), DType::kF64, &value, 1);
+    if (value != static_cast<double>(label)) return false;
+  }
+  return true;
+}
+
 Tensor number_labels(const std::string& name, const Tensor& labels, const Ints& known, int64_t ignore_index) {
   if (is_float(labels.dtype()) && labels.shape().size() == 2 && labels.shape()[1] == std::ssize(known)) return labels;
   std::map<int64_t, int64_t> positions;

@@ -43,6 +43,10 @@ void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t steps,
 
 // Fails, naming the sample, unless each element is a whole number from 0 to classes - 1, or `ignore_index`.
 void check_labels(const std::string& name, const Tensor& labels, int64_t classes, int64_t ignore_index);
+// Fails, naming the sample, unless each element is from 0 to 1.
+void check_probabilities(const std::string& name, const Tensor& targets);
+// Whether every element is this one.
+bool holds_only(const Tensor& array, int64_t label);
 // Replaces each label by its position among `known`, and fails, naming the sample, on one that is not there. Floats
 // with a column for each class are soft labels, and stay as they are.
 Tensor number_labels(const std::string& name, const Tensor& labels, const Ints& known, int64_t ignore_index);

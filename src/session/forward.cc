@@ -6,6 +6,7 @@
 namespace gradloom {
 
 using onnx::Port;
+using Reduction = onnx::OwnLoss::Reduction;
 
 // Builds one Forward.
 class Network::Tracer {
@@ -93,9 +94,12 @@ class Network::Tracer {
     if (batch.imported != batch.samples) {
       const std::string context = strf(
           "it was exported for batches of {0}, and cannot run on {1}. Export it with a dynamic batch "
-          "axis, or use parts of {0} samples and --drop-last",
+          "axis, or use --batch-size {0}. `train` can also cut larger batches into parts of {0} with --micro-batches, "
+          "and leave out a short one with --drop-last",
           batch.imported, batch.samples);
-      std::string how = "is re-batched to suit";
+      is_rebatched_ = true;
+      std::string how = batch.imported == 1 ? "each sample is run alone, which is wrong if it is meant to mix them"
+                                            : "is re-batched to suit";
       batch.on_repeating = [&](const std::string& reason) { how = "is run on that many samples at a time: " + reason; };
       onnx::Imported imported =
           with_context(context, [&] { return import_rebatched(builder_, model, request_, batch, step_.compiler()); });
@@ -151,22 +155,43 @@ class Network::Tracer {
     add_output(terms.predictions);
   }
 
+  // `values` are those of the loss's tensors.
+  LossTerms add_own_loss(const onnx::OwnLoss& own, const Values& values) const {
+    if (own.reduction == Reduction::kSum) return add_own_sum(values[0]);
+    if (own.reduction == Reduction::kMean) return add_own_mean(values[0], values.size() > 1 ? values[1] : Value());
+    return add_loss({.kind = "model"}, values[0], {}, samples_);
+  }
+
+  LossTerms terms_of(const Loss& loss) const {
+    if (needs_target(loss)) return add_loss(loss, tensors_.at(loss.output), arrays_.at(loss.target), samples_);
+    const onnx::OwnLoss& own = network_.own_losses_.at(loss.output);
+    Values values;
+    for (const std::string& name : own.tensors) values.push_back(tensors_.at(name));
+    const bool is_split = is_rebatched_ || step_.whole_samples() > samples_;
+    if (own.reduction == Reduction::kUnknown && is_split && values[0].size() <= samples_) {
+      network_.notify(
+          strf("'{}' is computed for each part of a batch, and those losses are averaged, which gives the whole "
+               "batch's loss only if it is a mean over the samples",
+               loss.output));
+    }
+    return add_own_loss(own, values);
+  }
+
   void add_losses() {
     const Builder::Scope scope(builder_, {.role = Role::kLoss, .source = "loss"});
     for (const Loss& loss : network_.losses_) {
-      const Value target = needs_target(loss) ? arrays_.at(loss.target) : Value();
-      const LossTerms terms = with_context(strf("the loss on '{}'", loss.output),
-                                           [&] { return add_loss(loss, tensors_.at(loss.output), target, samples_); });
+      const LossTerms terms = with_context(strf("the loss on '{}'", loss.output), [&] { return terms_of(loss); });
       add_terms(loss.weight, terms);
       const auto port = std::ranges::find(network_.ports_, loss.target, &Port::name) - network_.ports_.begin();
       if (terms.classes > 0) check_labels(loss.target, feed_.array(port), terms.classes, loss.ignore_index);
+      if (loss.kind == "bce") check_probabilities(loss.target, feed_.array(port));
     }
     if (const std::optional<onnx::Model>& model = network_.loss_model_) {
+      const onnx::OwnLoss& own = network_.loss_of_loss_model_;
       if (step_.whole_samples() > samples_) {
         network_.notify(
-            strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it is a mean over the "
-                 "samples",
-                 model->path));
+            strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it {}", model->path,
+                 own.reduction == Reduction::kUnknown ? "is a mean over the samples" : "treats each sample alone"));
       }
       onnx::ImportRequest request = request_;
       request.values = tensors_;
@@ -174,12 +199,10 @@ class Network::Tracer {
       std::erase_if(request.values, [&](const auto& entry) {
         return std::ranges::count(model->graph.inputs, entry.first, &Port::name) == 0;
       });
-      request.outputs = {model->graph.outputs[0].name};
+      request.outputs = own.tensors;
       request.stop_gradient.clear();
-      with_context(model->path, [&] {
-        add_terms(1,
-                  add_loss({.kind = "model"}, onnx::import_model(builder_, *model, request).outputs[0], {}, samples_));
-      });
+      with_context(model->path,
+                   [&] { add_terms(1, add_own_loss(own, onnx::import_model(builder_, *model, request).outputs)); });
     }
   }
 
@@ -189,6 +212,7 @@ class Network::Tracer {
   Builder builder_;
   onnx::ImportRequest request_;
   int64_t samples_ = 1;
+  bool is_rebatched_ = false;
   std::map<std::string, Value> arrays_;
   std::map<std::string, Value> tensors_;
   Values outputs_;

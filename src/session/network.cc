@@ -67,6 +67,7 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
     for (const Port& input : loss_model_.emplace(onnx::read_model(objective.loss_model)).graph.inputs) {
       is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
     }
+    loss_of_loss_model_ = onnx::peel_reduction(*loss_model_, loss_model_->graph.outputs[0].name);
   }
   if (has_loss) {
     for (const std::string& note : notes_on_randomness(model_, tensors_)) notify(note);
@@ -79,7 +80,9 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
   for (const Port& target : targets) {
     if (!has(onnx::names_of(ports_), target.name)) ports_.push_back(target);
   }
-  weights_ = choose_weights(model_, tuning.value_or(Tuning()), tuning ? tensors_ : Names());
+  // A tensor is told from a constant by what reads it, and the nodes that were added for the losses have no say.
+  weights_ = choose_weights(restored_, tuning.value_or(Tuning()),
+                            onnx::needed_names(model_.graph, tuning ? tensors_ : Names()));
   add_to_state(weights_, model_, workspace.state());
   if (tuning) stop_gradient_ = tuning->stop_gradient;
   for (const std::string& name : stop_gradient_)
@@ -108,14 +111,26 @@ void Network::attach_loss(Loss loss) {
   if (loss.output.empty()) loss.output = outputs[0];
   check(has(outputs, loss.output) || is_computed(model_.graph, loss.output),
         "it has no tensor '{}'; its outputs are {}", loss.output, join(outputs));
+  if (!needs_target(loss)) {
+    attach_own_loss(loss);
+    return;
+  }
   const onnx::Attachment attached = onnx::attach_to_logits(model_, loss);
   for (const std::string& note : attached.notes) notify(note);
   losses_.push_back(attached.loss);
   tensors_.push_back(attached.loss.output);
   if (!attached.labels.empty()) losses_.back().ignore_index = kIgnoredPosition;
   const OwnLabels own = {attached.labels, attached.labels.empty() ? 0 : loss.ignore_index};
-  check(!needs_target(loss) || labels_.emplace(loss.target, own).first->second == own,
+  check(labels_.emplace(loss.target, own).first->second == own,
         "two losses would read '{}' as different labels; give one of them another array with target=NAME", loss.target);
+}
+
+void Network::attach_own_loss(const Loss& loss) {
+  losses_.push_back(loss);
+  const onnx::OwnLoss& own = own_losses_[loss.output] = onnx::peel_reduction(model_, loss.output);
+  tensors_ = chain(tensors_, own.tensors);
+  if (own.reduction == onnx::OwnLoss::Reduction::kSum)
+    notify(strf("'{}' is a sum, so it grows with the number of samples", loss.output));
 }
 
 onnx::Model Network::trained_model() const {
@@ -133,7 +148,10 @@ std::optional<int64_t> Network::exported_batch_size() const {
 }
 
 int64_t Network::batch_size() const {
-  return options_.batch_size > 0 ? options_.batch_size : exported_batch_size().value_or(kDefaultBatchSize);
+  if (options_.batch_size > 0) return options_.batch_size;
+  const std::optional<int64_t> exported = exported_batch_size();
+  if (exported) notify(strf("the batch size is {}, as the model was exported; --batch-size sets another", *exported));
+  return exported.value_or(kDefaultBatchSize);
 }
 
 Feed Network::feed(const Arrays& arrays, bool is_whole) const {
@@ -150,6 +168,15 @@ Feed Network::feed(const Arrays& arrays, bool is_whole) const {
     if (!is_known) notify(strf("the array '{}' is not used: the model has no such input", name));
   }
   return feed;
+}
+
+void Network::inspect_labels(const Feed& feed) const {
+  for (const Loss& loss : losses_) {
+    if (loss.kind != "cross-entropy" && loss.kind != "nll") continue;
+    const auto port = std::ranges::find(ports_, loss.target, &Port::name) - ports_.begin();
+    if (holds_only(feed.array(port), loss.ignore_index))
+      notify(strf("every label in '{}' is the ignored one, so its loss is 0 and gives no gradient", loss.target));
+  }
 }
 
 void Network::inspect_loss(double loss) const {

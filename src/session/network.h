@@ -2,6 +2,7 @@
 #pragma once
 
 #include "onnx/import.h"
+#include "onnx/own_loss.h"
 #include "session/feed.h"
 #include "session/weights.h"
 #include "training/loss.h"
@@ -58,6 +59,8 @@ class Network {
   // `step` and `first_sample` are i64 scalars that say which random numbers to draw. The feed's labels are checked.
   Forward build(StepGraph& graph, const Feed& feed, Forms forms, Value step, Value first_sample = {}) const;
 
+  // Tells the user of labels that are all ignored.
+  void inspect_labels(const Feed& feed) const;
   // Tells the user of a value that the loss has only when it reads the wrong tensor.
   void inspect_loss(double loss) const;
   // Tells the user, unless it has already.
@@ -75,13 +78,16 @@ class Network {
   void prepare_for_training(const Tuning& tuning);
   void bind_defaults(const Arrays& data);
   void attach_loss(Loss loss);
+  void attach_own_loss(const Loss& loss);
   std::optional<int64_t> exported_batch_size() const;
 
   onnx::Model restored_;
   onnx::Model model_;
   std::vector<Loss> losses_;
-  std::map<std::string, OwnLabels> labels_;  // by target: what each class is called there; empty for 0, 1, 2...
+  std::map<std::string, OwnLabels> labels_;          // by target: what each class is called there; empty for 0, 1, 2...
+  std::map<std::string, onnx::OwnLoss> own_losses_;  // by output
   std::optional<onnx::Model> loss_model_;
+  onnx::OwnLoss loss_of_loss_model_;
   onnx::Names stop_gradient_;
   const RunOptions& options_;
   Workspace& workspace_;

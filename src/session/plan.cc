@@ -89,7 +89,8 @@ TrainingPlan plan(const Model& model, const Arrays& data, const Arrays& validati
   attempt(plan, [&] { built.emplace(file, completed.objective, completed.tuning, data, completed.run, workspace); });
   if (!built) {
     const onnx::Model restored = restore_quietly(file, options.tuning);
-    list_parameters(restored, choose_weights(restored, {}, onnx::names_of(file.graph.outputs)), plan);
+    const std::set<std::string> needed = onnx::needed_names(restored.graph, onnx::names_of(file.graph.outputs));
+    list_parameters(restored, choose_weights(restored, {}, needed), plan);
     return plan;
   }
   const Network& network = *built;

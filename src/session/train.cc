@@ -58,6 +58,7 @@ void train(Model& model, const Arrays& data, const Arrays& validation, const Tra
   Workspace workspace(options.run, traces || observer.on_profile ? profiler : cpu::backend());
   const Network network(ModelAccess::of(model), options.objective, options.tuning, data, options.run, workspace);
   const Feed feed = network.feed(data, false);
+  network.inspect_labels(feed);
   Training training(network, feed, options, workspace);
   const int64_t steps = training.steps;
   const int64_t steps_per_epoch = training.order.batches_per_epoch();

@@ -35,11 +35,11 @@ bool matches(const std::string& pattern, const onnx::Parameter& parameter) {
                              [&](const std::string& name) { return glob_matches(pattern, name); });
 }
 
-std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const onnx::Names& outputs) {
+std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning,
+                                   const std::set<std::string>& needed) {
   const std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
   check_patterns("--freeze", tuning.freeze, parameters);
   check_patterns("--trainable", tuning.trainable, parameters);
-  const std::set<std::string> needed = onnx::needed_names(model.graph, outputs);
   std::vector<Weight> weights;
   for (const onnx::Parameter& parameter : parameters) {
     Weight& weight = weights.emplace_back(Weight{parameter});

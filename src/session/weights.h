@@ -15,8 +15,8 @@ struct Weight : onnx::Parameter {
   bool is_state() const { return is_trainable || kind != Kind::kConstant; }
 };
 
-// Every float initializer, with whether it trains and why. `outputs` are the tensors that the losses read.
-std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const onnx::Names& outputs);
+// Every float initializer, with whether it trains and why. `needed` is all that the losses depend on.
+std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const std::set<std::string>& needed);
 
 // The parameters that --reinit's patterns take in.
 onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns);

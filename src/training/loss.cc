@@ -58,6 +58,9 @@ Classes classes_of(const Operands& n) {
     if (is_flattened || squeezed(rows) == squeezed(n.target.shape()))
       return {scores, reshape(convert(n.target, DType::kI64), rows), {}};
   }
+  check(is_float(n.target.dtype()) || n.target.shape() != n.output.shape() || rank < 2 || n.output.size() == n.samples,
+        "the target is {}, shaped like the output; if it is one-hot, save it as floats, or as labels with argmax",
+        n.target.type());
   fail(
       "the target is {}, but the output is {}; {} needs two classes or more, and a label for each row of them, or "
       "floats "
@@ -140,6 +143,12 @@ const Kind& kind_of(const Loss& loss) {
   throw UsageError(strf("there is no loss '{}'; the losses are {}", loss.kind, join(names)));
 }
 
+Value widened(Value output) {
+  check(is_float(output.dtype()), "the output is {}, and a loss needs floats; name another tensor with --output",
+        output.type());
+  return is_half(output.dtype()) ? convert(output, DType::kF32) : output;
+}
+
 }  // namespace
 
 void check_loss(const Loss& loss) { kind_of(loss); }
@@ -147,11 +156,14 @@ void check_loss(const Loss& loss) { kind_of(loss); }
 bool needs_target(const Loss& loss) { return kind_of(loss).add != model; }
 
 LossTerms add_loss(const Loss& loss, Value output, Value target, int64_t samples) {
-  check(is_float(output.dtype()), "the output is {}, and a loss needs floats; name another tensor with --output",
-        output.type());
-  if (is_half(output.dtype())) output = convert(output, DType::kF32);
-  return kind_of(loss).add({loss, output, target, samples});
+  return kind_of(loss).add({loss, widened(output), target, samples});
 }
+
+LossTerms add_own_mean(Value terms, Value weights) {
+  return {sum_all(widened(terms)), weights ? sum_all(convert(weights, DType::kF64)) : count_of(terms, terms.size())};
+}
+
+LossTerms add_own_sum(Value terms) { return {sum_all(widened(terms)), count_of(terms, 0)}; }
 
 Value divisor(Value count) { return select(count > 0, count, 1); }
 

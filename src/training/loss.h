@@ -24,6 +24,10 @@ bool needs_target(const Loss& loss);
 // `samples` is the batch's size. `target` is empty if the loss needs none.
 LossTerms add_loss(const Loss& loss, Value output, Value target, int64_t samples);
 
+// A model's own loss, from its terms. A mean divides by the sum of `weights`, or if that is empty by the terms' number.
+LossTerms add_own_mean(Value terms, Value weights);
+LossTerms add_own_sum(Value terms);
+
 // What a total is divided by.
 Value divisor(Value count);
 inline double divisor(double count) { return count > 0 ? count : 1; }

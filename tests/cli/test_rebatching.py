@@ -157,4 +157,4 @@ def test_splitting_a_batch_under_a_loss_model_is_reported(cli):
     cli.model("g (float[N,3,4] y) => (float loss) { loss = ReduceSum<keepdims = 0>(y) }", path="loss.onnx")
     write(cli, "y = MatMul(x, w)", "N")
     cli.data(x=samples(4))
-    assert "only if it is a mean" in cli.train("--loss-model loss.onnx --micro-batches 2").stderr
+    assert "only if it treats each sample alone" in cli.train("--loss-model loss.onnx --micro-batches 2").stderr
