@@ -45,7 +45,8 @@ def panel(title: str, values: list[float], left: int, colour: str) -> list[str]:
 def chart(results: Results) -> str:
     width, height = LABEL + 2 * PANEL + GAP, TOP + ROW * len(results) + 10
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" font-size="13">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"',
+        '     font-family="sans-serif" font-size="13">',
         f'<rect width="{width}" height="{height}" fill="white"/>',
         *(f'<text x="8" y="{TOP + ROW * row + 14}">{escape(name)}</text>' for row, name in enumerate(results)),
         *panel("Speed, over the fastest peer", [result["speedup"] for result in results.values()], LABEL, "#2a6fb0"),

@@ -56,10 +56,10 @@ def transformer(layers: int) -> Workload:
 def main() -> None:
     parser = argparse.ArgumentParser("./dev bench scaling", description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}; by default all")
-    print(
-        "| Job | Start to compiled, s | Arena, MiB | Over its lower bound | Two threads over one |\n|---|--:|--:|--:|--:|"
-    )
-    for name in parser.parse_args().jobs:
+    names = parser.parse_args().jobs
+    print("| Job | Start to compiled, s | Arena, MiB | Over its lower bound | Two threads over one |")
+    print("|---|--:|--:|--:|--:|")
+    for name in names:
         job, files = JOBS[name], exported(name, JOBS[name])
         seconds, memory = plan(job, files)
         one, two = map(
@@ -71,9 +71,8 @@ def main() -> None:
         )
     for layers in (12, 120):
         job = transformer(layers)
-        print(
-            f"A narrow transformer of {layers} layers compiles in {plan(job, exported(f'layers-{layers}', job))[0]:.2f} s."
-        )
+        seconds, _ = plan(job, exported(f"layers-{layers}", job))
+        print(f"A narrow transformer of {layers} layers compiles in {seconds:.2f} s.")
 
 
 if __name__ == "__main__":

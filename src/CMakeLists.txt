@@ -17,6 +17,11 @@ gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)
 # Contraction would let the same source round differently from one loop to the next. Kernels ask for fused
 # multiply-adds by name.
 target_compile_options(gradloom_backends_cpu_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
+  # These checks put every vector in memory, and an unrolled kernel then takes minutes to compile.
+  target_compile_options(gradloom_backends_cpu_kernels PRIVATE -O1 -fno-sanitize-address-use-after-scope
+                         -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
+endif()
 gradloom_layer(backends/cpu/lower USES plan backends/cpu/kernels)
 
 gradloom_layer(session USES onnx training passes backends/cpu/lower data)
