@@ -19,6 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 using Strings = std::vector<std::string>;
 
+void note(const std::string& message) { say("note", message); }
+
 struct Source {
   std::string name;  // empty for a file of named arrays
   std::string path;
@@ -36,7 +38,7 @@ Arrays read_data(const Strings& sources) {
   Arrays data;
   for (const std::string& text : sources) {
     const auto [name, path] = source_of(text);
-    Arrays arrays = name.empty() ? read_arrays(path) : Arrays{{name, read_array(path)}};
+    Arrays arrays = name.empty() ? read_arrays(path, note) : Arrays{{name, read_array(path)}};
     if (arrays.empty()) throw Error(fmt::format("{} holds no arrays", path));
     data.merge(arrays);
     if (!arrays.empty())
@@ -126,7 +128,7 @@ void opt_command(const Arguments& arguments) {
 void run_command(Arguments arguments) {
   if (arguments.command == "opt") return opt_command(arguments);
   const TrainOptions& options = arguments.options;
-  arguments.options.run.notify = [](const std::string& message) { say("note", message); };
+  arguments.options.run.notify = note;
   Model model(arguments.file);
   if (arguments.command == "eval") return eval_command(arguments, model);
   if (arguments.command == "plan") return plan_command(arguments, model);

@@ -16,10 +16,10 @@ Tensor read_array(const std::string& path) {
   });
 }
 
-Arrays read_arrays(const std::string& path) {
+Arrays read_arrays(const std::string& path, const OnSkip& on_skip) {
   return with_context(path, [&] {
     const ByteStream file = open_file(path);
-    if (is_npz(file)) return read_npz(path);
+    if (is_npz(file)) return read_npz(path, on_skip);
     check(!is_npy(file) && !is_idx(file), "found one array, expected named arrays; give it a name: --data NAME=FILE");
     fail("found {}, expected an .npz archive; save the data with numpy.savez", describe_foreign(file));
   });

@@ -6,6 +6,12 @@
 
 namespace gradloom::data {
 
+// A sound array of strings, objects or the like.
+class NotNumbers : public Error {
+ public:
+  using Error::Error;
+};
+
 bool is_npy(const ByteStream& stream);
 Tensor read_npy(ByteStream& stream);
 

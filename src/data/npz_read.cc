@@ -48,7 +48,7 @@ bool is_npz(const ByteStream& stream) {
   return stream.signature() == "PK\3\4" || stream.signature() == "PK\5\6";
 }
 
-Arrays read_npz(const std::string& path) {
+Arrays read_npz(const std::string& path, const OnSkip& on_skip) {
   const auto archive = open_archive(path);
   const auto archive_bytes = static_cast<int64_t>(std::filesystem::file_size(path));
   Arrays arrays;
@@ -59,8 +59,14 @@ Arrays read_npz(const std::string& path) {
     if (name.ends_with('/')) continue;  // a folder
     if (name.ends_with(".npy")) name.resize(name.size() - 4);
     check(!arrays.contains(name), "found two arrays named '{}', expected one; save each under its own name", name);
-    arrays[name] =
-        with_context(strf("array '{}'", name), [&] { return read_member(archive.get(), member, archive_bytes); });
+    with_context(strf("array '{}'", name), [&] {
+      try {
+        arrays.emplace(name, read_member(archive.get(), member, archive_bytes));
+      } catch (const NotNumbers& error) {
+        if (!on_skip) throw;
+        on_skip(strf("{}: the array '{}' is left out: {}", path, name, error.what()));
+      }
+    });
   }
   return arrays;
 }

@@ -27,7 +27,7 @@ Tensor read_array(const std::string& path) {
   return path.ends_with(".pb") || path.ends_with(".PB") ? onnx::read_tensor(path) : data::read_array(path);
 }
 
-Arrays read_arrays(const std::string& path) { return data::read_arrays(path); }
+Arrays read_arrays(const std::string& path, const data::OnSkip& on_skip) { return data::read_arrays(path, on_skip); }
 void write_arrays(const std::string& path, const Arrays& arrays) { data::write_arrays(path, arrays); }
 
 void check_output(const std::string& path, const std::vector<std::string>& inputs) {

@@ -87,3 +87,11 @@ def test_a_fraction_is_no_integer_input(cli):
     write_identity(cli, "N", "int64")
     cli.data(x=[1.0, 2.5])
     cli.fails("run model.onnx --data data.npz --out out.npz", "'x'", "2.5", "sample 1")
+
+
+def test_an_array_of_strings_matters_only_if_it_is_needed(cli):
+    cli.model("g (float[N] x) => (float[N] y) { y = Mul(x, w) }", w=[2.0])
+    cli.data(x=[3.0], target=[0.0], names=["a"])
+    assert cli.eval("--loss mse")["loss"] == 36
+    cli.data(x=[3.0], target=["a"])
+    cli.fails("eval model.onnx --data data.npz --loss mse", "'target' is left out: found strings", "no array for")
