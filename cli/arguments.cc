@@ -180,8 +180,9 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
   add_commands(app, arguments, raw);
   try {
     app.parse(argc, argv);
-    for (const std::string& loss : raw.losses)
+    for (const std::string& loss : raw.losses) {
       arguments.options.objective.losses.push_back(parse_loss(loss, raw.shared));
+    }
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongCall;
   }

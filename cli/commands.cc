@@ -41,8 +41,9 @@ Arrays read_data(const Strings& sources) {
     Arrays arrays = name.empty() ? read_arrays(path, note) : Arrays{{name, read_array(path)}};
     if (arrays.empty()) throw Error(fmt::format("{} holds no arrays", path));
     data.merge(arrays);
-    if (!arrays.empty())
+    if (!arrays.empty()) {
       throw Error(fmt::format("the array '{}' is given twice, the second time in {}", arrays.begin()->first, path));
+    }
   }
   return data;
 }
@@ -112,8 +113,9 @@ void plan_command(const Arguments& arguments, const Model& model) {
 
 void opt_command(const Arguments& arguments) {
   std::ostringstream text;
-  if (!(text << std::ifstream(arguments.file).rdbuf()))
+  if (!(text << std::ifstream(arguments.file).rdbuf())) {
     throw Error(fmt::format("cannot read {}, or it is empty", arguments.file));
+  }
   try {
     fmt::print("{}", run_passes(text.str(), arguments.passes));
   } catch (const UsageError&) {

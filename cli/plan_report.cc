@@ -64,8 +64,9 @@ std::string to_text(const TrainingPlan& plan) {
 
 std::string to_json(const TrainingPlan& plan) {
   Json object = {{"parameters", Json::array()}, {"blockers", plan.blockers}};
-  for (const auto& [name, shape, trainable, reason] : plan.parameters)
+  for (const auto& [name, shape, trainable, reason] : plan.parameters) {
     object["parameters"].push_back({{"name", name}, {"shape", shape}, {"trainable", trainable}, {"reason", reason}});
+  }
   if (plan.blockers.empty()) {
     const TrainingPlan::Memory& memory = plan.memory;
     object["batch_size"] = plan.batch_size;

@@ -41,8 +41,9 @@ void ProgressBar::update(const Progress& progress) {
               stretch_.loss_sum + progress.loss * samples};
   const bool is_last = progress.step == progress.steps;
   if (progress.step == 1 || is_last ||
-      stretch_.seconds >= (is_terminal_ ? kSecondsBetweenRedraws : kSecondsBetweenLines))
+      stretch_.seconds >= (is_terminal_ ? kSecondsBetweenRedraws : kSecondsBetweenLines)) {
     draw(progress);
+  }
   if (is_last) end_line();
 }
 

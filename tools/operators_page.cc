@@ -113,9 +113,10 @@ std::string operator_sections() {
   for (const std::string& domain : domains) {
     supported += supported_section(domain);
     const std::set<std::string> names = unsupported_in(domain);
-    if (!names.empty())
+    if (!names.empty()) {
       unsupported +=
           paragraph(strf("**{}** ({}): {}.", domain.empty() ? "ai.onnx" : domain, names.size(), join(names)));
+    }
   }
   return supported + unsupported;
 }

@@ -59,7 +59,8 @@ int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   gradloom::cpu::set_thread_count(1);
   if (dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2) hwy::DisableTargets(HWY_AVX3);
-  for (const auto& [rows, outputs, inputs] : gradloom::cpu::kLayers)
+  for (const auto& [rows, outputs, inputs] : gradloom::cpu::kLayers) {
     gradloom::cpu::register_layer(rows, outputs, inputs);
+  }
   benchmark::RunSpecifiedBenchmarks();
 }

@@ -73,8 +73,9 @@ DType parse_type_code(std::string_view code) {
     if (code == type_code(dtype)) return dtype;
   }
   const auto refuse = [&](bool applies, const char* found, const char* remedy) {
-    if (applies)
+    if (applies) {
       throw NotNumbers(strf("found {} (NumPy type {:?}), expected bools, integers or floats; {}", found, code, remedy));
+    }
   };
   refuse(code.starts_with('O'), "Python objects", "pad the samples to one shape and save them as numbers");
   refuse(code.starts_with('U') || code.starts_with('S'), "strings", "encode them as integers");

@@ -41,8 +41,9 @@ void skip_label(const GraphDef& graph, Loss& loss) {
   } else if (is_ml(*node, "LinearClassifier") && node->outputs.size() == 2) {
     loss.output = node->outputs[1];
     for (const NodeDef& next : graph.nodes) {
-      if (makes_sum_one(next) && input_of(next, 0) == node->outputs[1] && !next.outputs.empty())
+      if (makes_sum_one(next) && input_of(next, 0) == node->outputs[1] && !next.outputs.empty()) {
         loss.output = next.outputs[0];
+      }
     }
   }
 }
@@ -104,8 +105,9 @@ Head find_head(const Model& model, const std::string& name) {
     node = before;
   }
   const bool is_old = model.opsets.contains("") && model.opsets.at("") < 13;
-  if (!head.axis && head.kind != kScores && head.kind != kShare)
+  if (!head.axis && head.kind != kScores && head.kind != kShare) {
     head.axis = attribute_or<int64_t>(*node, "axis", is_old ? 1 : -1);
+  }
   head.node = *node;
   return head;
 }

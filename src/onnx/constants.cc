@@ -145,8 +145,9 @@ ConstantRecognizer::Reason ConstantRecognizer::by_name(const Candidate& tensor) 
       model_.producer == "tf2onnx" && tensor.value.shape().empty() && !has_part(name, {"ReadVariableOp"});
   const bool is_pytorch_scalar =
       model_.producer == "pytorch" && tensor.value.shape().empty() && name.starts_with("val_");
-  if (is_tensorflow_scalar || is_pytorch_scalar || (has_literal_name(name) && is_uniform(tensor.value)))
+  if (is_tensorflow_scalar || is_pytorch_scalar || (has_literal_name(name) && is_uniform(tensor.value))) {
     return "a literal of the exporter's";
+  }
   return std::nullopt;
 }
 
@@ -163,8 +164,9 @@ ConstantRecognizer::Reason ConstantRecognizer::as_scalar(const Candidate& tensor
   const double size = std::pow(std::max(value, 1 / value), 2);
   const bool is_root =
       size > 1 && (is_about_any(size, {std::round(size)}) || is_about_any(size, {std::sqrt(std::round(size * size))}));
-  if (is_root && std::ranges::any_of(tensor.uses, [&](const Use& use) { return is_attention_scale(use); }))
+  if (is_root && std::ranges::any_of(tensor.uses, [&](const Use& use) { return is_attention_scale(use); })) {
     return "the scale of attention";
+  }
   if (tensor.only_feeds({"Add", "Mul", "Div"})) {
     const bool is_half_or_one = tensor.value.shape().empty() && (value == 0.5 || value == 1);
     if (is_gelu_constant(tensor.value) || (spells_out_gelu_ && is_half_or_one)) return "a constant of GELU";
@@ -182,8 +184,9 @@ ConstantRecognizer::Reason ConstantRecognizer::as_table(const Candidate& tensor)
   const Tensor& value = tensor.value;
   const auto is_zero = [](double x, int64_t /*i*/) { return x == 0; };
   if (all_elements(value, [](double x, int64_t /*i*/) { return x == 0 || x <= kHidden; }) &&
-      !all_elements(value, is_zero))
+      !all_elements(value, is_zero)) {
     return "an additive mask";
+  }
   if (tensor.only_feeds({"Add", "Sub", "Mul", "Where"}) &&
       (is_triangle_of_ones(value) || (has_part(tensor.name, {"mask"}) && is_binary(value))))
     return "a mask";

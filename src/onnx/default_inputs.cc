@@ -79,8 +79,9 @@ Names bind_default_inputs(Model& model, const std::set<std::string>& given) {
   const auto ids = std::ranges::find(inputs, "input_ids", &Port::name);
   if (ids == inputs.end() || (ids->shape && ids->shape->size() != 2)) return {};
   // After a cache, the mask and the positions would have to take in its length.
-  if (std::ranges::any_of(inputs, [&](const Port& port) { return is_cache(port) && given.contains(port.name); }))
+  if (std::ranges::any_of(inputs, [&](const Port& port) { return is_cache(port) && given.contains(port.name); })) {
     return {};
+  }
 
   Binder binder(model, *ids);
   std::map<std::string, Names> bound;

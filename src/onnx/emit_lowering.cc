@@ -183,12 +183,14 @@ Values expand_empty(Builder& builder, const Node& node, const Values& x, const T
   }
   if (std::ranges::none_of(types_of(x), is_empty)) return {};
   const Type& result = results[0];
-  if (node.op->kind == OpKind::kReduction)
+  if (node.op->kind == OpKind::kReduction) {
     return {broadcast_to(constant(builder, reduction_identity(node.op->scalar, result.dtype)), result.shape)};
+  }
   if (is_scatter(*node.op)) return {x[0]};
   if (node.is(op::kMatmul) && x.size() == 3) return {broadcast_to(x[2], result.shape)};
-  if (node.is(op::kMatmul) || node.is(op::kConv) || node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad))
+  if (node.is(op::kMatmul) || node.is(op::kConv) || node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad)) {
     return {full(builder, result, 0)};
+  }
   return {};
 }
 
@@ -201,11 +203,13 @@ Values expand(Builder& builder, const Node& node, const Values& x, const Types& 
   if (node.is(op::kScan)) return expand_scan(builder, node, x, results);
   if (x.empty() || !node.regions.empty()) return {};
   const DType dtype = x.back().dtype();
-  if (const DType working = working_type(node, dtype); working != dtype)
+  if (const DType working = working_type(node, dtype); working != dtype) {
     return in_type(working, node, x, results[0].dtype);
+  }
   if (node.is(op::kStopGradient)) return {without_gradient(x[0])};
-  if (node.op->decompose != nullptr)
+  if (node.op->decompose != nullptr) {
     return has_operator(node, dtype) ? Values() : node.op->decompose(x, node.attributes);
+  }
   if (node.is(op::kPad)) return if_any(expand_pad(x[0], x[1], node.attributes));
   if (node.is(op::kConvWeightGrad)) return {weight_gradient(x[0], x[1], node.attributes)};
   return node.op->kind == OpKind::kElementwise ? if_any(expand_elementwise(node.op->scalar, x)) : Values();

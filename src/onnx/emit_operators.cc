@@ -53,8 +53,9 @@ Name elementwise_name(const Op& op, DType dtype) {
 
 // Clip's bounds are scalars. Max and Min would share the gradient at a bound, where it should all go to the bound.
 Name clamp(const Site& n) {
-  if (n.operands[1].is_scalar && n.operands[2].is_scalar)
+  if (n.operands[1].is_scalar && n.operands[2].is_scalar) {
     return n.add("Clip", {n[0], n.operands[1].compact(), n.operands[2].compact()});
+  }
   const auto bounded = [&](const Name& x, const char* is_beyond, const Name& bound) {
     Name replaces = n.add(is_beyond, {x, bound});
     if (is_float(n.result.dtype)) replaces = n.add("Or", {replaces, n.add("IsNaN", {bound})});
@@ -109,8 +110,9 @@ Name slice(const Site& n) {
 Name pad(const Site& n) {
   const Ints& before = n.ints("starts");
   Ints after;
-  for (int64_t axis = 0; axis < n.result.rank(); ++axis)
+  for (int64_t axis = 0; axis < n.result.rank(); ++axis) {
     after.push_back(n.result.shape[axis] - n.types[0].shape[axis] - before[axis]);
+  }
   return n.add("Pad", {n[0], n.list(chain(before, after)), n[1]});
 }
 
@@ -179,8 +181,9 @@ Name one_result(const Site& n) {
   if (node.op->kind == OpKind::kReduction) return reduction(n);
   if (is_scatter(*node.op)) return scatter(n);
   if (node.is(op::kConstant)) return n.constant(node.attributes.tensor("value"));
-  if (node.is(op::kIota))
+  if (node.is(op::kIota)) {
     return n.reshape(n.add("Range", {n.number(0), n.number(n.result.size()), n.number(1)}), n.result.shape);
+  }
   if (node.is(op::kReshape)) return n.reshape(n[0], n.result.shape);
   if (node.is(op::kTranspose)) return n.result.rank() == 0 ? n[0] : n.transpose(n[0], n.ints("permutation"));
   if (node.is(op::kSlice)) return slice(n);
@@ -201,8 +204,9 @@ Name one_result(const Site& n) {
   if (node.is(op::kConvInputGrad)) return conv_transpose(n);
   if (node.is(op::kSoftmax)) return n.add("Softmax", {n[0]});
   if (node.is(op::kLogSoftmax)) return n.add("LogSoftmax", {n[0]});
-  if (node.is(op::kLayerNorm))
+  if (node.is(op::kLayerNorm)) {
     return n.add("LayerNormalization", {n[0], n[1], n[2]}, {{"epsilon", node.attributes.number("epsilon")}});
+  }
   fail("node '{}': ONNX has no counterpart of the operator '{}'", node.origin.source, node.op->name);
 }
 

@@ -45,8 +45,9 @@ Items expand(Scope& scope, const NodeDef& node) {
   if (std::ranges::any_of(inputs, is_blocked)) throw Blocked();
   Context context(scope, node, std::move(inputs));
   Items outputs = function != functions.end() ? context.call(function->second) : known->expand(context).items;
-  for (size_t i = outputs.size(); i < node.outputs.size(); ++i)
+  for (size_t i = outputs.size(); i < node.outputs.size(); ++i) {
     check(!context.wants(i), "its output {} is not supported", i);
+  }
   outputs.resize(node.outputs.size());
   return outputs;
 }
@@ -82,10 +83,12 @@ void import_node(Scope& scope, const NodeDef& node) {
 Item Scope::find(const std::string& name) {
   if (name.empty()) return {};
   if (const auto known = items.find(name); known != items.end()) return known->second;
-  if (graph.initializers.contains(name))
+  if (graph.initializers.contains(name)) {
     return items[name] = constant(frame.builder(), graph.initializers.at(name).value);
-  if (graph.unreadable_initializers.contains(name))
+  }
+  if (graph.unreadable_initializers.contains(name)) {
     fail("'{}': {}", name, graph.unreadable_initializers.at(name).reason);
+  }
   if (outer == nullptr) fail("no tensor is named '{}'", name);
   Item item = outer->find(name);
   for (Value& value : item.values) value = frame.capture(value);

@@ -72,8 +72,9 @@ Names lift_subgraph_initializers(Model& model) {
       }
       const std::string outer = top_level_name(name, initializer.value);
       if (model.graph.initializers.emplace(outer, initializer).second) lifted.push_back(outer);
-      if (outer != name)
+      if (outer != name) {
         graph.nodes.insert(graph.nodes.begin(), NodeDef{.op_type = "Identity", .inputs = {outer}, .outputs = {name}});
+      }
     }
   });
   return lifted;

@@ -15,10 +15,12 @@ class Finder {
     const Provenance source = provenance(name, metadata);
     const Names names = aliases(name, source);
     if (std::ranges::any_of(uses, &Use::is_statistic)) return {name, kStatistic, "a running statistic", names};
-    if (source.kind == Provenance::Kind::kParameter)
+    if (source.kind == Provenance::Kind::kParameter) {
       return {name, kWeight, source.name == name ? "a parameter in PyTorch" : "PyTorch's " + source.name, names};
-    if (source.kind == Provenance::Kind::kBuffer)
+    }
+    if (source.kind == Provenance::Kind::kBuffer) {
       return {name, kConstant, source.name == name ? "a buffer in PyTorch" : "from the buffer " + source.name, names};
+    }
     if (const std::optional<std::string> reason = constants_.recognize(name)) return {name, kConstant, *reason, names};
     if (source.kind == Provenance::Kind::kConstant) return {name, kConstant, "no parameter in PyTorch", names};
     return {name, kWeight, "a weight", names};

@@ -50,8 +50,9 @@ Model restore_parameters(Model model, bool split_merged, const std::function<voi
     report(split_merged_parameters(model), "split tensors that the exporter merged because they were equal",
            "; --keep-merged leaves them as one");
   }
-  if (const Names lost = PyTorchRecord(model).lost_parameters(model); !lost.empty() && notify)
+  if (const Names lost = PyTorchRecord(model).lost_parameters(model); !lost.empty() && notify) {
     notify(note_on_lost(lost));
+  }
   report(split_statistics(model), "gave running statistics tensors of their own");
   report(tie_copies(model), "tied weights that are stored twice, and both copies will be written");
   report(tie_batch_copies(model), "tied the rows of weights that the exporter repeated for each sample");

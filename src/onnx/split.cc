@@ -18,8 +18,9 @@ GraphDef rewired(const GraphDef& graph, const Rewiring& rewiring) {
       if (found != rewiring.end()) node.inputs[input] = found->second;
     }
     for (auto& [key, attribute] : node.attributes) {
-      if (auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute))
+      if (auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute)) {
         *subgraph = std::make_shared<const GraphDef>(rewired(**subgraph, rewiring));
+      }
     }
   }
   return copy;
@@ -35,8 +36,9 @@ Names split_identities(Model& model, const IsSeparate& is_separate) {
     const UseList readers = uses.direct(name);
     for (const Use& use : readers) {
       const bool is_copy = use.graph == &model.graph && use.is({"Identity"}) && use.node->outputs.size() == 1;
-      if (is_copy && readers.size() > 1 && is_separate(uses, name, *use.node))
+      if (is_copy && readers.size() > 1 && is_separate(uses, name, *use.node)) {
         copies[use.node->outputs[0]] = {initializer.value.clone()};
+      }
     }
   }
   std::erase_if(model.graph.nodes,

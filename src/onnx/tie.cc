@@ -15,8 +15,9 @@ Tensor repeat_first(const Tensor& tensor, int64_t axis, int64_t length) {
   const int64_t old_length = std::exchange(shape[axis], length);
   Tensor result(tensor.dtype(), shape);
   const int64_t bytes = element_count(shape, axis + 1, std::ssize(shape)) * size_of(tensor.dtype());
-  for (int64_t i = 0; i < element_count(shape, 0, axis + 1); ++i)
+  for (int64_t i = 0; i < element_count(shape, 0, axis + 1); ++i) {
     std::copy_n(tensor.data() + i / length * old_length * bytes, bytes, result.data() + i * bytes);
+  }
   return result;
 }
 
@@ -114,8 +115,9 @@ Names tie_batch_copies(Model& model) {
     if (source.kind != Provenance::Kind::kParameter || !was_expanded(name, initializer.metadata)) continue;
     const Shape& shape = initializer.value.shape();
     const int64_t axis = std::ranges::find(shape, batch) - shape.begin();
-    if (axis == std::ssize(shape) || !identical(repeat_first(initializer.value, axis, batch), initializer.value))
+    if (axis == std::ssize(shape) || !identical(repeat_first(initializer.value, axis, batch), initializer.value)) {
       continue;
+    }
     const std::string original = fresh.take(source.name);
     const std::string lengths = fresh.take(name + "_shape");
     originals[original] = {repeat_first(initializer.value, axis, 1), to_metadata(source)};

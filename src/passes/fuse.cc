@@ -88,8 +88,9 @@ class Grouping {
     int id = static_cast<int>(groups_.size());
     Group& group = groups_.emplace_back(Group{{index}});
     group_of_[node.results[0]] = id;
-    if (node.op->kind == OpKind::kReduction)
+    if (node.op->kind == OpKind::kReduction) {
       group.fold = Fold::of(graph_.type(node.operands[0]).shape, node.attributes.ints("axes"));
+    }
     for (const ValueId operand : node.operands) {
       const ValueId value = source(operand, false);
       if (!is_in_registers(value) || group_of_[value] == id) continue;

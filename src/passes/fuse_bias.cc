@@ -10,8 +10,9 @@ Graph fuse_bias(const Graph& graph) {
   const std::vector<int> uses = graph.use_counts();
   const auto is_sole_use_of_product = [&](ValueId value) {
     const Node* node = graph.producer(value);
-    for (; node != nullptr && uses[value] == 1 && node->is(op::kReshape); node = graph.producer(value))
+    for (; node != nullptr && uses[value] == 1 && node->is(op::kReshape); node = graph.producer(value)) {
       value = node->operands[0];
+    }
     return node != nullptr && uses[value] == 1 && node->is(op::kMatmul) && node->operands.size() == 2;
   };
   return rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {

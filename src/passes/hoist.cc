@@ -32,8 +32,9 @@ class Hoister {
       if (products[i] == nullptr) continue;
       outputs[i] = body_.inputs[i];
       for (const ValueId factor : products[i]->operands) {
-        if (std::find(outputs.begin() + layout_.carried, outputs.end(), factor) == outputs.end())
+        if (std::find(outputs.begin() + layout_.carried, outputs.end(), factor) == outputs.end()) {
           outputs.push_back(factor);
+        }
       }
     }
     const Region region = make_region(remove_dead_nodes(inner_.finish(look_up(inside_, outputs))));

@@ -44,8 +44,9 @@ Value as_concatenation(Value sum) {
 Graph join_pads(const Graph& graph) {
   return rewrite(graph, [](Builder& builder, const Node& node, const Values& operands) {
     Values results = builder.copy(node, operands);
-    if (const Value joined = results[0].is(ScalarOp::kAdd) ? as_concatenation(results[0]) : Value())
+    if (const Value joined = results[0].is(ScalarOp::kAdd) ? as_concatenation(results[0]) : Value()) {
       results[0] = joined;
+    }
     return results;
   });
 }

@@ -51,8 +51,9 @@ Value sink(const Node& node, const Values& operands, Value transposed) {
   }
   if (transposed != operands[0]) return {};
   if (node.is(op::kTranspose)) return permuted(transposed, attributes.ints("permutation"));
-  if (node.is(op::kReshape))
+  if (node.is(op::kReshape)) {
     return x.size() > 1 ? sink_past_reshape(x, permutation, attributes.ints("shape")) : Value();
+  }
   if (node.op->kind == OpKind::kReduction) {
     const Ints& axes = attributes.ints("axes");
     return transpose(reduce(*node.op, x, pick(permutation, axes)), ranks_of(without(permutation, axes)));

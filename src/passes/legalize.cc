@@ -57,8 +57,9 @@ Values replacement(Builder& builder, const Graph& graph, const Node& node, const
   const bool is_reduction = node.op->kind == OpKind::kReduction;
   if (reads_empty && (is_reduction || sums_products(node))) return {of_no_terms(builder, node, operands, results[0])};
   if (needs_f32(node) && is_half(operands[0].dtype())) return in_f32(builder, node, operands, results);
-  if (node.op->decompose != nullptr && (reads_empty || !keeps(graph, node)))
+  if (node.op->decompose != nullptr && (reads_empty || !keeps(graph, node))) {
     return node.op->decompose(operands, node.attributes);
+  }
   if (const Value split = is_reduction ? split_reduction(node, operands[0]) : Value()) return {split};
   return {};
 }

@@ -33,8 +33,9 @@ Ints positions_in(const Ints& list, const Ints& items) {
 
 Ints ranks_of(const Ints& items) {
   Ints ranks;
-  for (const int64_t item : items)
+  for (const int64_t item : items) {
     ranks.push_back(std::ranges::count_if(items, [&](int64_t other) { return other < item; }));
+  }
   return ranks;
 }
 

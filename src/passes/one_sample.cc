@@ -69,8 +69,9 @@ class Projection {
       });
     }
     Values outputs;
-    for (size_t i = 0; i < output_strides.size(); ++i)
+    for (size_t i = 0; i < output_strides.size(); ++i) {
       outputs.push_back(settled(parts_.at({graph_.outputs[i], output_strides[i]})));
+    }
     return remove_dead_nodes(builder.finish(outputs));
   }
 
@@ -97,8 +98,9 @@ class Projection {
   int64_t axis_of(const Shape& shape, int64_t stride) const {
     const Ints dense = dense_strides(shape);
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-      if (dense[axis] > 0 && stride % dense[axis] == 0 && shape[axis] * dense[axis] % (stride * samples_) == 0)
+      if (dense[axis] > 0 && stride % dense[axis] == 0 && shape[axis] * dense[axis] % (stride * samples_) == 0) {
         return axis;
+      }
     }
     fail("it splits the batch across several axes");
   }
@@ -157,8 +159,9 @@ class Projection {
       const Ints kept = without(iota(0, last + 1), attributes.ints("axes"));
       return {contains(kept, at.axis) ? at.on(0, std::ranges::find(kept, at.axis) - kept.begin()) : kShared};
     }
-    if (node.op->kind == OpKind::kReduction)
+    if (node.op->kind == OpKind::kReduction) {
       return {at.on(0, without(iota(0, std::ssize(at.shape(0))), attributes.ints("axes"))[at.axis])};
+    }
     if (node.is(op::kGather) || is_scatter(*node.op)) return indexing_strides(at, shape);
     if (node.is(op::kMatmul)) {
       check_unmixed(node.operands.size() == 2);
@@ -169,8 +172,9 @@ class Projection {
     if (node.is(op::kConcat) || node.is(op::kAttention) || node.is(op::kCrossEntropy)) {
       check_unmixed(node.is(op::kConcat) ? at.axis != attributes.integer("axis") : at.axis == 0);
       Ints strides;
-      for (size_t i = 0; i < node.operands.size(); ++i)
+      for (size_t i = 0; i < node.operands.size(); ++i) {
         strides.push_back(at.shape(i)[at.axis] == 1 ? kShared : at.same(i));
+      }
       return strides;
     }
     if (node.is(op::kSlice) || node.is(op::kPad)) {
@@ -195,8 +199,9 @@ class Projection {
     const int64_t extra = std::ssize(at.shape(1)) - 1;
     const int64_t runs = element_count(at.shape(0), indexed, std::ssize(at.shape(0))) / samples_;
     if (node.is(op::kGather)) {
-      if (at.axis < indexed || at.axis > indexed + extra)
+      if (at.axis < indexed || at.axis > indexed + extra) {
         return {at.on(0, at.axis < indexed ? at.axis : at.axis - extra), kShared};
+      }
       const bool is_in_runs = is_batched_[node.operands[0]];
       check_unmixed(!is_in_runs || at.shape(0)[indexed] % samples_ == 0);
       return {is_in_runs ? runs : kShared, at.on(1, at.axis - indexed)};
@@ -219,8 +224,9 @@ class Projection {
     std::vector<std::optional<int64_t>> outputs;
     for (const int64_t stride : wanted) outputs.push_back(stride == kUnwanted ? std::nullopt : std::optional(stride));
     Flags batched = look_up(is_batched_, node.operands);
-    for (int64_t i = 0; i < layout.carried; ++i)
+    for (int64_t i = 0; i < layout.carried; ++i) {
       batched[i] = batched[i] || is_float(region.type(region.inputs[i]).dtype);
+    }
     while (true) {
       const auto body = std::make_shared<Projection>(region, samples_, batched);
       const std::vector<std::optional<int64_t>> inputs = body->demand(outputs);
@@ -249,8 +255,9 @@ class Projection {
     const int64_t run = stride * size_of(whole.dtype());
     const auto sample = [&](int64_t index) {
       Tensor part(whole.dtype(), shrunk(whole.shape(), stride));
-      for (int64_t outer = 0; outer * stride < part.size(); ++outer)
+      for (int64_t outer = 0; outer * stride < part.size(); ++outer) {
         std::copy_n(whole.data() + (outer * samples_ + index) * run, run, part.data() + outer * run);
+      }
       return part;
     };
     const Tensor first = sample(0);
@@ -272,8 +279,9 @@ class Projection {
     if (node.is(op::kIota) && stride == leading_stride(node.results[0]) && stride != kShared) {
       return {{positions(builder, shrunk(node.attributes.ints("shape"), stride)), stride}};
     }
-    if (node.operands.empty() && node.regions.empty() && stride != kShared)
+    if (node.operands.empty() && node.regions.empty() && stride != kShared) {
       return {constant_part(builder, node, stride)};
+    }
 
     const Ints strides = operand_strides(node, results);
     std::vector<Part> operands;
@@ -293,8 +301,9 @@ class Projection {
       values.push_back(index_);
     }
     std::vector<Part> parts;
-    for (const Value value : builder.add_multiple(*node.op, values, attributes, regions))
+    for (const Value value : builder.add_multiple(*node.op, values, attributes, regions)) {
       parts.push_back({value, drift});
+    }
     return parts;
   }
 

@@ -98,8 +98,9 @@ Value match_norm(Value x, Value root) {
   if (!root || !root.is(kSqrt)) return {};
   return either_way(before_reshapes(root.operand(0)), kAdd, [&](Value mean_square, Value epsilon) -> Value {
     const Value squares = summed(mean_square, x.dim(-1));
-    if (!splat_value(epsilon) || !squares || !squares.is(kMul) || squares.operand(0) != x || squares.operand(1) != x)
+    if (!splat_value(epsilon) || !squares || !squares.is(kMul) || squares.operand(0) != x || squares.operand(1) != x) {
       return {};
+    }
     const Value mean = x.is(kSub) ? per_row(x.operand(1)) : Value();
     const bool is_centered = mean && summed(mean, x.dim(-1)) == x.operand(0);
     return is_centered ? layer_norm(x.operand(0), {}, {}, *splat_value(epsilon))
@@ -175,8 +176,9 @@ Value match_attention(Value y) {
   const Value p = before_nan_guard(before_batch_reshapes(y.operand(0)));
   if (!p.is(op::kSoftmax)) return {};
   const Value logits = before_batch_reshapes(p.operand(0));
-  if (logits.is(kAdd))
+  if (logits.is(kAdd)) {
     return either_way(logits, kAdd, [&](Value scores, Value mask) { return match_attention(y, scores, mask); });
+  }
   for (const size_t hidden : {1, 2}) {
     if (!logits.is(kSelect) || splat_value(logits.operand(hidden)) != -INFINITY) continue;
     Value shown = hidden == 1 ? ~logits.operand(0) : logits.operand(0);

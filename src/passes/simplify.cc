@@ -137,8 +137,9 @@ Value simplify_node(const Node& node, const Values& operands, const Type& result
   if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes.ints("axes"));
   if (node.is(op::kSlice)) return simplify_slice(operands[0], attributes);
   if (node.is(op::kMatmul)) return simplify_matmul(node, operands);
-  if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size())
+  if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size()) {
     return reshape(operands[0], result.shape);
+  }
   if (node.op->kind != OpKind::kElementwise) return {};
   if (const Value simpler = simplify_identities(node.op->scalar, operands)) return simpler;
   return hoist_broadcast(node, operands);

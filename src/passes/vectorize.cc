@@ -38,8 +38,9 @@ class NodeMapper {
   MappedValues run() const {
     if (!node_.regions.empty()) return control_flow();
     const bool only_first = !any(sublist(axes_of(operands_), 1));
-    if (node_.is(op::kBatchNorm) && only_first)
+    if (node_.is(op::kBatchNorm) && only_first) {
       return with_axes(builder_.copy(node_, first_spread()), {true, false, false});
+    }
     const Values results = primitive(only_first);
     if (!results.empty()) return with_axes(results, Flags(results.size(), true));
     check(node_.op->decompose != nullptr && !node_.is(op::kBatchNorm),
@@ -80,8 +81,9 @@ class NodeMapper {
   Values in_own_batch(Values operands, size_t merged) const {
     for (size_t i = 0; i < merged; ++i) operands[i] = merge_leading(operands[i]);
     Attributes attributes = node_.attributes;
-    if (node_.is(op::kConvInputGrad))
+    if (node_.is(op::kConvInputGrad)) {
       attributes = attributes.with("shape", chain(Shape{operands[0].dim(0)}, sublist(result_shape(), 2)));
+    }
     Values results = builder_.add_multiple(*node_.op, operands, attributes);
     for (size_t i = 0; i < results.size(); ++i) results[i] = reshape(results[i], result_shape(i));
     return results;
@@ -95,11 +97,13 @@ class NodeMapper {
     if (node_.is(op::kMatmul) && operands_.size() == 2) return {mapped_product()};
     if (node_.is(op::kAttention)) return mapped_attention();
     if (node_.is(op::kCrossEntropy)) return in_own_batch(all_spread(), 2);
-    if (op.kind == OpKind::kElementwise || node_.is(op::kConcat))
+    if (op.kind == OpKind::kElementwise || node_.is(op::kConcat)) {
       return {builder_.add(op, all_spread(), shifted_attributes())};
+    }
     if (!only_first) return {};
-    if (node_.is(op::kConv) || node_.is(op::kConvInputGrad) || node_.is(op::kMaxPool))
+    if (node_.is(op::kConv) || node_.is(op::kConvInputGrad) || node_.is(op::kMaxPool)) {
       return in_own_batch(first_spread(), 1);
+    }
     const bool takes_axis =
         op.kind != OpKind::kOther ||
         std::ranges::count(std::array{&op::kReshape, &op::kPad, &op::kCumSum, &op::kArgSort, &op::kStopGradient,
@@ -111,8 +115,9 @@ class NodeMapper {
   Values mapped_attention() const {
     Values operands = all_spread();
     if (operands.size() == 3) return in_own_batch(operands, 3);
-    if (!operands_[3].has_axis && operands_[3].value.dim(0) == 1)
+    if (!operands_[3].has_axis && operands_[3].value.dim(0) == 1) {
       return in_own_batch(chain(sublist(operands, 0, 3), Values{operands_[3].value}), 3);
+    }
     operands[3] = broadcast_to(operands[3], chain(sublist(operands[0].shape(), 0, 2), sublist(operands[3].shape(), 2)));
     return in_own_batch(operands, 4);
   }
@@ -181,8 +186,9 @@ class NodeMapper {
   }
 
   MappedValues control_flow() const {
-    if (node_.is(op::kCall) || node_.is(op::kFused))
+    if (node_.is(op::kCall) || node_.is(op::kFused)) {
       return replay_mapped(builder_, *node_.regions[0], operands_, count_);
+    }
     const bool is_scan = node_.is(op::kScan);
     const ScanLayout layout =
         is_scan ? ScanLayout::of(node_.attributes) : ScanLayout{node_.is(op::kWhile) ? std::ssize(node_.results) : 0};
@@ -196,8 +202,9 @@ class NodeMapper {
       before = chain(inputs, outputs);
       regions.clear();
       for (const Region& region : node_.regions) regions.push_back(mapped_region(*region, inputs, outputs));
-      for (int64_t i = 0; i < layout.carried; ++i)
+      for (int64_t i = 0; i < layout.carried; ++i) {
         inputs[i] = outputs[first_result + i] = inputs[i] || outputs[first_result + i];
+      }
     }
     check(is_scan || (!operands_[0].has_axis && !any(sublist(outputs, 0, first_result))),
           "its condition differs from sample to sample");

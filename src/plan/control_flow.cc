@@ -60,8 +60,9 @@ PreparedKernel prepare_scan(const Node& node, const Backend& backend) {
       for (int64_t i = layout.carried; i < layout.carried + layout.scanned; ++i) {
         body->inputs[i] = static_cast<std::byte*>(buffers.operands[i]) + row * body->input_bytes[i];
       }
-      for (size_t i = layout.carried; i < buffers.results.size(); ++i)
+      for (size_t i = layout.carried; i < buffers.results.size(); ++i) {
         body->outputs[i] = buffers.out<std::byte>(i) + row * body->output_bytes[i];
+      }
       body->task.run(body->inputs, body->outputs, buffers.scratch);
     }
   };

@@ -28,8 +28,9 @@ std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>&
   const auto producer = [&](ValueId value) { return graph.values[views[value].root].producer; };
   const auto is_work = [&](int node) { return node != Graph::kNoProducer && needs_kernel(graph.nodes[node], views); };
   std::vector<int> overwriter(graph.values.size(), Graph::kNoProducer);
-  for (const StateUpdate& update : updates)
+  for (const StateUpdate& update : updates) {
     overwriter[graph.inputs[update.input]] = producer(graph.outputs[update.output]);
+  }
 
   std::vector<Waits> waits(graph.nodes.size());
   for (int node = 0; node < std::ssize(waits); ++node) {
@@ -50,8 +51,9 @@ std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>&
     const std::vector<int>& consumers = waits[node].consumers;
     const auto is_urgent = [&](int consumer) { return graph.nodes[consumer].origin.role == Role::kOptimize; };
     waits[node].turn = node;
-    if (consumers.empty() || std::ranges::any_of(consumers, is_urgent) || !grows(graph, views, graph.nodes[node]))
+    if (consumers.empty() || std::ranges::any_of(consumers, is_urgent) || !grows(graph, views, graph.nodes[node])) {
       continue;
+    }
     waits[node].turn =
         waits[*std::ranges::min_element(consumers, {}, [&](int consumer) { return waits[consumer].turn; })].turn;
   }

@@ -89,14 +89,16 @@ class Planner {
     const Node& node = *work_[step];
     const ValueId value = node.results[result];
     if (const int output = output_of_[value]; output != kNever) {
-      if (replaces_[output] == kNever || can_overwrite(step, kernel, result, replaces_[output]))
+      if (replaces_[output] == kNever || can_overwrite(step, kernel, result, replaces_[output])) {
         return {Space::kOutput, output};
+      }
     }
     for (const InPlace& pair : kernel.in_place) {
       const ValueId root = views_[node.operands[pair.operand]].root;
       const Address address = addresses_[root];
-      if (pair.result != result || address.space != Space::kArena || !can_overwrite(step, kernel, result, root))
+      if (pair.result != result || address.space != Space::kArena || !can_overwrite(step, kernel, result, root)) {
         continue;
+      }
       buffers_[address.index].last = std::max(step, last_read_[value]);
       last_read_[root] = end();  // so that no other result takes it too
       return address;
@@ -111,8 +113,9 @@ class Planner {
     Launch launch = {
         .kernel = kernel.kernel, .scratch = new_buffer(kernel.scratch_bytes, step, step), .source = node.origin.source};
     for (const ValueId operand : node.operands) launch.operands.push_back(address_of(operand));
-    for (int i = 0; i < std::ssize(node.results); ++i)
+    for (int i = 0; i < std::ssize(node.results); ++i) {
       launch.results.push_back(addresses_[node.results[i]] = place_result(step, kernel, i));
+    }
     launches_.push_back(std::move(launch));
   }
 
@@ -139,8 +142,9 @@ class Planner {
       }
       copies.emplace_back(output, source);
     }
-    for (const auto& [output, source] : copies)
+    for (const auto& [output, source] : copies) {
       add_copy({Space::kOutput, output}, source, bytes(graph_.outputs[output]));
+    }
   }
 
   const Graph& graph_;

@@ -76,8 +76,9 @@ Tensors reduce(const Application& n) {
   const Tensor x = widened(n[0]);
   const Tensor identity = reduction_identity(op, x.dtype());
   Tensor total(x.dtype(), n.result.shape);
-  for (int64_t i = 0; i < total.size(); ++i)
+  for (int64_t i = 0; i < total.size(); ++i) {
     std::copy_n(identity.data(), identity.bytes(), total.data() + i * identity.bytes());
+  }
   const Ints kept = without(iota(0, std::ssize(x.shape())), n.attributes.ints("axes"));
   int64_t position = 0;
   for_each_index(x.shape(), [&](const Ints& index) {

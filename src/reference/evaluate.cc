@@ -89,8 +89,9 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs) {
     const Type found = type_of(values[input]);
     check(found == graph.type(input), "input %{} should be {}, found {}", input, graph.type(input), found);
   }
-  for (const Node& node : graph.nodes)
+  for (const Node& node : graph.nodes) {
     assign(values, node.results, evaluate(graph, node, look_up(values, node.operands)));
+  }
   return look_up(values, graph.outputs);
 }
 
@@ -100,8 +101,9 @@ ValueIds LazyEvaluator::pending(ValueId value) const {
     const ValueId next = stack.back();
     stack.pop_back();
     if (known_.contains(next) || !found.insert(next).second) continue;
-    if (const Node* node = graph_.producer(next))
+    if (const Node* node = graph_.producer(next)) {
       stack.insert(stack.end(), node->operands.begin(), node->operands.end());
+    }
   }
   return {found.begin(), found.end()};
 }

@@ -6,8 +6,9 @@ namespace gradloom {
 
 Task::Task(std::vector<Launch> launches, std::vector<Tensor> constants, int64_t arena_bytes)
     : launches_(std::move(launches)), constants_(std::move(constants)), arena_bytes_(arena_bytes) {
-  for (const Launch& launch : launches_)
+  for (const Launch& launch : launches_) {
     pointers_.resize(std::max(pointers_.size(), launch.operands.size() + launch.results.size()));
+  }
 }
 
 void Task::run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena) {

@@ -39,8 +39,9 @@ Types assume_output_types(const Network& network) {
   onnx::ImportRequest request = {.batch_norm = onnx::Form::kInference, .dropout = onnx::Form::kInference};
   for (const Loss& loss : network.losses()) request.outputs.push_back(loss.output);
   for (const Port& port : network.ports()) {
-    if (std::ranges::count(model.graph.inputs, port.name, &Port::name) > 0)
+    if (std::ranges::count(model.graph.inputs, port.name, &Port::name) > 0) {
       request.values[port.name] = builder.input(assumed_type(port, network.batch_size()), port.name);
+    }
   }
   request.key = builder.input({DType::kU64, {}});
   request.specialize = [](Value input) { return filled(input.type(), 1); };

@@ -43,8 +43,9 @@ Metrics Evaluator::run() {
   Metrics metrics;
   for (const Forward::Terms& terms : losses_) {
     metrics.loss += terms.weight * sums[terms.total] / divisor(sums[terms.count]);
-    if (terms.correct >= 0 && !metrics.accuracy)
+    if (terms.correct >= 0 && !metrics.accuracy) {
       metrics.accuracy = sums[terms.correct] / divisor(sums[terms.correct + 1]);
+    }
   }
   return metrics;
 }

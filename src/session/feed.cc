@@ -30,8 +30,9 @@ std::optional<Shape> adapted(const Shape& sample, const Shape& declared) {
     return shape;
   }
   const bool one_is_flat = lengths.size() == 1 || squeezed(declared).size() == 1;
-  if (one_is_flat && !contains(declared, Port::kDynamic) && element_count(sample) == element_count(declared))
+  if (one_is_flat && !contains(declared, Port::kDynamic) && element_count(sample) == element_count(declared)) {
     return declared;
+  }
   return std::nullopt;
 }
 
@@ -127,8 +128,9 @@ LoadedBatch Feed::whole() const {
 LoadedBatch Feed::make_room(int64_t samples) const {
   Feed room = *this;
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    if (!arrays_[i].shape().empty())
+    if (!arrays_[i].shape().empty()) {
       room.arrays_[i] = Tensor(dtypes_[i], chain(Shape{samples}, sublist(arrays_[i].shape(), 1)));
+    }
   }
   return room.whole();
 }

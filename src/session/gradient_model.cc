@@ -82,9 +82,10 @@ void check_arrays_unchanged(const GradientStep& step, const Arrays& data) {
 onnx::Model emit(const GradientStep& step) {
   Arrays weights;
   Graph graph = gradient_graph(step, weights);
-  if (draws_random_numbers(graph))
+  if (draws_random_numbers(graph)) {
     step.network.notify(
         "the gradient model draws the same random numbers on every run; --dropout off leaves out Dropout");
+  }
   for (const char* pass : {"inline", "dead-code", "simplify", "fold-constants", "cse"})
     graph = run_pass(find_pass(pass), graph);
   onnx::Names outputs;

@@ -25,8 +25,9 @@ std::vector<Port> inputs_needed(const onnx::GraphDef& graph, const Names& output
   const std::set<std::string> needed = onnx::needed_names(graph, outputs);
   std::vector<Port> inputs = graph.inputs;
   std::erase_if(inputs, [&](const Port& port) { return !needed.contains(port.name); });
-  for (const Port& port : inputs)
+  for (const Port& port : inputs) {
     check(port.dtype.has_value(), "the input '{}' is no tensor of numbers, which is not supported", port.name);
+  }
   return inputs;
 }
 
@@ -40,8 +41,9 @@ onnx::Form form_of(LayerMode mode) {
 Forms Forms::training(const Tuning& tuning) { return {form_of(tuning.batch_norm), form_of(tuning.dropout)}; }
 
 void check_objective(const Objective& objective) {
-  if (objective.losses.empty() && objective.loss_model.empty())
+  if (objective.losses.empty() && objective.loss_model.empty()) {
     throw UsageError("there is no loss; give --loss or --loss-model");
+  }
   std::ranges::for_each(objective.losses, check_loss);
 }
 
@@ -85,8 +87,9 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
                             onnx::needed_names(model_.graph, tuning ? tensors_ : Names()));
   add_to_state(weights_, model_, workspace.state());
   if (tuning) stop_gradient_ = tuning->stop_gradient;
-  for (const std::string& name : stop_gradient_)
+  for (const std::string& name : stop_gradient_) {
     check(is_computed(model_.graph, name), "--stop-gradient: no node computes '{}'", name);
+  }
 }
 
 void Network::prepare_for_training(const Tuning& tuning) {
@@ -129,8 +132,9 @@ void Network::attach_own_loss(const Loss& loss) {
   losses_.push_back(loss);
   const onnx::OwnLoss& own = own_losses_[loss.output] = onnx::peel_reduction(model_, loss.output);
   tensors_ = chain(tensors_, own.tensors);
-  if (own.reduction == onnx::OwnLoss::Reduction::kSum)
+  if (own.reduction == onnx::OwnLoss::Reduction::kSum) {
     notify(strf("'{}' is a sum, so it grows with the number of samples", loss.output));
+  }
 }
 
 onnx::Model Network::trained_model() const {
@@ -157,8 +161,9 @@ int64_t Network::batch_size() const {
 Feed Network::feed(const Arrays& arrays, bool is_whole) const {
   Arrays numbered = arrays;
   for (const auto& [name, own] : labels_) {
-    if (!own.known.empty() && arrays.contains(name))
+    if (!own.known.empty() && arrays.contains(name)) {
       numbered[name] = number_labels(name, arrays.at(name), own.known, own.ignored);
+    }
   }
   Feed feed(ports_, numbered, is_whole);
   for (const auto& [name, array] : arrays) {
@@ -174,15 +179,17 @@ void Network::inspect_labels(const Feed& feed) const {
   for (const Loss& loss : losses_) {
     if (loss.kind != "cross-entropy" && loss.kind != "nll") continue;
     const auto port = std::ranges::find(ports_, loss.target, &Port::name) - ports_.begin();
-    if (holds_only(feed.array(port), loss.ignore_index))
+    if (holds_only(feed.array(port), loss.ignore_index)) {
       notify(strf("every label in '{}' is the ignored one, so its loss is 0 and gives no gradient", loss.target));
+    }
   }
 }
 
 void Network::inspect_loss(double loss) const {
   const auto is_nll = [](const Loss& term) { return term.kind == "nll" && term.weight > 0; };
-  if (loss < 0 && !loss_model_ && std::ranges::all_of(losses_, is_nll))
+  if (loss < 0 && !loss_model_ && std::ranges::all_of(losses_, is_nll)) {
     notify("nll is negative, so it was not given log-probabilities; use cross-entropy, with the logits as --output");
+  }
 }
 
 void Network::notify(const std::string& message) const {

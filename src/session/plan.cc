@@ -104,8 +104,9 @@ TrainingPlan plan(const Model& model, const Arrays& data, const Arrays& validati
   } else {
     attempt(plan, [&] { assume_output_types(network); });  // for the operators that would block it next
   }
-  if (!validation.empty() && plan.blockers.empty())
+  if (!validation.empty() && plan.blockers.empty()) {
     attempt(plan, [&] { with_context("the validation data", [&] { Evaluator(network, validation, workspace); }); });
+  }
   if (plan.blockers.empty()) count_memory(network, workspace, plan.memory);
   return plan;
 }

@@ -69,8 +69,9 @@ PreparedKernel Profiler::prepare(const Graph& graph, const Node& node) const {
                        count_flops(graph, node),
                        0,
                        prepared.slow_path};
-  for (const Type& type : graph.types(chain(node.operands, node.results)))
+  for (const Type& type : graph.types(chain(node.operands, node.results))) {
     activity.bytes += static_cast<double>(type.bytes());
+  }
   prepared.kernel = [this, &entry = trace_.add(std::move(activity)),
                      kernel = std::move(prepared.kernel)](const Buffers& buffers) {
     const Trace::Clock::time_point start = Trace::Clock::now();

@@ -69,8 +69,9 @@ onnx::Imported import_rebatched(Builder& builder, const onnx::Model& model, cons
   const Flags by_sample = outputs_by_sample(traced, rebatching.imported);
   std::optional<Graph> one_sample;
   try {
-    if (rebatching.imported > 1)
+    if (rebatching.imported > 1) {
       one_sample = for_one_sample(traced.graph, rebatching.imported, traced.is_batched, by_sample);
+    }
   } catch (const Error& error) {
     if (!rebatching.on_repeating || rebatching.samples % rebatching.imported != 0) throw;
     rebatching.on_repeating(error.what());

@@ -30,10 +30,12 @@ class Stopwatch {
 void check_options(const TrainOptions& options) {
   check_objective(options.objective);
   check_optimizer(options.optimizer);
-  if (options.epochs < 0 || options.epochs > INT32_MAX || options.steps.value_or(0) < 0)
+  if (options.epochs < 0 || options.epochs > INT32_MAX || options.steps.value_or(0) < 0) {
     throw UsageError("the number of epochs or steps is out of range");
-  if (options.micro_batches < 1)
+  }
+  if (options.micro_batches < 1) {
     throw UsageError(strf("there are {} micro-batches; expected at least 1", options.micro_batches));
+  }
 }
 
 Training::Training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace)
@@ -63,8 +65,9 @@ void train(Model& model, const Arrays& data, const Arrays& validation, const Tra
   const int64_t steps = training.steps;
   const int64_t steps_per_epoch = training.order.batches_per_epoch();
   std::optional<Evaluator> evaluator;
-  if (!validation.empty())
+  if (!validation.empty()) {
     with_context("the validation data", [&] { evaluator.emplace(network, validation, workspace); });
+  }
 
   Stopwatch stopwatch;
   for_each_batch(feed, training.order, steps, [&](int64_t step, const LoadedBatch& loaded) {

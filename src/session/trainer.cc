@@ -41,8 +41,9 @@ Trainer::Trainer(const Network& network, const Feed& feed, const TrainOptions& o
       update_(workspace, std::bind_front(&Trainer::build_update, this)) {
   workspace.state()[kFirstSampleKey] = zeros(index_type());
   first_sample_ = workspace.state()[kFirstSampleKey].data<int64_t>();
-  if (options.micro_batches > 1 && uses_batch_statistics(network.model(), options.tuning))
+  if (options.micro_batches > 1 && uses_batch_statistics(network.model(), options.tuning)) {
     network.notify("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
+  }
 }
 
 Forward Trainer::build_forward(StepGraph& step, bool is_part) const {

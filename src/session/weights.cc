@@ -11,8 +11,10 @@ using Kind = onnx::Parameter::Kind;
 
 void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters) {
   for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(parameters, [&](const onnx::Parameter& parameter) { return matches(pattern, parameter); }))
+    if (std::ranges::any_of(parameters,
+                            [&](const onnx::Parameter& parameter) { return matches(pattern, parameter); })) {
       continue;
+    }
     fail("{} '{}' matches no parameter; `gradloom plan` lists them", option, pattern);
   }
 }
@@ -71,8 +73,9 @@ onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns)
   check_patterns("--reinit", patterns, parameters);
   onnx::Names names;
   for (const onnx::Parameter& parameter : parameters) {
-    if (std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); }))
+    if (std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); })) {
       names.push_back(parameter.name);
+    }
   }
   return names;
 }
@@ -80,8 +83,9 @@ onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns)
 void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state) {
   for (const Weight& weight : weights) {
     const Tensor& value = model.graph.initializers.at(weight.name).value;
-    if (weight.is_state())
+    if (weight.is_state()) {
       state[weight.key()] = weight.is_trainable && is_half(value.dtype()) ? converted(value, DType::kF32) : value;
+    }
   }
 }
 

@@ -55,8 +55,9 @@ Classes classes_of(const Operands& n) {
     }
     const Shape rows = without(n.output.shape(), {*axis});
     const bool is_flattened = rows == Shape{n.target.size()};
-    if (is_flattened || squeezed(rows) == squeezed(n.target.shape()))
+    if (is_flattened || squeezed(rows) == squeezed(n.target.shape())) {
       return {scores, reshape(convert(n.target, DType::kI64), rows), {}};
+    }
   }
   check(is_float(n.target.dtype()) || n.target.shape() != n.output.shape() || rank < 2 || n.output.size() == n.samples,
         "the target is {}, shaped like the output; if it is one-hot, save it as floats, or as labels with argmax",

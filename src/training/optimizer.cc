@@ -23,11 +23,13 @@ void require_range(const char* what, double value, double end = INFINITY) {
 
 void clip(std::vector<Trainable>& parameters, double most) {
   Value squares = scalar(parameters[0].gradient.builder(), DType::kF64, 0);
-  for (const Trainable& parameter : parameters)
+  for (const Trainable& parameter : parameters) {
     squares = squares + convert(sum_all(square(parameter.gradient)), DType::kF64);
+  }
   const Value factor = minimum(most / (sqrt(squares) + 1e-6), 1);
-  for (Trainable& parameter : parameters)
+  for (Trainable& parameter : parameters) {
     parameter.gradient = parameter.gradient * convert(factor, parameter.gradient.dtype());
+  }
 }
 
 // What depends only on the step is computed once, in f64 as PyTorch does, and narrowed for each weight.

@@ -217,8 +217,9 @@ class Generator {
   }
 
   Values arguments_for(const Graph& region, Values given) {
-    for (const Type& type : sublist(region.types(region.inputs), std::ssize(given)))
+    for (const Type& type : sublist(region.types(region.inputs), std::ssize(given))) {
       given.push_back(partner(type.shape));
+    }
     return given;
   }
 
@@ -252,8 +253,9 @@ class Generator {
         const Region region = make_region(body.finish({grown[0], older, grown[1]}));
         const ScanLayout layout = {2, region->inputs.size() > 2 ? 1 : 0, 1 + below(3), chance(2)};
         Values given = {x, partner(x.shape())};
-        if (layout.scanned > 0)
+        if (layout.scanned > 0) {
           given.push_back(partner(stacked_type(region->type(region->inputs[2]), layout.length).shape));
+        }
         return one_of(builder_.add_multiple(op::kScan, arguments_for(*region, given), layout.attributes(), {region}));
       }
     }

@@ -10,8 +10,9 @@ using Changes = std::vector<std::pair<std::string, std::string>>;
 void expect_composite(const std::string& inputs, const std::string& pieces, const std::string& whole,
                       const Changes& spoilers) {
   expect_rewrite("recognize", inputs, pieces, whole);
-  for (const auto& [from, to] : spoilers)
+  for (const auto& [from, to] : spoilers) {
     expect_no_rewrite("recognize", inputs, std::string(pieces).replace(pieces.find(from), from.size(), to));
+  }
 }
 
 constexpr const char* kSquares = "%x: f32[3,3], %w: f32[3,3]";

@@ -106,8 +106,9 @@ Values movement(const Values& x) {
 Values indexing(const Values& x) {
   const Value repeated = constant(x[0].builder(), integers({2, 2}, {1, -1, 1, 0}));
   Values results = {gather(x[0], repeated, 1), arg_sort(x[0], true), positions(x[0].builder(), {2, 3})};
-  for (const Op* op : {&op::kScatter, &op::kScatterAdd, &op::kScatterMul, &op::kScatterMax, &op::kScatterMin})
+  for (const Op* op : {&op::kScatter, &op::kScatterAdd, &op::kScatterMul, &op::kScatterMax, &op::kScatterMin}) {
     results.push_back(scatter(*op, x[0], repeated, x[1], 1));
+  }
   return results;
 }
 

@@ -49,8 +49,9 @@ void check_matmul(const MatmulShape& shape, bool has_bias) {
 }
 
 void check_every_form(int64_t batch, int64_t m, int64_t n, int64_t k) {
-  for (int form = 0; form < 4; ++form)
+  for (int form = 0; form < 4; ++form) {
     check_matmul({batch, m, n, k, form % 2 == 1, form / 2 == 1}, (form + m) % 3 == 0);
+  }
 }
 
 TEST(Matmul, EveryTileShape) {

@@ -21,8 +21,9 @@ DType widened(DType dtype) { return is_float(dtype) ? DType::kF64 : dtype; }
 // Over the elements where `a` is finite, so that an output masked with -inf can be checked too.
 double dot(const Tensor& a, const Tensor& b) {
   double sum = 0;
-  for (int64_t i = 0; i < a.size(); ++i)
+  for (int64_t i = 0; i < a.size(); ++i) {
     sum += std::isfinite(a.data<double>()[i]) ? a.data<double>()[i] * b.data<double>()[i] : 0;
+  }
   return sum;
 }
 
@@ -73,8 +74,9 @@ Flags float_inputs(const Graph& graph) { return are_floats(graph.types(graph.inp
 
 AssertionResult all_close(const Tensor& found, const Tensor& expected, double relative, double of_largest,
                           double absolute) {
-  if (type_of(found) != type_of(expected))
+  if (type_of(found) != type_of(expected)) {
     return AssertionFailure() << strf("found {}, expected {}", type_of(found), type_of(expected));
+  }
   const std::vector<double> a = to_doubles(found);
   const std::vector<double> b = to_doubles(expected);
   if (!is_float(expected.dtype())) relative = of_largest = absolute = 0;
@@ -82,8 +84,9 @@ AssertionResult all_close(const Tensor& found, const Tensor& expected, double re
   for (const double value : b) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
   for (size_t i = 0; i < a.size(); ++i) {
     if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
-    if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= relative * std::abs(b[i]) + of_largest * largest + absolute)
+    if (std::isfinite(b[i]) && std::abs(a[i] - b[i]) <= relative * std::abs(b[i]) + of_largest * largest + absolute) {
       continue;
+    }
     return AssertionFailure() << strf("element {} of {} is {}, expected {}", i, type_of(found), a[i], b[i]);
   }
   if (!is_float(expected.dtype()) && !identical(found, expected)) return AssertionFailure() << "large integers differ";
@@ -94,8 +97,9 @@ AssertionResult all_close(const Tensors& found, const Tensors& expected, double 
                           double absolute) {
   if (found.size() != expected.size()) return AssertionFailure() << "the numbers of outputs differ";
   for (size_t i = 0; i < found.size(); ++i) {
-    if (AssertionResult result = all_close(found[i], expected[i], relative, of_largest, absolute); !result)
+    if (AssertionResult result = all_close(found[i], expected[i], relative, of_largest, absolute); !result) {
       return result << " in output " << i;
+    }
   }
   return AssertionSuccess();
 }

@@ -48,8 +48,9 @@ Tensors run_tuned_gradients(const Graph& graph, const Flags& wrt, const Tensors&
 
 Tensors run_planned(const Graph& graph, const StateUpdates& updates, Task& task, const Tensors& inputs) {
   Tensors copies;
-  for (const Tensor& input : inputs)
+  for (const Tensor& input : inputs) {
     std::copy_n(input.data(), input.bytes(), copies.emplace_back(poisoned(type_of(input))).data());
+  }
   Tensors outputs;
   for (const Type& type : graph.types(graph.outputs)) outputs.push_back(poisoned(type));
   Flags is_state(inputs.size());
@@ -62,8 +63,9 @@ Tensors run_planned(const Graph& graph, const StateUpdates& updates, Task& task,
   task.run(addresses_of(copies), addresses_of(outputs), arena.data());
 
   check(std::ranges::all_of(chain(copies, outputs, Tensors{arena}), has_its_guard), "a buffer was overrun");
-  for (size_t i = 0; i < inputs.size(); ++i)
+  for (size_t i = 0; i < inputs.size(); ++i) {
     check(is_state[i] || identical(copies[i], inputs[i]), "input {} was written to", i);
+  }
   return outputs;
 }
 

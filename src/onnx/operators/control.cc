@@ -251,8 +251,9 @@ class Loop {
   Values rolled(const Body& body) const {
     const Closure& closure = body.closure;
     if (n_.has(0) && !body.may_exit) {
-      if (const std::optional<Values> results = attempt(n_, [&] { return fixed_length(closure, trip_count()); }))
+      if (const std::optional<Values> results = attempt(n_, [&] { return fixed_length(closure, trip_count()); })) {
         return *results;
+      }
     }
     const bool stacks = std::ssize(body_.outputs) > 1 + carried();
     const Value limit =

@@ -106,8 +106,9 @@ Term with_distinct_labels(const Term& term) {
 void drop_broadcast_axes(std::vector<Term>& terms) {
   std::map<int64_t, Shape> lengths;
   for (const Term& term : terms) {
-    for (const int64_t label : term.labels)
+    for (const int64_t label : term.labels) {
       lengths[label] = broadcast_shapes(lengths[label], lengths_of(term, {label}));
+    }
   }
   for (Term& term : terms) {
     Ints axes;

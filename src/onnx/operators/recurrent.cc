@@ -135,8 +135,9 @@ class Layer {
   // The last states, and then the hidden state at every step.
   Values run(int64_t direction) const {
     Values state;
-    for (int64_t i = 0; i < cell_.states; ++i)
+    for (int64_t i = 0; i < cell_.states; ++i) {
       state.push_back(part_of(kInitialState + i, direction, {x_.dim(1), hidden()}));
+    }
     Values weights = {part_of(kRecurrence, direction, {width(), hidden()})};
     const Value biases = part_of(kBias, direction, {2 * width()});
     Value recurrent_bias = slice(biases, 0, width(), 2 * width());
@@ -144,8 +145,9 @@ class Layer {
       weights.push_back(slice(recurrent_bias, 0, 2 * hidden(), width()));
       recurrent_bias = pad(slice(recurrent_bias, 0, 0, 2 * hidden()), 0, 0, hidden());
     }
-    if (cell_.step == lstm_step && n_.has(kPeepholes))
+    if (cell_.step == lstm_step && n_.has(kPeepholes)) {
       weights.push_back(part_of(kPeepholes, direction, {3 * hidden()}));
+    }
     const Value bias = slice(biases, 0, 0, width()) + recurrent_bias;
     Values scanned = {matmul(x_, matrix_transpose(part_of(kWeights, direction, {width(), x_.dim(2)}))) + bias};
     if (n_.has(kLengths)) scanned.push_back(live_steps());

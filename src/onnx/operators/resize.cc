@@ -127,8 +127,9 @@ Value nearest(const Context& n, Value x, const Stretch& stretch, const Numbers& 
     repeats = repeats && index == std::ssize(indices) / copies;
     indices.push_back(index);
   }
-  if (!repeats)
+  if (!repeats) {
     return gather(x, constant(n.builder(), from_ints({DType::kI64, {stretch.output}}, indices)), stretch.axis);
+  }
   const Shape before = sublist(x.shape(), 0, stretch.axis);
   const Shape after = sublist(x.shape(), stretch.axis + 1);
   const Value repeated = broadcast(x, chain(before, Shape{stretch.input, copies}, after), {stretch.axis + 1});
@@ -191,8 +192,9 @@ Results resize(Context& n) {
     if (stretch.input == 0) continue;
     if (is_image) --stretch.axis;
     Numbers sources;
-    for (int64_t i = 0; i < stretch.output; ++i)
+    for (int64_t i = 0; i < stretch.output; ++i) {
       sources.push_back(source_of(transform, stretch, static_cast<double>(i)));
+    }
     y = mode == "nearest" ? nearest(n, y, stretch, sources) : interpolated(n, y, stretch, sources, mode == "cubic");
     if (crops) outside.push_back(is_outside(y, stretch, sources));
   }

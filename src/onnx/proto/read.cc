@@ -118,8 +118,9 @@ GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
     if (const std::optional<Unreadable> refused = refusal(tensor.data_type())) {
       graph.unreadable_initializers[tensor.name()] = *refused;
       // Its bytes will be copied to the output, so a fault in them must show now.
-      if (is_external(tensor))
+      if (is_external(tensor)) {
         with_context(strf("initializer '{}'", tensor.name()), [&] { tensors.read_bytes(tensor); });
+      }
       continue;
     }
     check(!graph.initializers.contains(tensor.name()), "the initializer '{}' is defined twice", tensor.name());
@@ -139,8 +140,9 @@ GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
   for (const pb::ValueInfoProto& output : proto.output()) graph.outputs.push_back(read_port(output));
   // PyTorch says here which initializers are parameters and which are buffers.
   for (const pb::ValueInfoProto& info : proto.value_info()) {
-    if (graph.initializers.contains(info.name()))
+    if (graph.initializers.contains(info.name())) {
       graph.initializers[info.name()].metadata.merge(read_metadata(info.metadata_props()));
+    }
   }
   read_nodes(*proto.mutable_node(), tensors, graph);
   return graph;

@@ -65,8 +65,9 @@ Tensor TensorReader::read(const pb::TensorProto& proto) {
                   : proto.has_raw_data() ? from_bytes(proto.raw_data(), type)
                                          : from_fields(proto, type);
   // Any byte but 0 is true in a file, and only 1 is in memory.
-  if (type.dtype == DType::kBool)
+  if (type.dtype == DType::kBool) {
     convert_elements(DType::kU8, tensor.data(), DType::kBool, tensor.data(), tensor.size());
+  }
   return tensor;
 }
 

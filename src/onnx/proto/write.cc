@@ -31,8 +31,9 @@ void for_each_node_list(Nodes& nodes, pb::GraphProto* graph, const Visit& visit)
 template <class Visit>
 void for_each_node_list(pb::ModelProto& model, const Visit& visit) {
   for_each_node_list(*model.mutable_graph()->mutable_node(), model.mutable_graph(), visit);
-  for (pb::FunctionProto& function : *model.mutable_functions())
+  for (pb::FunctionProto& function : *model.mutable_functions()) {
     for_each_node_list(*function.mutable_node(), nullptr, visit);
+  }
 }
 
 void truncate(google::protobuf::RepeatedPtrField<std::string>& names, int count) {
@@ -62,8 +63,9 @@ void freeze_batch_norm(pb::NodeProto& node, const std::set<std::string>& read, N
 
 std::set<std::string> names_read(pb::ModelProto& model) {
   std::set<std::string> read;
-  for (const pb::FunctionProto& function : model.functions())
+  for (const pb::FunctionProto& function : model.functions()) {
     read.insert(function.output().begin(), function.output().end());
+  }
   for_each_node_list(model, [&](const Nodes& nodes, const pb::GraphProto* graph) {
     for (const pb::NodeProto& node : nodes) read.insert(node.input().begin(), node.input().end());
     if (graph == nullptr) return;

@@ -38,8 +38,9 @@ HWY_INLINE void for_each_vector_run(int64_t channels, const Visit& visit) {
   constexpr int kVectors = kRegisters >= 4 * (kPixels + 3) ? 4 : kRegisters >= 2 * (kPixels + 3) ? 2 : 1;
   int64_t i = 0;
   if constexpr (kVectors > 1) {
-    for (; i + kVectors * kLanes <= channels; i += kVectors * kLanes)
+    for (; i + kVectors * kLanes <= channels; i += kVectors * kLanes) {
       visit.template operator()<kVectors>(WholeVector{i});
+    }
   }
   for (; i + kLanes <= channels; i += kLanes) visit.template operator()<1>(WholeVector{i});
   if (i < channels) visit.template operator()<1>(PartialVector{i, static_cast<size_t>(channels - i)});

@@ -156,8 +156,10 @@ class WinogradWeightGrad {
 
 bool suits_winograd(const ConvShape& shape) {
   const Window& window = shape.window;
-  if (shape.groups != 1 || window.size != Ints{3, 3} || window.strides != Ints{1, 1} || window.dilations != Ints{1, 1})
+  if (shape.groups != 1 || window.size != Ints{3, 3} || window.strides != Ints{1, 1} ||
+      window.dilations != Ints{1, 1}) {
     return false;
+  }
   if (shape.in_channels % kWinogradGrain != 0 || shape.out_channels % kWinogradGrain != 0) return false;
   // Thin images leave most of each tile empty, and a few tiles do not repay transforming the filters.
   const Shape output = window.positions(shape.input);

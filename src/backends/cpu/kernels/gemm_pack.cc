@@ -72,8 +72,9 @@ void pack_columns(MatrixView b, int64_t k, int64_t n, int64_t width, float* pack
     pack_row_major(b, k, n, width, packed);
     return;
   }
-  for (int64_t j = 0; j < n; j += width)
+  for (int64_t j = 0; j < n; j += width) {
     pack_column_major_panel(b.from(0, j), k, std::min(width, n - j), packed + j * k);
+  }
 }
 
 }  // namespace

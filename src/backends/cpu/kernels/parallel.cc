@@ -69,8 +69,9 @@ class Pool {
       const auto deadline = std::chrono::steady_clock::now() + 2ms;
       for (int spins = 1; state == current; ++spins) {
         hwy::Pause();
-        if (spins % 64 == 0)
+        if (spins % 64 == 0) {
           std::chrono::steady_clock::now() < deadline ? std::this_thread::yield() : state.wait(current);
+        }
       }
     }
   };

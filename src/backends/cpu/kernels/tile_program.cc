@@ -162,16 +162,18 @@ TileKernel::TileKernel(TileProgram program) : program_(std::move(program)), thre
         {computes ? vector_loop(step.op, steps[step.arguments.back()].dtype, step.dtype, uniform) : nullptr,
          size_of(step.dtype)});
   }
-  for (const TileReduction& reduction : program_.reductions)
+  for (const TileReduction& reduction : program_.reductions) {
     slots_[reduction.value].last_use = static_cast<int>(steps.size());
+  }
   choose_tiles();
   assign_registers();
   find_streams();
   for (const TileReduction& reduction : program_.reductions) {
     const DType dtype = steps[reduction.value].dtype;
     accumulators_.push_back({vector_loop(reduction.op, dtype, dtype), size_of(dtype), registers_++, partials_bytes_});
-    if (chunks_ > 1)
+    if (chunks_ > 1) {
       partials_bytes_ += round_up(chunks_ * program_.fold.outer * program_.fold.inner * size_of(dtype), kAlignment);
+    }
   }
 }
 
@@ -204,8 +206,9 @@ void TileKernel::assign_registers() {
         const Slot& used = slots_[argument];
         const bool is_done =
             used.last_use == i && used.register_index >= 0 && program_.steps[argument].kind != Kind::kLoad;
-        if (is_done && (used.width == slot.width) == as_wide && std::ranges::count(free, used.register_index) == 0)
+        if (is_done && (used.width == slot.width) == as_wide && std::ranges::count(free, used.register_index) == 0) {
           free.push_back(used.register_index);
+        }
       }
     };
     release_arguments(true);
@@ -228,8 +231,9 @@ void TileKernel::find_streams() {
     const int64_t width = slots_[i].width;
     const int64_t share_bytes = round_up(ceil_div(tile_ * width, shares), kAlignment);
     if (step.result >= 0) streams_.push_back({true, step.result, 0, width, share_bytes});
-    if (step.layout && step.layout->is_dense())
+    if (step.layout && step.layout->is_dense()) {
       streams_.push_back({false, step.operand, step.layout->offset() * width, width, share_bytes});
+    }
   }
 }
 
@@ -260,8 +264,9 @@ void TileKernel::run(void* const* operands, void* const* results, void* scratch)
   if (program_.reductions.empty()) {
     parallel_for(ceil_div(program_.size, tile_), tile_cost, [&](int64_t begin, int64_t end, int thread) {
       Worker worker = worker_for(thread);
-      for (int64_t at = begin * tile_; at < end * tile_; at += tile_)
+      for (int64_t at = begin * tile_; at < end * tile_; at += tile_) {
         worker.run_tile(at, std::min(tile_, program_.size - at));
+      }
     });
     return;
   }
@@ -270,8 +275,9 @@ void TileKernel::run(void* const* operands, void* const* results, void* scratch)
   const int64_t chunk_cost = tile_cost * ceil_div(std::min(chunk_rows_, fold.length), tile_rows_);
   parallel_for(fold.outer * chunks_ * blocks, chunk_cost, [&](int64_t begin, int64_t end, int thread) {
     Worker worker = worker_for(thread);
-    for (int64_t item = begin; item < end; ++item)
+    for (int64_t item = begin; item < end; ++item) {
       worker.reduce(item / blocks / chunks_, item / blocks % chunks_, item % blocks * tile_, partials);
+    }
   });
   if (chunks_ > 1) combine_chunks(results, partials);
 }

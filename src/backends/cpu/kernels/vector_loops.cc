@@ -18,8 +18,9 @@ using Bools = hn::Rebind<uint8_t, Floats>;
 
 HWY_INLINE Vec polynomial(Vec x, std::initializer_list<float> from_highest) {
   Vec sum = splat(*from_highest.begin());
-  for (const float* next = from_highest.begin() + 1; next != from_highest.end(); ++next)
+  for (const float* next = from_highest.begin() + 1; next != from_highest.end(); ++next) {
     sum = hn::MulAdd(sum, x, splat(*next));
+  }
   return sum;
 }
 

@@ -49,8 +49,9 @@ class Translator {
     } else if (node.is(op::kReshape)) {
       source = sources_[node.operands[0]];
       const bool is_dense = source.view.strides == dense_strides(source.view.shape);
-      if (is_dense)
+      if (is_dense) {
         source.view = {region_.type(value).shape, dense_strides(region_.type(value).shape), source.view.offset};
+      }
     } else if (node.op->kind == OpKind::kStrided) {
       const Source& whole = sources_[node.operands[0]];
       check(whole.operand >= 0 && whole.view.shape == region_.type(node.operands[0]).shape,
@@ -91,8 +92,9 @@ std::string slow_path_of(const Graph& region) {
     const Type& result = region.type(node.results[0]);
     const bool is_portable =
         vector_loop(node.op->scalar, operand, result.dtype) == scalar_loop(node.op->scalar, operand, result.dtype);
-    if (is_portable && is_float(operand) && result.size() > 1)
+    if (is_portable && is_float(operand) && result.size() > 1) {
       return strf("{} on {} is not vectorised", node.op->name, operand);
+    }
   }
   return "";
 }
