@@ -104,7 +104,7 @@ uint64_t bits(T x) {
 
 template <class T>
 bool is_minus_one(T x) {
-  return x < T{0} && x == static_cast<T>(-1);
+  return std::is_signed_v<T> && x == static_cast<T>(-1);
 }
 
 template <class T>

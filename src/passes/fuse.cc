@@ -55,7 +55,8 @@ class Grouping {
  private:
   ValueId source(ValueId value, bool through_strides) const {
     for (const Node* node = graph_.producer(value); node != nullptr; node = graph_.producer(value)) {
-      if (!node->is(op::kReshape) && !(through_strides && node->op->kind == OpKind::kStrided)) break;
+      const bool passes = node->is(op::kReshape) || (through_strides && node->op->kind == OpKind::kStrided);
+      if (!passes) break;
       value = node->operands[0];
     }
     return value;

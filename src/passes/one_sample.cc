@@ -138,7 +138,8 @@ class Projection {
     if (stride == kShared) check_unmixed(!is_batched_[node.results[0]] || could_update_statistic(node));
     if (stride == kShared || count == 0 || node.op->kind == OpKind::kElementwise || node.is(op::kReshape) ||
         node.is(op::kStopGradient)) {
-      return Ints(count, stride);
+      Ints same(count, stride);
+      return same;
     }
     const Shape& shape = graph_.type(node.results[0]).shape;
     const int64_t axis = axis_of(shape, stride);

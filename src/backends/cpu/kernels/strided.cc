@@ -14,10 +14,10 @@ constexpr size_t kMaxRank = 40;
 template <class F>
 void visit_width(int64_t width, const F& f) {
   switch (width) {
-    case 1: return f(std::uint8_t());
-    case 2: return f(std::uint16_t());
-    case 4: return f(std::uint32_t());
-    default: return f(std::uint64_t());
+    case 1: return f.template operator()<std::uint8_t>();
+    case 2: return f.template operator()<std::uint16_t>();
+    case 4: return f.template operator()<std::uint32_t>();
+    default: return f.template operator()<std::uint64_t>();
   }
 }
 
@@ -72,7 +72,7 @@ const std::byte* Strided::find(const void* buffer, int64_t begin, int64_t count)
 }
 
 void Strided::read(const void* buffer, int64_t begin, int64_t count, void* dense) const {
-  visit_width(width_, [&, stride = strides_.back()]<class T>(T) {
+  visit_width(width_, [&, stride = strides_.back()]<class T>() {
     for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
       const T* from = static_cast<const T*>(buffer) + at;
       T* to = static_cast<T*>(dense) + done;
@@ -88,7 +88,7 @@ void Strided::read(const void* buffer, int64_t begin, int64_t count, void* dense
 }
 
 void Strided::write(const void* dense, int64_t begin, int64_t count, void* buffer) const {
-  visit_width(width_, [&, stride = strides_.back()]<class T>(T) {
+  visit_width(width_, [&, stride = strides_.back()]<class T>() {
     for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
       const T* from = static_cast<const T*>(dense) + done;
       T* to = static_cast<T*>(buffer) + at;
