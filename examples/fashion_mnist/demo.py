@@ -40,6 +40,7 @@ def read_idx(path: Path) -> NDArray[np.uint8]:
 
 
 def onnxruntime_accuracy(model: Path, images: Path, labels: Path) -> float:
+    onnxruntime.set_default_logger_severity(3)  # it remarks on the constant that used to switch Dropout on
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     batches = np.array_split(read_idx(images)[:, np.newaxis].astype(np.float32), 40)
     logits = np.concatenate([session.run(None, {"image": batch})[0] for batch in batches])
