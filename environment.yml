@@ -12,14 +12,26 @@ dependencies:
   - cli11
   - fmt
   - nlohmann_json
+  - tomlplusplus
   - libzip
   - zlib
+  - libjpeg-turbo
+  - libpng
+  - libarrow
+  - libparquet
+  - dlpack
   - gtest
   - gmock
   - benchmark
   - clang-tools=22
-  - clang-22  # for the built-in headers, which clang-tidy needs
+  - clang-22  # for fuzzing, and for the built-in headers that clang-tidy needs
+  - compiler-rt=22
   - python=3.11
+  - nanobind
+  - scikit-build-core
+  - pip
+  - patchelf
+  - pkg-config
   - pytest
   - pytest-xdist
   - ruff
@@ -27,3 +39,8 @@ dependencies:
   - numpy
   - onnx=1.22
   - onnxruntime=*=*cpu*
+  # The tests check gradloom's files with their formats' own readers.
+  - pillow
+  - pyarrow
+  - safetensors
+  - tensorboardx

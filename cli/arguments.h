@@ -2,16 +2,21 @@
 
 #include <variant>
 
-#include "gradloom/options.h"
+#include "data.h"
+#include "gradloom/train.h"
+#include "learning.h"
 
 namespace gradloom::cli {
 
 struct Arguments {
   std::string command;
   std::string file;
-  std::vector<std::string> data;  // each FILE or NAME=FILE
-  std::vector<std::string> validation;
+  DataArguments data;
+  LearningArguments learning;
   std::string out;
+  std::string html;
+  std::string emit;
+  bool keep_loss = false;
   std::string log;
   bool json = false;
   bool profile = false;

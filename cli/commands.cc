@@ -8,8 +8,8 @@
 #include <sstream>
 
 #include "gradloom/gradloom.h"
+#include "inspect.h"
 #include "log.h"
-#include "plan_report.h"
 #include "progress_bar.h"
 #include "terminal.h"
 
@@ -20,42 +20,6 @@ namespace fs = std::filesystem;
 using Strings = std::vector<std::string>;
 
 void note(const std::string& message) { say("note", message); }
-
-struct Source {
-  std::string name;  // empty for a file of named arrays
-  std::string path;
-};
-
-// A file's own name may hold '=', so one that exists is taken whole.
-Source source_of(const std::string& text) {
-  const size_t equals = text.find('=');
-  std::error_code error;
-  if (equals == std::string::npos || fs::exists(text, error)) return {"", text};
-  return {text.substr(0, equals), text.substr(equals + 1)};
-}
-
-Arrays read_data(const Strings& sources) {
-  Arrays data;
-  for (const std::string& text : sources) {
-    const auto [name, path] = source_of(text);
-    Arrays arrays = name.empty() ? read_arrays(path, note) : Arrays{{name, read_array(path)}};
-    if (arrays.empty()) throw Error(fmt::format("{} holds no arrays", path));
-    data.merge(arrays);
-    if (!arrays.empty()) {
-      throw Error(fmt::format("the array '{}' is given twice, the second time in {}", arrays.begin()->first, path));
-    }
-  }
-  return data;
-}
-
-Strings input_files(const Arguments& arguments, const Model& model) {
-  Strings files = model.files();
-  files.push_back(arguments.options.objective.loss_model);
-  for (const Strings* sources : {&arguments.data, &arguments.validation}) {
-    for (const std::string& text : *sources) files.push_back(source_of(text).path);
-  }
-  return files;
-}
 
 void check_distinct(const Strings& outputs) {
   std::set<fs::path> paths;
@@ -86,29 +50,20 @@ void train_command(const Arguments& arguments, Model& model) {
           },
   };
   if (arguments.profile) observer.on_profile = [](const std::string& table) { fmt::print("{}", printable(table)); };
-  train(model, read_data(arguments.data), read_data(arguments.validation), arguments.options, observer);
+  const Data data = read_data(arguments, model);
+  train(model, data.main, data.validation, arguments.options, observer);
   if (log) log->start();
   model.save(arguments.out);
   say("wrote", arguments.out);
+  if (const std::string& path = arguments.learning.save_adapter; !path.empty()) write_arrays(path, model.adapter());
 }
 
 void eval_command(const Arguments& arguments, const Model& model) {
   const Metrics metrics =
-      evaluate(model, read_data(arguments.data), arguments.options.objective, arguments.options.run);
+      evaluate(model, read_data(arguments, model).main, arguments.options.objective, arguments.options.run);
   if (arguments.json) return fmt::println("{}", to_json(metrics));
   fmt::println("loss {:.7g}", metrics.loss);
   if (metrics.accuracy) fmt::println("accuracy {:.7g}", *metrics.accuracy);
-}
-
-void plan_command(const Arguments& arguments, const Model& model) {
-  const TrainingPlan result =
-      plan(model, read_data(arguments.data), read_data(arguments.validation), arguments.options);
-  fmt::print("{}", arguments.json ? to_json(result) : to_text(result));
-  if (result.blockers.empty()) return;
-  std::fflush(stdout);
-  std::string message = "training is blocked by:";
-  for (const std::string& blocker : result.blockers) message += "\n  " + printable_line(blocker);
-  throw Error(message);
 }
 
 void opt_command(const Arguments& arguments) {
@@ -132,12 +87,15 @@ void run_command(Arguments arguments) {
   const TrainOptions& options = arguments.options;
   arguments.options.run.notify = note;
   Model model(arguments.file);
+  if (!arguments.learning.adapter.empty())
+    arguments.options.tuning.lora.adapter = read_arrays(arguments.learning.adapter);
   if (arguments.command == "eval") return eval_command(arguments, model);
   if (arguments.command == "plan") return plan_command(arguments, model);
   check_output(arguments.out, input_files(arguments, model));
   if (arguments.command == "train") return train_command(arguments, model);
-  const Arrays data = read_data(arguments.data);
-  if (arguments.command == "run") return write_arrays(arguments.out, run(model, data, options.run));
+  if (arguments.command == "run") return run_model_command(arguments, model);
+  if (arguments.command == "extract") return extract_command(arguments, model);
+  const Dataset data = read_data(arguments, model).main;
   const GradientOptions wanted = {options.run, options.objective, options.tuning, arguments.wrt};
   if (arguments.out.ends_with(".onnx")) return write_gradient_model(arguments.out, model, data, wanted);
   write_arrays(arguments.out, gradients(model, data, wanted));

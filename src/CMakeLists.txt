@@ -11,7 +11,7 @@ gradloom_layer(training USES autodiff)
 gradloom_layer(passes USES reference)
 gradloom_layer(runtime USES base LINKS nlohmann_json::nlohmann_json Threads::Threads)
 gradloom_layer(plan USES ops runtime)
-gradloom_layer(data USES base LINKS libzip::zip ZLIB::ZLIB)
+gradloom_layer(data USES base LINKS libzip::zip ZLIB::ZLIB nlohmann_json::nlohmann_json)
 
 gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)
 # Contraction would let the same source round differently from one loop to the next. Kernels ask for fused
@@ -24,7 +24,7 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
 endif()
 gradloom_layer(backends/cpu/lower USES plan backends/cpu/kernels)
 
-gradloom_layer(session USES onnx training passes backends/cpu/lower data)
+gradloom_layer(session USES onnx training passes backends/cpu/lower data LINKS nlohmann_json::nlohmann_json)
 set_source_files_properties(session/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
 
 # The library as its users see it: include/gradloom, and no internal header.

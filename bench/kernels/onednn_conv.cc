@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "base/lists.h"
 #include "base/tensor.h"
 
 namespace gradloom::cpu {
@@ -27,12 +28,11 @@ dnnl::primitive_attr attributes() {
 
 Layout channels_last(int64_t batch, const Shape& lengths, int64_t channels) {
   using enum dnnl::memory::format_tag;
-  return {concatenated({batch, channels}, lengths), kFloat, std::array{nwc, nhwc, ndhwc}[lengths.size() - 1]};
+  return {chain(Shape{batch, channels}, lengths), kFloat, std::array{nwc, nhwc, ndhwc}[lengths.size() - 1]};
 }
 
 Layout plain_weights(const ConvShape& shape) {
-  Shape lengths =
-      concatenated({shape.out_channels / shape.groups, shape.in_channels / shape.groups}, shape.window.size);
+  Shape lengths = chain(Shape{shape.out_channels / shape.groups, shape.in_channels / shape.groups}, shape.window.size);
   if (shape.groups > 1) lengths.insert(lengths.begin(), shape.groups);
   return {lengths, kFloat, dense_strides(lengths)};
 }

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "gradloom/tensor.h"
+
 namespace gradloom {
 
 namespace onnx {
@@ -20,6 +22,9 @@ class Model {
 
   /// The files that it was read from: the model, and any external data.
   std::vector<std::string> files() const;
+
+  /// The LoRA factors that training has merged into it, if any.
+  const Arrays& adapter() const;
 
   /// Writes the model that was read, with the weights that it has now, and with BatchNormalization and Dropout in
   /// inference form. The file appears whole or not at all.

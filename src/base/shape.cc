@@ -54,9 +54,9 @@ Ints without(const Ints& values, const Ints& positions) {
   return kept;
 }
 
-Ints concatenated(Ints front, const Ints& back) {
-  front.insert(front.end(), back.begin(), back.end());
-  return front;
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
 }
 
 Ints inverse_permutation(const Ints& permutation) {

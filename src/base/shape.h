@@ -31,7 +31,8 @@ bool contains(const Ints& values, int64_t value);
 Ints pick(const Ints& values, const Ints& positions);
 // `values` less those at `positions`.
 Ints without(const Ints& values, const Ints& positions);
-Ints concatenated(Ints front, const Ints& back);
+// Without the axes of length one.
+Shape squeezed(Shape shape);
 Ints inverse_permutation(const Ints& permutation);
 
 // Steps `index` through `shape` in row-major order. False after the last index, which wraps round to zeros.

@@ -1,7 +1,7 @@
 // Classifiers are exported for use, so they end in probabilities or labels. A loss needs the scores behind those.
 #pragma once
 
-#include "gradloom/options.h"
+#include "gradloom/learning.h"
 #include "onnx/model.h"
 
 namespace gradloom::onnx {

@@ -92,10 +92,12 @@ struct Model {
   std::string path;
   Names data_files;  // the paths that its external data was read from
   std::string producer;
+  Metadata metadata;  // what is added or changed here is written too
   Opsets opsets;
   GraphDef graph;
   std::map<std::string, FunctionDef> functions;  // by function_key
   std::shared_ptr<const Source> source;
+  Arrays adapter;  // the low-rank factors that training merged into it
 };
 
 inline std::string function_key(const std::string& domain, const std::string& name, const std::string& overload) {
@@ -106,6 +108,7 @@ inline std::string function_key(const std::string& domain, const std::string& na
 void sort_nodes(GraphDef& graph);
 // These names, and all that they depend on.
 std::set<std::string> needed_names(const GraphDef& graph, const Names& outputs);
+inline bool has(const Names& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
 Names names_of(const std::vector<Port>& ports);
 
 // The element type that ONNX numbers so. Fails, with its name, if gradloom has no such type.

@@ -20,8 +20,9 @@ Types infer_matmul(const Signature& n) {
   check(rows(a, !transpose_a) == rows(b, transpose_b), "the first has {} columns, but the second has {} rows",
         rows(a, !transpose_a), rows(b, transpose_b));
   const Type bias = {a.dtype, {rows(b, !transpose_b)}};
-  check(n.operands.size() == 2 || n[2] == bias, "the bias should be {}", bias);
-  return {{a.dtype, chain(batch_of(a.shape), Shape{rows(a, transpose_a)}, bias.shape)}};
+  const Type result = {a.dtype, chain(batch_of(a.shape), Shape{rows(a, transpose_a)}, bias.shape)};
+  check(n.operands.size() == 2 || n[2] == bias || n[2] == result, "the addend should be {} or {}", bias, result);
+  return {result};
 }
 
 Values matmul_gradient(const Backward& n) {
@@ -31,7 +32,7 @@ Values matmul_gradient(const Backward& n) {
   const bool tb = n.attributes.flag("transpose_b");
   Values gradients = {ta ? product(b, tb, n.dy, true) : product(n.dy, false, b, !tb),
                       tb ? product(n.dy, true, a, ta) : product(a, !ta, n.dy, false)};
-  if (n.operands.size() == 3) gradients.push_back(reduce_sum(n.dy, iota(0, n.dy.rank() - 1)));
+  if (n.operands.size() == 3) gradients.push_back(reduce_sum(n.dy, iota(0, n.dy.rank() - n[2].rank())));
   return gradients;
 }
 

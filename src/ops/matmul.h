@@ -5,8 +5,8 @@
 namespace gradloom {
 
 namespace op {
-// (a, b, bias?) {transpose_a, transpose_b}: products over the last two axes. The axes before those are the same in
-// both. The bias is a vector that is added to each row.
+// (a, b, addend?) {transpose_a, transpose_b}: products over the last two axes. The axes before those are the same in
+// both. The addend is a vector that is added to each row, or has the type of the result.
 extern const Op kMatmul;
 }  // namespace op
 

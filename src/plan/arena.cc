@@ -8,11 +8,11 @@
 namespace gradloom {
 namespace {
 
-int64_t padded(const Lifetime& buffer) { return round_up(buffer.bytes, kAlignment); }
+int64_t padded(const Allocation& buffer) { return round_up(buffer.bytes, kAlignment); }
 
-int64_t peak_bytes(const std::vector<Lifetime>& buffers) {
+int64_t peak_bytes(const std::vector<Allocation>& buffers) {
   std::map<int, int64_t> changes;
-  for (const Lifetime& buffer : buffers) {
+  for (const Allocation& buffer : buffers) {
     changes[buffer.first] += padded(buffer);
     changes[buffer.last + 1] -= padded(buffer);
   }
@@ -30,7 +30,7 @@ struct Placed {
 };
 
 // `placed` is in order of offset.
-int64_t best_fit(const Lifetime& buffer, const std::vector<Placed>& placed) {
+int64_t best_fit(const Allocation& buffer, const std::vector<Placed>& placed) {
   int64_t best = -1;
   int64_t best_gap = INT64_MAX;
   int64_t top = 0;
@@ -48,13 +48,13 @@ int64_t best_fit(const Lifetime& buffer, const std::vector<Placed>& placed) {
 
 }  // namespace
 
-Packing pack(const std::vector<Lifetime>& buffers) {
+Packing pack(const std::vector<Allocation>& buffers) {
   Packing packing = {.offsets = Ints(buffers.size()), .lower_bound = peak_bytes(buffers)};
   Ints order = iota(0, std::ssize(buffers));
   std::ranges::stable_sort(order, std::greater(), [&](int64_t index) { return buffers[index].bytes; });
   std::vector<Placed> placed;
   for (const int64_t index : order) {
-    const Lifetime& buffer = buffers[index];
+    const Allocation& buffer = buffers[index];
     if (buffer.bytes == 0) break;
     const int64_t offset = packing.offsets[index] = best_fit(buffer, placed);
     const auto position = std::ranges::upper_bound(placed, offset, {}, &Placed::begin);

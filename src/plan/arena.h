@@ -1,15 +1,18 @@
 // Packing buffers into one arena.
 #pragma once
 
+#include <optional>
+
 #include "base/shape.h"
 
 namespace gradloom {
 
-// Bytes that are in use from one step to another, both included.
-struct Lifetime {
+// A part of the arena, and the steps during which it is in use, both included.
+struct Allocation {
   int64_t bytes = 0;
   int first = 0;
   int last = 0;
+  std::optional<Type> type;  // of the first value that it holds; none for a kernel's scratch
 };
 
 struct Packing {
@@ -19,6 +22,6 @@ struct Packing {
 };
 
 // Places the largest buffers first, each in the smallest gap that is free for all its life.
-Packing pack(const std::vector<Lifetime>& buffers);
+Packing pack(const std::vector<Allocation>& buffers);
 
 }  // namespace gradloom

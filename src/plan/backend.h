@@ -27,6 +27,9 @@ class Backend {
 
   // Whether it has a kernel for this composite node. Others are decomposed.
   virtual bool keeps(const Graph& graph, const Node& node) const = 0;
+  // Whether its kernel for this node, which computes in f32, can itself read and write these types, of which some are
+  // 16-bit floats. It is then given the node as a fused one: see ops/storage.h.
+  virtual bool converts(const Node& node, const Types& operands, const Types& results) const = 0;
   // For any node of a legalized graph, but constants, views and control flow, which the planner sees to.
   virtual PreparedKernel prepare(const Graph& graph, const Node& node) const = 0;
   virtual void copy(void* destination, const void* source, int64_t bytes) const = 0;

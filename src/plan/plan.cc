@@ -52,7 +52,10 @@ class Planner {
       std::ranges::for_each(launch.results, place);
       place(launch.scratch);
     }
-    return {Task(std::move(launches_), std::move(constants_), packing.bytes), packing.lower_bound};
+    std::vector<int> steps;
+    for (const Node* node : work_) steps.push_back(graph_.values[node->results[0]].producer);
+    return {Task(std::move(launches_), std::move(constants_), packing.bytes), packing.lower_bound, std::move(steps),
+            std::move(buffers_)};
   }
 
  private:
@@ -68,8 +71,8 @@ class Planner {
     return address;
   }
 
-  Address new_buffer(int64_t size, int first, int last) {
-    buffers_.push_back({size, first, std::max(first, last)});
+  Address new_buffer(int64_t size, int first, int last, std::optional<Type> type = {}) {
+    buffers_.push_back({size, first, std::max(first, last), std::move(type)});
     return {Space::kArena, static_cast<int>(buffers_.size()) - 1};
   }
 
@@ -103,7 +106,7 @@ class Planner {
       last_read_[root] = end();  // so that no other result takes it too
       return address;
     }
-    return new_buffer(bytes(value), step, last_read_[value]);
+    return new_buffer(bytes(value), step, last_read_[value], graph_.type(value));
   }
 
   void add_launch(int step) {
@@ -155,7 +158,7 @@ class Planner {
   std::vector<int> output_of_;      // an output that is all of it, for each root
   ValueIds replaces_;               // the state that shares its memory, for each output
   std::vector<Address> addresses_;  // for each root
-  std::vector<Lifetime> buffers_;
+  std::vector<Allocation> buffers_;
   std::vector<Tensor> constants_;
   std::vector<Launch> launches_;
 };

@@ -1,6 +1,7 @@
 // From a graph to a task: an order of work, and an address for every byte.
 #pragma once
 
+#include "plan/arena.h"
 #include "plan/backend.h"
 
 namespace gradloom {
@@ -16,6 +17,8 @@ struct Plan {
   Task task;
   // The most bytes that are in use at once, in this order of work. No packing of the arena can do better.
   int64_t arena_lower_bound = 0;
+  std::vector<int> steps;  // the graph's nodes that have a kernel, in the order in which they run
+  std::vector<Allocation> allocations;
 };
 
 // The graph must be legalized, and the back end must outlive the task. No other input is written to.

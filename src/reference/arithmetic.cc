@@ -21,7 +21,7 @@ template <class T>
 Tensor matmul_as(const Application& n, DType dtype) {
   const Tensor a = converted(n[0], dtype);
   const Tensor b = converted(n[1], dtype);
-  const Tensor bias = n.operands.size() == 3 ? converted(n[2], dtype) : zeros({dtype, {n.result.shape.back()}});
+  const Tensor addend = n.operands.size() == 3 ? converted(n[2], dtype) : zeros({dtype, {n.result.shape.back()}});
   const bool transpose_a = n.attributes.flag("transpose_a");
   const bool transpose_b = n.attributes.flag("transpose_b");
   const int64_t rank = n.result.rank();
@@ -33,7 +33,7 @@ Tensor matmul_as(const Application& n, DType dtype) {
   for_each_index({element_count(n.result.shape, 0, rank - 2), rows, columns}, [&](const Ints& at) {
     const T* left = a.data<T>() + at[0] * rows * depth;
     const T* right = b.data<T>() + at[0] * depth * columns;
-    T sum = bias.data<T>()[at[2]];
+    T sum = addend.data<T>()[(next - c.data<T>()) % addend.size()];
     for (int64_t k = 0; k < depth; ++k) {
       sum += left[transpose_a ? k * rows + at[1] : at[1] * depth + k] *
              right[transpose_b ? at[2] * depth + k : k * columns + at[2]];

@@ -1,6 +1,7 @@
 // The public functions that leave the model as it is.
 #include <cmath>
 
+#include "gradloom/gradloom.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -17,7 +18,7 @@ namespace {
 std::vector<Tensor> run_in_batches(Program& program, const Feed& feed, int64_t batch_size, const onnx::Names& names) {
   const data::BatchOrder order = in_order(feed, batch_size);
   std::vector<Tensor> joined;
-  for_each_batch(feed, order, order.batches_per_epoch(), [&](int64_t step, const LoadedBatch& loaded) {
+  for_each_batch(feed, order, 0, order.batches_per_epoch(), [&](int64_t step, const LoadedBatch& loaded) {
     const std::vector<Tensor>& results = program.run(loaded.batch);
     for (size_t i = 0; i < results.size(); ++i) {
       const Shape& shape = results[i].shape();
@@ -63,7 +64,7 @@ onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tu
 
 const char* version() { return GRADLOOM_VERSION; }
 
-Arrays run(const Model& model, const Arrays& data, const RunOptions& options) {
+Arrays run(const Model& model, const Dataset& data, const RunOptions& options) {
   Workspace workspace(options);
   const Network network(ModelAccess::of(model), {}, std::nullopt, data, options, workspace);
   const Feed feed = network.feed(data, options.batch_size == 0);
@@ -76,7 +77,7 @@ Arrays run(const Model& model, const Arrays& data, const RunOptions& options) {
                                                 : run_in_batches(program, feed, options.batch_size, names));
 }
 
-Metrics evaluate(const Model& model, const Arrays& data, const Objective& objective, const RunOptions& options) {
+Metrics evaluate(const Model& model, const Dataset& data, const Objective& objective, const RunOptions& options) {
   check_objective(objective);
   Workspace workspace(options);
   const Network network(ModelAccess::of(model), objective, std::nullopt, data, options, workspace);
@@ -87,7 +88,7 @@ Metrics evaluate(const Model& model, const Arrays& data, const Objective& object
   return metrics;
 }
 
-void with_gradient_step(const Model& model, const Arrays& data, const GradientOptions& options,
+void with_gradient_step(const Model& model, const Dataset& data, const GradientOptions& options,
                         const std::function<void(const GradientStep&)>& use) {
   check_objective(options.objective);
   Tuning tuning = options.tuning;
@@ -119,7 +120,7 @@ void with_gradient_step(const Model& model, const Arrays& data, const GradientOp
   use({workspace, network, feed, loaded, wrt, build, specialized});
 }
 
-Arrays gradients(const Model& model, const Arrays& data, const GradientOptions& options) {
+Arrays gradients(const Model& model, const Dataset& data, const GradientOptions& options) {
   Arrays arrays;
   with_gradient_step(model, data, options, [&](const GradientStep& step) {
     Program backward(step.workspace, step.build);

@@ -28,6 +28,11 @@ Graph Compiler::prepare_forward(Graph graph) {
   return graph;
 }
 
+Graph Compiler::portable(Graph graph) {
+  apply({"widen", "inline", "dead-code", "simplify", "fold-constants", "cse"}, graph);
+  return graph;
+}
+
 Graph Compiler::lower(Graph graph) {
   inspect("step", graph);
   const bool has_gradients =

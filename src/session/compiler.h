@@ -14,10 +14,11 @@ class Compiler {
 
   // Tidies an imported graph, and puts it in the form that autodiff should see.
   Graph prepare_forward(Graph graph);
+  // A step in the chosen precision, tidied, but with nothing in it that belongs to one back end.
+  Graph portable(Graph graph);
   // Ready for the planner.
   Graph lower(Graph graph);
   Plan plan(const Graph& lowered, const StateUpdates& updates) const { return make_plan(lowered, updates, backend_); }
-  Plan compile(Graph graph, const StateUpdates& updates) { return plan(lower(std::move(graph)), updates); }
 
  private:
   void apply(const Pass& pass, Graph& graph);

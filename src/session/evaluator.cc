@@ -17,7 +17,7 @@ Value count_steps(StepGraph& step, const std::string& name) {
   return count;
 }
 
-Evaluator::Evaluator(const Network& network, const Arrays& data, Workspace& workspace)
+Evaluator::Evaluator(const Network& network, const Dataset& data, Workspace& workspace)
     : feed_(network.feed(data, false)),
       order_(in_order(feed_, network.batch_size())),
       program_(workspace, [&](StepGraph& step) {
@@ -35,7 +35,7 @@ Evaluator::Evaluator(const Network& network, const Arrays& data, Workspace& work
 
 Metrics Evaluator::run() {
   std::vector<double> sums;
-  for_each_batch(feed_, order_, order_.batches_per_epoch(), [&](int64_t /*step*/, const LoadedBatch& loaded) {
+  for_each_batch(feed_, order_, 0, order_.batches_per_epoch(), [&](int64_t /*step*/, const LoadedBatch& loaded) {
     const std::vector<Tensor>& results = program_.run(loaded.batch);
     sums.resize(results.size());
     for (size_t i = 0; i < results.size(); ++i) sums[i] += to_doubles(results[i])[0];

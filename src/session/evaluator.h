@@ -1,6 +1,5 @@
 #pragma once
 
-#include "gradloom/gradloom.h"
 #include "session/network.h"
 
 namespace gradloom {
@@ -9,7 +8,7 @@ namespace gradloom {
 class Evaluator {
  public:
   // Compiles, so that a fault in the data shows before any training.
-  Evaluator(const Network& network, const Arrays& data, Workspace& workspace);
+  Evaluator(const Network& network, const Dataset& data, Workspace& workspace);
 
   Metrics run();
 

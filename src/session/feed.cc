@@ -14,11 +14,6 @@ bool fits(const Shape& shape, const Shape& declared) {
       shape, declared, [](int64_t length, int64_t wanted) { return wanted == Port::kDynamic || wanted == length; });
 }
 
-Shape squeezed(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
 // The shape that a sample takes, where only axes of length one, or flattening, differ from what is declared.
 std::optional<Shape> adapted(const Shape& sample, const Shape& declared) {
   if (fits(sample, declared)) return sample;
@@ -155,15 +150,17 @@ void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& 
   }
 }
 
-void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t steps,
+void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t first, int64_t end,
                     const std::function<void(int64_t, const LoadedBatch&)>& consume) {
   Register batches(2);
   std::vector<LoadedBatch> slots;
   slots.reserve(batches.depth());
   for (int64_t slot = 0; slot < batches.depth(); ++slot) slots.push_back(feed.make_room(order.batch_size(0)));
-  const Actor loader = {
-      {}, {&batches}, steps, [&](int64_t step) { feed.load(order.samples(step), slots[batches.slot(step)]); }};
-  const Actor consumer = {{&batches}, {}, steps, [&](int64_t step) { consume(step, slots[batches.slot(step)]); }};
+  const Actor loader = {{}, {&batches}, end - first, [&](int64_t turn) {
+                          feed.load(order.samples(first + turn), slots[batches.slot(turn)]);
+                        }};
+  const Actor consumer = {
+      {&batches}, {}, end - first, [&](int64_t turn) { consume(first + turn, slots[batches.slot(turn)]); }};
   run_actors({loader, consumer});
 }
 

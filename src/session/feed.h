@@ -37,8 +37,8 @@ class Feed {
   int64_t samples_ = 1;
 };
 
-// Calls `consume(step, batch)` on this thread for each step, while another thread loads the next batch.
-void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t steps,
+// Calls `consume(step, batch)` on this thread for each step in [first, end), while another thread loads the next batch.
+void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t first, int64_t end,
                     const std::function<void(int64_t, const LoadedBatch&)>& consume);
 
 // Fails, naming the sample, unless each element is a whole number from 0 to classes - 1, or `ignore_index`.

@@ -17,6 +17,8 @@ Model::~Model() = default;
 
 std::vector<std::string> Model::files() const { return chain(onnx::Names{model_->path}, model_->data_files); }
 
+const Arrays& Model::adapter() const { return model_->adapter; }
+
 void Model::save(const std::string& path) const {
   check_output(path, files());
   onnx::write_model(*model_, path);

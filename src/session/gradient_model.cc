@@ -3,6 +3,7 @@
 #include "onnx/emit.h"
 #include "onnx/file.h"
 #include "ops/ops.h"
+#include "session/dataset_access.h"
 #include "session/gradient_step.h"
 
 namespace gradloom {
@@ -69,11 +70,11 @@ bool draws_random_numbers(const Graph& graph) {
 }
 
 // The model would take what the feed made of an array, which is not what the user has.
-void check_arrays_unchanged(const GradientStep& step, const Arrays& data) {
+void check_arrays_unchanged(const GradientStep& step, const Dataset& data) {
   for (size_t i = 0; i < step.network.ports().size(); ++i) {
     const std::string& name = step.network.ports()[i].name;
     const Tensor& fed = step.feed.array(i);
-    check(identical(converted(data.at(name), fed.dtype()).reshaped(fed.shape()), fed),
+    check(identical(converted(DatasetAccess::of(data).at(name), fed.dtype()).reshaped(fed.shape()), fed),
           "the labels in '{}' are not the classes' positions, which a gradient model takes; write an .npz file instead",
           name);
   }
@@ -97,7 +98,7 @@ onnx::Model emit(const GradientStep& step) {
 
 }  // namespace
 
-void write_gradient_model(const std::string& path, const Model& model, const Arrays& data,
+void write_gradient_model(const std::string& path, const Model& model, const Dataset& data,
                           const GradientOptions& options) {
   check_output(path, model.files());
   with_gradient_step(model, data, options, [&](const GradientStep& step) {

@@ -16,7 +16,7 @@ struct GradientStep {
   const onnx::Names& specialized;  // as in Forward, once the step is built
 };
 
-void with_gradient_step(const Model& model, const Arrays& data, const GradientOptions& options,
+void with_gradient_step(const Model& model, const Dataset& data, const GradientOptions& options,
                         const std::function<void(const GradientStep&)>& use);
 
 }  // namespace gradloom

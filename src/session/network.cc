@@ -10,12 +10,11 @@
 namespace gradloom {
 namespace {
 
+using onnx::has;
 using onnx::Names;
 using onnx::Port;
 
 constexpr int64_t kDefaultBatchSize = 32;
-
-bool has(const Names& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
 
 bool is_computed(const onnx::GraphDef& graph, const std::string& name) {
   return std::ranges::any_of(graph.nodes, [&](const onnx::NodeDef& node) { return has(node.outputs, name); });
@@ -52,12 +51,13 @@ onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
 }
 
 Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
-                 const Arrays& data, const RunOptions& options, Workspace& workspace)
+                 const Dataset& data, const RunOptions& options, Workspace& workspace)
     : restored_(model), options_(options), workspace_(workspace), is_training_(tuning.has_value()) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
   const bool has_loss = !objective.losses.empty() || !objective.loss_model.empty();
   if (tuning) prepare_for_training(*tuning);
   if (!tuning && has_loss) onnx::restore_dropouts(restored_);
+  for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
   model_ = restored_;
   bind_defaults(data);
   std::vector<Port> targets;
@@ -102,10 +102,9 @@ void Network::prepare_for_training(const Tuning& tuning) {
               onnx::kFallbackDeviation));
 }
 
-void Network::bind_defaults(const Arrays& data) {
-  std::set<std::string> given;
-  for (const auto& [name, array] : data) given.insert(name);
-  const Names defaults = onnx::bind_default_inputs(model_, given);
+void Network::bind_defaults(const Dataset& data) {
+  const Names given = data.names();
+  const Names defaults = onnx::bind_default_inputs(model_, {given.begin(), given.end()});
   if (!defaults.empty()) notify(strf("the data leaves out some inputs; using {}", join(defaults)));
 }
 
@@ -156,33 +155,6 @@ int64_t Network::batch_size() const {
   const std::optional<int64_t> exported = exported_batch_size();
   if (exported) notify(strf("the batch size is {}, as the model was exported; --batch-size sets another", *exported));
   return exported.value_or(kDefaultBatchSize);
-}
-
-Feed Network::feed(const Arrays& arrays, bool is_whole) const {
-  Arrays numbered = arrays;
-  for (const auto& [name, own] : labels_) {
-    if (!own.known.empty() && arrays.contains(name)) {
-      numbered[name] = number_labels(name, arrays.at(name), own.known, own.ignored);
-    }
-  }
-  Feed feed(ports_, numbered, is_whole);
-  for (const auto& [name, array] : arrays) {
-    check(has(onnx::names_of(model_.graph.inputs), name) == has(onnx::names_of(restored_.graph.inputs), name),
-          "it has the array '{}', which the training data lacks; give it in both or in neither", name);
-    const bool is_known = name == "target" || has(onnx::names_of(chain(ports_, model_.graph.inputs)), name);
-    if (!is_known) notify(strf("the array '{}' is not used: the model has no such input", name));
-  }
-  return feed;
-}
-
-void Network::inspect_labels(const Feed& feed) const {
-  for (const Loss& loss : losses_) {
-    if (loss.kind != "cross-entropy" && loss.kind != "nll") continue;
-    const auto port = std::ranges::find(ports_, loss.target, &Port::name) - ports_.begin();
-    if (holds_only(feed.array(port), loss.ignore_index)) {
-      notify(strf("every label in '{}' is the ignored one, so its loss is 0 and gives no gradient", loss.target));
-    }
-  }
 }
 
 void Network::inspect_loss(double loss) const {

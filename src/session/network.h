@@ -1,6 +1,7 @@
 // A model, with the tensors that are wanted of it and its losses, as a function that a step can call.
 #pragma once
 
+#include "gradloom/dataset.h"
 #include "onnx/import.h"
 #include "onnx/own_loss.h"
 #include "session/feed.h"
@@ -41,8 +42,8 @@ class Network {
  public:
   // Without losses, it gives the model's outputs. It puts the weights in the workspace's state. An input that `data`
   // lacks takes its default, if it has one.
-  Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning, const Arrays& data,
-          const RunOptions& options, Workspace& workspace);
+  Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
+          const Dataset& data, const RunOptions& options, Workspace& workspace);
 
   // As it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
@@ -54,7 +55,7 @@ class Network {
   const std::vector<onnx::Port>& ports() const { return ports_; }
   // The batch size that was asked for, or else the one that suits the model.
   int64_t batch_size() const;
-  Feed feed(const Arrays& arrays, bool is_whole) const;
+  Feed feed(const Dataset& data, bool is_whole) const;
 
   // `step` and `first_sample` are i64 scalars that say which random numbers to draw. The feed's labels are checked.
   Forward build(StepGraph& graph, const Feed& feed, Forms forms, Value step, Value first_sample = {}) const;
@@ -76,7 +77,7 @@ class Network {
   };
 
   void prepare_for_training(const Tuning& tuning);
-  void bind_defaults(const Arrays& data);
+  void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss);
   void attach_own_loss(const Loss& loss);
   std::optional<int64_t> exported_batch_size() const;

@@ -2,6 +2,7 @@
 #include "gradloom/gradloom.h"
 #include "session/assumed_data.h"
 #include "session/evaluator.h"
+#include "session/memory.h"
 #include "session/model_access.h"
 #include "session/train.h"
 
@@ -45,20 +46,6 @@ Loss assumed_loss(const onnx::Model& model) {
   return {.kind = "model", .output = output->name};
 }
 
-void count_memory(const Network& network, Workspace& workspace, TrainingPlan::Memory& memory) {
-  Arrays others = workspace.state();
-  for (const auto& [name, initializer] : network.model().graph.initializers) {
-    const Tensor& value = initializer.value;
-    const auto held = others.extract(Weight{{name}}.key());
-    memory.weights += static_cast<int64_t>(value.bytes());
-    if (held && held.mapped().dtype() != value.dtype()) memory.weights += static_cast<int64_t>(held.mapped().bytes());
-  }
-  for (const auto& [name, tensor] : others) memory.optimizer += static_cast<int64_t>(tensor.bytes());
-  memory.arena = workspace.arena_bytes();
-  memory.arena_lower_bound = workspace.arena_lower_bound();
-  memory.total = memory.weights + memory.optimizer + memory.arena;
-}
-
 void compile_training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace,
                       TrainingPlan& plan) {
   Training training(network, feed, options, workspace);
@@ -73,7 +60,7 @@ void compile_training(const Network& network, const Feed& feed, const TrainOptio
 
 }  // namespace
 
-TrainingPlan plan(const Model& model, const Arrays& data, const Arrays& validation, const TrainOptions& options) {
+TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options) {
   const onnx::Model& file = ModelAccess::of(model);
   TrainOptions completed = options;
   std::vector<Loss>& losses = completed.objective.losses;
@@ -98,7 +85,7 @@ TrainingPlan plan(const Model& model, const Arrays& data, const Arrays& validati
 
   std::optional<Feed> feed;
   const bool can_compile =
-      attempt(plan, [&] { feed = network.feed(data.empty() ? assume_data(network) : data, false); });
+      attempt(plan, [&] { feed = network.feed(data.empty() ? Dataset(assume_data(network)) : data, false); });
   if (attempt(plan, [&] { trainable_names(network); }) && can_compile) {
     attempt(plan, [&] { compile_training(network, feed.value(), completed, workspace, plan); });
   } else {
@@ -107,7 +94,9 @@ TrainingPlan plan(const Model& model, const Arrays& data, const Arrays& validati
   if (!validation.empty() && plan.blockers.empty()) {
     attempt(plan, [&] { with_context("the validation data", [&] { Evaluator(network, validation, workspace); }); });
   }
-  if (plan.blockers.empty()) count_memory(network, workspace, plan.memory);
+  const StateBytes held = count_state(network, workspace);
+  plan.memory = {held.weights + held.optimizer + workspace.arena_bytes(), held.weights, held.optimizer,
+                 workspace.arena_bytes(), workspace.arena_lower_bound()};
   return plan;
 }
 

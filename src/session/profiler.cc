@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/ceilings.h"
 #include "ir/op.h"
 #include "ir/text.h"
+#include "ops/storage.h"
 #include "session/flops.h"
 
 namespace gradloom {
@@ -16,7 +17,7 @@ constexpr size_t kMaxRows = 20;
 
 // A fused kernel goes by its arithmetic.
 std::string name_of(const Node& node) {
-  if (node.regions.empty()) return std::string(node.op->name);
+  if (const Node& core = core_of(node); core.regions.empty()) return std::string(core.op->name);
   std::set<std::string_view> names;
   for (const Node& inner : node.regions[0]->nodes) {
     if (inner.op->kind == OpKind::kElementwise || inner.op->kind == OpKind::kReduction) names.insert(inner.op->name);

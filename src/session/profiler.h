@@ -11,6 +11,9 @@ class Profiler final : public Backend {
   Profiler(const Backend& backend, bool keeps_events);
 
   bool keeps(const Graph& graph, const Node& node) const override { return backend_.keeps(graph, node); }
+  bool converts(const Node& node, const Types& operands, const Types& results) const override {
+    return backend_.converts(node, operands, results);
+  }
   PreparedKernel prepare(const Graph& graph, const Node& node) const override;
   void copy(void* destination, const void* source, int64_t bytes) const override {
     backend_.copy(destination, source, bytes);

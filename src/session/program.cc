@@ -31,7 +31,8 @@ Tensor Workspace::make_state(const Type& type) const {
   return purpose_ == Purpose::kRunning ? zeros(type) : Tensor(type.dtype, type.shape, nullptr);
 }
 
-void Workspace::reserve_arena(const Plan& plan) {
+void Workspace::reserve_arena(const Graph& lowered, const Plan& plan) {
+  if (on_plan) on_plan(lowered, plan);
   arena_lower_bound_ = std::max(arena_lower_bound_, plan.arena_lower_bound);
   if (plan.task.arena_bytes() > arena_bytes_) {
     arena_.reset();
@@ -85,7 +86,7 @@ Program::Variant Program::compile(const Batch& batch) {
   }
   const Graph lowered = workspace_.compiler().lower(step.builder_.finish(values));
   Plan plan = workspace_.compiler().plan(lowered, updates);
-  workspace_.reserve_arena(plan);
+  workspace_.reserve_arena(lowered, plan);
   return {batch.types,          batch.whole_samples, step.specialized_, std::move(plan),
           count_flops(lowered), step.inputs_,        outputs,           results};
 }

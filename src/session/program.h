@@ -4,7 +4,7 @@
 #include <list>
 
 #include "session/compiler.h"
-#include "training/optimizer.h"
+#include "training/state.h"
 
 namespace gradloom {
 
@@ -33,7 +33,9 @@ class Workspace {
   Tensor make_state(const Type& type) const;
 
   // Makes the arena large enough for this plan too.
-  void reserve_arena(const Plan& plan);
+  void reserve_arena(const Graph& lowered, const Plan& plan);
+  // Is shown each such plan.
+  std::function<void(const Graph& lowered, const Plan& plan)> on_plan;
   // Keeps nothing between runs.
   void* arena() const { return arena_.get(); }
   int64_t arena_bytes() const { return arena_bytes_; }
@@ -63,6 +65,7 @@ class StepGraph final : public StateAccess {
 
   Value read(const std::string& name, const Type& type) override;
   void write(const std::string& name, Value next) override { writes_[name] = next; }
+  const std::map<std::string, Value>& writes() const { return writes_; }
 
  private:
   friend class Program;

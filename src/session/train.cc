@@ -5,9 +5,11 @@
 #include <cmath>
 
 #include "backends/cpu/lower/backend.h"
+#include "gradloom/files.h"
 #include "session/evaluator.h"
 #include "session/model_access.h"
 #include "session/profiler.h"
+#include "training/optimizer.h"
 
 namespace gradloom {
 namespace {
@@ -51,7 +53,7 @@ Training::Training(const Network& network, const Feed& feed, const TrainOptions&
   prepare(std::clamp<int64_t>(steps, 1, order.batches_per_epoch()) - 1);
 }
 
-void train(Model& model, const Arrays& data, const Arrays& validation, const TrainOptions& options,
+void train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
            const Observer& observer) {
   check_options(options);
   const bool traces = !options.trace_file.empty();
@@ -70,15 +72,16 @@ void train(Model& model, const Arrays& data, const Arrays& validation, const Tra
   }
 
   Stopwatch stopwatch;
-  for_each_batch(feed, training.order, steps, [&](int64_t step, const LoadedBatch& loaded) {
+  for_each_batch(feed, training.order, 0, steps, [&](int64_t step, const LoadedBatch& loaded) {
     profiler.begin_step();
-    const auto [loss, rate] = training.trainer.step(loaded);
+    const auto [loss, rate, loss_scale, skipped] = training.trainer.step(loaded);
     profiler.end_step();
-    check(std::isfinite(loss),
+    check(std::isfinite(loss) || skipped,
           "the loss is {} at step {}; look for NaN or infinity in the data, lower --lr, or use --clip-norm", loss,
           step + 1);
     network.inspect_loss(loss);
-    const Progress progress = {step + 1, steps, steps_per_epoch, loaded.samples, loss, rate, stopwatch.lap()};
+    const Progress progress = {step + 1, steps,           steps_per_epoch, loaded.samples, loss,
+                               rate,     stopwatch.lap(), loss_scale,      skipped};
     if (observer.on_step) observer.on_step(progress);
     const bool ends_epoch = progress.step % steps_per_epoch == 0 || progress.step == steps;
     if (evaluator && ends_epoch && observer.on_validation) observer.on_validation(progress, evaluator->run());

@@ -4,6 +4,7 @@
 #include "ops/ops.h"
 #include "session/evaluator.h"
 #include "session/layer_forms.h"
+#include "session/update.h"
 
 namespace gradloom {
 namespace {
@@ -66,18 +67,8 @@ Differentiated Trainer::add_backward(StepGraph& step, const Forward& forward, co
 }
 
 Value Trainer::add_optimizer(StepGraph& step, const std::map<std::string, Value>& gradients) const {
-  std::vector<Trainable> parameters;
-  onnx::Names keys;
-  for (const Weight& weight : network_.weights()) {
-    if (!gradients.contains(weight.name)) continue;  // as in PyTorch, it is not decayed either
-    const Value gradient = gradients.at(weight.name);
-    parameters.push_back({weight.name, step.read(keys.emplace_back(weight.key()), gradient.type()), gradient});
-  }
   const Value count = count_steps(step, "step");
-  const Value rate = learning_rate(options_.optimizer, count, steps_);
-  const Values weights = add_update(options_.optimizer, parameters, rate, count, step);
-  for (size_t i = 0; i < weights.size(); ++i) step.write(keys[i], weights[i]);
-  return rate;
+  return update_weights(network_, options_.optimizer, gradients, {count, steps_, count}, step);
 }
 
 Values Trainer::build_whole(StepGraph& step) {

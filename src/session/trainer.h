@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gradloom/train.h"
 #include "session/backward.h"
 
 namespace gradloom {
@@ -7,6 +8,8 @@ namespace gradloom {
 struct StepResult {
   double loss;
   double learning_rate;
+  std::optional<double> loss_scale;
+  bool skipped = false;
 };
 
 // One update of the weights from one batch.
@@ -22,11 +25,16 @@ class Trainer {
   double prepare(const LoadedBatch& loaded);
   // Whether a gradient reaches this weight, in what has been prepared.
   bool reaches(const std::string& weight) const { return reached_.contains(weight); }
+  // The parts that a batch is computed in, once prepared. A memory budget may raise it above what was asked for.
+  int64_t parts() const { return options_.micro_batches; }
   // Allocates nothing once prepared.
   StepResult step(const LoadedBatch& loaded);
 
- private:
+  // A whole batch's step. Its results are f64 scalars: the loss and the learning rate, and with loss scaling the scale
+  // that was used and whether the step was skipped.
   Values build_whole(StepGraph& step);
+
+ private:
   Values build_count(StepGraph& step);
   Values build_part(StepGraph& step);
   Values build_update(StepGraph& step);

@@ -1,7 +1,7 @@
 // The model's parameters as state, and the choice of those that train.
 #pragma once
 
-#include "gradloom/options.h"
+#include "gradloom/learning.h"
 #include "onnx/parameters.h"
 
 namespace gradloom {

@@ -18,11 +18,6 @@ Value count_of(Value like, int64_t count) { return scalar(like.builder(), DType:
 Value count_true(Value flags) { return sum_all(convert(flags, DType::kI64)); }
 LossTerms mean_of(Value losses) { return {sum_all(losses), count_of(losses, losses.size())}; }
 
-Shape squeezed(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
 // Never by broadcasting: that turns a column against a row into a silently wrong loss.
 Value like_output(const Operands& n) {
   const bool is_flat = n.target.rank() == 2 && n.output.rank() > 2 && n.target.dim(0) == n.output.dim(0) &&

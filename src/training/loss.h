@@ -1,7 +1,7 @@
 // Losses, as graph. Each has PyTorch's value and gradient.
 #pragma once
 
-#include "gradloom/options.h"
+#include "gradloom/learning.h"
 #include "ir/builder.h"
 
 namespace gradloom {

@@ -28,6 +28,9 @@ class StrictBackend final : public Backend {
 
   bool keeps(const Graph& /*graph*/, const Node& /*node*/) const override { return true; }
 
+  bool converts(const Node& /*node*/, const Types& /*operands*/, const Types& /*results*/) const override {
+    return false;
+  }
   PreparedKernel prepare(const Graph& graph, const Node& node) const override {
     PreparedKernel offer = {.scratch_bytes = static_cast<int64_t>(random_() % 3 * 100)};
     for (int result = 0; result < std::ssize(node.results); ++result) {
@@ -139,8 +142,8 @@ TEST(Plan, UpdatesStateAsIfAllAtOnce) {
 TEST(Arena, PacksWithoutOverlapAndNeverBelowItsBound) {
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
-    std::vector<Lifetime> buffers(1 + random() % 30);
-    for (Lifetime& buffer : buffers) {
+    std::vector<Allocation> buffers(1 + random() % 30);
+    for (Allocation& buffer : buffers) {
       buffer.bytes = static_cast<int64_t>(random() % 1000);
       buffer.first = static_cast<int>(random() % 20);
       buffer.last = buffer.first + static_cast<int>(random() % 6);

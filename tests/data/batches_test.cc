@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "base/lists.h"
 #include "base/tensor.h"
 
 namespace gradloom::data {
@@ -22,7 +23,7 @@ Ints batch(BatchOrder& order, int64_t step) {
 Ints epoch(BatchOrder& order, int64_t number) {
   Ints visited;
   for (int64_t i = 0; i < order.batches_per_epoch(); ++i) {
-    visited = concatenated(visited, batch(order, number * order.batches_per_epoch() + i));
+    visited = chain(visited, batch(order, number * order.batches_per_epoch() + i));
   }
   return visited;
 }

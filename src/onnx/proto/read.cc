@@ -153,7 +153,10 @@ Model read_source(std::shared_ptr<Source> source, const std::string& path) {
   check(proto.has_graph() && proto.graph().output_size() > 0 && proto.opset_import_size() > 0,
         "it is not a whole ONNX model: it lacks a graph, its outputs or its opset; export or download it again");
   TensorReader tensors(path);
-  Model model = {.path = path, .producer = proto.producer_name(), .opsets = read_opsets(proto.opset_import())};
+  Model model = {.path = path,
+                 .producer = proto.producer_name(),
+                 .metadata = read_metadata(proto.metadata_props()),
+                 .opsets = read_opsets(proto.opset_import())};
   model.graph = read_graph(*proto.mutable_graph(), tensors, true);
   for (pb::FunctionProto& function : *proto.mutable_functions()) {
     model.functions[function_key(domain_of(function.domain()), function.name(), function.overload())] =

@@ -124,6 +124,15 @@ class Updater {
 
 }  // namespace
 
-Elements update_source(const Model& model, pb::ModelProto& proto) { return Updater(model).update(proto); }
+Elements update_source(const Model& model, pb::ModelProto& proto) {
+  auto& entries = *proto.mutable_metadata_props();
+  for (const auto& [key, value] : model.metadata) {
+    const auto found = std::ranges::find_if(entries, [&](const auto& entry) { return entry.key() == key; });
+    pb::StringStringEntryProto& entry = found != entries.end() ? *found : *entries.Add();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+  return Updater(model).update(proto);
+}
 
 }  // namespace gradloom::onnx

@@ -19,13 +19,13 @@ Sum<T> term(const void* elements, int64_t index) {
 
 }  // namespace
 
-void matmul_generic(DType dtype, const MatmulShape& shape, const void* a, const void* b, const void* bias, void* c) {
+void matmul_generic(DType dtype, const MatmulShape& shape, const void* a, const void* b, const void* addend, void* c) {
   visit_dtype(dtype, [&]<class T>() {
     parallel_for(shape.batch * shape.m, shape.n * shape.k, [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin; row < end; ++row) {
         const int64_t matrix = row / shape.m, i = row % shape.m;
         for (int64_t j = 0; j < shape.n; ++j) {
-          Sum<T> sum = bias == nullptr ? 0 : term<T>(bias, j);
+          Sum<T> sum = addend == nullptr ? 0 : term<T>(addend, shape.adds_matrix ? row * shape.n + j : j);
           for (int64_t k = 0; k < shape.k; ++k) {
             sum += term<T>(a, matrix * shape.m * shape.k + (shape.transpose_a ? k * shape.m + i : i * shape.k + k)) *
                    term<T>(b, matrix * shape.k * shape.n + (shape.transpose_b ? j * shape.k + k : k * shape.n + j));

@@ -6,8 +6,8 @@
 
 namespace gradloom::cpu {
 
-// For f64 and the integers. `bias` may be null.
-void matmul_generic(DType dtype, const MatmulShape& shape, const void* a, const void* b, const void* bias, void* c);
+// For f64 and the integers. `addend` may be null.
+void matmul_generic(DType dtype, const MatmulShape& shape, const void* a, const void* b, const void* addend, void* c);
 
 // Floats are summed in double, as in PyTorch. `result` may be x.
 void cum_sum(DType dtype, const Fold& fold, const void* x, void* result);

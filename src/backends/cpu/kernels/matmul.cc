@@ -74,11 +74,11 @@ int64_t Matmul::scratch_bytes() const {
   return threads_ * packing_bytes_ + partials * int64_t{sizeof(float)};
 }
 
-void Matmul::run(const float* a, const float* b, float* c, void* scratch, const float* bias) const {
+void Matmul::run(const float* a, const float* b, float* c, void* scratch, const float* addend) const {
   const int64_t m = shape_.m, n = shape_.n, k = shape_.k;
   const int64_t m_parts = ceil_div(m, piece_.m), n_parts = ceil_div(n, piece_.n), k_parts = ceil_div(k, piece_.k);
   const int64_t pieces = piece_count(piece_), c_size = shape_.batch * m * n;
-  const bool as_row = n == 1 && shape_.transpose_a && bias == nullptr;
+  const bool as_row = n == 1 && shape_.transpose_a && addend == nullptr;
   auto* packing = static_cast<std::byte*>(scratch);
   float* results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes_) : c;
 
@@ -90,7 +90,8 @@ void Matmul::run(const float* a, const float* b, float* c, void* scratch, const 
       const int64_t sample = index / (n_parts * m_parts * k_parts);
       const MatrixView left = view(a + sample * m * k, m, k, shape_.transpose_a);
       const MatrixView right = view(b + sample * k * n, k, n, shape_.transpose_b);
-      const Gemm whole{m, n, k, left, right, results + k_part * c_size + sample * m * n, n, {bias, 0}};
+      const MatrixView added = shape_.adds_matrix ? MatrixView{addend + sample * m * n, n} : MatrixView{addend, 0};
+      const Gemm whole{m, n, k, left, right, results + k_part * c_size + sample * m * n, n, added};
       Gemm piece = whole.rows(i, piece_.m).columns(j, piece_.n).terms(p, piece_.k);
       if (k_part > 0) piece.addend = {};
       gemm(as_row ? transposed(piece) : piece, packing + thread * packing_bytes_);

@@ -8,16 +8,16 @@ namespace gradloom::cpu {
 struct MatmulShape {
   int64_t batch = 1, m, n, k;
   bool transpose_a = false, transpose_b = false;
+  bool adds_matrix = false;  // the addend is shaped like c, and may be c itself; otherwise it is [n], for each row
 };
 
-// c = a b + bias, cut into pieces that threads multiply independently.
+// c = a b + addend, cut into pieces that threads multiply independently.
 class Matmul {
  public:
   explicit Matmul(const MatmulShape& shape);
 
   int64_t scratch_bytes() const;
-  // `bias` is [n], and is added to each row.
-  void run(const float* a, const float* b, float* c, void* scratch, const float* bias = nullptr) const;
+  void run(const float* a, const float* b, float* c, void* scratch, const float* addend = nullptr) const;
 
  private:
   // The lengths of one piece. Those at the far edges are shorter.

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/strided.h"
 #include "backends/cpu/lower/lowering.h"
+#include "ops/storage.h"
 
 namespace gradloom::cpu {
 namespace {
@@ -49,10 +50,15 @@ class CpuBackend final : public Backend {
     return node.op->kind == OpKind::kElementwise || (is_f32 && lowering_for(*node.op) != nullptr);
   }
 
+  bool converts(const Node& /*node*/, const Types& /*operands*/, const Types& /*results*/) const override {
+    return false;
+  }
+
   PreparedKernel prepare(const Graph& graph, const Node& node) const override {
-    const Lower lower = lowering_for(*node.op);
-    check(lower != nullptr, "the CPU back end has no kernel for {}", node.op->name);
-    return lower({node, graph.types(node.operands), graph.types(node.results)});
+    const Node& core = core_of(node);
+    const Lower lower = lowering_for(*core.op);
+    check(lower != nullptr, "the CPU back end has no kernel for {}", core.op->name);
+    return lower({core, graph.types(node.operands), graph.types(node.results)});
   }
 
   void copy(void* destination, const void* source, int64_t bytes) const override {

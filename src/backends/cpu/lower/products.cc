@@ -15,6 +15,7 @@ PreparedKernel lower_matmul(const Lowering& n) {
       .k = n[0].shape[rank - (transpose_a ? 2 : 1)],
       .transpose_a = transpose_a,
       .transpose_b = n.attributes.flag("transpose_b"),
+      .adds_matrix = n.operands.size() == 3 && n[2].rank() > 1,
   };
   if (const DType dtype = n.result.dtype; dtype != DType::kF32) {
     return {.kernel =
@@ -25,7 +26,7 @@ PreparedKernel lower_matmul(const Lowering& n) {
   }
   const Matmul product(shape);
   return {[product](const Buffers& b) { product.run(b.in(0), b.in(1), b.out(0), b.scratch, b.in(2)); },
-          product.scratch_bytes()};
+          product.scratch_bytes(), std::vector<InPlace>(shape.adds_matrix ? 1 : 0, {0, 2})};
 }
 
 PreparedKernel lower_conv(const Lowering& n) {

@@ -1,0 +1,27 @@
+// The data that a command reads, and the arrays that it writes.
+#pragma once
+
+#include "gradloom/dataset.h"
+#include "gradloom/model.h"
+
+namespace gradloom::cli {
+
+struct DataArguments {
+  std::vector<std::string> sources;  // each FILE or NAME=FILE
+  std::vector<std::string> validation;
+};
+
+struct Data {
+  Dataset main;
+  Dataset validation;
+};
+
+struct Arguments;
+
+Data read_data(const Arguments& arguments, const Model& model);
+// All that the command reads, and so must not write.
+std::vector<std::string> input_files(const Arguments& arguments, const Model& model);
+
+void run_model_command(const Arguments& arguments, const Model& model);
+
+}  // namespace gradloom::cli

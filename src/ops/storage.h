@@ -1,0 +1,15 @@
+// 16-bit storage. Arithmetic in the IR stays f32. A kernel that reads or writes 16-bit floats is a fused node whose
+// region holds one operator, its core, with conversions from its inputs and to its outputs.
+#pragma once
+
+#include "ir/op.h"
+
+namespace gradloom {
+
+// The core of such a node. Any other node is its own.
+const Node& core_of(const Node& node);
+
+// Adds `core` as such a node. The operands and the results differ from the core's own in their element types alone.
+Values add_stored(Builder& builder, const Node& core, const Values& operands, const Types& results);
+
+}  // namespace gradloom
