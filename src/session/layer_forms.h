@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gradloom/options.h"
+#include "gradloom/learning.h"
 #include "onnx/model.h"
 
 namespace gradloom {
