@@ -7,6 +7,27 @@
 
 namespace gradloom {
 
+/// Where and when a run is saved, so that another process can go on with it and reach the same bits.
+struct Checkpoints {
+  /// If empty, none are kept. It may hold earlier checkpoints only with `resume`.
+  std::string folder;
+  /// In steps. By default about once a minute. There is always one when the run ends or is interrupted.
+  std::optional<std::int64_t> every;
+  std::int64_t keep = 3;
+  /// Goes on from the newest checkpoint that is whole, or starts afresh if there is none.
+  bool resume = false;
+};
+
+/// What is done with the validation data.
+struct Validation {
+  /// In steps. By default after each epoch. The last step is validated too.
+  std::optional<std::int64_t> every;
+  /// Ends the run after this many validations in a row without a new lowest loss.
+  std::optional<std::int64_t> patience;
+  /// The model gets the weights that had the lowest loss, instead of the last.
+  bool keep_best = false;
+};
+
 struct TrainOptions {
   RunOptions run;
   Objective objective;
@@ -21,6 +42,10 @@ struct TrainOptions {
   bool drop_last = false;
   /// If set, the first million kernel calls are written to this file at the end, as JSON that Perfetto opens.
   std::string trace_file;
+  Checkpoints checkpoints;
+  Validation validation;
+  /// Checks every operator's results, slowly, so that the error for a NaN or an infinity names where it came from.
+  bool find_nan = false;
 };
 
 struct Progress {
@@ -36,15 +61,37 @@ struct Progress {
 };
 
 struct Observer {
+  /// When nothing more can be refused. It gets the number of steps that a checkpoint has brought back.
+  std::function<void(std::int64_t)> on_start;
   std::function<void(const Progress&)> on_step;
-  /// After each epoch, and after the last step.
   std::function<void(const Progress&, const Metrics&)> on_validation;
   /// If set, kernels are timed, and at the end this gets a table for people to read.
   std::function<void(const std::string&)> on_profile;
+  /// Is asked after each step but the last, and interrupts the run by returning true.
+  std::function<bool()> should_stop;
 };
 
-/// Updates the model's weights. `validation` may be empty. If it fails, the weights are unspecified.
-void train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-           const Observer& observer = {});
+struct TrainResult {
+  enum class Ending : std::uint8_t { kFinished, kStoppedEarly, kInterrupted };
+  struct Best {
+    std::int64_t step = 0;
+    double loss = 0;
+  };
+
+  Ending ending = Ending::kFinished;
+  std::int64_t steps = 0;  ///< that are done, those before a resume included
+  /// The validation with the lowest loss.
+  std::optional<Best> best;
+};
+
+/// Updates the model's weights, also when it is interrupted. `validation` may be empty. If it fails, the weights are
+/// unspecified.
+TrainResult train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
+                  const Observer& observer = {});
+
+/// Makes the model that a run started from what that run would have made it, had it ended at a checkpoint. `path` is
+/// the checkpoint, or a folder for its newest whole one. `notify` is told which that is.
+void apply_checkpoint(Model& model, const std::string& path,
+                      const std::function<void(const std::string&)>& notify = {});
 
 }  // namespace gradloom

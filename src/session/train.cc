@@ -53,8 +53,8 @@ Training::Training(const Network& network, const Feed& feed, const TrainOptions&
   prepare(std::clamp<int64_t>(steps, 1, order.batches_per_epoch()) - 1);
 }
 
-void train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-           const Observer& observer) {
+TrainResult train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
+                  const Observer& observer) {
   check_options(options);
   const bool traces = !options.trace_file.empty();
   if (traces) check_output(options.trace_file, model.files());
@@ -89,6 +89,7 @@ void train(Model& model, const Dataset& data, const Dataset& validation, const T
   ModelAccess::of(model) = network.trained_model();
   if (traces) profiler.trace().write(options.trace_file);
   if (observer.on_profile) observer.on_profile(profiler.table());
+  return {.steps = steps};
 }
 
 }  // namespace gradloom
