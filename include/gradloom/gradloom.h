@@ -39,6 +39,9 @@ Arrays gradients(const Model& model, const Dataset& data, const GradientOptions&
 void write_gradient_model(const std::string& path, const Model& model, const Dataset& data,
                           const GradientOptions& options);
 
+/// Writes a file, whole or not at all.
+void write_file(const std::string& path, const std::string& bytes);
+
 /// Runs the named passes, in order, on a graph in the IR's text form.
 std::string run_passes(const std::string& text, const std::vector<std::string>& passes);
 

@@ -1,3 +1,4 @@
+/// Looking into a training step, and taking it apart.
 #pragma once
 
 #include "gradloom/train.h"
@@ -18,6 +19,21 @@ struct TrainingPlan {
     std::int64_t optimizer = 0;  ///< with the gradients that are summed over micro-batches
     std::int64_t arena = 0;      ///< for all that lives within a step
     std::int64_t arena_lower_bound = 0;
+    std::optional<std::int64_t> budget;
+  };
+  struct Kernel {
+    std::string op;
+    std::string layer;  ///< the model's node or parameter that it works for, if there is one
+    std::string role;   ///< forward, loss, backward, recompute, optimize, schedule or communicate
+    double flops = 0;
+  };
+  /// A part of the arena.
+  struct Buffer {
+    std::int64_t bytes = 0;
+    std::string type;       ///< such as "f32[32,10]"; empty for a kernel's scratch
+    std::size_t first = 0;  ///< the kernel that makes it
+    std::size_t last = 0;   ///< the last that uses it
+    bool is_saved = false;  ///< by the forward pass, for the backward pass
   };
 
   std::vector<Parameter> parameters;
@@ -25,11 +41,35 @@ struct TrainingPlan {
   std::vector<std::string> blockers;
   Memory memory;
   std::int64_t batch_size = 0;
+  std::int64_t micro_batches = 1;
+  /// Whether BatchNormalization takes its statistics from the samples, which are then those of a micro-batch.
+  bool uses_batch_statistics = false;
+  Precision precision = Precision::kFp32;
+  /// Of products. It is fp32 where the hardware lacks the precision's own, and 16 bits are then only stored.
+  Precision arithmetic = Precision::kFp32;
   double flops = 0;  ///< in the matrix products, convolutions and attention of one batch's step
+  /// Those of one batch, or of its largest micro-batch, in the order in which they run.
+  std::vector<Kernel> kernels;
+  /// What those kernels use, the largest first.
+  std::vector<Buffer> buffers;
 };
 
 /// Compiles what `train` would run, without running it or allocating its memory. Without data it assumes the shapes
 /// that the model declares, and without a loss the mean of an output.
-TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options);
+///
+/// If `emit` is set and nothing blocks training, writes the whole step to that file as a standard ONNX model, whole or
+/// not at all. docs/inspecting.md gives its inputs and outputs.
+TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
+                  const std::string& emit = "");
+
+struct ExtractOptions {
+  /// Keeps the loss as an output, and its targets as inputs.
+  bool keep_loss = false;
+  /// Is told of nodes that are kept although they have no role.
+  std::function<void(const std::string&)> warn;
+};
+
+/// Writes the forward part of a step that `plan` emitted, in inference form. The file appears whole or not at all.
+void write_forward_model(const std::string& path, const Model& step, const ExtractOptions& options = {});
 
 }  // namespace gradloom

@@ -60,7 +60,8 @@ void compile_training(const Network& network, const Feed& feed, const TrainOptio
 
 }  // namespace
 
-TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options) {
+TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
+                  const std::string& /*emit*/) {
   const onnx::Model& file = ModelAccess::of(model);
   TrainOptions completed = options;
   std::vector<Loss>& losses = completed.objective.losses;
@@ -95,8 +96,12 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
     attempt(plan, [&] { with_context("the validation data", [&] { Evaluator(network, validation, workspace); }); });
   }
   const StateBytes held = count_state(network, workspace);
-  plan.memory = {held.weights + held.optimizer + workspace.arena_bytes(), held.weights, held.optimizer,
-                 workspace.arena_bytes(), workspace.arena_lower_bound()};
+  plan.memory = {.total = held.weights + held.optimizer + workspace.arena_bytes(),
+                 .weights = held.weights,
+                 .optimizer = held.optimizer,
+                 .arena = workspace.arena_bytes(),
+                 .arena_lower_bound = workspace.arena_lower_bound(),
+                 .budget = options.run.memory_budget};
   return plan;
 }
 
