@@ -1,7 +1,7 @@
 #pragma once
 
+#include "ops/views.h"
 #include "plan/plan.h"
-#include "plan/views.h"
 
 namespace gradloom {
 

@@ -6,8 +6,8 @@
 #include "backends/cpu/kernels/ceilings.h"
 #include "ir/op.h"
 #include "ir/text.h"
+#include "ops/flops.h"
 #include "ops/storage.h"
-#include "session/flops.h"
 
 namespace gradloom {
 namespace {

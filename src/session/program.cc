@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
-#include "session/flops.h"
+#include "ops/flops.h"
 
 namespace gradloom {
 namespace {

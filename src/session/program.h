@@ -34,12 +34,15 @@ class Workspace {
 
   // Makes the arena large enough for this plan too.
   void reserve_arena(const Graph& lowered, const Plan& plan);
-  // Is shown each such plan.
-  std::function<void(const Graph& lowered, const Plan& plan)> on_plan;
   // Keeps nothing between runs.
   void* arena() const { return arena_.get(); }
   int64_t arena_bytes() const { return arena_bytes_; }
   int64_t arena_lower_bound() const { return arena_lower_bound_; }
+
+  // Is shown each plan that will be run.
+  std::function<void(const Graph& lowered, const Plan& plan)> on_plan;
+  // The micro-batches of a training step.
+  int64_t parts = 1;
 
  private:
   Compiler compiler_;

@@ -1,4 +1,4 @@
-#include "plan/views.h"
+#include "ops/views.h"
 
 #include "ops/constant.h"
 #include "ops/movement.h"

@@ -1,4 +1,4 @@
-#include "session/flops.h"
+#include "ops/flops.h"
 
 #include "ops/ops.h"
 
