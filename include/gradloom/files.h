@@ -10,9 +10,10 @@ namespace gradloom {
 
 /// One array: .npy or IDX, gzipped or not, or an ONNX tensor whose name ends in .pb.
 Tensor read_array(const std::string& path);
-/// Named arrays: .npz. With `on_skip`, an array of strings or objects is left out and reported, instead of refused.
+/// Named arrays: .npz or safetensors. With `on_skip`, an array of strings or objects is left out and reported, instead
+/// of refused. Both functions map what is large, so the file must not be cut short while such a tensor is in use.
 Arrays read_arrays(const std::string& path, const std::function<void(const std::string&)>& on_skip = {});
-/// Writes an .npz file, whole or not at all.
+/// Writes safetensors if the name ends in .safetensors, and otherwise .npz: whole or not at all.
 void write_arrays(const std::string& path, const Arrays& arrays);
 
 /// Fails if `path` could not be written, or is one of the `inputs`. For finding that out before a long run.

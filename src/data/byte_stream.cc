@@ -7,23 +7,13 @@
 #include <cerrno>
 #include <filesystem>
 
-#include "base/tensor.h"
-
 namespace gradloom::data {
 namespace {
 
 constexpr int64_t kMaxHeaderBytes = 1 << 20;
 
-void swap_bytes(Tensor& tensor) {
-  visit_dtype(tensor.dtype(), [&]<class T>() {
-    for (auto& element : std::span(tensor.data<std::array<std::byte, sizeof(T)>>(), tensor.size())) {
-      std::ranges::reverse(element);
-    }
-  });
-}
-
-void normalize_bools(Tensor& tensor) {
-  for (std::uint8_t& byte : std::span(tensor.data<std::uint8_t>(), tensor.size())) byte = byte == 0 ? 0 : 1;
+void swap_bytes(std::span<std::byte> elements, size_t width) {
+  for (size_t i = 0; i + width <= elements.size(); i += width) std::ranges::reverse(elements.subspan(i, width));
 }
 
 int64_t read_gzip(gzFile file, void* buffer, int64_t bytes) {
@@ -38,8 +28,8 @@ int64_t read_gzip(gzFile file, void* buffer, int64_t bytes) {
 
 }  // namespace
 
-ByteStream::ByteStream(Source source, int64_t capacity)
-    : source_(std::move(source)), capacity_(capacity), signature_(4, '\0') {
+ByteStream::ByteStream(Source source, std::optional<Place> place)
+    : source_(std::move(source)), place_(std::move(place)), signature_(4, '\0') {
   signature_.resize(source_(signature_.data(), std::ssize(signature_)));
 }
 
@@ -51,21 +41,32 @@ std::string ByteStream::read_header(int64_t bytes) {
   return header;
 }
 
-Tensor ByteStream::read_elements(const Type& type, std::endian byte_order) {
+StoredArray ByteStream::read_elements(const Type& type, std::endian byte_order) {
   const auto check_length = [&](int64_t found) {
     check(found == type.bytes(), "found {} bytes of elements, expected {} for the header's {}; {}", found, type.bytes(),
           type, kReplaceFile);
   };
-  // A claim that cannot be true is refused before it is allocated.
-  if (type.bytes() > capacity_) check_length(skip_to_end());
-  Tensor tensor = uninitialized(type);
-  const int64_t count = source_(tensor.data(), type.bytes());
+  const int64_t width = size_of(type.dtype);
+  const bool is_swapped = byte_order != std::endian::native && width > 1;
   // Checksums are verified on reaching the end.
-  check_length(count + skip_to_end());
+  if (place_ && !is_swapped) {
+    const int64_t offset = place_->position();
+    check_length(place_->ends_file ? place_->file->size() - offset : skip_to_end());
+    return {type, place_->file, offset};
+  }
 
-  if (byte_order != std::endian::native) swap_bytes(tensor);
-  if (type.dtype == DType::kBool) normalize_bools(tensor);
-  return tensor;
+  Spool spool(type.dtype);
+  std::vector<std::byte> block(1 << 16);
+  int64_t found = 0;
+  while (const int64_t count = source_(block.data(), std::ssize(block))) {
+    found += count;
+    if (found > type.bytes()) continue;
+    if (is_swapped) swap_bytes(std::span(block).first(count), width);
+    // As bytes, since a file may spell true with any but 0.
+    spool.append(type.dtype == DType::kBool ? DType::kU8 : type.dtype, block.data(), count / width);
+  }
+  check_length(found);
+  return spool.finish(type.shape);
 }
 
 int64_t ByteStream::skip_to_end() {
@@ -82,11 +83,11 @@ ByteStream open_file(const std::string& path) {
   const std::shared_ptr<gzFile_s> file(opened, gzclose);
   check(!fs::is_directory(path), "found a folder, expected a file of arrays; name a file in it");
 
-  int64_t capacity = INT64_MAX;  // a pipe has no length
-  if (fs::is_regular_file(path)) {
-    capacity = static_cast<int64_t>(fs::file_size(path)) * (gzdirect(opened) == 1 ? 1 : kMaxInflation);
+  std::optional<ByteStream::Place> place;
+  if (fs::is_regular_file(path) && gzdirect(opened) == 1) {
+    place = {std::make_shared<const File>(path), [opened] { return gztell(opened); }, true};
   }
-  return {[file](void* buffer, int64_t bytes) { return read_gzip(file.get(), buffer, bytes); }, capacity};
+  return ByteStream([file](void* buffer, int64_t bytes) { return read_gzip(file.get(), buffer, bytes); }, place);
 }
 
 std::string describe_foreign(const ByteStream& stream) {

@@ -1,15 +1,13 @@
 #pragma once
 
+#include <bit>
 #include <functional>
 #include <string>
 #include <string_view>
 
-#include "base/shape.h"
+#include "data/stored_array.h"
 
 namespace gradloom::data {
-
-// The most that deflate expands its input by, which bounds what a compressed file can hold.
-constexpr int64_t kMaxInflation = 1032;
 
 // The remedy for every kind of damage.
 constexpr std::string_view kReplaceFile = "the file is cut or damaged, so save or fetch it again";
@@ -20,20 +18,27 @@ class ByteStream {
   // Fills a buffer and returns the count of bytes, which is short only at the end. Fails on a bad checksum.
   using Source = std::function<int64_t(void* buffer, int64_t bytes)>;
 
-  // Consumes the signature. `capacity` is the most that the source could hold, whatever a header in it claims.
-  ByteStream(Source source, int64_t capacity);
+  // Where content lies in a file as it is, so that elements can stay there.
+  struct Place {
+    std::shared_ptr<const File> file;
+    std::function<int64_t()> position;  // of the next byte that the source gives
+    bool ends_file = false;             // with no checksum to verify
+  };
+
+  // Consumes the signature.
+  explicit ByteStream(Source source, std::optional<Place> place = {});
 
   // The first four bytes, or all of them if there are fewer.
   std::string_view signature() const { return signature_; }
   std::string read_header(int64_t bytes);
   // The rest of the stream, which must be exactly the elements of `type`.
-  Tensor read_elements(const Type& type, std::endian byte_order);
+  StoredArray read_elements(const Type& type, std::endian byte_order);
 
  private:
   int64_t skip_to_end();
 
   Source source_;
-  int64_t capacity_;
+  std::optional<Place> place_;
   std::string signature_;
 };
 

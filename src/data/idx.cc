@@ -20,7 +20,7 @@ std::optional<DType> dtype_of(std::string_view signature) {
 
 bool is_idx(const ByteStream& stream) { return dtype_of(stream.signature()).has_value(); }
 
-Tensor read_idx(ByteStream& stream) {
+StoredArray read_idx(ByteStream& stream) {
   Shape shape(static_cast<unsigned char>(stream.signature()[3]));
   for (int64_t& length : shape) length = decode_unsigned(stream.read_header(4), std::endian::big);
   return stream.read_elements({dtype_of(stream.signature()).value(), shape}, std::endian::big);

@@ -6,6 +6,6 @@
 namespace gradloom::data {
 
 bool is_idx(const ByteStream& stream);
-Tensor read_idx(ByteStream& stream);
+StoredArray read_idx(ByteStream& stream);
 
 }  // namespace gradloom::data

@@ -92,31 +92,38 @@ std::string read_dictionary(ByteStream& stream) {
   return stream.read_header(decode_unsigned(stream.read_header(version == 1 ? 2 : 4), std::endian::little));
 }
 
-// The row-major form of a tensor whose elements lie with the first axis fastest.
-Tensor from_fortran_order(const Tensor& stored) {
-  const Shape& shape = stored.shape();
-  if (shape.size() < 2 || stored.size() == 0) return stored;
-  Ints strides(shape.size());
-  std::exclusive_scan(shape.begin(), shape.end(), strides.begin(), int64_t{1}, std::multiplies());
+// The row-major form of an array whose elements lie with the first axis fastest, made a block of samples at a time.
+StoredArray from_fortran_order(const StoredArray& stored) {
+  const auto& [dtype, shape] = stored.type();
+  if (shape.size() < 2 || stored.type().size() == 0) return stored;
+  const Shape sample(shape.begin() + 1, shape.end());
+  const int64_t sample_size = element_count(sample);
+  Ints strides(sample.size());
+  std::exclusive_scan(sample.begin(), sample.end(), strides.begin(), shape[0], std::multiplies());
 
-  Tensor result(stored.dtype(), shape);
-  const Shape rows(shape.begin(), shape.end() - 1);
-  visit_dtype(stored.dtype(), [&]<class T>() {
-    T* next = result.data<T>();
-    Ints row(rows.size());
-    do {
-      const T* first = stored.data<T>() + std::inner_product(row.begin(), row.end(), strides.begin(), int64_t{0});
-      for (int64_t i = 0; i < shape.back(); ++i) *next++ = first[i * strides.back()];
-    } while (advance(row, rows));
-  });
-  return result;
+  const int64_t block = std::clamp<int64_t>(8 * kResidentBytes / size_of(dtype) / sample_size, 1, shape[0]);
+  Tensor column(dtype, {block});
+  Tensor rows(dtype, {block, sample_size});
+  Spool spool(dtype);
+  for (int64_t first = 0; first < shape[0]; first += block) {
+    const int64_t count = std::min(block, shape[0] - first);
+    Ints index(sample.size());
+    for (int64_t element = 0; element < sample_size; ++element, advance(index, sample)) {
+      stored.read(std::inner_product(index.begin(), index.end(), strides.begin(), first), count, dtype, column.data());
+      visit_dtype(dtype, [&]<class T>() {
+        for (int64_t i = 0; i < count; ++i) rows.data<T>()[i * sample_size + element] = column.data<T>()[i];
+      });
+    }
+    spool.append(dtype, rows.data(), count * sample_size);
+  }
+  return spool.finish(shape);
 }
 
 }  // namespace
 
 bool is_npy(const ByteStream& stream) { return stream.signature() == kMagic.substr(0, 4); }
 
-Tensor read_npy(ByteStream& stream) {
+StoredArray read_npy(ByteStream& stream) {
   const std::string header = read_dictionary(stream);
   Literal description(header, "descr");
   check(!description.accept("["),
@@ -127,7 +134,7 @@ Tensor read_npy(ByteStream& stream) {
   const Type type = {parse_type_code(code), Literal(header, "shape").shape()};
   const bool fortran_order = Literal(header, "fortran_order").boolean();
 
-  const Tensor stored = stream.read_elements(type, byte_order);
+  const StoredArray stored = stream.read_elements(type, byte_order);
   return fortran_order ? from_fortran_order(stored) : stored;
 }
 

@@ -13,7 +13,7 @@ class NotNumbers : public Error {
 };
 
 bool is_npy(const ByteStream& stream);
-Tensor read_npy(ByteStream& stream);
+StoredArray read_npy(ByteStream& stream);
 
 // Everything that comes before the elements in the file of a tensor in memory. NumPy must have the element type.
 std::string npy_header(const Type& type);

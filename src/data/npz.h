@@ -7,7 +7,7 @@
 namespace gradloom::data {
 
 bool is_npz(const ByteStream& stream);
-Arrays read_npz(const std::string& path, const OnSkip& on_skip);
+StoredArrays read_npz(const std::string& path, const OnSkip& on_skip);
 void write_npz(const std::string& path, const Arrays& arrays);
 
 }  // namespace gradloom::data

@@ -1,6 +1,6 @@
 #include <zip.h>
 
-#include <filesystem>
+#include <cstdio>
 
 #include "data/npy.h"
 #include "data/npz.h"
@@ -12,17 +12,19 @@ namespace {
   fail("cannot be read as .npz ({}); {}", zip_error_strerror(error), kReplaceFile);
 }
 
-std::unique_ptr<zip_t, void (*)(zip_t*)> open_archive(const std::string& path) {
-  int code = 0;
-  zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, &code);
-  if (archive) return {archive, zip_discard};
+// The archive takes over the stream.
+std::unique_ptr<zip_t, void (*)(zip_t*)> open_archive(std::FILE* stream) {
   zip_error_t error;
-  zip_error_init_with_code(&error, code);
+  zip_error_init(&error);
   const std::unique_ptr<zip_error_t, void (*)(zip_error_t*)> message_owner(&error, zip_error_fini);
+  zip_source_t* source = zip_source_filep_create(stream, 0, ZIP_LENGTH_TO_END, &error);
+  if (!source) fail_to_read(&error);
+  if (zip_t* archive = zip_open_from_source(source, ZIP_RDONLY, &error)) return {archive, zip_discard};
+  zip_source_free(source);
   fail_to_read(&error);
 }
 
-Tensor read_member(zip_t* archive, const zip_stat_t& member, int64_t archive_bytes) {
+StoredArray read_member(zip_t* archive, const zip_stat_t& member, const ByteStream::Place& place) {
   const bool stored = member.comp_method == ZIP_CM_STORE;
   check((stored || member.comp_method == ZIP_CM_DEFLATE) && member.encryption_method == ZIP_EM_NONE,
         "found encryption or an unusual compression, expected stored or deflated data; save it with numpy.savez");
@@ -35,8 +37,7 @@ Tensor read_member(zip_t* archive, const zip_stat_t& member, int64_t archive_byt
     if (count < 0) fail_to_read(zip_file_get_error(file));
     return count;
   };
-  // The directory's sizes are claims too, so the archive's own length is what bounds a member.
-  ByteStream stream(read, archive_bytes * (stored ? 1 : kMaxInflation));
+  ByteStream stream(read, stored ? std::optional(place) : std::nullopt);
   check(is_npy(stream), "found {}, expected a .npy array; save the data with numpy.savez", describe_foreign(stream));
   return read_npy(stream);
 }
@@ -48,10 +49,13 @@ bool is_npz(const ByteStream& stream) {
   return stream.signature() == "PK\3\4" || stream.signature() == "PK\5\6";
 }
 
-Arrays read_npz(const std::string& path, const OnSkip& on_skip) {
-  const auto archive = open_archive(path);
-  const auto archive_bytes = static_cast<int64_t>(std::filesystem::file_size(path));
-  Arrays arrays;
+StoredArrays read_npz(const std::string& path, const OnSkip& on_skip) {
+  const auto file = std::make_shared<const File>(path);
+  std::FILE* stream = std::fopen(path.c_str(), "rbe");
+  const auto archive = open_archive(stream);
+  // libzip does not tell where a member lies, but it reads a stored one straight from the stream.
+  const ByteStream::Place place = {file, [stream] { return ftello(stream); }};
+  StoredArrays arrays;
   for (int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t member;
     if (zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &member) != 0) fail_to_read(zip_get_error(archive.get()));
@@ -61,7 +65,7 @@ Arrays read_npz(const std::string& path, const OnSkip& on_skip) {
     check(!arrays.contains(name), "found two arrays named '{}', expected one; save each under its own name", name);
     with_context(strf("array '{}'", name), [&] {
       try {
-        arrays.emplace(name, read_member(archive.get(), member, archive_bytes));
+        arrays.emplace(name, read_member(archive.get(), member, place));
       } catch (const NotNumbers& error) {
         if (!on_skip) throw;
         on_skip(strf("{}: the array '{}' is left out: {}", path, name, error.what()));

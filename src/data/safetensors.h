@@ -1,0 +1,23 @@
+// safetensors: the length of a JSON header, the header, and then each tensor's little-endian elements with no gaps.
+#pragma once
+
+#include "data/stored_array.h"
+
+namespace gradloom::data {
+
+struct Safetensors {
+  Arrays arrays;
+  std::map<std::string, std::string> metadata;
+};
+
+// Large tensors are mapped, and writing to one leaves the file as it is.
+Safetensors read_safetensors(const std::string& path);
+// Whole or not at all, and with the same bytes for the same content.
+void write_safetensors(const std::string& path, const Safetensors& content);
+
+// The format has no signature, so this goes by the name or else by how the header begins.
+bool is_safetensors(const std::string& path);
+// Its errors leave the path for the caller to name.
+StoredArrays open_safetensors(const std::string& path);
+
+}  // namespace gradloom::data
