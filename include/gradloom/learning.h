@@ -23,8 +23,9 @@ struct Loss {
   std::int64_t ignore_index = -100;
   /// By default the axis that the target lacks, and the last if several fit.
   std::optional<std::int64_t> class_axis;
+  /// For cross-entropy: the share of each label that is spread evenly over all the classes.
   double label_smoothing = 0;
-  /// None, or one for each class.
+  /// For cross-entropy and nll: none, or one for each class.
   std::vector<double> class_weights;
 };
 
@@ -34,6 +35,7 @@ struct Objective {
   /// If set, an ONNX file whose output is a further term. Its inputs are named after the model's tensors and the
   /// arrays.
   std::string loss_model;
+  /// For `Metrics::top_k_accuracy`.
   std::int64_t top_k = 5;
 };
 
@@ -42,11 +44,12 @@ enum class LayerMode : std::uint8_t { kAsExported, kTraining, kInference };
 
 /// Low-rank adaptation: a weight W is frozen, and W + (alpha / rank) B A is used in its place.
 struct Lora {
-  /// 0 is none.
+  /// 0 is none, or that of `adapter`.
   std::int64_t rank = 0;
   /// By default the rank.
   std::optional<double> alpha;
-  /// Patterns for the weights. By default those of all matrix products and convolutions.
+  /// Patterns for the weights. By default those of all matrix products and convolutions, but for the model's last
+  /// layer and for embeddings.
   std::vector<std::string> targets;
   /// If not empty, factors to start from, as `Model::adapter` gave them.
   Arrays adapter;
@@ -77,19 +80,27 @@ struct ParameterGroup {
   std::optional<double> weight_decay;
 };
 
-/// As in PyTorch, defaults included.
+/// As in PyTorch. What is not set has PyTorch's default for that kind, and what a kind does not have must not be set.
 struct Optimizer {
-  /// adamw, adam or sgd.
+  /// adamw, adam, sgd, rmsprop, adagrad, lamb or muon.
   std::string kind = "adamw";
   double learning_rate = 1e-3;
-  /// constant, or linear or cosine, which fall to 0 over the run.
+  /// constant; linear or cosine, which fall to 0 over the run; or step.
   std::string schedule = "constant";
-  double momentum = 0;
-  bool nesterov = false;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  /// By default 0.01 for adamw, and 0 for the others.
+  /// The rate rises from 0 over this many steps, and the schedule spans the rest.
+  std::int64_t warmup = 0;
+  /// The step schedule multiplies the rate by `gamma` (0.1) every `step_size` steps (a third of its span).
+  std::optional<std::int64_t> step_size;
+  std::optional<double> gamma;
+  std::optional<double> momentum;
+  std::optional<bool> nesterov;
+  std::optional<double> beta1;
+  std::optional<double> beta2;
+  /// How much of its mean square rmsprop keeps at each step.
+  std::optional<double> alpha;
+  /// Whether rmsprop divides by the gradient's deviation, instead of its root mean square.
+  bool centered = false;
+  std::optional<double> epsilon;
   std::optional<double> weight_decay;
   /// The greatest Euclidean norm of all the gradients together.
   std::optional<double> clip_norm;
@@ -104,7 +115,7 @@ struct Metrics {
   std::optional<double> accuracy;
   /// How often the label is among the `top_k` highest scores, if there are more classes than that.
   std::optional<double> top_k_accuracy;
-  /// For cross-entropy or nll over sequences of labels.
+  /// For cross-entropy or nll over sequences of labels. Smoothing and class weights do not change it.
   std::optional<double> perplexity;
 };
 

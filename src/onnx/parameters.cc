@@ -7,8 +7,27 @@ namespace {
 
 class Finder {
  public:
-  explicit Finder(const Model& model) : uses_(model), pytorch_(model), constants_(model, uses_, pytorch_) {}
+  explicit Finder(const Model& model)
+      : is_from_pytorch_(model.producer == "pytorch"),
+        uses_(model),
+        pytorch_(model),
+        constants_(model, uses_, pytorch_) {}
 
+  Parameter describe(const std::string& name, const Initializer& initializer) const {
+    Parameter parameter = classify(name, initializer.metadata);
+    const auto is_input = [&](int64_t input, std::initializer_list<std::string_view> operators) {
+      return std::ranges::any_of(uses_.of(name),
+                                 [&](const Use& use) { return use.input == input && use.is(operators); });
+    };
+    const size_t rank = initializer.value.shape().size();
+    parameter.is_matrix = rank == 2 ? !is_input(0, {"Gather"}) : rank > 2 && is_input(1, {"Conv", "ConvTranspose"});
+    // Both exporters fold a linear layer's Transpose into its weight, which then loses its name.
+    const bool was_folded = is_from_pytorch_ && (name.starts_with("onnx::MatMul") || name.starts_with("val_"));
+    parameter.is_transposed = rank == 2 && was_folded && is_input(1, {"MatMul"});
+    return parameter;
+  }
+
+ private:
   Parameter classify(const std::string& name, const Metadata& metadata) const {
     using enum Parameter::Kind;
     const UseList uses = uses_.of(name);
@@ -26,7 +45,6 @@ class Finder {
     return {name, kWeight, "a weight", names};
   }
 
- private:
   // The exporter's optimizer loses some initializers' metadata. The nodes that read them may still tell.
   Provenance provenance(const std::string& name, const Metadata& metadata) const {
     Provenance found = pytorch_.of(name, metadata);
@@ -51,6 +69,7 @@ class Finder {
     return {names.begin(), names.end()};
   }
 
+  bool is_from_pytorch_;
   Uses uses_;
   PyTorchRecord pytorch_;
   ConstantRecognizer constants_;
@@ -62,7 +81,7 @@ std::vector<Parameter> find_parameters(const Model& model) {
   const Finder finder(model);
   std::vector<Parameter> parameters;
   for (const auto& [name, initializer] : model.graph.initializers) {
-    if (is_float(initializer.value.dtype())) parameters.push_back(finder.classify(name, initializer.metadata));
+    if (is_float(initializer.value.dtype())) parameters.push_back(finder.describe(name, initializer));
   }
   return parameters;
 }

@@ -15,7 +15,9 @@ struct Parameter {
   std::string name;
   Kind kind = Kind::kWeight;
   std::string reason;
-  Names aliases;  // what patterns match too: its former names, and the nodes and modules that use it
+  Names aliases;               // what patterns match too: its former names, and the nodes and modules that use it
+  bool is_matrix = false;      // or a convolution's filters, but no table of embeddings
+  bool is_transposed = false;  // by the exporter, from how PyTorch holds it
 };
 
 // One for each float initializer of the top-level graph, in order of name.

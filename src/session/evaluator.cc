@@ -1,5 +1,7 @@
 #include "session/evaluator.h"
 
+#include <cmath>
+
 #include "ir/rewrite.h"
 #include "ops/elementwise.h"
 
@@ -43,9 +45,11 @@ Metrics Evaluator::run() {
   Metrics metrics;
   for (const Forward::Terms& terms : losses_) {
     metrics.loss += terms.weight * sums[terms.total] / divisor(sums[terms.count]);
-    if (terms.correct >= 0 && !metrics.accuracy) {
-      metrics.accuracy = sums[terms.correct] / divisor(sums[terms.correct + 1]);
-    }
+    if (terms.correct < 0 || metrics.accuracy) continue;
+    const double predictions = divisor(sums[terms.correct + 1]);
+    metrics.accuracy = sums[terms.correct] / predictions;
+    if (terms.among_top >= 0) metrics.top_k_accuracy = sums[terms.among_top] / predictions;
+    if (terms.surprise >= 0) metrics.perplexity = std::exp(sums[terms.surprise] / predictions);
   }
   return metrics;
 }

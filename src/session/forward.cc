@@ -20,7 +20,7 @@ class Network::Tracer {
                 .stop_gradient = network_.stop_gradient_};
     request_.specialize = [this](Value input) { return specialize(input); };
     add_batch();
-    add_weights();
+    add_weights(forms.is_averaged);
     const Value seed = constant(builder_, from_ints({DType::kU64, {}}, {static_cast<int64_t>(network_.options_.seed)}));
     request_.key = derive_key(seed, add_input("", step));
 
@@ -123,11 +123,12 @@ class Network::Tracer {
     return onnx::import_model(builder_, model, request);
   }
 
-  void add_weights() {
+  void add_weights(bool is_averaged) {
+    const Arrays& state = network_.workspace_.state();
     for (const Weight& weight : network_.weights_) {
       if (!weight.is_state()) continue;
-      const Value stored =
-          add_input(weight.name, step_.read(weight.key(), type_of(network_.workspace_.state().at(weight.key()))));
+      const std::string key = is_averaged ? weight.result_key(state) : weight.key();
+      const Value stored = add_input(weight.name, step_.read(key, type_of(state.at(key))));
       request_.values[weight.name] = convert(stored, network_.model_.graph.initializers.at(weight.name).value.dtype());
     }
   }
@@ -153,17 +154,21 @@ class Network::Tracer {
     if (!terms.correct) return;
     added.correct = add_output(terms.correct);
     add_output(terms.predictions);
+    if (terms.among_top) added.among_top = add_output(terms.among_top);
+    if (terms.surprise) added.surprise = add_output(terms.surprise);
   }
 
   // `values` are those of the loss's tensors.
   LossTerms add_own_loss(const onnx::OwnLoss& own, const Values& values) const {
     if (own.reduction == Reduction::kSum) return add_own_sum(values[0]);
     if (own.reduction == Reduction::kMean) return add_own_mean(values[0], values.size() > 1 ? values[1] : Value());
-    return add_loss({.kind = "model"}, values[0], {}, samples_);
+    return add_loss({.kind = "model"}, values[0], {}, {samples_});
   }
 
   LossTerms terms_of(const Loss& loss) const {
-    if (needs_target(loss)) return add_loss(loss, tensors_.at(loss.output), arrays_.at(loss.target), samples_);
+    if (needs_target(loss)) {
+      return add_loss(loss, tensors_.at(loss.output), arrays_.at(loss.target), {samples_, network_.top_k_});
+    }
     const onnx::OwnLoss& own = network_.own_losses_.at(loss.output);
     Values values;
     for (const std::string& name : own.tensors) values.push_back(tensors_.at(name));

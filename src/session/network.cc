@@ -1,5 +1,6 @@
 #include "session/network.h"
 
+#include "base/suggest.h"
 #include "onnx/classifier.h"
 #include "onnx/default_inputs.h"
 #include "onnx/file.h"
@@ -18,6 +19,12 @@ constexpr int64_t kDefaultBatchSize = 32;
 
 bool is_computed(const onnx::GraphDef& graph, const std::string& name) {
   return std::ranges::any_of(graph.nodes, [&](const onnx::NodeDef& node) { return has(node.outputs, name); });
+}
+
+std::string suggest_tensor(const onnx::GraphDef& graph, const std::string& typed) {
+  Names names = onnx::names_of(graph.outputs);
+  for (const onnx::NodeDef& node : graph.nodes) names = chain(std::move(names), node.outputs);
+  return suggest(typed, names);
 }
 
 std::vector<Port> inputs_needed(const onnx::GraphDef& graph, const Names& outputs) {
@@ -43,6 +50,7 @@ void check_objective(const Objective& objective) {
   if (objective.losses.empty() && objective.loss_model.empty()) {
     throw UsageError("there is no loss; give --loss or --loss-model");
   }
+  if (objective.top_k < 1) throw UsageError(strf("--top-k is {}; expected at least 1", objective.top_k));
   std::ranges::for_each(objective.losses, check_loss);
 }
 
@@ -52,7 +60,11 @@ onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
 
 Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
                  const Dataset& data, const RunOptions& options, Workspace& workspace)
-    : restored_(model), options_(options), workspace_(workspace), is_training_(tuning.has_value()) {
+    : restored_(model),
+      top_k_(objective.top_k),
+      options_(options),
+      workspace_(workspace),
+      is_training_(tuning.has_value()) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
   const bool has_loss = !objective.losses.empty() || !objective.loss_model.empty();
   if (tuning) prepare_for_training(*tuning);
@@ -88,7 +100,8 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
   add_to_state(weights_, model_, workspace.state());
   if (tuning) stop_gradient_ = tuning->stop_gradient;
   for (const std::string& name : stop_gradient_) {
-    check(is_computed(model_.graph, name), "--stop-gradient: no node computes '{}'", name);
+    if (is_computed(model_.graph, name)) continue;
+    fail("--stop-gradient: no node computes '{}'{}", name, suggest_tensor(model_.graph, name));
   }
 }
 
@@ -111,8 +124,10 @@ void Network::bind_defaults(const Dataset& data) {
 void Network::attach_loss(Loss loss) {
   const Names outputs = onnx::names_of(model_.graph.outputs);
   if (loss.output.empty()) loss.output = outputs[0];
-  check(has(outputs, loss.output) || is_computed(model_.graph, loss.output),
-        "it has no tensor '{}'; its outputs are {}", loss.output, join(outputs));
+  if (!has(outputs, loss.output) && !is_computed(model_.graph, loss.output)) {
+    fail("it has no tensor '{}'{}; its outputs are {}", loss.output, suggest_tensor(model_.graph, loss.output),
+         join(outputs));
+  }
   if (!needs_target(loss)) {
     attach_own_loss(loss);
     return;
@@ -140,6 +155,16 @@ onnx::Model Network::trained_model() const {
   onnx::Model trained = restored_;
   store_weights(weights_, workspace_.state(), trained);
   return trained;
+}
+
+void Network::keep_averages() const {
+  Arrays& state = workspace_.state();
+  for (const Weight& weight : weights_) {
+    if (!weight.is_trainable || state.contains(weight.average_key())) continue;
+    const Tensor& value = state.at(weight.key());
+    Tensor& average = state[weight.average_key()] = workspace_.make_state(type_of(value));
+    if (average.data() != nullptr) std::copy_n(value.data(), value.bytes(), average.data());
+  }
 }
 
 std::optional<int64_t> Network::exported_batch_size() const {

@@ -14,9 +14,10 @@ namespace gradloom {
 struct Forms {
   onnx::Form batch_norm;
   onnx::Form dropout;
+  bool is_averaged = false;  // reads the average of a weight, where one is kept
 
   static Forms as_specified() { return {onnx::Form::kAsSpecified, onnx::Form::kAsSpecified}; }
-  static Forms inference() { return {onnx::Form::kInference, onnx::Form::kInference}; }
+  static Forms inference() { return {onnx::Form::kInference, onnx::Form::kInference, true}; }
   static Forms training(const Tuning& tuning);
 };
 
@@ -28,6 +29,8 @@ struct Forward {
     int total;
     int count;
     int correct = -1;  // `predictions` follows it
+    int among_top = -1;
+    int surprise = -1;
   };
 
   Graph graph;
@@ -47,10 +50,12 @@ class Network {
 
   // As it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
-  // Without those additions, and with the weights that the state holds.
+  // Without those additions, and with the weights that the state holds, or their averages.
   onnx::Model trained_model() const;
   const std::vector<Loss>& losses() const { return losses_; }
   const std::vector<Weight>& weights() const { return weights_; }
+  // Starts an average of each trainable weight in the state, unless it has one.
+  void keep_averages() const;
   // The arrays that a batch holds, in order.
   const std::vector<onnx::Port>& ports() const { return ports_; }
   // The batch size that was asked for, or else the one that suits the model.
@@ -89,6 +94,7 @@ class Network {
   std::map<std::string, onnx::OwnLoss> own_losses_;  // by output
   std::optional<onnx::Model> loss_model_;
   onnx::OwnLoss loss_of_loss_model_;
+  int64_t top_k_;
   onnx::Names stop_gradient_;
   const RunOptions& options_;
   Workspace& workspace_;

@@ -3,21 +3,14 @@
 #include <fnmatch.h>
 
 #include <cmath>
+#include <functional>
+
+#include "base/suggest.h"
 
 namespace gradloom {
 namespace {
 
 using Kind = onnx::Parameter::Kind;
-
-void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters) {
-  for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(parameters,
-                            [&](const onnx::Parameter& parameter) { return matches(pattern, parameter); })) {
-      continue;
-    }
-    fail("{} '{}' matches no parameter; `gradloom plan` lists them", option, pattern);
-  }
-}
 
 bool is_finite(const Tensor& tensor) {
   return visit_dtype(tensor.dtype(), [&]<class T>() {
@@ -37,6 +30,20 @@ bool matches(const std::string& pattern, const onnx::Parameter& parameter) {
                              [&](const std::string& name) { return glob_matches(pattern, name); });
 }
 
+bool matches_any(const onnx::Names& patterns, const onnx::Parameter& parameter) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); });
+}
+
+void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters) {
+  for (const std::string& pattern : patterns) {
+    if (std::ranges::any_of(parameters, std::bind_front(matches, pattern))) continue;
+    onnx::Names names;
+    for (const onnx::Parameter& parameter : parameters) names.push_back(parameter.name);
+    for (const onnx::Parameter& parameter : parameters) names = chain(std::move(names), parameter.aliases);
+    fail("{} '{}' matches no parameter{}; `gradloom plan` lists them", option, pattern, suggest(pattern, names));
+  }
+}
+
 std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning,
                                    const std::set<std::string>& needed) {
   const std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
@@ -45,15 +52,12 @@ std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tunin
   std::vector<Weight> weights;
   for (const onnx::Parameter& parameter : parameters) {
     Weight& weight = weights.emplace_back(Weight{parameter});
-    const auto is_matched = [&](const onnx::Names& patterns) {
-      return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); });
-    };
     // A glob that takes in a whole layer should not train that layer's epsilon, so a constant needs its exact name.
     const bool is_named = std::ranges::find(tuning.trainable, weight.name) != tuning.trainable.end();
     if (weight.kind == Kind::kStatistic || (weight.kind == Kind::kConstant && !is_named)) continue;
-    if (is_matched(tuning.freeze)) {
+    if (matches_any(tuning.freeze, parameter)) {
       weight.reason = "matched by --freeze";
-    } else if (!tuning.trainable.empty() && !is_matched(tuning.trainable)) {
+    } else if (!tuning.trainable.empty() && !matches_any(tuning.trainable, parameter)) {
       weight.reason = "not matched by --trainable";
     } else if (!needed.contains(weight.name)) {
       weight.reason = "the loss does not depend on it";
@@ -73,9 +77,7 @@ onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns)
   check_patterns("--reinit", patterns, parameters);
   onnx::Names names;
   for (const onnx::Parameter& parameter : parameters) {
-    if (std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); })) {
-      names.push_back(parameter.name);
-    }
+    if (matches_any(patterns, parameter)) names.push_back(parameter.name);
   }
   return names;
 }
@@ -93,7 +95,7 @@ void store_weights(const std::vector<Weight>& weights, const Arrays& state, onnx
   for (const Weight& weight : weights) {
     if (!weight.is_trainable && weight.kind != Kind::kStatistic) continue;
     Tensor& value = model.graph.initializers.at(weight.name).value;
-    value = converted(state.at(weight.key()), value.dtype());
+    value = converted(state.at(weight.result_key(state)), value.dtype());
     check(is_finite(value), "'{}' is not finite after the last step; lower --lr, or use --clip-norm", weight.name);
   }
 }

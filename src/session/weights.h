@@ -11,6 +11,9 @@ struct Weight : onnx::Parameter {
 
   // Its name in the state.
   std::string key() const { return "weight/" + name; }
+  std::string average_key() const { return "average/" + name; }
+  // That of what is validated and written: its average, if the state has one.
+  std::string result_key(const Arrays& state) const { return state.contains(average_key()) ? average_key() : key(); }
   // The others are constants of the graph, which can be folded.
   bool is_state() const { return is_trainable || kind != Kind::kConstant; }
 };
@@ -24,6 +27,9 @@ onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns)
 // Whether a glob matches a name. A name also matches itself, whatever characters it holds.
 bool glob_matches(const std::string& pattern, const std::string& name);
 bool matches(const std::string& pattern, const onnx::Parameter& parameter);
+bool matches_any(const onnx::Names& patterns, const onnx::Parameter& parameter);
+// Fails on one of an option's patterns that matches no parameter, and suggests a name.
+void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters);
 
 // Puts the weights in the state. They share the model's memory, but that 16-bit ones train in an f32 copy, since an
 // update is often too small to change a 16-bit number.

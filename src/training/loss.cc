@@ -3,6 +3,8 @@
 #include <array>
 
 #include "ops/ops.h"
+#include "training/classification.h"
+#include "training/usage.h"
 
 namespace gradloom {
 namespace {
@@ -11,12 +13,10 @@ struct Operands {
   const Loss& loss;
   Value output;
   Value target;
-  int64_t samples;
+  LossContext context;
 };
 
 Value count_of(Value like, int64_t count) { return scalar(like.builder(), DType::kF64, static_cast<double>(count)); }
-Value count_true(Value flags) { return sum_all(convert(flags, DType::kI64)); }
-LossTerms mean_of(Value losses) { return {sum_all(losses), count_of(losses, losses.size())}; }
 
 // Never by broadcasting: that turns a column against a row into a silently wrong loss.
 Value like_output(const Operands& n) {
@@ -27,64 +27,7 @@ Value like_output(const Operands& n) {
   return convert(reshape(n.target, n.output.shape()), n.output.dtype());
 }
 
-// Scores with the classes last, and either a label or a row of probabilities for each row of them.
-struct Classes {
-  Value scores;
-  Value labels;
-  Value probabilities;
-};
-
-Classes classes_of(const Operands& n) {
-  const int64_t rank = n.output.rank();
-  Ints axes = iota(rank > 1 ? 1 : 0, rank);
-  if (const std::optional<int64_t> axis = n.loss.class_axis) {
-    check(*axis >= -rank && *axis < rank, "the class axis {} is out of range for the output {}", *axis,
-          n.output.type());
-    axes = {*axis < 0 ? *axis + rank : *axis};
-  }
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    const Value scores = move_axis(n.output, *axis, -1);
-    if (scores.dim(-1) < 2 || (rank == 1 && scores.dim(0) == n.samples && !n.loss.class_axis)) continue;
-    if (is_float(n.target.dtype()) && n.target.shape() == n.output.shape()) {
-      return {scores, {}, move_axis(convert(n.target, scores.dtype()), *axis, -1)};
-    }
-    const Shape rows = without(n.output.shape(), {*axis});
-    const bool is_flattened = rows == Shape{n.target.size()};
-    if (is_flattened || squeezed(rows) == squeezed(n.target.shape())) {
-      return {scores, reshape(convert(n.target, DType::kI64), rows), {}};
-    }
-  }
-  check(is_float(n.target.dtype()) || n.target.shape() != n.output.shape() || rank < 2 || n.output.size() == n.samples,
-        "the target is {}, shaped like the output; if it is one-hot, save it as floats, or as labels with argmax",
-        n.target.type());
-  fail(
-      "the target is {}, but the output is {}; {} needs two classes or more, and a label for each row of them, or "
-      "floats "
-      "shaped like the output. For one logit use bce",
-      n.target.type(), n.output.type(), n.loss.kind);
-}
-
-LossTerms classification(const Operands& n, bool from_logits) {
-  const auto [scores, labels, probabilities] = classes_of(n);
-  const Value predicted = arg_max(scores, -1);
-  if (probabilities) {
-    LossTerms terms = mean_of(-reduce_sum(probabilities * (from_logits ? log_softmax(scores) : scores), {-1}));
-    terms.correct = count_true(equal(predicted, arg_max(probabilities, -1)));
-    terms.predictions = convert(terms.count, DType::kI64);
-    return terms;
-  }
-  const Value is_valid =
-      ~equal(labels, constant(labels.builder(), from_ints({DType::kI64, {}}, {n.loss.ignore_index})));
-  const int64_t last = scores.rank() - 1;
-  const Value losses =
-      from_logits
-          ? cross_entropy(scores, labels, n.loss.ignore_index)
-          : select(is_valid,
-                   -squeeze(gather_along(scores, unsqueeze(select(is_valid, labels, 0), {last}), last), {last}), 0);
-  const Value valid = count_true(is_valid);
-  return {sum_all(losses), convert(valid, DType::kF64), count_true(equal(predicted, labels) & is_valid), valid,
-          scores.dim(-1)};
-}
+LossTerms classification(const Operands& n) { return add_classification(n.loss, n.output, n.target, n.context); }
 
 LossTerms huber(const Operands& n) {
   const Value error = n.output - like_output(n);
@@ -110,7 +53,7 @@ LossTerms binary_cross_entropy(const Operands& n) {
 
 // The output is the batch's mean loss, or a loss for each sample. Either way a batch weighs as its samples do.
 LossTerms model(const Operands& n) {
-  return {mean_all(n.output) * static_cast<double>(n.samples), count_of(n.output, n.samples)};
+  return {mean_all(n.output) * static_cast<double>(n.context.samples), count_of(n.output, n.context.samples)};
 }
 
 struct Kind {
@@ -119,8 +62,8 @@ struct Kind {
 };
 
 constexpr auto kKinds = std::to_array<Kind>({
-    {"cross-entropy", [](const Operands& n) { return classification(n, true); }},
-    {"nll", [](const Operands& n) { return classification(n, false); }},
+    {"cross-entropy", classification},
+    {"nll", classification},
     {"mse", [](const Operands& n) { return mean_of(square(n.output - like_output(n))); }},
     {"l1", [](const Operands& n) { return mean_of(abs(n.output - like_output(n))); }},
     {"huber", huber},
@@ -130,14 +73,7 @@ constexpr auto kKinds = std::to_array<Kind>({
     {"dot", [](const Operands& n) { return LossTerms{sum_all(n.output * like_output(n)), count_of(n.output, 0)}; }},
 });
 
-const Kind& kind_of(const Loss& loss) {
-  std::vector<std::string_view> names;
-  for (const Kind& kind : kKinds) {
-    if (kind.name == loss.kind) return kind;
-    names.push_back(kind.name);
-  }
-  throw UsageError(strf("there is no loss '{}'; the losses are {}", loss.kind, join(names)));
-}
+const Kind& kind_of(const Loss& loss) { return row_named(kKinds, loss.kind, "loss"); }
 
 Value widened(Value output) {
   check(is_float(output.dtype()), "the output is {}, and a loss needs floats; name another tensor with --output",
@@ -147,12 +83,21 @@ Value widened(Value output) {
 
 }  // namespace
 
-void check_loss(const Loss& loss) { kind_of(loss); }
+void check_loss(const Loss& loss) {
+  const bool has_classes = kind_of(loss).add == classification;
+  require(has_classes || loss.class_weights.empty(),
+          strf("--class-weights belongs to cross-entropy and nll, and the loss is {}", loss.kind));
+  require(loss.kind == "cross-entropy" || loss.label_smoothing == 0,
+          strf("--label-smoothing belongs to cross-entropy, and the loss is {}", loss.kind));
+  require(loss.label_smoothing >= 0 && loss.label_smoothing <= 1,
+          strf("--label-smoothing is {}; expected 0 to 1", loss.label_smoothing));
+  for (const double weight : loss.class_weights) require_range("a class's weight", weight);
+}
 
 bool needs_target(const Loss& loss) { return kind_of(loss).add != model; }
 
-LossTerms add_loss(const Loss& loss, Value output, Value target, int64_t samples) {
-  return kind_of(loss).add({loss, widened(output), target, samples});
+LossTerms add_loss(const Loss& loss, Value output, Value target, const LossContext& context) {
+  return kind_of(loss).add({loss, widened(output), target, context});
 }
 
 LossTerms add_own_mean(Value terms, Value weights) {
@@ -160,6 +105,10 @@ LossTerms add_own_mean(Value terms, Value weights) {
 }
 
 LossTerms add_own_sum(Value terms) { return {sum_all(widened(terms)), count_of(terms, 0)}; }
+
+LossTerms mean_of(Value losses) { return {sum_all(losses), count_of(losses, losses.size())}; }
+
+Value count_true(Value flags) { return sum_all(convert(flags, DType::kI64)); }
 
 Value divisor(Value count) { return select(count > 0, count, 1); }
 

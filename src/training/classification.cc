@@ -1,0 +1,132 @@
+#include "training/classification.h"
+
+#include <numeric>
+
+#include "ops/ops.h"
+
+namespace gradloom {
+namespace {
+
+// Scores with the classes last, and either a label or a row of probabilities for each row of them.
+struct Classes {
+  Value scores;
+  Value labels;
+  Value probabilities;
+};
+
+Classes classes_of(const Loss& loss, Value output, Value target, int64_t samples) {
+  const int64_t rank = output.rank();
+  Ints axes = iota(rank > 1 ? 1 : 0, rank);
+  if (const std::optional<int64_t> axis = loss.class_axis) {
+    check(*axis >= -rank && *axis < rank, "the class axis {} is out of range for the output {}", *axis, output.type());
+    axes = {*axis < 0 ? *axis + rank : *axis};
+  }
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    const Value scores = move_axis(output, *axis, -1);
+    if (scores.dim(-1) < 2 || (rank == 1 && scores.dim(0) == samples && !loss.class_axis)) continue;
+    if (is_float(target.dtype()) && target.shape() == output.shape()) {
+      return {scores, {}, move_axis(convert(target, scores.dtype()), *axis, -1)};
+    }
+    const Shape rows = without(output.shape(), {*axis});
+    const bool is_flattened = rows == Shape{target.size()};
+    if (is_flattened || squeezed(rows) == squeezed(target.shape())) {
+      return {scores, reshape(convert(target, DType::kI64), rows), {}};
+    }
+  }
+  check(is_float(target.dtype()) || target.shape() != output.shape() || rank < 2 || output.size() == samples,
+        "the target is {}, shaped like the output; if it is one-hot, save it as floats, or as labels with argmax",
+        target.type());
+  fail(
+      "the target is {}, but the output is {}; {} needs two classes or more, and a label for each row of them, or "
+      "floats shaped like the output. For one logit use bce",
+      target.type(), output.type(), loss.kind);
+}
+
+Value score_of(Value scores, Value labels) {
+  const int64_t last = scores.rank() - 1;
+  return squeeze(gather_along(scores, unsqueeze(labels, {last}), last), {last});
+}
+
+// Counts the labels whose score is the highest, and those among the k highest, in one pass and with no sorting. Of
+// equal scores, the first ranks higher.
+void count_hits(Value scores, Value labels, Value is_valid, int64_t top_k, LossTerms& terms) {
+  const int64_t classes = scores.dim(-1);
+  const Value own = spread_last(score_of(scores, labels), scores);
+  const Value index = convert(positions(scores.builder(), {classes}), DType::kF32);
+  const Value is_earlier = index < spread_last(convert(labels, DType::kF32), scores);
+  const Value is_lower = scores < own;
+  const Value is_equal = equal(scores, own);
+  const Value behind = reduce_sum(convert(is_lower | (is_equal & ~is_earlier), DType::kF32), {-1});
+  const auto among = [&](int64_t k) { return count_true((behind > static_cast<double>(classes - k)) & is_valid); };
+  terms.correct = among(1);
+  terms.predictions = count_true(is_valid);
+  if (top_k < classes) terms.among_top = among(top_k);
+}
+
+class Classification {
+ public:
+  Classification(const Loss& loss, Value scores)
+      : loss_(loss), scores_(scores), classes_(static_cast<double>(scores.dim(-1))) {
+    if (loss.class_weights.empty()) return;
+    check(std::ssize(loss.class_weights) == scores.dim(-1), "--class-weights has {} numbers, but there are {} classes",
+          loss.class_weights.size(), scores.dim(-1));
+    weights_ = constant(scores.builder(), from_doubles({scores.dtype(), {scores.dim(-1)}}, loss.class_weights));
+  }
+
+  // As in PyTorch, the mean is over the rows, whatever the class weights.
+  LossTerms of_probabilities(Value probabilities, int64_t top_k) const {
+    const Value smoothed = probabilities * (1 - loss_.label_smoothing) + loss_.label_smoothing / classes_;
+    const Value log_probabilities = has_logits() ? log_softmax(scores_) : scores_;
+    LossTerms terms = mean_of(-weighted_sum(smoothed * log_probabilities));
+    const Value labels = arg_max(probabilities, -1);
+    count_hits(scores_, labels, labels >= 0, top_k, terms);
+    return terms;
+  }
+
+  LossTerms of_labels(Value given, int64_t top_k) const {
+    const Value ignored = constant(given.builder(), from_ints({DType::kI64, {}}, {loss_.ignore_index}));
+    const Value is_valid = ~equal(given, ignored);
+    const Value labels = select(is_valid, given, 0);
+    const Value own = score_of(scores_, labels);
+    const Value surprise = has_logits() ? cross_entropy(scores_, given, loss_.ignore_index) : select(is_valid, -own, 0);
+    const Value weight = weights_ ? select(is_valid, gather(weights_, labels, 0), 0) : Value();
+    Value losses = weight ? surprise * weight : surprise;
+    if (const double smoothing = loss_.label_smoothing; smoothing > 0) {
+      const Value even = select(is_valid, against_even_shares(surprise, own), 0);
+      losses = losses * (1 - smoothing) + even * smoothing;
+    }
+    LossTerms terms = {.total = sum_all(losses), .classes = scores_.dim(-1)};
+    terms.count = weight ? sum_all(convert(weight, DType::kF64)) : convert(count_true(is_valid), DType::kF64);
+    count_hits(scores_, labels, is_valid, top_k, terms);
+    if (labels.rank() == 2) terms.surprise = sum_all(surprise);
+    return terms;
+  }
+
+ private:
+  bool has_logits() const { return loss_.kind == "cross-entropy"; }
+  Value weighted_sum(Value x) const { return reduce_sum(weights_ ? x * weights_ : x, {-1}); }
+
+  // The weighted mean of -log p over the classes. Since -log p = surprise + own - score, no log-probability is stored.
+  Value against_even_shares(Value surprise, Value own) const {
+    const std::vector<double>& weights = loss_.class_weights;
+    const double total = weights_ ? std::accumulate(weights.begin(), weights.end(), 0.0) : classes_;
+    const Value mean_score = weighted_sum(scores_) / classes_;
+    return has_logits() ? (surprise + own) * (total / classes_) - mean_score : -mean_score;
+  }
+
+  const Loss& loss_;
+  Value scores_;
+  double classes_;
+  Value weights_;  // empty if all are 1
+};
+
+}  // namespace
+
+LossTerms add_classification(const Loss& loss, Value output, Value target, const LossContext& context) {
+  const auto [scores, labels, probabilities] = classes_of(loss, output, target, context.samples);
+  const Classification classification(loss, scores);
+  return labels ? classification.of_labels(labels, context.top_k)
+                : classification.of_probabilities(probabilities, context.top_k);
+}
+
+}  // namespace gradloom

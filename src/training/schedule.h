@@ -1,0 +1,15 @@
+// Learning-rate schedules, as graph.
+#pragma once
+
+#include "gradloom/learning.h"
+#include "ir/builder.h"
+
+namespace gradloom {
+
+// Fails with a UsageError on an unknown name or a value out of range.
+void check_schedule(const Optimizer& optimizer);
+
+// What every rate is multiplied by, as an f64 scalar. `step` is an i64 scalar that counts from 0.
+Value rate_factor(const Optimizer& optimizer, Value step, int64_t steps);
+
+}  // namespace gradloom
