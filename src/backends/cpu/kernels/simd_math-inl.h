@@ -4,7 +4,7 @@
 #include <limits>
 #include <numbers>
 
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/simd_storage-inl.h"
 
 // Highway's guard for a header that is read once for each target.
 #if defined(GRADLOOM_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -17,8 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace gradloom::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
 using Floats = hn::ScalableTag<float>;
 using Vec = hn::Vec<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
@@ -30,8 +28,8 @@ HWY_INLINE Vec splat(float value) { return hn::Set(Floats(), value); }
 struct WholeVector {
   int64_t begin;
 
-  HWY_INLINE Vec load(const float* row) const { return hn::LoadU(Floats(), row + begin); }
-  HWY_INLINE void store(Vec value, float* row) const { hn::StoreU(value, Floats(), row + begin); }
+  HWY_INLINE Vec load(const auto* row) const { return load_stored(Floats(), row + begin); }
+  HWY_INLINE void store(Vec value, auto* row) const { store_stored(value, Floats(), row + begin); }
   HWY_INLINE static Vec padded(Vec value, Vec /*padding*/) { return value; }
 };
 
@@ -42,6 +40,8 @@ struct PartialVector {
 
   HWY_INLINE Vec load(const float* row) const { return hn::LoadN(Floats(), row + begin, count); }
   HWY_INLINE void store(Vec value, float* row) const { hn::StoreN(value, Floats(), row + begin, count); }
+  HWY_INLINE Vec load(const auto* row) const { return load_first_halves(Floats(), row + begin, count); }
+  HWY_INLINE void store(Vec value, auto* row) const { store_first_halves(value, Floats(), row + begin, count); }
   HWY_INLINE Vec padded(Vec value, Vec padding) const {
     return hn::IfThenElse(hn::FirstN(Floats(), count), value, padding);
   }
@@ -53,6 +53,11 @@ HWY_INLINE void for_each_vector(int64_t length, const Visit& visit) {
   int64_t i = 0;
   for (; i + kLanes <= length; i += kLanes) visit(WholeVector{i});
   if (i < length) visit(PartialVector{i, static_cast<size_t>(length - i)});
+}
+
+template <class From, class To>
+HWY_INLINE void copy_row(const From* from, To* to, int64_t length) {
+  for_each_vector(length, [&](auto at) HWY_ATTR { at.store(at.load(from), to); });
 }
 
 // Combines `term(at)` over a row, lane by lane. Four chains hide the latency of `combine`, and they start afresh every

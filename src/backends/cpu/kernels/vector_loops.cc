@@ -169,13 +169,35 @@ void bool_loop(void* result, const void* a, const void* b, const void* /*c*/, in
   }
 }
 
+template <class From, class To>
+void convert_loop(void* result, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
+  if constexpr (std::is_same_v<From, To>) {
+    std::memmove(result, a, count * sizeof(To));
+  } else {
+    copy_row(static_cast<const From*>(a), static_cast<To*>(result), count);
+  }
+}
+
+template <class From>
+ScalarLoop conversion_to(DType result) {
+  switch (result) {
+    case DType::kF32: return convert_loop<From, float>;
+    case DType::kBF16: return convert_loop<From, BFloat16>;
+    case DType::kF16: return convert_loop<From, Float16>;
+    default: return nullptr;
+  }
+}
+
 ScalarLoop find_loop(ScalarOp op, DType operand, DType result, unsigned uniform) {
+  if (op == kConvert && operand == DType::kBF16) return conversion_to<BFloat16>(result);
+  if (op == kConvert && operand == DType::kF16) return conversion_to<Float16>(result);
   if (operand == DType::kBool) {
     if (op == kConvert && result == DType::kF32) return float_loop<kConvert>;
     return op == kNot ? bool_loop<kNot> : op == kAnd ? bool_loop<kAnd> : op == kOr ? bool_loop<kOr> : nullptr;
   }
   if (operand != DType::kF32) return nullptr;
   switch (op) {
+    case kConvert: return conversion_to<float>(result);
     case kExp: return float_loop<kExp>;
     case kLog: return float_loop<kLog>;
     case kSqrt: return float_loop<kSqrt>;

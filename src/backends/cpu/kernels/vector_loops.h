@@ -4,7 +4,8 @@
 
 namespace gradloom::cpu {
 
-// The fastest loop for an operation: vectorised for the common ones on f32 and bool, and otherwise the portable one.
+// The fastest loop for an operation: vectorised for the common ones on f32 and bool and for conversions to and from
+// 16-bit floats, and otherwise the portable one.
 // Bit i of `uniform` promises that all of operand i's elements are equal, so that they need not all be read.
 ScalarLoop vector_loop(ScalarOp op, DType operand, DType result, unsigned uniform = 0);
 

@@ -73,4 +73,6 @@ const Backend& backend() {
   return instance;
 }
 
+bool has_arithmetic(DType /*dtype*/) { return false; }
+
 }  // namespace gradloom::cpu
