@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include "gradloom/gradloom.h"
+#include "help.h"
 #include "parser.h"
 
 namespace gradloom::cli {
@@ -40,6 +41,22 @@ void add_precision_and_memory(CLI::App& app, RunOptions& run) {
       ->type_name("SIZE");
 }
 
+void add_validation(CLI::App& app, Validation& validation) {
+  app.option_defaults()->group("Early stopping");
+  app.add_option("--validate-every", validation.every, "By default, after each epoch")->type_name("STEPS");
+  app.add_option("--patience", validation.patience, "Stop after this many validations without a new lowest loss");
+  app.add_flag("--keep-best", validation.keep_best, "Write the weights that had the lowest validation loss");
+}
+
+void add_checkpoints(CLI::App& app, Checkpoints& checkpoints) {
+  app.option_defaults()->group("Checkpoints");
+  app.add_option("--checkpoint", checkpoints.folder, "Save the run here: now and then, at the end, and on Ctrl-C")
+      ->type_name("DIR");
+  app.add_option("--checkpoint-every", checkpoints.every, "By default, about once a minute")->type_name("STEPS");
+  app.add_option("--checkpoint-keep", checkpoints.keep, "How many of the newest to keep")->capture_default_str();
+  app.add_flag("--resume", checkpoints.resume, "Go on from the newest checkpoint, or start afresh if there is none");
+}
+
 void add_training(CLI::App& app, Arguments& arguments) {
   TrainOptions& options = arguments.options;
   add_optimizer(app, options.optimizer);
@@ -51,26 +68,31 @@ void add_training(CLI::App& app, Arguments& arguments) {
   app.add_flag("!--no-shuffle", options.shuffle, "Take the samples in order");
   app.add_flag("--drop-last", options.drop_last, "Leave out an epoch's last batch if it is short");
   add_training_data(app, arguments.data);
+  add_validation(app, options.validation);
+  add_checkpoints(app, options.checkpoints);
+  app.option_defaults()->group("Watching");
   app.add_option("--log", arguments.log, "Write a line of JSON for each step")->type_name("FILE");
+  app.add_option("--tensorboard", arguments.tensorboard, "Write curves for TensorBoard")->type_name("DIR");
+  app.add_flag("--find-nan", options.find_nan, "Run slowly, to name the node that a NaN or an infinity comes from");
   app.add_option("--trace", options.trace_file, "Write a timeline of the kernels, for Perfetto")->type_name("FILE");
   app.add_flag("--profile", arguments.profile, "Print where the time went");
 }
 
-CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help, const std::string& example) {
-  return *app.add_subcommand(name, help)->footer("Example: gradloom " + name + " " + example);
+CLI::App& add_command(CLI::App& app, const std::string& name, const std::string& help) {
+  CLI::App& command = *app.add_subcommand(name, help)->footer(examples_for(name));
+  command.add_option("--config", "Options from a TOML file, which the command line overrides")->type_name("FILE");
+  return command;
 }
 
 void add_commands(CLI::App& app, Arguments& arguments) {
-  CLI::App& train = add_command(app, "train", "Train a model, and write it with its new weights",
-                                "model.onnx --data train.npz --loss cross-entropy --epochs 3 --out trained.onnx");
+  CLI::App& train = add_command(app, "train", "Train a model, and write it with its new weights");
   add_model_and_data(train, arguments);
   train.add_option("--out", arguments.out, "Where to write the trained model")->required()->type_name("FILE");
   add_objective(train, arguments.learning, arguments.options.objective);
   add_tuning(train, arguments.learning, arguments.options.tuning);
   add_training(train, arguments);
 
-  CLI::App& plan = add_command(app, "plan", "Show what training would do, or all that blocks it",
-                               "model.onnx --loss cross-entropy --batch-size 64");
+  CLI::App& plan = add_command(app, "plan", "Show what training would do, or all that blocks it");
   add_model_and_data(plan, arguments);
   plan.add_flag("--json", arguments.json, "Print one JSON object");
   plan.add_option("--html", arguments.html, "Write a page that shows memory, layers and parameters")->type_name("FILE");
@@ -81,20 +103,17 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_tuning(plan, arguments.learning, arguments.options.tuning);
   add_training(plan, arguments);
 
-  CLI::App& eval = add_command(app, "eval", "Print a model's loss, and its accuracy where there are classes",
-                               "trained.onnx --data test.npz --loss cross-entropy");
+  CLI::App& eval = add_command(app, "eval", "Print a model's loss, and its accuracy where there are classes");
   add_model_and_data(eval, arguments);
   eval.add_flag("--json", arguments.json, "Print one JSON object");
   add_objective(eval, arguments.learning, arguments.options.objective);
   add_precision_and_memory(eval, arguments.options.run);
 
-  CLI::App& run =
-      add_command(app, "run", "Run a model as ONNX defines it", "model.onnx --data image=photos.npy --out outputs.npz");
+  CLI::App& run = add_command(app, "run", "Run a model as ONNX defines it");
   add_model_and_data(run, arguments);
   run.add_option("--out", arguments.out, "The .npz file to write the outputs to")->required()->type_name("FILE");
 
-  CLI::App& grad = add_command(app, "grad", "Write the gradients of one batch",
-                               "model.onnx --data batch.npz --loss mse --out gradients.npz");
+  CLI::App& grad = add_command(app, "grad", "Write the gradients of one batch");
   add_model_and_data(grad, arguments);
   grad.add_option("--out", arguments.out,
                   "An .npz file for the gradients, or an .onnx file for a model that computes them")
@@ -105,14 +124,21 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_tuning(grad, arguments.learning, arguments.options.tuning);
   add_precision_and_memory(grad, arguments.options.run);
 
-  CLI::App& extract = add_command(app, "extract", "Write the forward part of an emitted training graph",
-                                  "training.onnx --out forward.onnx");
+  CLI::App& exporter = add_command(app, "export", "Write a checkpoint as an ONNX model");
+  exporter.add_option("model", arguments.file, "The ONNX file that the run started from")->required();
+  exporter.add_option("--checkpoint", arguments.options.checkpoints.folder, "A checkpoint, or a folder for its newest")
+      ->required()
+      ->type_name("PATH");
+  exporter.add_option("--out", arguments.out, "Where to write the model")->required()->type_name("FILE");
+  exporter.add_option("--save-adapter", arguments.learning.save_adapter, "Also write the LoRA factors alone")
+      ->type_name("FILE");
+
+  CLI::App& extract = add_command(app, "extract", "Write the forward part of an emitted training graph");
   extract.add_option("model", arguments.file, "What `plan --emit` wrote")->required();
   extract.add_option("--out", arguments.out, "Where to write the forward model")->required()->type_name("FILE");
   extract.add_flag("--keep-loss", arguments.keep_loss, "Keep the loss as an output, and its targets as inputs");
 
-  CLI::App& opt =
-      add_command(app, "opt", "Run passes on the IR's text form", "dump/000-import.ir --passes simplify,cse");
+  CLI::App& opt = add_command(app, "opt", "Run passes on the IR's text form");
   opt.add_option("file", arguments.file, "A graph as text")->required();
   opt.add_option("--passes", arguments.passes, "The passes, in order")
       ->allow_extra_args(false)
@@ -122,20 +148,13 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
 }  // namespace
 
-std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
-  Arguments arguments;
-  CLI::App app("gradloom trains ONNX models.", "gradloom");
+void describe_program(CLI::App& app, Arguments& arguments) {
+  app.name("gradloom")->description("gradloom trains ONNX models.")->footer(examples_for(""));
   app.set_version_flag("--version", std::string("gradloom ") + version());
   app.require_subcommand(1);
+  app.get_formatter()->enable_footer_formatting(false);
+  app.get_formatter()->column_width(36);
   add_commands(app, arguments);
-  try {
-    app.parse(argc, argv);
-    finish_learning(arguments.learning, arguments.options);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongCall;
-  }
-  arguments.command = app.get_subcommands().front()->get_name();
-  return arguments;
 }
 
 }  // namespace gradloom::cli

@@ -18,6 +18,7 @@ struct Arguments {
   std::string emit;
   bool keep_loss = false;
   std::string log;
+  std::string tensorboard;
   bool json = false;
   bool profile = false;
   std::vector<std::string> wrt;
@@ -25,10 +26,11 @@ struct Arguments {
   TrainOptions options;
 };
 
-// Gives an exit status instead, once it has printed help or what is wrong with the call.
+// Gives an exit status instead, once it has printed help. Fails with a UsageError on a wrong call.
 std::variant<Arguments, int> parse_arguments(int argc, char** argv);
 
 constexpr int kFailed = 1;
 constexpr int kWrongCall = 2;
+constexpr int kSignalled = 128;  // plus the signal's number, as shells count
 
 }  // namespace gradloom::cli

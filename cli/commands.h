@@ -4,6 +4,7 @@
 
 namespace gradloom::cli {
 
-void run_command(Arguments arguments);
+// Returns the exit status. Fails with an Error.
+int run_command(Arguments arguments);
 
 }  // namespace gradloom::cli

@@ -1,46 +1,60 @@
 #include "log.h"
 
 #include <filesystem>
+#include <fstream>
 #include <nlohmann/json.hpp>
 
 namespace gradloom::cli {
 
+// It writes a number that is not finite as null.
 using Json = nlohmann::ordered_json;
 
 Log::Log(std::string path, const std::vector<std::string>& inputs) : path_(std::move(path)) {
   std::error_code error;
   // A pipe or a terminal is a fine place for a log, and has nothing to lose by being opened now.
-  std::filesystem::is_other(path_, error) ? start() : check_output(path_, inputs);
+  if (std::filesystem::is_other(path_, error)) {
+    open();
+  } else {
+    check_output(path_, inputs);
+  }
 }
 
-void Log::start() {
-  if (!file_.is_open()) file_.open(path_);
-  if (!file_) throw Error("cannot write " + path_ + ": " + std::generic_category().message(errno));
+void Log::resume(std::int64_t step) {
+  if (journal_) return;
+  std::ifstream old(path_);
+  for (std::string text; std::getline(old, text) && !old.eof();) {
+    const Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (!line.contains("step") || line["step"] > step) break;
+    kept_bytes_ += std::ssize(text) + 1;
+  }
 }
 
-void Log::write(const std::string& line) {
-  start();
-  file_ << line << '\n' << std::flush;
-  start();  // reports a failed write
-}
+Journal& Log::open() { return journal_ ? *journal_ : journal_.emplace(path_, kept_bytes_); }
 
 void Log::add_step(const Progress& progress) {
-  write(Json({{"step", progress.step},
-              {"loss", progress.loss},
-              {"lr", progress.learning_rate},
-              {"seconds", progress.seconds}})
-            .dump());
+  Json line = {
+      {"step", progress.step}, {"loss", progress.loss}, {"lr", progress.learning_rate}, {"seconds", progress.seconds}};
+  if (progress.loss_scale) line.update({{"loss_scale", *progress.loss_scale}, {"skipped", progress.skipped}});
+  open().add(line.dump() + '\n');
 }
 
 void Log::add_validation(const Progress& progress, const Metrics& metrics) {
-  Json line = {{"step", progress.step}, {"val_loss", metrics.loss}};
-  if (metrics.accuracy) line["val_accuracy"] = *metrics.accuracy;
-  write(line.dump());
+  Json line = {{"step", progress.step}};
+  for (const auto& [name, value] : by_name(metrics)) line["val_" + name] = value;
+  open().add(line.dump() + '\n');
+}
+
+std::vector<std::pair<std::string, double>> by_name(const Metrics& metrics) {
+  std::vector<std::pair<std::string, double>> values = {{"loss", metrics.loss}};
+  if (metrics.accuracy) values.emplace_back("accuracy", *metrics.accuracy);
+  if (metrics.top_k_accuracy) values.emplace_back("top_k_accuracy", *metrics.top_k_accuracy);
+  if (metrics.perplexity) values.emplace_back("perplexity", *metrics.perplexity);
+  return values;
 }
 
 std::string to_json(const Metrics& metrics) {
-  Json object = {{"loss", metrics.loss}};
-  if (metrics.accuracy) object["accuracy"] = *metrics.accuracy;
+  Json object;
+  for (const auto& [name, value] : by_name(metrics)) object[name] = value;
   return object.dump();
 }
 

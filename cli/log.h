@@ -1,8 +1,7 @@
 #pragma once
 
-#include <fstream>
-
 #include "gradloom/gradloom.h"
+#include "journal.h"
 
 namespace gradloom::cli {
 
@@ -12,17 +11,21 @@ class Log {
   // Fails if the file cannot be written, or is one of the inputs. An old log stays until there is something to write.
   Log(std::string path, const std::vector<std::string>& inputs);
 
-  void start();
+  // Keeps the old log's lines up to this step.
+  void resume(std::int64_t step);
+  // Makes the file, if no line has.
+  Journal& open();
   void add_step(const Progress& progress);
   void add_validation(const Progress& progress, const Metrics& metrics);
 
  private:
-  void write(const std::string& line);
-
   std::string path_;
-  std::ofstream file_;
+  std::int64_t kept_bytes_ = 0;
+  std::optional<Journal> journal_;
 };
 
+// Those that were measured, under the names that every output gives them.
+std::vector<std::pair<std::string, double>> by_name(const Metrics& metrics);
 std::string to_json(const Metrics& metrics);
 
 }  // namespace gradloom::cli

@@ -12,10 +12,10 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     const auto parsed = cli::parse_arguments(argc, argv);
-    if (const int* status = std::get_if<int>(&parsed)) return *status;
-    cli::run_command(std::get<cli::Arguments>(parsed));
+    if (std::holds_alternative<int>(parsed)) return std::get<int>(parsed);
+    const int status = cli::run_command(std::get<cli::Arguments>(parsed));
     if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
-    return 0;
+    return status;
   } catch (const UsageError& error) {
     cli::say("error", error.what());
     return cli::kWrongCall;

@@ -17,6 +17,13 @@ inline CLI::Option* add_repeated(CLI::App& app, const std::string& name, Strings
   return app.add_option_function<std::string>(name, add, help)->trigger_on_parse()->type_name(kind);
 }
 
+// arguments.cc
+void describe_program(CLI::App& app, Arguments& arguments);
+
+// parser.cc
+// The end of a message about an option that `command` lacks. `name` has no dashes in front, and `dashes` are put back.
+std::string suggest_option(const CLI::App& command, const std::string& name, const std::string& dashes);
+
 // data_options.cc
 void add_data(CLI::App& app, DataArguments& data);
 // What only training reads.

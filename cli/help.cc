@@ -1,0 +1,70 @@
+#include "help.h"
+
+#include <map>
+
+namespace gradloom::cli {
+
+std::string examples_for(std::string_view command) {
+  static const std::map<std::string_view, const char*> kExamples = {
+      {"", R"(A first run: see what would train, train it, and measure the result.
+  gradloom plan model.onnx
+  gradloom train model.onnx --data train.npz --loss cross-entropy --epochs 3 --out trained.onnx
+  gradloom eval trained.onnx --data test.npz --loss cross-entropy
+
+`gradloom COMMAND --help` has each command's options, and examples.)"},
+
+      {"train", R"(The data needs an array for each input of the model, and one called `target` for the loss.
+
+Examples:
+  Arrays in one file, or each in its own:
+    gradloom train model.onnx --data train.npz --loss cross-entropy --epochs 3 --out trained.onnx
+    gradloom train model.onnx --data x=x.npy --data target=y.npy --loss mse --out trained.onnx
+  A pretrained classifier, with a new head for the classes in a folder of photos:
+    gradloom train resnet18.onnx --data photos/ --new-head --loss cross-entropy --lr 1e-4 --out trained.onnx
+  Overnight. The same command goes on after a crash or Ctrl-C, and stops when validation no longer improves:
+    gradloom train model.onnx --data train.npz --val val.npz --loss cross-entropy --epochs 100 --out trained.onnx \
+      --patience 5 --keep-best --checkpoint run/ --resume --tensorboard run/
+  With options from a file that holds lines such as `batch-size = 64`. The command line overrides it:
+    gradloom train model.onnx --config run.toml --lr 3e-4)"},
+
+      {"plan", R"(Without --data it assumes the shapes that the model declares.
+
+Examples:
+  The parameters' names, for --freeze and --trainable, and which of them train:
+    gradloom plan model.onnx
+  The memory that a run would take:
+    gradloom plan model.onnx --loss cross-entropy --batch-size 64 --html plan.html)"},
+
+      {"eval", R"(Examples:
+  gradloom eval trained.onnx --data test.npz --loss cross-entropy
+  gradloom eval trained.onnx --data x=x.npy --data target=y.npy --loss mse --json)"},
+
+      {"run", R"(Without --batch-size it takes the arrays whole.
+
+Example:
+  gradloom run model.onnx --data image=photos.npy --batch-size 64 --out outputs.npz)"},
+
+      {"grad", R"(Examples:
+  By the trainable parameters:
+    gradloom grad model.onnx --data batch.npz --loss mse --out gradients.npz
+  By an input, as a model that any ONNX runtime can run:
+    gradloom grad model.onnx --data batch.npz --loss cross-entropy --wrt image --out saliency.onnx)"},
+
+      {"export", R"(It needs no data and none of the run's options, and works while the run goes on.
+
+Examples:
+  gradloom export model.onnx --checkpoint run/ --out so-far.onnx
+  gradloom export model.onnx --checkpoint run/step-00001200.safetensors --out step-1200.onnx)"},
+
+      {"extract", R"(Example:
+  gradloom plan model.onnx --loss mse --emit training.onnx
+  gradloom extract training.onnx --out forward.onnx)"},
+
+      {"opt", R"(Example:
+  gradloom plan model.onnx --dump dump/
+  gradloom opt dump/000-import.ir --passes simplify,cse)"},
+  };
+  return kExamples.at(command);
+}
+
+}  // namespace gradloom::cli

@@ -1,0 +1,73 @@
+#include "session/checkpoint.h"
+
+#include "data/checksum.h"
+#include "data/safetensors.h"
+#include "session/best.h"
+
+namespace gradloom {
+namespace {
+
+constexpr const char* kVersionKey = "gradloom_checkpoint";
+constexpr const char* kVersion = "1";
+constexpr const char* kChecksumKey = "checksum";
+
+// Every version must keep to this, or an older release would take a newer file for a damaged one.
+std::string checksum_of(const data::Safetensors& content) {
+  data::Checksum sum;
+  for (const auto& [key, value] : content.metadata) sum.add(key).add(value);
+  for (const auto& [name, tensor] : content.arrays) sum.add(name).add(tensor);
+  return sum.hex();
+}
+
+data::Safetensors read_whole(const std::string& path) {
+  try {
+    data::Safetensors content = data::read_safetensors(path);
+    const auto stored = content.metadata.extract(kChecksumKey);
+    check(stored && content.metadata.contains(kVersionKey), "{}: it is not marked as a checkpoint of gradloom's", path);
+    check(stored.mapped() == checksum_of(content), "{}: its contents do not match its checksum", path);
+    return content;
+  } catch (const Error& error) {
+    throw DamagedCheckpoint(error.what());
+  }
+}
+
+}  // namespace
+
+Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity) {
+  Checkpoint checkpoint = {state, std::move(identity)};
+  std::erase_if(checkpoint.state, [](const auto& entry) { return entry.first.starts_with("batch/"); });
+  for (const Weight& weight : network.weights()) {
+    if (!can_change(weight)) checkpoint.state.erase(weight.key());
+  }
+  return checkpoint;
+}
+
+void restore_state(const Checkpoint& checkpoint, Arrays& state) {
+  for (const auto& [name, saved] : checkpoint.state) {
+    if (!state.contains(name)) state[name] = uninitialized(type_of(saved));
+    check(type_of(saved) == type_of(state[name]), "its '{}' is {}, expected {}", name, type_of(saved),
+          type_of(state[name]));
+    std::copy_n(saved.data(), saved.bytes(), state[name].data());
+  }
+}
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
+  data::Safetensors content = {checkpoint.state, checkpoint.identity};
+  content.metadata[kVersionKey] = kVersion;
+  content.metadata.emplace(kChecksumKey, checksum_of(content));
+  data::write_safetensors(path, content);
+}
+
+Checkpoint read_checkpoint(const std::string& path) {
+  data::Safetensors content = read_whole(path);
+  const std::string version = content.metadata.extract(kVersionKey).mapped();
+  check(version == kVersion,
+        "{}: it is a checkpoint of version {}, and this release reads version {}; upgrade gradloom", path, version,
+        kVersion);
+  const auto step = content.arrays.find("step");
+  check(step != content.arrays.end() && type_of(step->second) == Type{DType::kI64, {}} && to_ints(step->second)[0] >= 0,
+        "{}: it holds no count of steps", path);
+  return {std::move(content.arrays), std::move(content.metadata)};
+}
+
+}  // namespace gradloom

@@ -1,0 +1,180 @@
+#include "session/identity.h"
+
+#include "data/checksum.h"
+#include "onnx/file.h"
+#include "session/layer_forms.h"
+#include "session/settings.h"
+
+namespace gradloom {
+namespace {
+
+using data::Checksum;
+
+constexpr int64_t kSampledBytes = int64_t{64} << 20U;
+constexpr size_t kMaxDifferences = 8;
+constexpr std::string_view kMetadata = "metadata/";
+
+void add_graph(const onnx::GraphDef& graph, Checksum& sum);
+
+void add_arrays(const Arrays& arrays, Checksum& sum) {
+  for (const auto& [name, array] : arrays) sum.add(name).add(array);
+}
+
+void add_attribute(const onnx::AttributeDef& attribute, Checksum& sum) {
+  const auto add = [&]<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, std::shared_ptr<const onnx::GraphDef>>) {
+      add_graph(*value, sum);
+    } else if constexpr (std::is_same_v<T, onnx::AttributeReference>) {
+      sum.add(value.name);
+    } else if constexpr (std::is_arithmetic_v<T>) {
+      sum.add_bytes(&value, sizeof value);
+    } else if constexpr (requires { sum.add(value); }) {
+      sum.add(value);
+    } else if constexpr (requires { value.begin(); }) {
+      sum.add(join(value));
+    }
+  };
+  std::visit(add, attribute);
+}
+
+void add_structure(const onnx::GraphDef& graph, Checksum& sum) {
+  sum.add(join(onnx::names_of(graph.inputs))).add(join(onnx::names_of(graph.outputs)));
+  for (const onnx::NodeDef& node : graph.nodes) {
+    sum.add(node.name).add(node.domain).add(node.op_type).add(join(node.inputs)).add(join(node.outputs));
+    for (const auto& [name, attribute] : node.attributes) add_attribute(attribute, sum.add(name));
+  }
+}
+
+void add_graph(const onnx::GraphDef& graph, Checksum& sum) {
+  add_structure(graph, sum);
+  for (const auto& [name, initializer] : graph.initializers) sum.add(name).add(initializer.value);
+}
+
+std::string describe(const Type& type, const Checksum& sum) { return strf("{} with the checksum {}", type, sum.hex()); }
+
+// The samples are taken as training gets them, so how they are stored makes no difference. To read a large set whole
+// would cost an epoch's loading, so samples that are spread evenly over it stand for the rest.
+void add_data(const std::string& prefix, const Network& network, const Feed& feed, Identity& identity) {
+  LoadedBatch room = feed.make_room(1);
+  int64_t sample_bytes = 1;
+  for (const Type& type : room.batch.types) sample_bytes += type.bytes();
+  const int64_t stride = feed.samples() / std::max<int64_t>(kSampledBytes / sample_bytes, 1) + 1;
+  std::vector<Checksum> sums(room.batch.types.size());
+  for (int64_t sample = 0; sample < feed.samples(); sample += stride) {
+    feed.load({&sample, 1}, room);
+    for (size_t i = 0; i < sums.size(); ++i) sums[i].add_bytes(room.batch.data[i], room.batch.types[i].bytes());
+  }
+  for (size_t i = 0; i < sums.size(); ++i) {
+    Type type = room.batch.types[i];
+    if (!type.shape.empty()) type.shape[0] = feed.samples();
+    identity[prefix + network.ports()[i].name] = describe(type, sums[i]);
+  }
+}
+
+bool depends_on_length(const Optimizer& optimizer) {
+  return optimizer.schedule != "constant" && !(optimizer.schedule == "step" && optimizer.step_size);
+}
+
+// The options whose effect is known only once the run is compiled, or that matter only beside others.
+void add_effects(const Network& network, const TrainOptions& options, const Training& training, Identity& identity) {
+  identity["option/--batch-size"] = std::to_string(training.order.batch_size(0));
+  if (depends_on_length(options.optimizer)) identity["schedule/steps"] = std::to_string(training.steps);
+  if (uses_batch_statistics(network.model(), options.tuning)) {
+    identity["option/--micro-batches"] = std::to_string(training.trainer.parts());
+  }
+  if (options.validation.patience) identity["option/--patience"] = "true";
+  if (const Arrays& adapter = options.tuning.lora.adapter; !adapter.empty()) {
+    Checksum sum;
+    add_arrays(adapter, sum);
+    identity["option/--adapter"] = "one with the checksum " + sum.hex();
+  }
+  if (const std::string& path = options.objective.loss_model; !path.empty()) {
+    Checksum sum;
+    add_graph(onnx::read_model(path).graph, sum);
+    identity["option/--loss-model"] = "one with the checksum " + sum.hex();
+  }
+}
+
+std::string difference(const std::string& key, const Identity& saved, const Identity& current) {
+  static constexpr std::pair<std::string_view, const char*> kSubjects[] = {
+      {"option/", "{}"},
+      {"model/graph", "the model's graph"},
+      {"model/weight/", "the model's tensor '{}'"},
+      {"data/training/", "the training data's '{}'"},
+      {"data/validation/", "the validation data's '{}'"},
+      {kMetadata, "the data's '{}'"},
+      {"schedule/steps", "the number of steps (--steps or --epochs), which the schedule spans,"},
+      {"", "{}"}};
+  const auto& [prefix, subject] =
+      *std::ranges::find_if(kSubjects, [&](const auto& entry) { return key.starts_with(entry.first); });
+  const auto value_in = [&](const Identity& identity) -> std::string {
+    const std::string value = identity.contains(key) ? identity.at(key) : "null";
+    if (value == "true") return "given";
+    return value == "null" || value == "false" || value == "[]" || value == R"("")" ? "absent" : value;
+  };
+  const std::string name = key.substr(prefix.size());
+  return strf("{} was {}, and is now {}", format_arguments(subject, fmt::make_format_args(name)), value_in(saved),
+              value_in(current));
+}
+
+}  // namespace
+
+Identity identify(const onnx::Model& model) {
+  Checksum sum;
+  for (const auto& [domain, version] : model.opsets) sum.add(domain).add(std::to_string(version));
+  add_structure(model.graph, sum);
+  for (const auto& [name, function] : model.functions) add_graph(function.body, sum.add(name));
+  Identity identity = {{"model/graph", strf("{} nodes with the checksum {}", model.graph.nodes.size(), sum.hex())}};
+  for (const auto& [name, initializer] : model.graph.initializers) {
+    identity["model/weight/" + name] = describe(type_of(initializer.value), Checksum().add(initializer.value));
+  }
+  return identity;
+}
+
+Identity identify(const onnx::Model& model, const Network& network, const Feed& feed, const Dataset& validation,
+                  const TrainOptions& options, const Training& training) {
+  Identity identity = identify(model);
+  identity.merge(write_settings(options));
+  add_effects(network, options, training, identity);
+  add_data("data/training/", network, feed, identity);
+  if (options.validation.patience || options.validation.keep_best) {
+    add_data("data/validation/", network, network.feed(validation, false), identity);
+    if (options.validation.every) identity["option/--validate-every"] = std::to_string(*options.validation.every);
+  }
+  for (const auto& [key, value] : network.model().metadata) {
+    const auto own = model.metadata.find(key);
+    if (own == model.metadata.end() || own->second != value) identity[strf("{}{}", kMetadata, key)] = value;
+  }
+  return identity;
+}
+
+void check_same(const Identity& saved, const Identity& current, std::string_view prefix, std::string_view remedy) {
+  // An option that is newer than the checkpoint had its default there.
+  const Identity defaults = write_settings({.objective = {.losses = {Loss()}}});
+  const auto value_in = [&](const Identity& identity, const std::string& key) {
+    return identity.contains(key) ? identity.at(key) : defaults.contains(key) ? defaults.at(key) : "";
+  };
+  Identity both = saved;
+  both.insert(current.begin(), current.end());
+  onnx::Names differences;
+  for (const auto& [key, value] : both) {
+    if (key.starts_with(prefix) && value_in(saved, key) != value_in(current, key)) {
+      differences.push_back(difference(key, saved, current));
+    }
+  }
+  if (differences.size() > kMaxDifferences + 1) {
+    differences[kMaxDifferences] = strf("and {} more", differences.size() - kMaxDifferences);
+    differences.resize(kMaxDifferences + 1);
+  }
+  check(differences.empty(), "it is from another run:\n  {}\n{}", join(differences, "\n  "), remedy);
+}
+
+onnx::Metadata metadata_of(const Identity& identity) {
+  onnx::Metadata metadata;
+  for (const auto& [key, value] : identity) {
+    if (key.starts_with(kMetadata)) metadata[key.substr(kMetadata.size())] = value;
+  }
+  return metadata;
+}
+
+}  // namespace gradloom

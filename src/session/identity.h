@@ -1,0 +1,23 @@
+// What tells one run from another: all that decides which bits it computes.
+#pragma once
+
+#include "session/train.h"
+
+namespace gradloom {
+
+// Each fact as text, under a key such as "option/--lr" or "model/weight/NAME". Checkpoints store these.
+using Identity = std::map<std::string, std::string>;
+
+// Of a model that has not been trained yet, since training changes its weights in place.
+Identity identify(const onnx::Model& model);
+// `model` is the one that the network was made from. `validation` may be empty.
+Identity identify(const onnx::Model& model, const Network& network, const Feed& feed, const Dataset& validation,
+                  const TrainOptions& options, const Training& training);
+
+// Fails, naming the differences, unless the two agree on all the facts whose keys start with `prefix`.
+void check_same(const Identity& saved, const Identity& current, std::string_view prefix, std::string_view remedy);
+
+// What the run's data added to the model's metadata, such as the names of its classes.
+onnx::Metadata metadata_of(const Identity& identity);
+
+}  // namespace gradloom
