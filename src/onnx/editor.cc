@@ -3,6 +3,16 @@
 #include "onnx/import.h"
 
 namespace gradloom::onnx {
+namespace {
+
+std::optional<Tensor> constant_of(const NodeDef* node) {
+  if (node == nullptr || !node->is("Constant")) return std::nullopt;
+  if (node->attributes.contains("value")) return attribute_or(*node, "value", Tensor());
+  const Ints list = attribute_or(*node, "value_ints", Ints());
+  return list.empty() ? std::nullopt : std::optional(from_ints({DType::kI64, {std::ssize(list)}}, list));
+}
+
+}  // namespace
 
 bool is_any(const NodeDef& node, std::initializer_list<std::string_view> standard_ops) {
   return std::ranges::any_of(standard_ops, [&](std::string_view op) { return node.is(op); });
@@ -21,9 +31,22 @@ const NodeDef* producer_of(const GraphDef& graph, const std::string& name) {
 
 std::optional<Tensor> known_value(const GraphDef& graph, const std::string& name) {
   if (graph.initializers.contains(name)) return graph.initializers.at(name).value;
-  const NodeDef* node = producer_of(graph, name);
-  if (node == nullptr || !node->is("Constant") || !node->attributes.contains("value")) return std::nullopt;
-  return attribute_or(*node, "value", Tensor());
+  return constant_of(producer_of(graph, name));
+}
+
+Producers::Producers(const GraphDef& graph) : graph_(graph) {
+  for (const NodeDef& node : graph.nodes) {
+    for (const std::string& name : node.outputs) nodes_[name] = &node;
+  }
+  nodes_.erase("");
+}
+
+const NodeDef* Producers::of(const std::string& name) const {
+  return nodes_.contains(name) ? nodes_.at(name) : nullptr;
+}
+
+std::optional<Tensor> Producers::known_value(const std::string& name) const {
+  return graph_.initializers.contains(name) ? graph_.initializers.at(name).value : constant_of(of(name));
 }
 
 std::vector<const NodeDef*> all_nodes(const GraphDef& graph) {
@@ -38,14 +61,18 @@ std::vector<const NodeDef*> all_nodes(const GraphDef& graph) {
 Editor::Editor(Model& model, std::string stem) : graph_(model.graph), stem_(std::move(stem)) {
   // A file that has only scikit-learn's operators need not name the standard set.
   model.opsets.emplace("", kNewestOpset);
+  const auto note = [&](const std::string& name) {
+    if (name.starts_with(stem_)) taken_.insert(name);
+  };
+  for (const Port& input : graph_.inputs) note(input.name);
+  for (const auto& [name, initializer] : graph_.initializers) note(name);
+  for (const NodeDef& node : graph_.nodes) std::ranges::for_each(node.outputs, note);
 }
 
 std::string Editor::fresh_name() {
   for (;;) {
     std::string name = strf("{}:{}", stem_, ++count_);
-    const bool is_taken = graph_.initializers.contains(name) || producer_of(graph_, name) != nullptr ||
-                          std::ranges::count(graph_.inputs, name, &Port::name) > 0;
-    if (!is_taken) return name;
+    if (!taken_.contains(name)) return name;
   }
 }
 

@@ -22,12 +22,25 @@ bool is_ml(const NodeDef& node, std::string_view op);
 // An empty name if it has no such input.
 std::string input_of(const NodeDef& node, size_t index);
 
-// Null if no node of this graph computes it. Good until a node is added.
+// Null if no node of this graph computes it. Good until a node is added. For many names, use Producers.
 const NodeDef* producer_of(const GraphDef& graph, const std::string& name);
 // The contents of an initializer or of a Constant node's tensor.
 std::optional<Tensor> known_value(const GraphDef& graph, const std::string& name);
 // The nodes of a graph and of all its subgraphs.
 std::vector<const NodeDef*> all_nodes(const GraphDef& graph);
+
+// The same look-ups without a search. It holds pointers into the graph, so it is stale once a node is added.
+class Producers {
+ public:
+  explicit Producers(const GraphDef& graph);
+
+  const NodeDef* of(const std::string& name) const;
+  std::optional<Tensor> known_value(const std::string& name) const;
+
+ private:
+  const GraphDef& graph_;
+  std::map<std::string, const NodeDef*> nodes_;
+};
 
 // Appends nodes to the top-level graph. Each function returns the new tensor's name.
 class Editor {
@@ -43,6 +56,7 @@ class Editor {
  private:
   GraphDef& graph_;
   std::string stem_;
+  std::set<std::string> taken_;  // the names that begin with the stem
   int count_ = 0;
 };
 

@@ -123,7 +123,9 @@ class Layers {
   std::map<std::string, const NodeDef*> producers_;
 };
 
-Tensor drawn(const Type& type, const Distribution& distribution, std::uint64_t key) {
+Tensor drawn(const Type& type, const Distribution& distribution, const std::string& name, std::uint64_t seed) {
+  std::uint64_t key = seed;
+  for (const unsigned char letter : name) key = random_bits(key, letter);
   Tensor tensor = uninitialized(type);
   visit_dtype(type.dtype, [&]<class T>() {
     for (int64_t i = 0; i < tensor.size(); ++i) tensor.data<T>()[i] = convert_element<T>(distribution.draw(key, i));
@@ -138,14 +140,16 @@ Names reinitialize(Model& model, const Names& names, std::uint64_t seed) {
   const Distribution fallback = {Distribution::Kind::kNormal, kFallbackDeviation};
   Names unknown;
   for (const std::string& name : names) {
-    std::uint64_t key = seed;
-    for (const unsigned char letter : name) key = random_bits(key, letter);
     const bool is_known = distributions.contains(name);
     if (!is_known) unknown.push_back(name);
     Tensor& value = model.graph.initializers.at(name).value;
-    value = drawn(type_of(value), is_known ? distributions.at(name) : fallback, key);
+    value = drawn(type_of(value), is_known ? distributions.at(name) : fallback, name, seed);
   }
   return unknown;
+}
+
+Tensor fresh_layer_weight(const std::string& name, const Shape& shape, std::uint64_t seed) {
+  return drawn({DType::kF32, shape}, Distribution::for_fan_in(element_count(sublist(shape, 1))), name, seed);
 }
 
 }  // namespace gradloom::onnx

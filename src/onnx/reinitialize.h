@@ -10,4 +10,7 @@ namespace gradloom::onnx {
 Names reinitialize(Model& model, const Names& names, std::uint64_t seed);
 constexpr double kFallbackDeviation = 0.02;
 
+// An f32 weight [outputs, inputs...] as a linear layer or a convolution starts with.
+Tensor fresh_layer_weight(const std::string& name, const Shape& shape, std::uint64_t seed);
+
 }  // namespace gradloom::onnx

@@ -81,8 +81,8 @@ UseList Uses::follow(UseList uses) const {
   return found;
 }
 
-UseList Uses::after(const Use& use) const {
-  return use.node->outputs.empty() ? UseList() : follow(direct({use.graph, use.node->outputs[0]}));
+UseList Uses::readers(const Use& use) const {
+  return use.node->outputs.empty() ? UseList() : direct({use.graph, use.node->outputs[0]});
 }
 
 bool Uses::leads_to(const Use& use, std::initializer_list<std::string_view> operators, int steps) const {

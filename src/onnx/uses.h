@@ -28,8 +28,10 @@ class Uses {
   // The nodes that compute with it, past calls and past operators that only move or convert its elements.
   UseList of(const std::string& name) const { return follow(direct(name)); }
   UseList follow(UseList uses) const;
+  // The nodes that name the first output of a use's node.
+  UseList readers(const Use& use) const;
   // The nodes that compute with the first output of a use's node.
-  UseList after(const Use& use) const;
+  UseList after(const Use& use) const { return follow(readers(use)); }
   // Whether one of these operators is at most `steps` nodes after a use's node.
   bool leads_to(const Use& use, std::initializer_list<std::string_view> operators, int steps) const;
   // The node that computes an input of a use's node. Null if there is none.

@@ -21,7 +21,7 @@ Value count_steps(StepGraph& step, const std::string& name) {
 
 Evaluator::Evaluator(const Network& network, const Dataset& data, Workspace& workspace)
     : feed_(network.feed(data, false)),
-      order_(in_order(feed_, network.batch_size())),
+      order_(in_order(feed_, ceil_div(network.batch_size(), workspace.parts))),
       program_(workspace, [&](StepGraph& step) {
         const Forward forward = network.build(step, feed_, Forms::inference(), count_steps(step, "evaluations"));
         losses_ = forward.losses;

@@ -50,6 +50,11 @@ class Network::Tracer {
     return static_cast<int>(outputs_.size()) - 1;
   }
 
+  bool is_part() const { return step_.whole_samples() > samples_; }
+  void caution(const std::string& message) {
+    is_part() ? forward_.caveats.push_back(message) : network_.notify(message);
+  }
+
   void add_batch() {
     for (size_t i = network_.ports_.size(); i-- > 0;) {
       if (step_.batch()[i].rank() > 0) samples_ = step_.batch()[i].dim(0);
@@ -113,9 +118,8 @@ class Network::Tracer {
       try {
         return import_rebatched(builder_, model, request_, batch, step_.compiler());
       } catch (const Error& error) {
-        network_.notify(
-            strf("each micro-batch is run as a batch of its own, which may differ from running the whole: {}",
-                 error.what()));
+        caution(strf("each micro-batch is run as a batch of its own, which may differ from running the whole: {}",
+                     error.what()));
       }
     }
     onnx::ImportRequest request = request_;
@@ -165,16 +169,16 @@ class Network::Tracer {
     return add_loss({.kind = "model"}, values[0], {}, {samples_});
   }
 
-  LossTerms terms_of(const Loss& loss) const {
+  LossTerms terms_of(const Loss& loss) {
     if (needs_target(loss)) {
       return add_loss(loss, tensors_.at(loss.output), arrays_.at(loss.target), {samples_, network_.top_k_});
     }
     const onnx::OwnLoss& own = network_.own_losses_.at(loss.output);
     Values values;
     for (const std::string& name : own.tensors) values.push_back(tensors_.at(name));
-    const bool is_split = is_rebatched_ || step_.whole_samples() > samples_;
+    const bool is_split = is_rebatched_ || is_part();
     if (own.reduction == Reduction::kUnknown && is_split && values[0].size() <= samples_) {
-      network_.notify(
+      caution(
           strf("'{}' is computed for each part of a batch, and those losses are averaged, which gives the whole "
                "batch's loss only if it is a mean over the samples",
                loss.output));
@@ -193,10 +197,9 @@ class Network::Tracer {
     }
     if (const std::optional<onnx::Model>& model = network_.loss_model_) {
       const onnx::OwnLoss& own = network_.loss_of_loss_model_;
-      if (step_.whole_samples() > samples_) {
-        network_.notify(
-            strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it {}", model->path,
-                 own.reduction == Reduction::kUnknown ? "is a mean over the samples" : "treats each sample alone"));
+      if (is_part()) {
+        caution(strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it {}", model->path,
+                     own.reduction == Reduction::kUnknown ? "is a mean over the samples" : "treats each sample alone"));
       }
       onnx::ImportRequest request = request_;
       request.values = tensors_;

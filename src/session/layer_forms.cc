@@ -7,11 +7,11 @@ namespace {
 
 using onnx::NodeDef;
 
-bool is_exported_for_inference(const onnx::GraphDef& graph, const NodeDef& node) {
+bool is_exported_for_inference(const onnx::Producers& producers, const NodeDef& node) {
   if (node.is("BatchNormalization"))
     return node.outputs.size() < 2 && onnx::attribute_or<int64_t>(node, "training_mode", 0) == 0;
   const std::string switch_name = onnx::input_of(node, 2);
-  const std::optional<Tensor> is_on = onnx::known_value(graph, switch_name);
+  const std::optional<Tensor> is_on = producers.known_value(switch_name);
   return switch_name.empty() || (is_on && is_on->size() == 1 && to_ints(*is_on)[0] == 0);
 }
 
@@ -30,10 +30,11 @@ Census count_nodes(const onnx::Model& model, std::string_view op) {
   for (const auto& [key, function] : model.functions) graphs.push_back(&function.body);
   Census census;
   for (const onnx::GraphDef* graph : graphs) {
+    const onnx::Producers producers(*graph);
     for (const NodeDef* node : onnx::all_nodes(*graph)) {
       if (!node->is(op)) continue;
       ++census.total;
-      if (is_exported_for_inference(*graph, *node)) ++census.for_inference;
+      if (is_exported_for_inference(producers, *node)) ++census.for_inference;
     }
   }
   return census;

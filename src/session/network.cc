@@ -55,7 +55,9 @@ void check_objective(const Objective& objective) {
 }
 
 onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
-  return onnx::restore_parameters(model, !tuning.keep_merged, [](const std::string& /*message*/) {});
+  onnx::Model restored = onnx::restore_parameters(model, !tuning.keep_merged, [](const std::string& /*message*/) {});
+  if (uses_lora(tuning)) Adaptation().add_lora(restored, tuning, 0);
+  return restored;
 }
 
 Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
@@ -67,10 +69,11 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
       is_training_(tuning.has_value()) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
   const bool has_loss = !objective.losses.empty() || !objective.loss_model.empty();
-  if (tuning) prepare_for_training(*tuning);
+  if (tuning) prepare_for_training(*tuning, objective, data);
   if (!tuning && has_loss) onnx::restore_dropouts(restored_);
   for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
   model_ = restored_;
+  adaptation_.apply(model_);
   bind_defaults(data);
   std::vector<Port> targets;
   for (const Loss& loss : objective.losses) {
@@ -95,8 +98,9 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
     if (!has(onnx::names_of(ports_), target.name)) ports_.push_back(target);
   }
   // A tensor is told from a constant by what reads it, and the nodes that were added for the losses have no say.
-  weights_ = choose_weights(restored_, tuning.value_or(Tuning()),
-                            onnx::needed_names(model_.graph, tuning ? tensors_ : Names()));
+  const std::set<std::string> needed = onnx::needed_names(model_.graph, tuning ? tensors_ : Names());
+  weights_ = choose_weights(restored_, tuning.value_or(Tuning()), needed);
+  if (tuning) adaptation_.choose(weights_, *tuning, needed);
   add_to_state(weights_, model_, workspace.state());
   if (tuning) stop_gradient_ = tuning->stop_gradient;
   for (const std::string& name : stop_gradient_) {
@@ -105,14 +109,22 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
   }
 }
 
-void Network::prepare_for_training(const Tuning& tuning) {
+void Network::prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data) {
+  check_tuning(tuning);
   restored_ = onnx::restore_parameters(restored_, !tuning.keep_merged, std::bind_front(&Network::notify, this));
   for (const std::string& note : notes_on_forms(restored_, tuning)) notify(note);
-  if (tuning.reinit.empty()) return;
-  const Names unknown = onnx::reinitialize(restored_, choose_reinit(restored_, tuning.reinit), options_.seed);
-  if (unknown.empty()) return;
-  notify(strf("--reinit knows no layer for {}, and draws from a normal distribution of deviation {}", join(unknown),
-              onnx::kFallbackDeviation));
+  if (!tuning.reinit.empty()) {
+    const Names unknown = onnx::reinitialize(restored_, choose_reinit(restored_, tuning.reinit), options_.seed);
+    if (!unknown.empty()) {
+      notify(strf("--reinit knows no layer for {}, and draws from a normal distribution of deviation {}", join(unknown),
+                  onnx::kFallbackDeviation));
+    }
+  }
+  if (tuning.new_head) {
+    const Loss loss = objective.losses.empty() ? Loss() : objective.losses[0];
+    notify(adaptation_.add_head(restored_, *tuning.new_head, data, loss, options_.seed));
+  }
+  if (uses_lora(tuning)) notify(adaptation_.add_lora(restored_, tuning, options_.seed));
 }
 
 void Network::bind_defaults(const Dataset& data) {
@@ -154,6 +166,7 @@ void Network::attach_own_loss(const Loss& loss) {
 onnx::Model Network::trained_model() const {
   onnx::Model trained = restored_;
   store_weights(weights_, workspace_.state(), trained);
+  adaptation_.finish(trained);
   return trained;
 }
 

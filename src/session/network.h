@@ -4,6 +4,7 @@
 #include "gradloom/dataset.h"
 #include "onnx/import.h"
 #include "onnx/own_loss.h"
+#include "session/adaptation.h"
 #include "session/feed.h"
 #include "session/weights.h"
 #include "training/loss.h"
@@ -39,6 +40,7 @@ struct Forward {
   std::vector<Terms> losses;
   onnx::Names specialized;                              // the arguments whose contents a shape depends on
   std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
+  onnx::Names caveats;  // why this part of a batch may not give its share of the whole batch's result
 };
 
 class Network {
@@ -81,7 +83,7 @@ class Network {
     bool operator==(const OwnLabels&) const = default;
   };
 
-  void prepare_for_training(const Tuning& tuning);
+  void prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data);
   void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss);
   void attach_own_loss(const Loss& loss);
@@ -89,6 +91,7 @@ class Network {
 
   onnx::Model restored_;
   onnx::Model model_;
+  Adaptation adaptation_;
   std::vector<Loss> losses_;
   std::map<std::string, OwnLabels> labels_;          // by target: what each class is called there; empty for 0, 1, 2...
   std::map<std::string, onnx::OwnLoss> own_losses_;  // by output

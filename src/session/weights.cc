@@ -34,13 +34,15 @@ bool matches_any(const onnx::Names& patterns, const onnx::Parameter& parameter) 
   return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); });
 }
 
-void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters) {
+void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters,
+                    const char* what) {
   for (const std::string& pattern : patterns) {
     if (std::ranges::any_of(parameters, std::bind_front(matches, pattern))) continue;
     onnx::Names names;
     for (const onnx::Parameter& parameter : parameters) names.push_back(parameter.name);
     for (const onnx::Parameter& parameter : parameters) names = chain(std::move(names), parameter.aliases);
-    fail("{} '{}' matches no parameter{}; `gradloom plan` lists them", option, pattern, suggest(pattern, names));
+    fail("{} '{}' matches no {}{}; `gradloom plan` lists the parameters", option, pattern, what,
+         suggest(pattern, names));
   }
 }
 

@@ -29,7 +29,8 @@ bool glob_matches(const std::string& pattern, const std::string& name);
 bool matches(const std::string& pattern, const onnx::Parameter& parameter);
 bool matches_any(const onnx::Names& patterns, const onnx::Parameter& parameter);
 // Fails on one of an option's patterns that matches no parameter, and suggests a name.
-void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters);
+void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters,
+                    const char* what = "parameter");
 
 // Puts the weights in the state. They share the model's memory, but that 16-bit ones train in an f32 copy, since an
 // update is often too small to change a 16-bit number.

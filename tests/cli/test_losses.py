@@ -12,6 +12,8 @@ SCORES = (2 * rng.normal(size=(5, 3))).astype(np.float32)
 VALUES = rng.normal(size=(5, 3)).astype(np.float32)
 SHARES = rng.dirichlet(np.ones(3), size=5).astype(np.float32)
 LABELS = np.array([2, 0, 1, 1, 0])
+WEIGHTS = np.array([0.5, 2, 3])
+BOTH = "--label-smoothing 0.2 --class-weights 0.5,2,3"
 
 
 def log_softmax(x, axis=-1):
@@ -22,6 +24,15 @@ def cross_entropy(x, labels, axis=-1):
     return -np.take_along_axis(log_softmax(x, axis), np.expand_dims(labels, axis), axis).mean()
 
 
+def weighted(x, t, smoothing=0.0, weights=(1, 1, 1), ignored=-100):
+    """PyTorch's cross-entropy, with all its options."""
+    if t.ndim == 1:
+        x, t, count = x[t != ignored], np.eye(3)[t[t != ignored]], np.take(weights, t[t != ignored]).sum()
+    else:
+        count = len(t)
+    return -((t * (1 - smoothing) + smoothing / 3) * weights * log_softmax(x)).sum() / count
+
+
 def cosine(x, t):
     return (1 - (x * t).sum(-1) / np.linalg.norm(x, axis=-1) / np.linalg.norm(t, axis=-1)).mean()
 
@@ -30,6 +41,11 @@ LOSSES = [
     ("cross-entropy", LABELS, cross_entropy),
     ("cross-entropy --ignore-index 1", LABELS, lambda x, t: cross_entropy(x[t != 1], t[t != 1])),
     ("cross-entropy", SHARES, lambda x, t: -(t * log_softmax(x)).sum(-1).mean()),
+    ("cross-entropy --label-smoothing 0.2", LABELS, lambda x, t: weighted(x, t, 0.2)),
+    ("cross-entropy --class-weights 0.5,2,3", LABELS, lambda x, t: weighted(x, t, 0, WEIGHTS)),
+    (f"cross-entropy {BOTH} --ignore-index 1", LABELS, lambda x, t: weighted(x, t, 0.2, WEIGHTS, 1)),
+    (f"cross-entropy {BOTH}", SHARES, lambda x, t: weighted(x, t, 0.2, WEIGHTS)),
+    ("nll --class-weights 0.5,2,3", LABELS, lambda x, t: np.average(-x[range(5), t], weights=WEIGHTS[t])),
     ("nll", LABELS, lambda x, t: -x[range(5), t].mean()),
     ("nll --ignore-index 1", LABELS, lambda x, t: -x[range(5), t][t != 1].mean()),
     ("mse", VALUES, lambda x, t: ((x - t) ** 2).mean()),
@@ -94,7 +110,8 @@ def test_the_class_axis_is_the_last_that_the_target_lacks(cli, shape, option, ax
     cli.model(IDENTITY)
     cli.data(x=x, target=labels)
     expected = {"loss": cross_entropy(x, labels, axis), "accuracy": (x.argmax(axis) == labels).mean()}
-    assert cli.eval(f"--loss cross-entropy {option}") == approx(expected)
+    measured = cli.eval(f"--loss cross-entropy {option}")
+    assert {name: measured[name] for name in expected} == approx(expected)
 
 
 def test_soft_labels_follow_the_class_axis(cli):
@@ -150,3 +167,33 @@ def test_the_ignored_label_is_one_of_the_models_own(cli, ignored, rows):
     cli.data(x=[[1.0]] * 3, target=[1, 2, 3])
     losses = np.log(np.exp([0, 1, 2]).sum()) - np.array([0, 1, 2])
     assert cli.eval(f"--loss cross-entropy --ignore-index {ignored}")["loss"] == pytest.approx(losses[rows].mean())
+
+
+def test_smoothing_and_weights_reach_the_logits_behind_a_softmax(cli):
+    cli.model("g (float[N,3] x) => (float[N,3] y) { y = Softmax(x) }")
+    cli.data(x=SCORES, target=LABELS)
+    assert cli.eval(f"--loss cross-entropy {BOTH}")["loss"] == approx(weighted(SCORES, LABELS, 0.2, WEIGHTS))
+
+
+def test_among_several_losses_smoothing_and_weights_go_to_those_that_have_them(cli):
+    cli.model(IDENTITY)
+    cli.data(x=SCORES, target=LABELS, values=VALUES)
+    expected = weighted(SCORES, LABELS, 0.2, WEIGHTS) + ((SCORES - VALUES) ** 2).mean()
+    assert cli.eval(f"--loss cross-entropy --loss mse,target=values {BOTH}")["loss"] == approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("loss", "words", "status"),
+    [
+        ("crossentropy", "did you mean 'cross-entropy'?", 2),
+        ("nll --label-smoothing 0.1", "--label-smoothing belongs to cross-entropy", 2),
+        ("bce --class-weights 1,2,3", "--class-weights belongs to cross-entropy and nll", 2),
+        ("cross-entropy --label-smoothing 1.5", "0 to 1", 2),
+        ("cross-entropy --class-weights 1,-2,3", "at least 0", 2),
+        ("cross-entropy --class-weights 1,2", "2 numbers, but there are 3 classes", 1),
+    ],
+)
+def test_what_a_loss_does_not_have_is_refused(cli, loss, words, status):
+    cli.model(IDENTITY)
+    cli.data(x=SCORES, target=LABELS)
+    cli.fails(f"eval model.onnx --data data.npz --loss {loss}", words, status=status)

@@ -54,3 +54,21 @@ def test_a_name_that_matches_nothing_is_an_error(cli, option):
 )
 def test_training_nothing_is_an_error(cli, option, cause):
     cli.fails(f"train model.onnx --data data.npz --loss dot --out out.onnx {option}", cause)
+
+
+@pytest.mark.parametrize(
+    ("option", "meant"),
+    [
+        ("--freeze haed.w", "head.w"),
+        ("--trainable 'Boddy.*'", "body.b"),
+        ("--reinit head", "head.w"),
+        ("--output hiden", "hidden"),
+        ("--stop-gradient products", "product"),
+    ],
+)
+def test_a_mistyped_name_gets_a_suggestion(cli, option, meant):
+    cli.fails(f"grad model.onnx --data data.npz --loss dot --out out.npz {option}", f"did you mean '{meant}'?")
+
+
+def test_a_name_like_no_other_gets_no_suggestion(cli):
+    assert "did you mean" not in cli.fails("grad model.onnx --data data.npz --loss dot --out out.npz --freeze encoder")

@@ -1,3 +1,4 @@
+#include "onnx/adapter.h"
 #include "onnx/proto/proto.h"
 #include "onnx/restore.h"
 
@@ -13,6 +14,17 @@ void describe(const Tensor& value, pb::TensorProto& proto) {
   proto.mutable_dims()->Assign(value.shape().begin(), value.shape().end());
 }
 
+void store_node(const NodeDef& node, pb::NodeProto& proto) {
+  proto.set_op_type(node.op_type);
+  proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
+  proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
+  for (const auto& [name, value] : node.attributes) {
+    pb::AttributeProto& attribute = *proto.add_attribute();
+    attribute.set_name(name);
+    store_plain_attribute(value, attribute);
+  }
+}
+
 class Updater {
  public:
   explicit Updater(const Model& model) : model_(model) {}
@@ -26,6 +38,7 @@ class Updater {
  private:
   void update_graph(const GraphDef& graph, pb::GraphProto& proto) {
     for (pb::TensorProto& tensor : *proto.mutable_initializer()) {
+      in_file_.insert(tensor.name());
       if (is_external(tensor)) external_.insert(tensor.name());
       if (const std::optional<Tensor> value = stored_value(model_, graph, tensor.name())) set(tensor, *value);
     }
@@ -35,6 +48,7 @@ class Updater {
       if (was_split) added_[node.output(0)] = external_.contains(node.input(0));
       return was_split;
     });
+    add_branches(graph, proto);
     std::map<Names, const NodeDef*> nodes;
     for (const NodeDef& node : graph.nodes) {
       if (!node.outputs.empty()) nodes[node.outputs] = &node;
@@ -51,12 +65,37 @@ class Updater {
     }
   }
 
+  // Puts each low-rank branch after the node whose result it takes over.
+  void add_branches(const GraphDef& graph, pb::GraphProto& proto) {
+    std::map<std::string, std::vector<const NodeDef*>> branches;
+    for (const NodeDef& node : graph.nodes) {
+      if (node.metadata.contains(kBranchOf)) branches[node.metadata.at(kBranchOf)].push_back(&node);
+    }
+    if (branches.empty()) return;
+    google::protobuf::RepeatedPtrField<pb::NodeProto> nodes;
+    for (pb::NodeProto& old : *proto.mutable_node()) {
+      pb::NodeProto& layer = *nodes.Add() = std::move(old);
+      // A layer that was adapted twice has the later branch nearer to it.
+      std::vector<const NodeDef*> after;
+      while (const auto branch = branches.extract(layer.output().empty() ? "" : layer.output(0))) {
+        layer.set_output(0, branch.mapped().back()->inputs[0]);
+        after = chain(branch.mapped(), after);
+      }
+      for (const NodeDef* node : after) {
+        store_node(*node, *nodes.Add());
+        for (const std::string& name : node->inputs) {
+          if (model_.graph.initializers.contains(name) && !in_file_.contains(name)) added_[name] = false;
+        }
+      }
+    }
+    proto.mutable_node()->Swap(&nodes);
+  }
+
   // By one of those that restore_dropouts makes, which have no attributes.
   void replace_node(const NodeDef& node, pb::NodeProto& proto) {
-    proto.set_op_type(node.op_type);
-    proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
     proto.clear_attribute();
     proto.clear_metadata_props();
+    store_node(node, proto);
     if (!node.is("Dropout")) return;
     for (const std::string& setting : sublist(node.inputs, 1)) added_[setting] = false;
   }
@@ -117,8 +156,9 @@ class Updater {
 
   const Model& model_;
   Elements elements_;
+  std::set<std::string> in_file_;
   std::set<std::string> external_;
-  // The initializers that restoring made, and whether each one's original was external.
+  // The initializers that restoring or adapting made, and whether each one's original was external.
   std::map<std::string, bool> added_;
 };
 
