@@ -1,6 +1,7 @@
 #include "ops/flops.h"
 
 #include "ops/ops.h"
+#include "ops/views.h"
 
 namespace gradloom {
 namespace {
@@ -38,6 +39,22 @@ double count_flops(const Graph& graph) {
   double flops = 0;
   for (const Node& node : graph.nodes) flops += count_flops(graph, node);
   return flops;
+}
+
+double estimate_time(const Graph& graph, const Node& node) {
+  // About what processors and accelerators manage in the time of one byte, and take to start a kernel.
+  constexpr double kFlopsPerByte = 12;
+  constexpr double kLaunchTime = 1 << 14;
+  double time = kLaunchTime + count_flops(graph, node) / kFlopsPerByte;
+  for (const Type& type : graph.types(chain(node.operands, node.results))) time += static_cast<double>(type.bytes());
+  return time;
+}
+
+double estimate_time(const Graph& graph) {
+  const std::vector<View> views = find_views(graph);
+  double time = 0;
+  for (const Node& node : graph.nodes) time += needs_kernel(node, views) ? estimate_time(graph, node) : 0;
+  return time;
 }
 
 }  // namespace gradloom

@@ -9,4 +9,8 @@ namespace gradloom {
 double count_flops(const Graph& graph);
 double count_flops(const Graph& graph, const Node& node);
 
+// Only for comparing: the time of the work, counted in bytes of memory traffic.
+double estimate_time(const Graph& graph);
+double estimate_time(const Graph& graph, const Node& node);
+
 }  // namespace gradloom

@@ -1,6 +1,7 @@
 // Computes at compile time what depends on no input. Parameters are inputs, so nothing folds across one.
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 #include "reference/evaluate.h"
 
@@ -14,8 +15,7 @@ constexpr int64_t kFewElements = int64_t{1} << 12;
 
 bool is_cheap(const Graph& graph, const Node& node) {
   if (node.is(op::kConstant)) return true;
-  const bool multiplies = node.is(op::kMatmul) || node.is(op::kAttention) || node.is(op::kConv) ||
-                          node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad);
+  const bool multiplies = sums_products(node) || node.is(op::kAttention);
   const int64_t limit = multiplies || node.is(op::kIota) ? kFewElements : kMaxElementsFolded;
   const auto is_small = [&](ValueId value) { return graph.type(value).size() <= limit; };
   // A slice or a gather reads no more than it writes, however large its table.

@@ -11,6 +11,7 @@
 #include "base/fold.h"
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 namespace gradloom {
@@ -19,9 +20,7 @@ namespace {
 // Keeps a kernel's registers in the first-level cache, or near it.
 constexpr size_t kMaxGroupNodes = 64;
 
-bool is_view(const Node& node) {
-  return node.op->kind == OpKind::kStrided || node.is(op::kReshape) || node.is(op::kIota);
-}
+bool is_repeated(const Node& node) { return is_view(node) || node.is(op::kIota); }
 bool is_member(const Node& node) {
   return node.op->kind == OpKind::kElementwise || node.op->kind == OpKind::kReduction;
 }
@@ -42,7 +41,7 @@ class Grouping {
       const Node& node = graph.nodes[index];
       if (is_member(node)) {
         add_member(index);
-      } else if (!is_view(node)) {
+      } else if (!is_repeated(node)) {
         for (const ValueId operand : node.operands) read_from_outside(operand);
       }
     }
@@ -50,7 +49,7 @@ class Grouping {
   }
 
   const Group& group_of(const Node& member) const { return groups_[group_of_[member.results[0]]]; }
-  bool escapes(ValueId value) const { return escapes_[value]; }
+  const Flags& escapes() const { return escapes_; }
 
  private:
   ValueId source(ValueId value, bool through_strides) const {
@@ -140,7 +139,7 @@ class RegionBuilder {
 
   bool is_reshaped_input(ValueId value) const {
     const Node* node = graph_.producer(value);
-    return node == nullptr || !is_view(*node) || (node->is(op::kReshape) && is_reshaped_input(node->operands[0]));
+    return node == nullptr || !is_repeated(*node) || (node->is(op::kReshape) && is_reshaped_input(node->operands[0]));
   }
 
   // Strides can be laid over memory, or over other strides, but not over a reshape of those, or over an iota.
@@ -149,7 +148,7 @@ class RegionBuilder {
     const bool is_strided = node != nullptr && node->op->kind == OpKind::kStrided;
     if (is_under_strides && !is_strided && !is_reshaped_input(value)) return input(value);
     if (inner_.contains(value)) return inner_[value];
-    if (node == nullptr || !is_view(*node)) return input(value);
+    if (node == nullptr || !is_repeated(*node)) return input(value);
     return add(*node,
                node->operands.empty() ? Values() : Values{get(node->operands[0], is_under_strides || is_strided)});
   }
@@ -171,6 +170,8 @@ class RegionBuilder {
 
 }  // namespace
 
+Flags unfused_values(const Graph& graph) { return Grouping(graph).escapes(); }
+
 Graph fuse_elementwise(const Graph& graph) {
   const Grouping grouping(graph);
   Builder builder;
@@ -190,7 +191,7 @@ Graph fuse_elementwise(const Graph& graph) {
 
   for (const Node& node : graph.nodes) {
     const Builder::Scope scope(builder, node.origin);
-    if (is_view(node)) continue;
+    if (is_repeated(node)) continue;
     if (!is_member(node)) {
       assign(values, node.results, builder.copy(node, get(node.operands)));
       continue;
@@ -199,7 +200,7 @@ Graph fuse_elementwise(const Graph& graph) {
     if (&graph.nodes[group.nodes.back()] != &node) continue;
     ValueIds results;
     for (const int index : group.nodes) results.push_back(graph.nodes[index].results[0]);
-    std::erase_if(results, [&](ValueId result) { return !grouping.escapes(result); });
+    std::erase_if(results, [&](ValueId result) { return !grouping.escapes()[result]; });
     if (results.empty()) continue;
     RegionBuilder region(graph);
     const Region body = region.build(group, results);

@@ -5,16 +5,13 @@
 // - no node has only empty results, and no arithmetic reads an empty operand.
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 namespace gradloom {
 namespace {
 
 bool is_empty(const Type& type) { return type.size() == 0; }
-
-bool sums_products(const Node& node) {
-  return node.is(op::kMatmul) || node.is(op::kConv) || node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad);
-}
 
 bool needs_f32(const Node& node) {
   return sums_products(node) || node.op->kind == OpKind::kReduction || node.is(op::kMaxPool) || node.is(op::kCumSum) ||

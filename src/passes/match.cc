@@ -1,8 +1,15 @@
 #include "passes/match.h"
 
-#include "ops/movement.h"
+#include "ops/ops.h"
 
 namespace gradloom {
+
+bool is_view(const Node& node) { return node.op->kind == OpKind::kStrided || node.is(op::kReshape); }
+bool only_moves(const Node& node) { return is_view(node) || node.is(op::kPad) || node.is(op::kConcat); }
+
+bool sums_products(const Node& node) {
+  return node.is(op::kMatmul) || node.is(op::kConv) || node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad);
+}
 
 Value before_reshapes(Value x) {
   while (x.is(op::kReshape)) x = x.operand(0);

@@ -5,6 +5,13 @@
 
 namespace gradloom {
 
+// A reshape, a transpose, a broadcast or a slice.
+bool is_view(const Node& node);
+// One of those, a pad or a concatenation.
+bool only_moves(const Node& node);
+// A matrix product, or a pass of a convolution.
+bool sums_products(const Node& node);
+
 Value before_reshapes(Value x);
 // Looks only through the reshapes that leave the last two axes as they are.
 Value before_batch_reshapes(Value x);

@@ -35,12 +35,17 @@ std::span<const Pass> all_passes() {
       {"inline", inline_calls},
       {"hoist", hoist_from_loops},
       {"join-pads", join_pads},
-      {"widen", widen_halves},
+      {"widen", widen_halves, false},
       {"recognize", recognize_composites},
       {"layout", sink_transposes},
       {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},
-      {"fuse-bias", fuse_bias},
+      {"fuse-addends", fuse_addends},
+      {"chunk-logits", chunk_logits},
+      {"bf16", [](const Graph& graph) { return narrow(graph, DType::kBF16); }, false},
+      {"fp16", [](const Graph& graph) { return narrow(graph, DType::kF16); }, false},
+      {"fuse-converts", [](const Graph& graph) { return fuse_converts(graph, [](const auto&...) { return true; }); }},
       {"fuse", fuse_elementwise},
+      {"recompute", recompute, false},
   };
   return table;
 }
@@ -56,7 +61,7 @@ const Pass& find_pass(std::string_view name) {
 
 Graph run_pass(const Pass& pass, const Graph& graph) {
   std::map<Region, Region> done;
-  return run_inside_out(pass, graph, done);
+  return pass.takes_regions_apart ? run_inside_out(pass, graph, done) : pass.run(graph);
 }
 
 }  // namespace gradloom

@@ -20,17 +20,29 @@ Graph join_pads(const Graph& graph);
 Graph widen_halves(const Graph& graph);
 Graph recognize_composites(const Graph& graph);
 Graph sink_transposes(const Graph& graph);
-Graph fuse_bias(const Graph& graph);
+Graph fuse_addends(const Graph& graph);
+Graph chunk_logits(const Graph& graph);
 Graph fuse_elementwise(const Graph& graph);
+// For each value but views, whether it would be in memory once the graph is fused.
+Flags unfused_values(const Graph& graph);
+
+// These see to the regions themselves.
+Graph narrow(const Graph& graph, DType half);
+Graph recompute(const Graph& graph);
 
 // Whether a back end has a kernel for a composite node of a graph.
 using KeepsComposite = std::function<bool(const Graph&, const Node&)>;
 // Leaves only what back ends must run: see legalize.cc.
 Graph legalize(const Graph& graph, const KeepsComposite& keeps);
 
+// Whether a back end's kernel for a node can read and write these types, in place of f32.
+using ConvertsItself = std::function<bool(const Node&, const Types& operands, const Types& results)>;
+Graph fuse_converts(const Graph& graph, const ConvertsItself& converts);
+
 struct Pass {
   std::string_view name;
   std::function<Graph(const Graph&)> run;
+  bool takes_regions_apart = true;  // so that `run` sees one graph at a time
 };
 
 std::span<const Pass> all_passes();

@@ -83,14 +83,19 @@ Value simplify_pow(Value x, double exponent) {
   return exponent == -1 ? 1 / x : Value();
 }
 
+bool is_sparse(Value x) { return x.is(op::kScatterAdd) && splat_value(x.operand(0)) == 0; }
+
 // `a` and `b` are tried both ways round.
 Value simplify_commutative(ScalarOp op, Value a, Value b) {
   const bool is_bool = a.dtype() == DType::kBool;
   if ((op == kAdd || op == kOr) && splat_value(b) == 0) return a;
   if ((op == kMul || (op == kAnd && is_bool)) && splat_value(b) == 1) return a;
   // An embedding's gradient goes straight into the other gradient of a tied weight, with no dense temporary.
-  if (op == kAdd && b.is(op::kScatterAdd) && splat_value(b.operand(0)) == 0) {
+  if (op == kAdd && is_sparse(b)) {
     return a.builder().copy(*b.producer(), {a, b.operand(1), b.operand(2)})[0];
+  }
+  if (op == kAdd && b.is(op::kReshape) && is_sparse(b.operand(0))) {
+    return reshape(reshape(a, b.operand(0).shape()) + b.operand(0), a.shape());
   }
   return {};
 }

@@ -5,7 +5,8 @@
 
 namespace gradloom {
 
-Differentiated differentiate(Builder& builder, const Forward& forward, const onnx::Names& wrt, const Values& counts) {
+Differentiated differentiate(Builder& builder, const Forward& forward, const onnx::Names& wrt, const Values& counts,
+                             Value scale) {
   const std::set<std::string> chosen(wrt.begin(), wrt.end());
   Flags varies;
   for (const std::string& name : forward.names) varies.push_back(chosen.contains(name));
@@ -21,7 +22,7 @@ Differentiated differentiate(Builder& builder, const Forward& forward, const onn
     const Value total = result.outputs[terms.total];
     const Value factor = terms.weight / divisor(counts.empty() ? result.outputs[terms.count] : counts[i]);
     result.loss = result.loss + convert(total, DType::kF64) * factor;
-    cotangents[terms.total] = convert(factor, total.dtype());
+    cotangents[terms.total] = convert(scale ? factor * convert(scale, DType::kF64) : factor, total.dtype());
   }
   const Builder::Scope backward_scope(builder, {.role = Role::kBackward});
   const Values gradients = tape.backward(cotangents);

@@ -12,9 +12,10 @@ struct Differentiated {
 };
 
 // Adds the forward and backward passes to a step. Each loss is divided by its own count, unless `counts` are given:
-// those of a whole batch that this is a part of.
+// those of a whole batch that this is a part of. With a `scale`, the gradients are that many times too large, and the
+// loss is not.
 Differentiated differentiate(Builder& builder, const Forward& forward, const onnx::Names& wrt,
-                             const Values& counts = {});
+                             const Values& counts = {}, Value scale = {});
 
 onnx::Names trainable_names(const Network& network);
 // Tells the user of the tensors that no gradient reaches.

@@ -6,11 +6,44 @@
 #include "base/atomic_file.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "passes/loss_scale.h"
+#include "passes/recompute.h"
 
 namespace gradloom {
+namespace {
+
+// Packing the arena loses a little, by an amount that is known only afterwards.
+constexpr int kPackingAttempts = 4;
+
+bool verifies() {
+  static const bool is_set = std::getenv("GRADLOOM_VERIFY") != nullptr;
+  return is_set;
+}
+
+std::vector<Work> work_of(const Graph& graph, const Plan& plan) {
+  Flags is_output(graph.values.size());
+  for (const ValueId output : graph.outputs) is_output[output] = true;
+  std::vector<Work> order;
+  for (const int node : plan.steps) {
+    Work& work = order.emplace_back(Work{node});
+    for (const ValueId result : graph.nodes[node].results)
+      work.in_place_bytes += is_output[result] ? 0 : graph.type(result).bytes();
+  }
+  for (const Allocation& allocation : plan.allocations) {
+    if (allocation.first == std::ssize(order)) continue;
+    Work& work = order[allocation.first];
+    allocation.type ? work.in_place_bytes -= allocation.bytes : work.scratch_bytes += allocation.bytes;
+  }
+  return order;
+}
+
+}  // namespace
 
 Compiler::Compiler(const Backend& backend, const RunOptions& options)
-    : backend_(backend), disabled_(options.disabled_passes), dump_folder_(options.dump_folder) {
+    : backend_(backend),
+      precision_(options.precision),
+      disabled_(options.disabled_passes),
+      dump_folder_(options.dump_folder) {
   for (const std::string& name : disabled_) {
     if (find_pass(name).name == "legalize")
       throw UsageError("the pass 'legalize' cannot be disabled: the back end needs it");
@@ -30,6 +63,7 @@ Graph Compiler::prepare_forward(Graph graph) {
 
 Graph Compiler::portable(Graph graph) {
   apply({"widen", "inline", "dead-code", "simplify", "fold-constants", "cse"}, graph);
+  apply_precision(graph);
   return graph;
 }
 
@@ -37,17 +71,52 @@ Graph Compiler::lower(Graph graph) {
   inspect("step", graph);
   const bool has_gradients =
       std::ranges::any_of(graph.nodes, [](const Node& node) { return node.origin.role == Role::kBackward; });
-  if (has_gradients) apply({"widen"}, graph);
+  if (has_gradients || precision_ != Precision::kFp32) apply({"widen"}, graph);
   apply({"inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
   // Nothing is merged after this: decompositions repeat cheap work on purpose, so that it need not be stored.
   const KeepsComposite keeps = [&](const Graph& owner, const Node& node) { return backend_.keeps(owner, node); };
   apply({"legalize", [&](const Graph& old) { return legalize(old, keeps); }}, graph);
-  apply({"fuse-bias", "fuse"}, graph);
+  apply({"fuse-addends", "chunk-logits"}, graph);
+  apply_precision(graph);
+  const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
+  apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
+  apply({"fuse"}, graph);
   return graph;
 }
 
+Compiled Compiler::plan(Graph lowered, const StateUpdates& updates) {
+  const auto planned = [&](Graph graph) {
+    Plan plan = make_plan(graph, updates, backend_);
+    return Compiled{std::move(graph), std::move(plan)};
+  };
+  Compiled whole = planned(std::move(lowered));
+  if (whole.plan.task.arena_bytes() <= arena_limit_ || is_disabled("recompute")) return whole;
+  const std::vector<Work> order = work_of(whole.graph, whole.plan);
+  int64_t limit = arena_limit_;
+  for (int attempt = 0; attempt < kPackingAttempts; ++attempt) {
+    std::optional<Graph> graph = recompute_within(whole.graph, order, limit);
+    if (!graph) break;
+    inspect("recompute", *graph);
+    Compiled smaller = planned(std::move(*graph));
+    if (smaller.plan.task.arena_bytes() <= arena_limit_) return smaller;
+    limit -= (smaller.plan.task.arena_bytes() - arena_limit_) << attempt;
+  }
+  Compiled least = planned(recompute_most(whole.graph, order));
+  inspect("recompute", least.graph);
+  return std::move(least.plan.task.arena_bytes() < whole.plan.task.arena_bytes() ? least : whole);
+}
+
+void Compiler::apply_precision(Graph& graph) {
+  if (precision_ != Precision::kFp32) apply({precision_ == Precision::kBf16 ? "bf16" : "fp16"}, graph);
+  verify_loss_scale(graph);
+}
+
+bool Compiler::is_disabled(std::string_view pass) const {
+  return std::ranges::find(disabled_, pass) != disabled_.end();
+}
+
 void Compiler::apply(const Pass& pass, Graph& graph) {
-  if (std::ranges::find(disabled_, pass.name) != disabled_.end()) return;
+  if (is_disabled(pass.name)) return;
   graph = run_pass(pass, graph);
   inspect(pass.name, graph);
 }
@@ -62,8 +131,7 @@ void Compiler::inspect(std::string_view stage, const Graph& graph) {
     file.write(to_text(graph));
     file.commit();
   }
-  static const bool verifies = std::getenv("GRADLOOM_VERIFY") != nullptr;
-  if (verifies) with_context(strf("after '{}'", stage), [&] { verify(graph); });
+  if (verifies()) with_context(strf("after '{}'", stage), [&] { verify(graph); });
 }
 
 }  // namespace gradloom

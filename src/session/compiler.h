@@ -7,6 +7,11 @@
 
 namespace gradloom {
 
+struct Compiled {
+  Graph graph;
+  Plan plan;
+};
+
 class Compiler {
  public:
   // Fails on a pass that cannot be disabled, or a dump folder that cannot be made.
@@ -18,14 +23,20 @@ class Compiler {
   Graph portable(Graph graph);
   // Ready for the planner.
   Graph lower(Graph graph);
-  Plan plan(const Graph& lowered, const StateUpdates& updates) const { return make_plan(lowered, updates, backend_); }
+  // Recomputes what it must to keep the arena within its limit, or failing that to make it as small as it can.
+  Compiled plan(Graph lowered, const StateUpdates& updates);
+  void limit_arena(int64_t bytes) { arena_limit_ = bytes; }
 
  private:
   void apply(const Pass& pass, Graph& graph);
   void apply(std::initializer_list<std::string_view> names, Graph& graph);
+  void apply_precision(Graph& graph);
+  bool is_disabled(std::string_view pass) const;
   void inspect(std::string_view stage, const Graph& graph);
 
   const Backend& backend_;
+  Precision precision_;
+  int64_t arena_limit_ = INT64_MAX;
   std::vector<std::string> disabled_;
   std::string dump_folder_;
   int dumps_ = 0;

@@ -5,6 +5,7 @@
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
 #include "ops/flops.h"
+#include "session/memory.h"
 
 namespace gradloom {
 namespace {
@@ -18,7 +19,10 @@ constexpr int kMaxThreads = 1024;
 Workspace::Workspace(const RunOptions& options, Purpose purpose) : Workspace(options, cpu::backend(), purpose) {}
 
 Workspace::Workspace(const RunOptions& options, const Backend& backend, Purpose purpose)
-    : compiler_(backend, options), purpose_(purpose), outer_threads_(cpu::thread_count()) {
+    : compiler_(backend, options),
+      purpose_(purpose),
+      budget_(options.memory_budget),
+      outer_threads_(cpu::thread_count()) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     throw UsageError(strf("the thread count is {}; expected 1 to {}", options.threads, kMaxThreads));
   }
@@ -31,7 +35,16 @@ Tensor Workspace::make_state(const Type& type) const {
   return purpose_ == Purpose::kRunning ? zeros(type) : Tensor(type.dtype, type.shape, nullptr);
 }
 
+void Workspace::limit_arena(const StateBytes& lasting) {
+  if (!budget_) return;
+  lasting_ = lasting;
+  compiler_.limit_arena(*budget_ - lasting.total());
+}
+
 void Workspace::reserve_arena(const Graph& lowered, const Plan& plan) {
+  if (budget_ && lasting_ && lasting_->total() + plan.task.arena_bytes() > *budget_) {
+    throw Error(describe_shortfall(*budget_, *lasting_, plan.task.arena_bytes(), describe_largest(lowered, plan)));
+  }
   if (on_plan) on_plan(lowered, plan);
   arena_lower_bound_ = std::max(arena_lower_bound_, plan.arena_lower_bound);
   if (plan.task.arena_bytes() > arena_bytes_) {
@@ -84,11 +97,17 @@ Program::Variant Program::compile(const Batch& batch) {
     values.push_back(next);
     outputs.push_back(step.inputs_[input]);
   }
-  const Graph lowered = workspace_.compiler().lower(step.builder_.finish(values));
-  Plan plan = workspace_.compiler().plan(lowered, updates);
+  Compiler& compiler = workspace_.compiler();
+  auto [lowered, plan] = compiler.plan(compiler.lower(step.builder_.finish(values)), updates);
   workspace_.reserve_arena(lowered, plan);
-  return {batch.types,          batch.whole_samples, step.specialized_, std::move(plan),
-          count_flops(lowered), step.inputs_,        outputs,           results};
+  return {batch.types,
+          batch.whole_samples,
+          step.specialized_,
+          std::move(plan),
+          {count_flops(lowered), estimate_time(lowered)},
+          step.inputs_,
+          outputs,
+          results};
 }
 
 Program::Variant& Program::variant_for(const Batch& batch) {

@@ -15,6 +15,25 @@ struct Batch {
   int64_t whole_samples = 0;  // if it is a part of a batch, the size of that
 };
 
+// The memory that lasts from step to step.
+struct StateBytes {
+  int64_t weights = 0;
+  int64_t optimizer = 0;  // all the rest of the state
+
+  int64_t total() const { return weights + optimizer; }
+};
+
+// Of one run.
+struct Cost {
+  double flops = 0;
+  double time = 0;  // see estimate_time
+
+  void operator+=(const Cost& more) {
+    flops += more.flops;
+    time += more.time;
+  }
+};
+
 // What programs share: the state, one arena and the threads.
 class Workspace {
  public:
@@ -32,6 +51,8 @@ class Workspace {
   Arrays& state() { return state_; }
   Tensor make_state(const Type& type) const;
 
+  // From now on a program must fit in what is left of the options' budget, if they have one.
+  void limit_arena(const StateBytes& lasting);
   // Makes the arena large enough for this plan too.
   void reserve_arena(const Graph& lowered, const Plan& plan);
   // Keeps nothing between runs.
@@ -51,6 +72,8 @@ class Workspace {
   std::shared_ptr<void> arena_;
   int64_t arena_bytes_ = 0;
   int64_t arena_lower_bound_ = 0;
+  std::optional<int64_t> budget_;
+  std::optional<StateBytes> lasting_;
   int outer_threads_;
 };
 
@@ -90,8 +113,8 @@ class Program {
 
   Program(Workspace& workspace, Build build) : workspace_(workspace), build_(std::move(build)) {}
 
-  // Compiles for such a batch, unless that is done. Returns the flops of a run.
-  double prepare(const Batch& batch) { return variant_for(batch).flops; }
+  // Compiles for such a batch, unless that is done.
+  Cost prepare(const Batch& batch) { return variant_for(batch).cost; }
   // For when what it is built from has changed.
   void forget() { variants_.clear(); }
   // Allocates nothing once prepared. The results are overwritten by the next run.
@@ -103,7 +126,7 @@ class Program {
     int64_t whole_samples;
     std::map<size_t, Tensor> specialized;
     Plan plan;
-    double flops;
+    Cost cost;
     std::vector<void*> inputs;
     std::vector<void*> outputs;
     std::vector<Tensor> results;

@@ -1,10 +1,14 @@
 #include "session/trainer.h"
 
+#include <cmath>
+
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "session/budget.h"
 #include "session/evaluator.h"
 #include "session/layer_forms.h"
 #include "session/update.h"
+#include "training/loss_scale.h"
 
 namespace gradloom {
 namespace {
@@ -14,8 +18,12 @@ Type sum_type() { return {DType::kF64, {}}; }
 
 std::string count_key(size_t loss) { return strf("batch/count/{}", loss); }
 std::string gradient_key(const std::string& weight) { return "batch/gradient/" + weight; }
+std::string before_key(const std::string& statistic) { return "batch/before/" + statistic; }
 constexpr const char* kLossKey = "batch/loss";
 constexpr const char* kFirstSampleKey = "batch/first_sample";
+
+// By then an automatic scale has fallen from 2^16 to 2^-16, so the scale is not the cause.
+constexpr int64_t kMostOverflows = 32;
 
 void add_to(StepGraph& step, const std::string& key, Value term) {
   step.write(key, step.read(key, term.type()) + term);
@@ -35,6 +43,8 @@ Trainer::Trainer(const Network& network, const Feed& feed, const TrainOptions& o
       feed_(feed),
       options_(options),
       steps_(steps),
+      workspace_(workspace),
+      loss_scale_(loss_scale_of(options.run)),
       trainable_(trainable_names(network)),
       whole_(workspace, std::bind_front(&Trainer::build_whole, this)),
       count_(workspace, std::bind_front(&Trainer::build_count, this)),
@@ -42,18 +52,24 @@ Trainer::Trainer(const Network& network, const Feed& feed, const TrainOptions& o
       update_(workspace, std::bind_front(&Trainer::build_update, this)) {
   workspace.state()[kFirstSampleKey] = zeros(index_type());
   first_sample_ = workspace.state()[kFirstSampleKey].data<int64_t>();
-  if (options.micro_batches > 1 && uses_batch_statistics(network.model(), options.tuning)) {
-    network.notify("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
-  }
+  workspace.parts = options.micro_batches;
+  if (loss_scale_) workspace.state()[kLossScaleKey] = filled({DType::kF32, {}}, loss_scale_->initial);
 }
 
-Forward Trainer::build_forward(StepGraph& step, bool is_part) const {
+Forward Trainer::build_forward(StepGraph& step, bool is_part) {
   const Value first_sample = is_part ? step.read(kFirstSampleKey, index_type()) : Value();
-  return network_.build(step, feed_, Forms::training(options_.tuning), step.read("step", index_type()), first_sample);
+  Forward forward =
+      network_.build(step, feed_, Forms::training(options_.tuning), step.read("step", index_type()), first_sample);
+  if (is_part && uses_batch_statistics(network_.model(), options_.tuning)) {
+    caveats_.insert("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
+  }
+  // CAVEATS
+  return forward;
 }
 
 Differentiated Trainer::add_backward(StepGraph& step, const Forward& forward, const Values& counts) {
-  Differentiated result = differentiate(step.builder(), forward, trainable_, counts);
+  const Value scale = loss_scale_ ? read_loss_scale(step) : Value();
+  Differentiated result = differentiate(step.builder(), forward, trainable_, counts, scale);
   check(!result.gradients.empty(),
         "no gradient reaches any parameter: each path to the loss is cut, by an integer, a "
         "rounding or a stopped gradient; read an earlier tensor with --output");
@@ -62,18 +78,33 @@ Differentiated Trainer::add_backward(StepGraph& step, const Forward& forward, co
   for (const auto& [name, gradient] : result.gradients) {
     if (reached_.emplace(name, gradient.type()).second) update_.forget();
   }
-  for (const auto& [key, output] : forward.statistics) step.write(key, result.outputs[output]);
   return result;
 }
 
-Value Trainer::add_optimizer(StepGraph& step, const std::map<std::string, Value>& gradients) const {
-  const Value count = count_steps(step, "step");
-  return update_weights(network_, options_.optimizer, gradients, {count, steps_, count}, step);
+Values Trainer::add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const {
+  const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
+  Moment moment = {.step = count_steps(step, "step"), .steps = steps_};
+  moment.updates = moment.step;
+  if (!loss_scale_) {
+    for (const auto& [key, value] : statistics) step.write(key, value.after);
+    return {loss, update_weights(network_, options_.optimizer, gradients, moment, step)};
+  }
+  ScaledUpdate update(*loss_scale_, loss, gradients, step);
+  for (const auto& [key, value] : statistics) step.write(key, select(update.is_finite(), value.after, value.before));
+  moment.updates = step.read("updates", index_type());
+  update.write("updates", moment.updates + 1);
+  const Value rate = update_weights(network_, options_.optimizer, gradients, moment, update);
+  return {loss, rate, convert(read_loss_scale(step), DType::kF64), convert(~update.is_finite(), DType::kF64)};
 }
 
 Values Trainer::build_whole(StepGraph& step) {
-  const Differentiated result = add_backward(step, build_forward(step, false), {});
-  return {result.loss, add_optimizer(step, result.gradients)};
+  const Forward forward = build_forward(step, false);
+  const Differentiated result = add_backward(step, forward, {});
+  Statistics statistics;
+  for (const auto& [key, output] : forward.statistics) {
+    statistics[key] = {step.read(key, result.outputs[output].type()), result.outputs[output]};
+  }
+  return add_update(step, result.loss, result.gradients, statistics);
 }
 
 Values Trainer::build_count(StepGraph& step) {
@@ -82,13 +113,19 @@ Values Trainer::build_count(StepGraph& step) {
   const Builder::Scope scope(step.builder(), {.role = Role::kLoss});
   loss_count_ = forward.losses.size();
   for (size_t i = 0; i < loss_count_; ++i) add_to(step, count_key(i), outputs[forward.losses[i].count]);
+  for (const auto& [key, output] : forward.statistics) {
+    const Type& type = statistics_[key] = outputs[output].type();
+    if (loss_scale_) step.write(before_key(key), step.read(key, type));
+  }
   return {};
 }
 
 Values Trainer::build_part(StepGraph& step) {
   Values counts;
   for (size_t i = 0; i < loss_count_; ++i) counts.push_back(step.read(count_key(i), sum_type()));
-  const Differentiated result = add_backward(step, build_forward(step, true), counts);
+  const Forward forward = build_forward(step, true);
+  const Differentiated result = add_backward(step, forward, counts);
+  for (const auto& [key, output] : forward.statistics) step.write(key, result.outputs[output]);
   const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
   add_to(step, kLossKey, result.loss);
   for (const auto& [name, gradient] : result.gradients) add_to(step, gradient_key(name), gradient);
@@ -98,15 +135,20 @@ Values Trainer::build_part(StepGraph& step) {
 Values Trainer::build_update(StepGraph& step) {
   const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
   for (size_t i = 0; i < loss_count_; ++i) take(step, count_key(i), sum_type());
-  std::map<std::string, Value> gradients;
+  NamedValues gradients;
   for (const auto& [name, type] : reached_) gradients[name] = take(step, gradient_key(name), type);
-  return {take(step, kLossKey, sum_type()), add_optimizer(step, gradients)};
+  Statistics statistics;
+  if (loss_scale_) {
+    for (const auto& [key, type] : statistics_)
+      statistics[key] = {take(step, before_key(key), type), step.read(key, type)};
+  }
+  return add_update(step, take(step, kLossKey, sum_type()), gradients, statistics);
 }
 
 // The parts' sizes differ by one at most, and none is empty.
 template <class Visit>
 void Trainer::for_each_part(const LoadedBatch& loaded, const Visit& visit) {
-  const int64_t parts = std::min(options_.micro_batches, loaded.samples);
+  const int64_t parts = std::min(workspace_.parts, loaded.samples);
   for (int64_t part = 0; part < parts; ++part) {
     *first_sample_ = loaded.samples * part / parts;
     Feed::select(loaded, *first_sample_, loaded.samples * (part + 1) / parts, part_);
@@ -114,24 +156,50 @@ void Trainer::for_each_part(const LoadedBatch& loaded, const Visit& visit) {
   }
 }
 
-double Trainer::prepare(const LoadedBatch& loaded) {
-  if (options_.micro_batches == 1) return whole_.prepare(loaded.batch);
+Cost Trainer::estimate(const LoadedBatch& loaded) {
+  if (parts() == 1) return whole_.prepare(loaded.batch);
   part_ = loaded.batch;
-  double flops = 0;
+  Cost cost;
   for_each_part(loaded, [&](const Batch& part) {
-    flops += count_.prepare(part);
-    flops += accumulate_.prepare(part);
+    cost += count_.prepare(part);
+    cost += accumulate_.prepare(part);
   });
-  return flops + update_.prepare({});
+  cost += update_.prepare({});
+  return cost;
+}
+
+double Trainer::prepare(const LoadedBatch& loaded) {
+  if (options_.run.memory_budget && !std::exchange(is_fitted_, true)) {
+    const Fit fit = fit_budget(network_, feed_, options_, loaded, workspace_.state());
+    workspace_.parts = fit.parts;
+    workspace_.limit_arena(fit.state);
+    if (fit.parts > options_.micro_batches) {
+      network_.notify(strf("to fit the memory budget, each batch is computed in {} micro-batches", fit.parts));
+    }
+  }
+  const Cost cost = estimate(loaded);
+  for (const std::string& caveat : caveats_) network_.notify(caveat);
+  return cost.flops;
 }
 
 StepResult Trainer::step(const LoadedBatch& loaded) {
-  if (options_.micro_batches > 1) {
+  if (parts() > 1) {
     for_each_part(loaded, [&](const Batch& part) { count_.run(part); });
     for_each_part(loaded, [&](const Batch& part) { accumulate_.run(part); });
+    *first_sample_ = 0;
   }
-  const std::vector<Tensor>& results = options_.micro_batches > 1 ? update_.run({}) : whole_.run(loaded.batch);
-  return {*results[0].data<double>(), *results[1].data<double>()};
+  const std::vector<Tensor>& results = parts() > 1 ? update_.run({}) : whole_.run(loaded.batch);
+  const auto result = [&](size_t index) { return *results[index].data<double>(); };
+  if (!loss_scale_) return {result(0), result(1)};
+  const bool is_skipped = result(3) != 0;
+  if (is_skipped && *workspace_.state().at(kOverflowsKey).data<int64_t>() >= kMostOverflows) {
+    fail("{} steps in a row have overflowed, the last with a loss of {} at a loss scale of {}; {}", kMostOverflows,
+         result(0), result(2),
+         !loss_scale_->is_automatic && std::isfinite(result(0))
+             ? "lower --loss-scale, or make it auto"
+             : "look for infinity in the data, lower --lr, or use --precision bf16, which has fp32's range");
+  }
+  return {result(0), result(1), result(2), is_skipped};
 }
 
 }  // namespace gradloom

@@ -26,7 +26,11 @@ class Trainer {
   // Whether a gradient reaches this weight, in what has been prepared.
   bool reaches(const std::string& weight) const { return reached_.contains(weight); }
   // The parts that a batch is computed in, once prepared. A memory budget may raise it above what was asked for.
-  int64_t parts() const { return options_.micro_batches; }
+  int64_t parts() const { return workspace_.parts; }
+  // As prepare, but in the parts that there are, and telling the user nothing of those.
+  Cost estimate(const LoadedBatch& loaded);
+  // The ways in which the parts that are prepared may compute something other than the whole batch would.
+  const std::set<std::string>& caveats() const { return caveats_; }
   // Allocates nothing once prepared.
   StepResult step(const LoadedBatch& loaded);
 
@@ -35,14 +39,22 @@ class Trainer {
   Values build_whole(StepGraph& step);
 
  private:
+  using NamedValues = std::map<std::string, Value>;
+  // A running statistic, around the whole batch.
+  struct Change {
+    Value before;
+    Value after;
+  };
+  using Statistics = std::map<std::string, Change>;
+
   Values build_count(StepGraph& step);
   Values build_part(StepGraph& step);
   Values build_update(StepGraph& step);
 
-  Forward build_forward(StepGraph& step, bool is_part) const;
+  Forward build_forward(StepGraph& step, bool is_part);
   Differentiated add_backward(StepGraph& step, const Forward& forward, const Values& counts);
-  // Returns the learning rate.
-  Value add_optimizer(StepGraph& step, const std::map<std::string, Value>& gradients) const;
+  // Gives the step's results.
+  Values add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const;
   template <class Visit>
   void for_each_part(const LoadedBatch& loaded, const Visit& visit);
 
@@ -50,6 +62,11 @@ class Trainer {
   const Feed& feed_;
   const TrainOptions& options_;
   int64_t steps_;
+  Workspace& workspace_;
+  std::optional<LossScale> loss_scale_;
+  bool is_fitted_ = false;  // to the memory budget
+  std::set<std::string> caveats_;
+  std::map<std::string, Type> statistics_;  // by key
   onnx::Names trainable_;
   std::map<std::string, Type> reached_;  // the weights that have a gradient
   size_t loss_count_ = 0;

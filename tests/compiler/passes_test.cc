@@ -176,10 +176,10 @@ TEST(FuseBias, TakesOnlyARowAddedToAProductWithNoOtherUse) {
         "add(%s, %p)",
         repeated_axis);
   };
-  expect_rewrite("fuse-bias", inputs, biased(0) + " return %y",
+  expect_rewrite("fuse-addends", inputs, biased(0) + " return %y",
                  "%y = matmul(%x, %x, %b) {transpose_a=0, transpose_b=0} return %y");
-  expect_no_rewrite("fuse-bias", inputs, biased(1) + " return %y");
-  expect_no_rewrite("fuse-bias", inputs, biased(0) + " return %y, %p");
+  expect_no_rewrite("fuse-addends", inputs, biased(1) + " return %y");
+  expect_no_rewrite("fuse-addends", inputs, biased(0) + " return %y, %p");
 }
 
 TEST(Fuse, GroupsAChainWithItsViewsAndItsReduction) {

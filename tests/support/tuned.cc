@@ -29,7 +29,7 @@ std::vector<void*> addresses_of(Tensors& tensors) {
 Compiler compiler_without(const PassNames& disabled) { return {cpu::backend(), {.disabled_passes = disabled}}; }
 
 Tensors compile_and_run(Compiler& compiler, const Graph& graph, const Tensors& inputs) {
-  Plan plan = compiler.plan(compiler.lower(graph), {});
+  Plan plan = compiler.plan(compiler.lower(graph), {}).plan;
   return run_planned(graph, {}, plan.task, inputs);
 }
 

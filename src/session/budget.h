@@ -1,0 +1,18 @@
+// Keeping a training step within a memory budget.
+#pragma once
+
+#include "session/trainer.h"
+
+namespace gradloom {
+
+struct Fit {
+  int64_t parts;
+  StateBytes state;
+};
+
+// The number of micro-batches that makes such a batch's step fastest, with whatever it must then recompute. Fails, with
+// the least budget and what fills it, if nothing fits.
+Fit fit_budget(const Network& network, const Feed& feed, const TrainOptions& options, const LoadedBatch& loaded,
+               const Arrays& state);
+
+}  // namespace gradloom

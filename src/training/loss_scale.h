@@ -1,0 +1,37 @@
+// Loss scaling, as graph. It follows PyTorch's GradScaler.
+#pragma once
+
+#include <map>
+
+#include "gradloom/options.h"
+#include "ops/storage.h"
+#include "training/state.h"
+
+namespace gradloom {
+
+// In the state, beside the scale: how many steps in a row have overflowed, up to the last.
+constexpr const char* kOverflowsKey = "loss_scale/overflows";
+
+// The one that these options ask for, if any. Fails with a UsageError on a scale that is out of range.
+std::optional<LossScale> loss_scale_of(const RunOptions& options);
+
+Value read_loss_scale(StateAccess& state);
+
+// The state as an update sees it: if the step overflowed, each write leaves the old value.
+class ScaledUpdate final : public StateAccess {
+ public:
+  // Unscales the gradients, and moves the scale on.
+  ScaledUpdate(const LossScale& options, Value loss, std::map<std::string, Value>& gradients, StateAccess& state);
+
+  // A bool scalar.
+  Value is_finite() const { return is_finite_; }
+
+  Value read(const std::string& name, const Type& type) override { return state_.read(name, type); }
+  void write(const std::string& name, Value next) override;
+
+ private:
+  StateAccess& state_;
+  Value is_finite_;
+};
+
+}  // namespace gradloom
