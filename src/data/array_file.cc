@@ -25,7 +25,8 @@ StoredArrays open_arrays(const std::string& path, const OnSkip& on_skip) {
     if (is_npz(file)) return read_npz(path, on_skip);
     if (!is_npy(file) && is_safetensors(path)) return open_safetensors(path);
     check(!is_npy(file) && !is_idx(file), "found one array, expected named arrays; give it a name: --data NAME=FILE");
-    fail("found {}, expected an .npz, .safetensors, .csv or .parquet file; save the data as one of those", describe_foreign(file));
+    fail("found {}, expected an .npz, .safetensors, .csv or .parquet file; save the data as one of those",
+         describe_foreign(file));
   });
 }
 

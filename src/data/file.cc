@@ -58,7 +58,8 @@ void File::append(const void* data, int64_t bytes) {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t count = write(descriptor_, static_cast<const char*>(data) + done, bytes - done);
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail("cannot write the temporary file {}: {}; set TMPDIR to a folder with room", path_, last_error());
+    if (count < 0)
+      fail("cannot write the temporary file {}: {}; set TMPDIR to a folder with room", path_, last_error());
     done += count;
   }
   size_ += bytes;

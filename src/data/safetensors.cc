@@ -129,7 +129,8 @@ Safetensors read_safetensors(const std::string& path) {
 }
 
 void write_safetensors(const std::string& path, const Safetensors& content) {
-  check(!content.arrays.contains(kMetadataKey), "cannot write {}: safetensors reserves the name {}", path, kMetadataKey);
+  check(!content.arrays.contains(kMetadataKey), "cannot write {}: safetensors reserves the name {}", path,
+        kMetadataKey);
   // With the widest elements first, every tensor is aligned.
   std::vector<std::pair<std::string, Tensor>> arrays(content.arrays.begin(), content.arrays.end());
   std::ranges::stable_sort(arrays, std::greater(), [](const auto& array) { return size_of(array.second.dtype()); });

@@ -31,7 +31,9 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-std::string extension_of(const std::string& path) { return lowercase(std::filesystem::path(path).extension().string()); }
+std::string extension_of(const std::string& path) {
+  return lowercase(std::filesystem::path(path).extension().string());
+}
 
 std::string list_some(const Strings& names) {
   constexpr size_t kShown = 12;

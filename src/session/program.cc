@@ -26,6 +26,7 @@ Workspace::Workspace(const RunOptions& options, const Backend& backend, Purpose 
   if (options.threads < 0 || options.threads > kMaxThreads) {
     throw UsageError(strf("the thread count is {}; expected 1 to {}", options.threads, kMaxThreads));
   }
+  if (budget_ && *budget_ <= 0) throw UsageError(strf("the memory budget is {}; expected some bytes", *budget_));
   cpu::set_thread_count(options.threads > 0 ? options.threads : cpu::available_cores());
 }
 
