@@ -63,7 +63,7 @@ Forward Trainer::build_forward(StepGraph& step, bool is_part) {
   if (is_part && uses_batch_statistics(network_.model(), options_.tuning)) {
     caveats_.insert("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
   }
-  // CAVEATS
+  caveats_.insert(forward.caveats.begin(), forward.caveats.end());
   return forward;
 }
 
