@@ -1,7 +1,6 @@
 // Graphs, and the nodes that hold graphs.
 #include "onnx/emit.h"
 
-#include "ir/text.h"
 #include "onnx/emit_lowering.h"
 #include "onnx/emit_operators.h"
 #include "ops/control.h"
@@ -120,7 +119,7 @@ Names NodeWriter::add_multiple(const std::string& op_type, Names inputs, size_t 
                          .inputs = std::move(inputs),
                          .outputs = names,
                          .attributes = std::move(attributes),
-                         .metadata = {{kRoleKey, std::string(kRoleNames[static_cast<size_t>(origin.role)])}}});
+                         .metadata = {{kRoleKey, role_name(origin.role)}}});
   return names;
 }
 

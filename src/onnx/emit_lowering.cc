@@ -66,18 +66,21 @@ Value expand_elementwise(ScalarOp op, const Values& x) {
   check(!shifts || is_unsigned(dtype), "ONNX shifts only unsigned integers, found {}", dtype);
   if (op == kLog1p) return log_of_one_plus(x[0]);
   if (op == kExpm1) return exp_less_one(x[0]);
+  // Schedules need this one, and ONNX Runtime has only the sine for doubles.
+  if (op == kCos && dtype == DType::kF64) return 1 - 2 * square(sin(0.5 * x[0]));
   if (op == kHash) return hash(x[0], x[1]);
   if (op == kRem && is_integer(dtype)) return integer_remainder(x[0], x[1]);
   return op == kRelu && is_integer(dtype) ? maximum(x[0], 0) : Value();
 }
 
-// The type that a node's arithmetic on `dtype` is done in. ONNX and its runtimes have few operators for bools and for
-// narrow or unsigned integers. Converting back wraps round, as the arithmetic would have.
+// The type that a node's work on `dtype` is done in. ONNX and its runtimes have few operators for bools, 16-bit floats,
+// and narrow or unsigned integers. Converting back wraps round, as the arithmetic would have.
 DType working_type(const Node& node, DType dtype) {
   const Op& op = *node.op;
   const auto is_one_of = [&](auto... ops) { return op.kind == OpKind::kElementwise && ((op.scalar == ops) || ...); };
   const bool folds = op.kind == OpKind::kReduction || (is_scatter(op) && !node.is(op::kScatter));
   const bool sums = node.is(op::kCumSum) || node.is(op::kMatmul) || (folds && op.scalar != kMax && op.scalar != kMin);
+  if (dtype == DType::kBF16 && (node.is(op::kBroadcast) || node.is(op::kPad))) return DType::kF32;
   if (op.kind != OpKind::kElementwise && !folds && !sums && !node.is(op::kArgSort)) return dtype;
   if (is_one_of(kConvert, kNot, kAnd, kOr, kXor, kShiftLeft, kShiftRight, kHash)) return dtype;
   if (is_half(dtype)) return DType::kF32;

@@ -65,6 +65,10 @@ Name clamp(const Site& n) {
 }
 
 Name elementwise(const Site& n) {
+  // Either branch can then stand for the result, which extraction relies on.
+  if (n.node.op->scalar == kSelect && n.operands[0].is_scalar) {
+    return n.add("Where", {n.operands[0].compact(), n[1], n[2]});
+  }
   Names x;
   for (const Emitted& operand : n.operands) x.push_back(operand.compact());
   // One operand must have the result's shape.

@@ -1,9 +1,14 @@
 // What training would do, found by compiling it.
+#include "backends/cpu/lower/backend.h"
 #include "gradloom/gradloom.h"
+#include "onnx/file.h"
 #include "session/assumed_data.h"
 #include "session/evaluator.h"
+#include "session/layer_forms.h"
 #include "session/memory.h"
 #include "session/model_access.h"
+#include "session/plan_listing.h"
+#include "session/step_model.h"
 #include "session/train.h"
 
 namespace gradloom {
@@ -46,10 +51,13 @@ Loss assumed_loss(const onnx::Model& model) {
   return {.kind = "model", .output = output->name};
 }
 
-void compile_training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace,
-                      TrainingPlan& plan) {
-  Training training(network, feed, options, workspace);
+void describe(const Network& network, const Training& training, const TrainOptions& options, TrainingPlan& plan) {
   plan.batch_size = training.order.batch_size(0);
+  plan.micro_batches = std::min(training.trainer.parts(), plan.batch_size);
+  plan.uses_batch_statistics = uses_batch_statistics(network.model(), options.tuning);
+  plan.precision = options.run.precision;
+  const DType half = plan.precision == Precision::kBf16 ? DType::kBF16 : DType::kF16;
+  plan.arithmetic = cpu::has_arithmetic(half) ? plan.precision : Precision::kFp32;
   plan.flops = training.flops;
   for (TrainingPlan::Parameter& parameter : plan.parameters) {
     if (!parameter.trainable || training.trainer.reaches(parameter.name)) continue;
@@ -58,10 +66,24 @@ void compile_training(const Network& network, const Feed& feed, const TrainOptio
   }
 }
 
+void write_step(const std::string& path, const Model& model, const Dataset& data, const TrainOptions& options,
+                const Network& network, const Feed& feed, Training& training, Workspace& workspace) {
+  if (training.trainer.parts() > 1 && uses_batch_statistics(network.model(), options.tuning)) {
+    network.notify("the written step has no micro-batches, so its batch statistics are those of the whole batch");
+  }
+  LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
+  feed.load(training.order.samples(0), loaded);
+  const PlannedStep step = {ModelAccess::of(model), data, options.tuning, options.run, network, feed, loaded};
+  onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.trainer, workspace); });
+  emitted.data_files = model.files();  // so that its own external data takes none of their names
+  onnx::write_model(emitted, path);
+}
+
 }  // namespace
 
 TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-                  const std::string& /*emit*/) {
+                  const std::string& emit) {
+  if (!emit.empty()) check_output(emit, model.files());
   const onnx::Model& file = ModelAccess::of(model);
   TrainOptions completed = options;
   std::vector<Loss>& losses = completed.objective.losses;
@@ -84,11 +106,17 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   const Network& network = *built;
   list_parameters(network.model(), network.weights(), plan);
 
+  Dataset samples = data;
   std::optional<Feed> feed;
-  const bool can_compile =
-      attempt(plan, [&] { feed = network.feed(data.empty() ? Dataset(assume_data(network)) : data, false); });
+  const bool can_compile = attempt(plan, [&] {
+    if (samples.empty()) samples = assume_data(network);
+    feed = network.feed(samples, false);
+  });
+  std::optional<Training> training;
+  workspace.on_plan = PlanListing(plan);
   if (attempt(plan, [&] { trainable_names(network); }) && can_compile) {
-    attempt(plan, [&] { compile_training(network, feed.value(), completed, workspace, plan); });
+    attempt(plan,
+            [&] { describe(network, training.emplace(network, feed.value(), completed, workspace), completed, plan); });
   } else {
     attempt(plan, [&] { assume_output_types(network); });  // for the operators that would block it next
   }
@@ -102,6 +130,9 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
                  .arena = workspace.arena_bytes(),
                  .arena_lower_bound = workspace.arena_lower_bound(),
                  .budget = options.run.memory_budget};
+  if (!emit.empty() && plan.blockers.empty()) {
+    write_step(emit, model, samples, completed, network, feed.value(), training.value(), workspace);
+  }
   return plan;
 }
 

@@ -16,6 +16,7 @@ void store_metadata(const Metadata& metadata, google::protobuf::RepeatedPtrField
 
 void store_port(const Port& port, pb::ValueInfoProto& proto) {
   proto.set_name(port.name);
+  store_metadata(port.metadata, *proto.mutable_metadata_props());
   pb::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
   if (port.dtype) type.set_elem_type(code_of(*port.dtype));
   if (!port.shape) return;
@@ -37,23 +38,28 @@ void store_attribute(const AttributeDef& value, pb::AttributeProto& proto) {
   }
 }
 
+void store_operation(const NodeDef& node, pb::NodeProto& proto) {
+  proto.set_op_type(node.op_type);
+  proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
+}
+
+void store_node(const NodeDef& node, pb::NodeProto& proto) {
+  proto.set_name(node.name);
+  store_operation(node, proto);
+  proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
+  store_metadata(node.metadata, *proto.mutable_metadata_props());
+  for (const auto& [key, value] : node.attributes) {
+    pb::AttributeProto& attribute = *proto.add_attribute();
+    attribute.set_name(key);
+    store_attribute(value, attribute);
+  }
+}
+
 void store_graph(const GraphDef& graph, const std::string& name, pb::GraphProto& proto) {
   proto.set_name(name);
   for (const Port& input : graph.inputs) store_port(input, *proto.add_input());
   for (const Port& output : graph.outputs) store_port(output, *proto.add_output());
-  for (const NodeDef& node : graph.nodes) {
-    pb::NodeProto& stored = *proto.add_node();
-    stored.set_name(node.name);
-    stored.set_op_type(node.op_type);
-    stored.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
-    stored.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
-    store_metadata(node.metadata, *stored.mutable_metadata_props());
-    for (const auto& [key, value] : node.attributes) {
-      pb::AttributeProto& attribute = *stored.add_attribute();
-      attribute.set_name(key);
-      store_attribute(value, attribute);
-    }
-  }
+  for (const NodeDef& node : graph.nodes) store_node(node, *proto.add_node());
 }
 
 // As in a model that was read, the message holds no elements: write_model puts them in.
@@ -64,6 +70,36 @@ void declare_initializers(const GraphDef& graph, pb::GraphProto& proto) {
     tensor.set_data_type(code_of(initializer.value.dtype()));
     tensor.mutable_dims()->Assign(initializer.value.shape().begin(), initializer.value.shape().end());
   }
+}
+
+template <class Messages>
+void keep_named(const Names& names, Messages& messages) {
+  const std::set<std::string> kept(names.begin(), names.end());
+  google::protobuf::erase_if(messages, [&](const auto& message) { return !kept.contains(message.name()); });
+}
+
+// The file's own messages are kept, since they may hold what a NodeDef does not.
+void keep_part(const GraphDef& part, pb::GraphProto& proto) {
+  std::map<Names, pb::NodeProto> stored;
+  for (pb::NodeProto& node : *proto.mutable_node()) stored[{node.output().begin(), node.output().end()}].Swap(&node);
+  proto.clear_node();
+  Names computed;
+  for (const NodeDef& node : part.nodes) {
+    const auto found = stored.find(node.outputs);
+    if (found == stored.end()) {
+      store_node(node, *proto.add_node());
+    } else {
+      store_operation(node, *proto.add_node() = std::move(found->second));
+    }
+    computed.insert(computed.end(), node.outputs.begin(), node.outputs.end());
+  }
+  Names initializers;
+  for (const auto& [name, initializer] : part.initializers) initializers.push_back(name);
+  for (const auto& [name, reason] : part.unreadable_initializers) initializers.push_back(name);
+  keep_named(initializers, *proto.mutable_initializer());
+  keep_named(names_of(part.inputs), *proto.mutable_input());
+  keep_named(names_of(part.outputs), *proto.mutable_output());
+  keep_named(computed, *proto.mutable_value_info());
 }
 
 }  // namespace
@@ -78,6 +114,17 @@ Model emit_model(GraphDef graph) {
   store_graph(graph, "main", *proto.mutable_graph());
   declare_initializers(graph, *proto.mutable_graph());
   return {.producer = kEmittedProducer, .opsets = {{"", kEmittedOpset}}, .graph = std::move(graph), .source = source};
+}
+
+Model part_of_model(const Model& model, GraphDef part, Metadata metadata) {
+  const auto source = std::make_shared<Source>(*model.source);
+  source->proto.clear_metadata_props();
+  keep_part(part, *source->proto.mutable_graph());
+  Model result = model;
+  result.graph = std::move(part);
+  result.metadata = std::move(metadata);
+  result.source = source;
+  return result;
 }
 
 }  // namespace gradloom::onnx

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace gradloom::cli {
+
+// Any bytes as UTF-8 that stays text, in an element or in a quoted attribute.
+std::string escaped(const std::string& text);
+
+}  // namespace gradloom::cli

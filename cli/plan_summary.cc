@@ -1,0 +1,113 @@
+#include "plan_summary.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+namespace gradloom::cli {
+namespace {
+
+using Kernel = TrainingPlan::Kernel;
+
+// The optimizer's kernels work for parameters, which are no layers.
+const std::string& layer_name(const Kernel& kernel) { return kernel.role == "optimize" ? kernel.role : owner(kernel); }
+
+void add(const Kernel& kernel, Layer& layer) {
+  if (layer.kernels++ == 0 || (layer.flops == 0 && kernel.flops > 0)) layer.op = kernel.op;
+  layer.flops += kernel.flops;
+}
+
+std::string with_prefix(double amount, double base, std::string_view unit, std::string_view prefixed_unit) {
+  if (amount < base) return fmt::format("{:.0f} {}", amount, unit);
+  const char* prefix = "KMGTP";
+  for (amount /= base; amount >= base && prefix[1] != '\0'; ++prefix) amount /= base;
+  return fmt::format("{:.1f} {}{}", amount, *prefix, prefixed_unit);
+}
+
+std::string precision_text(const TrainingPlan& plan) {
+  const std::string_view name = precision_name(plan.precision);
+  if (plan.precision == Precision::kFp32) return std::string(name);
+  if (plan.arithmetic == plan.precision) return fmt::format("{0}, with the hardware's {0} arithmetic", name);
+  return fmt::format("{0}, stored in 16 bits and computed in fp32: no {0} arithmetic is used on this hardware", name);
+}
+
+std::string batch_text(const TrainingPlan& plan) {
+  const std::string samples = fmt::format("{} sample{}", plan.batch_size, plan.batch_size == 1 ? "" : "s");
+  if (plan.micro_batches == 1) return samples;
+  return fmt::format("{} in {} micro-batches{}", samples, plan.micro_batches,
+                     plan.uses_batch_statistics ? "; batch statistics are those of each micro-batch" : "");
+}
+
+}  // namespace
+
+PlanSummary::PlanSummary(const TrainingPlan& plan) {
+  std::map<std::string_view, size_t> positions;
+  for (const Kernel& kernel : plan.kernels) {
+    const auto [entry, is_new] = positions.emplace(layer_name(kernel), layers.size());
+    if (is_new) layers.push_back({.name = layer_name(kernel)});
+    add(kernel, layers[entry->second]);
+    add(kernel, all);
+    if (kernel.role == "recompute") add(kernel, recomputed);
+  }
+  for (const TrainingPlan::Buffer& buffer : plan.buffers) {
+    if (!buffer.is_saved) continue;
+    layers[positions.at(layer_name(plan.kernels[buffer.first]))].saved_bytes += buffer.bytes;
+    all.saved_bytes += buffer.bytes;
+  }
+  for (const TrainingPlan::Parameter& parameter : plan.parameters) {
+    numbers += element_count(parameter.shape);
+    if (parameter.trainable) trained_numbers += element_count(parameter.shape);
+  }
+}
+
+const std::string& owner(const Kernel& kernel) { return kernel.layer.empty() ? kernel.role : kernel.layer; }
+
+std::vector<Layer> heaviest(std::vector<Layer> layers, size_t count) {
+  std::ranges::stable_sort(layers, std::greater(),
+                           [](const Layer& layer) { return std::pair(layer.flops, layer.saved_bytes); });
+  layers.resize(std::min(count, layers.size()));
+  return layers;
+}
+
+std::vector<TrainingPlan::Buffer> largest_buffers(const TrainingPlan& plan, size_t count) {
+  std::vector<TrainingPlan::Buffer> largest;
+  bool has_scratch = false;
+  for (const TrainingPlan::Buffer& buffer : plan.buffers) {
+    if (largest.size() == count) break;
+    if (!buffer.type.empty() || !std::exchange(has_scratch, true)) largest.push_back(buffer);
+  }
+  return largest;
+}
+
+std::int64_t element_count(const Shape& shape) {
+  return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
+}
+
+std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
+std::string size_text(std::int64_t bytes) { return with_prefix(static_cast<double>(bytes), 1024, "B", "iB"); }
+std::string flops_text(double flops) { return with_prefix(flops, 1000, "FLOP", "FLOP"); }
+
+std::string_view precision_name(Precision precision) {
+  if (precision == Precision::kFp32) return "fp32";
+  return precision == Precision::kBf16 ? "bf16" : "fp16";
+}
+
+std::vector<std::pair<std::string, std::string>> facts(const TrainingPlan& plan, const PlanSummary& summary) {
+  std::vector<std::pair<std::string, std::string>> lines = {
+      {"precision", precision_text(plan)},
+      {"batch", batch_text(plan)},
+      {"work", fmt::format("{} for each batch", flops_text(plan.flops))}};
+  if (plan.memory.budget) lines.emplace_back("budget", size_text(*plan.memory.budget));
+  if (plan.memory.budget || summary.recomputed.kernels > 0) {
+    lines.emplace_back("recomputed",
+                       fmt::format("{} of {} kernels, {} of {}{}", summary.recomputed.kernels, summary.all.kernels,
+                                   flops_text(summary.recomputed.flops), flops_text(summary.all.flops),
+                                   plan.micro_batches > 1 ? " in each micro-batch" : ""));
+  }
+  return lines;
+}
+
+}  // namespace gradloom::cli

@@ -1,0 +1,11 @@
+// The whole training step as an ONNX model. docs/inspecting.md gives its inputs, outputs and metadata.
+#pragma once
+
+#include "session/inference_form.h"
+#include "session/trainer.h"
+
+namespace gradloom {
+
+onnx::Model emit_step(const PlannedStep& step, Trainer& trainer, Workspace& workspace);
+
+}  // namespace gradloom
