@@ -7,6 +7,27 @@
 namespace gradloom::cli {
 namespace {
 
+// Shows an option as it is typed, without the parser's own notation for choices, negations and exclusions.
+class HelpFormatter final : public CLI::Formatter {
+ public:
+  HelpFormatter() {
+    enable_footer_formatting(false);
+    enable_default_flag_values(false);
+    long_option_alignment_ratio(0.2F);
+    column_width(34);
+    right_column_width(84);
+  }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    std::string text;
+    if (const std::string kind = option->get_type_name(); option->get_expected_max() > 0 && !option->get_positional()) {
+      text += " " + kind.substr(kind.find(':') + 1);
+    }
+    if (!option->get_default_str().empty()) text += " (" + option->get_default_str() + ")";
+    return option->get_required() ? text + " (required)" : text;
+  }
+};
+
 void add_model_and_data(CLI::App& app, Arguments& arguments) {
   RunOptions& run = arguments.options.run;
   app.add_option("model", arguments.file, "The ONNX file")->required();
@@ -152,8 +173,7 @@ void describe_program(CLI::App& app, Arguments& arguments) {
   app.name("gradloom")->description("gradloom trains ONNX models.")->footer(examples_for(""));
   app.set_version_flag("--version", std::string("gradloom ") + version());
   app.require_subcommand(1);
-  app.get_formatter()->enable_footer_formatting(false);
-  app.get_formatter()->column_width(36);
+  app.formatter(std::make_shared<HelpFormatter>());
   add_commands(app, arguments);
 }
 

@@ -67,6 +67,7 @@ std::optional<FoundCheckpoint> find_checkpoint(const std::string& folder, const 
       }
       return found;
     } catch (const DamagedCheckpoint& damage) {
+      if (!fs::exists(fs::symlink_status(path))) return find_checkpoint(folder, notify);  // a running run has moved on
       faults.emplace_back(damage.what());
     }
   }
