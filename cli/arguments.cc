@@ -19,10 +19,10 @@ class HelpFormatter final : public CLI::Formatter {
   }
 
   std::string make_option_opts(const CLI::Option* option) const override {
-    std::string text;
-    if (const std::string kind = option->get_type_name(); option->get_expected_max() > 0 && !option->get_positional()) {
-      text += " " + kind.substr(kind.find(':') + 1);
-    }
+    if (option->get_expected_max() == 0) return "";
+    const std::string kind = option->get_type_name();
+    if (option->get_expected_min() == 0) return " [" + kind + "]";
+    std::string text = option->get_positional() ? "" : " " + kind.substr(kind.find(':') + 1);
     if (!option->get_default_str().empty()) text += " (" + option->get_default_str() + ")";
     return option->get_required() ? text + " (required)" : text;
   }

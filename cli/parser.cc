@@ -99,13 +99,13 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
   describe_program(app, arguments);
   try {
     parse(app, words);
-    finish_learning(arguments.learning, arguments.options);
+    arguments.command = app.get_subcommands().front()->get_name();
+    if (arguments.command != "export") finish_learning(arguments.learning, arguments.options);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     throw UsageError(explain(app, error, config));
   }
-  arguments.command = app.get_subcommands().front()->get_name();
   return arguments;
 }
 

@@ -21,16 +21,25 @@ FoundCheckpoint find_at(const std::string& path, const Notify& notify) {
 int64_t apply(const Checkpoint& checkpoint, onnx::Model& model) {
   check_same(checkpoint.identity, identify(model), "model/", "Give the model that the run started from");
   TrainOptions options = read_settings(checkpoint.identity);
-  // What a loss model reads is not known here, so all that the outputs depend on is taken in.
-  if (checkpoint.identity.contains("option/--loss-model")) options.objective = {};
-  onnx::Model described = model;
-  for (const auto& [key, value] : metadata_of(checkpoint.identity)) described.metadata[key] = value;
+  options.tuning.lora.adapter = checkpoint.adapter;
+  // The loss model is not at hand, so all the outputs stand in for what it reads.
+  if (checkpoint.identity.contains("option/--loss-model")) {
+    for (const onnx::Port& output : model.graph.outputs) {
+      options.objective.losses.push_back({.kind = "dot", .output = output.name, .target = "target of " + output.name});
+    }
+  }
 
   Workspace workspace(options.run);
-  const Network network(described, options.objective, options.tuning, {}, options.run, workspace);
+  const Network network(model, options.objective, options.tuning, {}, options.run, workspace);
+  for (const Weight& weight : network.weights()) {
+    check(can_change(weight) || !checkpoint.state.contains(weight.key()),
+          "it has trained '{}', which the outputs do not depend on; use `train --resume` to write the model",
+          weight.name);
+  }
   restore_state(checkpoint, workspace.state());
   const std::optional<TrainResult::Best> lowest = BestSoFar(network, workspace.state()).finish(checkpoint.step());
   model = network.trained_model();
+  for (const auto& [key, value] : metadata_of(checkpoint.identity)) model.metadata[key] = value;
   return lowest && options.validation.keep_best ? lowest->step : checkpoint.step();
 }
 

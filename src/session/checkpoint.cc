@@ -10,6 +10,7 @@ namespace {
 constexpr const char* kVersionKey = "gradloom_checkpoint";
 constexpr const char* kVersion = "1";
 constexpr const char* kChecksumKey = "checksum";
+constexpr std::string_view kAdapter = "adapter/";
 
 // Every version must keep to this, or an older release would take a newer file for a damaged one.
 std::string checksum_of(const data::Safetensors& content) {
@@ -33,8 +34,8 @@ data::Safetensors read_whole(const std::string& path) {
 
 }  // namespace
 
-Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity) {
-  Checkpoint checkpoint = {state, std::move(identity)};
+Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity, Arrays adapter) {
+  Checkpoint checkpoint = {state, std::move(identity), std::move(adapter)};
   std::erase_if(checkpoint.state, [](const auto& entry) { return entry.first.starts_with("batch/"); });
   for (const Weight& weight : network.weights()) {
     if (!can_change(weight)) checkpoint.state.erase(weight.key());
@@ -53,6 +54,7 @@ void restore_state(const Checkpoint& checkpoint, Arrays& state) {
 
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
   data::Safetensors content = {checkpoint.state, checkpoint.identity};
+  for (const auto& [name, tensor] : checkpoint.adapter) content.arrays[strf("{}{}", kAdapter, name)] = tensor;
   content.metadata[kVersionKey] = kVersion;
   content.metadata.emplace(kChecksumKey, checksum_of(content));
   data::write_safetensors(path, content);
@@ -67,7 +69,11 @@ Checkpoint read_checkpoint(const std::string& path) {
   const auto step = content.arrays.find("step");
   check(step != content.arrays.end() && type_of(step->second) == Type{DType::kI64, {}} && to_ints(step->second)[0] >= 0,
         "{}: it holds no count of steps", path);
-  return {std::move(content.arrays), std::move(content.metadata)};
+  Checkpoint checkpoint = {.identity = std::move(content.metadata)};
+  for (const auto& [name, tensor] : content.arrays) {
+    (name.starts_with(kAdapter) ? checkpoint.adapter[name.substr(kAdapter.size())] : checkpoint.state[name]) = tensor;
+  }
+  return checkpoint;
 }
 
 }  // namespace gradloom

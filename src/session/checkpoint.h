@@ -8,6 +8,7 @@ namespace gradloom {
 struct Checkpoint {
   Arrays state;
   Identity identity;
+  Arrays adapter;  // that the run started from, if any
 
   // The steps that are done.
   int64_t step() const { return *state.at("step").data<int64_t>(); }
@@ -20,7 +21,7 @@ class DamagedCheckpoint : public Error {
 };
 
 // Shares the state's memory. It leaves out the weights that never change, since the identity vouches for those.
-Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity);
+Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity, Arrays adapter);
 // Fills the state's tensors in place. The caller compares the identities first.
 void restore_state(const Checkpoint& checkpoint, Arrays& state);
 

@@ -2,6 +2,7 @@
 
 #include "data/checksum.h"
 #include "onnx/file.h"
+#include "session/class_count.h"
 #include "session/layer_forms.h"
 #include "session/settings.h"
 
@@ -15,10 +16,6 @@ constexpr size_t kMaxDifferences = 8;
 constexpr std::string_view kMetadata = "metadata/";
 
 void add_graph(const onnx::GraphDef& graph, Checksum& sum);
-
-void add_arrays(const Arrays& arrays, Checksum& sum) {
-  for (const auto& [name, array] : arrays) sum.add(name).add(array);
-}
 
 void add_attribute(const onnx::AttributeDef& attribute, Checksum& sum) {
   const auto add = [&]<class T>(const T& value) {
@@ -85,7 +82,7 @@ void add_effects(const Network& network, const TrainOptions& options, const Trai
   if (options.validation.patience) identity["option/--patience"] = "true";
   if (const Arrays& adapter = options.tuning.lora.adapter; !adapter.empty()) {
     Checksum sum;
-    add_arrays(adapter, sum);
+    for (const auto& [name, array] : adapter) sum.add(name).add(array);
     identity["option/--adapter"] = "one with the checksum " + sum.hex();
   }
   if (const std::string& path = options.objective.loss_model; !path.empty()) {
@@ -131,8 +128,11 @@ Identity identify(const onnx::Model& model) {
   return identity;
 }
 
-Identity identify(const onnx::Model& model, const Network& network, const Feed& feed, const Dataset& validation,
-                  const TrainOptions& options, const Training& training) {
+Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
+                  const Network& network, const Feed& feed, const Training& training) {
+  if (const std::vector<Loss>& losses = options.objective.losses; options.tuning.new_head == 0) {
+    options.tuning.new_head = count_classes(data, losses.empty() ? Loss() : losses[0]);
+  }
   Identity identity = identify(model);
   identity.merge(write_settings(options));
   add_effects(network, options, training, identity);

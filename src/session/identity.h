@@ -10,9 +10,9 @@ using Identity = std::map<std::string, std::string>;
 
 // Of a model that has not been trained yet, since training changes its weights in place.
 Identity identify(const onnx::Model& model);
-// `model` is the one that the network was made from. `validation` may be empty.
-Identity identify(const onnx::Model& model, const Network& network, const Feed& feed, const Dataset& validation,
-                  const TrainOptions& options, const Training& training);
+// Of a run, from what it was given and what was made of that. `validation` may be empty.
+Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
+                  const Network& network, const Feed& feed, const Training& training);
 
 // Fails, naming the differences, unless the two agree on all the facts whose keys start with `prefix`.
 void check_same(const Identity& saved, const Identity& current, std::string_view prefix, std::string_view remedy);

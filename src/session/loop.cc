@@ -67,7 +67,7 @@ class Loop {
       best_.emplace(network_, workspace_.state());
     }
     if (folder_ == nullptr) return;
-    identity_ = identify(model, network_, feed_, validation, options, training_);
+    identity_ = identify(model, data, validation, options, network_, feed_, training_);
     if (const auto found = find_checkpoint(options.checkpoints.folder, options.run.notify)) {
       with_context("cannot resume from " + found->path, [&] { resume(found->checkpoint); });
       network_.notify(strf("resuming after step {} of {}, from {}", done_, training_.steps, found->path));
@@ -159,7 +159,7 @@ class Loop {
 
   void save() {
     since_saving_.lap();
-    folder_->add(take_checkpoint(network_, workspace_.state(), identity_));
+    folder_->add(take_checkpoint(network_, workspace_.state(), identity_, options_.tuning.lora.adapter));
     seconds_to_save_ = since_saving_.lap();
   }
 

@@ -150,6 +150,7 @@ def test_killed_at_100_random_moments_a_run_ends_with_the_same_bits(cli):
         "--micro-batches 3 --optimizer rmsprop --centered --momentum 0.5",
         "--ema 0.9 --val val.npz --validate-every 1 --keep-best --lr 0.3",
         "--optimizer muon --schedule step --step-size 2 --reinit v",
+        "--lora 2 --lora-alpha 4 --new-head --ema 0.5 --batch-norm train",
     ],
 )
 def test_a_finished_run_can_be_made_longer_and_exported(cli, options):
@@ -159,6 +160,16 @@ def test_a_finished_run_can_be_made_longer_and_exported(cli, options):
     assert outcome() == expected
     cli("export model.onnx --checkpoint run --out exported.onnx")
     assert Path("exported.onnx").read_bytes() == expected[0]
+
+
+def test_a_run_that_started_from_an_adapter_is_exported_without_it(cli):
+    cli(f"{TRAIN} --lora 2 --lora-alpha 3 --lr 0.1 --trainable scale --save-adapter first.safetensors")
+    cli(f"{TRAIN} {SAVED} --adapter first.safetensors --save-adapter second.safetensors")
+    cli.fails(f"{TRAIN} {SAVED} --adapter second.safetensors", "--adapter was one with the checksum")
+    Path("first.safetensors").unlink()
+    cli("export model.onnx --checkpoint run --out exported.onnx --save-adapter exported.safetensors")
+    assert Path("exported.onnx").read_bytes() == Path("trained.onnx").read_bytes()
+    assert Path("exported.safetensors").read_bytes() == Path("second.safetensors").read_bytes()
 
 
 def test_resuming_a_finished_run_only_writes_the_model(cli):
@@ -271,6 +282,9 @@ def test_a_fresh_run_leaves_anothers_checkpoints_alone(cli):
         ("--checkpoint run --checkpoint-every 0", "--checkpoint-every is 0", 2),
         ("--checkpoint run --checkpoint-keep 0", "--checkpoint-keep is 0", 2),
         ("--checkpoint data.npz", "data.npz", 1),
+        ("--lora 2 --save-adapter nowhere/a.safetensors", "cannot write nowhere/a.safetensors", 1),
+        ("--lora 2 --save-adapter data.npz", "it is the input", 1),
+        ("--lora 2 --save-adapter a.bin", ".safetensors", 2),
     ],
 )
 def test_wrong_calls(cli, options, words, status):

@@ -43,6 +43,14 @@ def test_a_file_means_what_the_command_line_does(cli, text, added, same_as):
     assert trained_by(cli, f"train --config run.toml {added}") == trained_by(cli, f"{plain} {same_as}")
 
 
+@pytest.mark.parametrize(("value", "words"), [("true", "1 output"), ("3", "3 classes")])
+def test_an_option_whose_value_may_be_left_out(cli, value, words):
+    cli.model("g (float[N,2] x) => (float[N,4] y) { y = MatMul(x, w) }", w=np.ones((2, 4), np.float32))
+    cli.data(x=[[1.0, 2]], target=np.ones((1, int(words[0])), np.float32))
+    Path("run.toml").write_text(f"{BASE}new-head = {value}")
+    assert f"the new head has {words}" in cli("train model.onnx --config run.toml").stderr
+
+
 def test_a_table_names_arrays(cli):
     np.save("x.npy", np.float32([1]))
     np.save("y.npy", np.float32([3]))
