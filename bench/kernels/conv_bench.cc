@@ -111,6 +111,6 @@ void compare_layers(const std::string& filter) {
 
 int main(int argc, char** argv) {
   gradloom::cpu::set_thread_count(1);
-  if (dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2) hwy::DisableTargets(HWY_AVX3);
+  if (dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2) hwy::DisableTargets(HWY_AVX3 | HWY_AVX3_ZEN4);
   gradloom::cpu::compare_layers(argc > 1 ? argv[1] : "");
 }

@@ -58,7 +58,7 @@ void register_layer(int64_t rows, int64_t outputs, int64_t inputs) {
 int main(int argc, char** argv) {
   benchmark::Initialize(&argc, argv);
   gradloom::cpu::set_thread_count(1);
-  if (dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2) hwy::DisableTargets(HWY_AVX3);
+  if (dnnl::get_effective_cpu_isa() == dnnl::cpu_isa::avx2) hwy::DisableTargets(HWY_AVX3 | HWY_AVX3_ZEN4);
   for (const auto& [rows, outputs, inputs] : gradloom::cpu::kLayers) {
     gradloom::cpu::register_layer(rows, outputs, inputs);
   }

@@ -111,7 +111,8 @@ class OnednnConv final : public Conv {
     return packed_bytes_ + std::max(convolve_.scratch_bytes(), repack_.scratch_bytes());
   }
 
-  void run(const float* a, const float* b, float* result, void* scratch) const override {
+  void run(ConstFloatPtr first, ConstFloatPtr second, FloatPtr third, void* scratch) const override {
+    const float *a = first.floats(), *b = second.floats(), *result = third.floats();
     void* packed = scratch;
     void* rest = static_cast<std::byte*>(scratch) + packed_bytes_;
     if (writes_weights_) {

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/attention.h"
 
+#include "backends/cpu/kernels/gemm.h"
 #include "harness.h"
 
 namespace gradloom::cpu {
@@ -19,12 +20,12 @@ void add_multiple(double factor, const float* x, double* sum, int64_t length) {
 
 // Random inputs, and what the formula makes of them.
 struct Case {
-  Case(const AttentionShape& shape, const float* mask)
+  Case(const AttentionShape& shape, const float* mask, DType dtype)
       : s(shape),
-        q(uniform_floats(s.batch * s.queries * s.heads * s.depth, 1)),
-        k(uniform_floats(s.batch * s.keys * s.kv_heads * s.depth, 2)),
-        v(uniform_floats(s.batch * s.keys * s.kv_heads * s.value_depth, 3)),
-        dout(uniform_floats(s.batch * s.queries * s.heads * s.value_depth, 4)),
+        q(rounded(uniform_floats(s.batch * s.queries * s.heads * s.depth, 1), dtype)),
+        k(rounded(uniform_floats(s.batch * s.keys * s.kv_heads * s.depth, 2), dtype)),
+        v(rounded(uniform_floats(s.batch * s.keys * s.kv_heads * s.value_depth, 3), dtype)),
+        dout(rounded(uniform_floats(s.batch * s.queries * s.heads * s.value_depth, 4), dtype)),
         out(dout.size()),
         dq(q.size()),
         dk(k.size()),
@@ -63,19 +64,27 @@ struct Case {
 void check_attention(const AttentionShape& shape, const std::vector<float>& mask_values = {}) {
   SCOPED_TRACE(strf("{} heads of {} queries and {} keys", shape.heads, shape.queries, shape.keys));
   const float* mask = mask_values.empty() ? nullptr : mask_values.data();
-  const Case c(shape, mask);
-  on_every_target([&] {
-    const Attention attention(shape);
-    const Poisoned out(std::ssize(c.out)), dq(std::ssize(c.dq)), dk(std::ssize(c.dk)), dv(std::ssize(c.dv));
-    attention.forward(c.q.data(), c.k.data(), c.v.data(), mask, out.data(),
-                      Poisoned::bytes(attention.scratch_bytes()).data());
-    attention.backward(c.q.data(), c.k.data(), c.v.data(), mask, c.dout.data(), dq.data(), dk.data(), dv.data(),
-                       Poisoned::bytes(attention.scratch_bytes()).data());
-    EXPECT_TRUE(all_close(out.data(), c.out, 2e-6, 2e-6));
-    EXPECT_TRUE(all_close(dq.data(), c.dq, 2e-6, 2e-6));
-    EXPECT_TRUE(all_close(dk.data(), c.dk, 2e-6, 2e-6));
-    EXPECT_TRUE(all_close(dv.data(), c.dv, 2e-6, 2e-6));
-  });
+  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16}) {
+    SCOPED_TRACE(to_string(dtype));
+    const Case c(shape, mask, dtype);
+    const Stored q(c.q, dtype), k(c.k, dtype), v(c.v, dtype), dout(c.dout, dtype);
+    on_every_target([&] {
+      const Attention attention(shape);
+      const Stored out(std::ssize(c.out), dtype), dq(std::ssize(c.dq), dtype), dk(std::ssize(c.dk), dtype),
+          dv(std::ssize(c.dv), dtype);
+      attention.forward(q.data(), k.data(), v.data(), mask, out.data(),
+                        Poisoned::bytes(attention.scratch_bytes()).data());
+      attention.backward(q.data(), k.data(), v.data(), mask, dout.data(), dq.data(), dk.data(), dv.data(),
+                         Poisoned::bytes(attention.scratch_bytes()).data());
+      // Products of bf16 round the probabilities, which weigh values of at most 1.
+      const double relative = 2e-6 + rounding_error(dtype);
+      const double absolute = dtype == DType::kBF16 && has_bf16_products() ? rounding_error(dtype) : 2e-6;
+      EXPECT_TRUE(all_close(out.values().data(), c.out, relative, absolute));
+      EXPECT_TRUE(all_close(dq.values().data(), c.dq, relative, absolute));
+      EXPECT_TRUE(all_close(dk.values().data(), c.dk, relative, absolute));
+      EXPECT_TRUE(all_close(dv.values().data(), c.dv, relative, absolute));
+    });
+  }
 }
 
 // Row i is random for its first `visible(i)` keys, and `hidden` after them.

@@ -38,18 +38,6 @@ struct Problem {
   }
 };
 
-// Unaligned floats between NaNs, which spoil the result if they are read.
-class Operand {
- public:
-  explicit Operand(const std::vector<double>& values) : memory_(std::ssize(values) + 1) {
-    std::copy(values.data(), values.data() + values.size(), data());
-  }
-  float* data() const { return memory_.data() + 1; }
-
- private:
-  Poisoned memory_;
-};
-
 double dot(const std::vector<double>& a, const std::vector<double>& b) {
   return std::inner_product(a.data(), a.data() + a.size(), b.data(), 0.0);
 }
@@ -60,20 +48,37 @@ double tolerance(const ConvShape& shape, const std::vector<double>& result) {
   return suits_winograd(shape) ? 2e-5 * root_mean_square : 0;
 }
 
+// f32, and then each mix with 16-bit images that the method takes.
+std::vector<ConvTypes> types_for(Dice& dice, const ConvShape& shape, ConvPass pass) {
+  const DType half = kHalfTypes[dice.roll(0, 1)];
+  std::vector<ConvTypes> all = {{}};
+  for (const DType first : {DType::kF32, half}) {
+    const ConvTypes types =
+        pass == ConvPass::kWeightGrad ? ConvTypes{first, half} : ConvTypes{.a = first, .result = half};
+    if (conv_converts(shape, pass, types)) all.push_back(types);
+  }
+  return all;
+}
+
 void check_convolution(Dice& dice, const ConvShape& shape) {
   for (const ConvPass pass : kPasses) {
-    SCOPED_TRACE(strf("pass {} of {}", static_cast<int>(pass), describe(shape)));
     const Problem problem(dice, shape, pass);
-    const Operand a(problem.a), b(problem.b);
     const double allowed = tolerance(shape, problem.result);
-    on_every_target([&] {
-      const std::shared_ptr<const Conv> conv = make_conv(shape, pass);
-      const Poisoned scratch = Poisoned::bytes(conv->scratch_bytes());
-      const Poisoned result(std::ssize(problem.result) + 1);
-      conv->run(a.data(), b.data(), result.data() + 1, scratch.data());
-      EXPECT_TRUE(std::isnan(*result.data()));
-      EXPECT_TRUE(all_close(result.data() + 1, problem.result, 0, allowed));
-    });
+    const std::vector<ConvTypes> mixes = types_for(dice, shape, pass);
+    EXPECT_GT(mixes.size(), 1);
+    for (const ConvTypes& types : mixes) {
+      SCOPED_TRACE(
+          strf("pass {} of {}, {} {} to {}", static_cast<int>(pass), describe(shape), types.a, types.b, types.result));
+      const Stored a(problem.a, types.a), b(problem.b, types.b);
+      const std::vector<double> expected = allowed == 0 ? rounded(problem.result, types.result) : problem.result;
+      on_every_target([&] {
+        const std::shared_ptr<const Conv> conv = make_conv(shape, pass, types);
+        const Stored result(std::ssize(expected), types.result);
+        conv->run(a.data(), b.data(), result.data(), Poisoned::bytes(conv->scratch_bytes()).data());
+        EXPECT_TRUE(
+            all_close(result.values().data(), expected, allowed == 0 ? 0 : rounding_error(types.result), allowed));
+      });
+    }
   }
 }
 

@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/matmul.h"
 
+#include <gmock/gmock.h>
+
 #include "backends/cpu/kernels/gemm.h"
 #include "harness.h"
 
@@ -18,8 +20,8 @@ void plain_product(int64_t m, int64_t n, int64_t k, MatrixView a, MatrixView b, 
                    int64_t stride) {
   for (int64_t i = 0; i < m; ++i) {
     for (int64_t j = 0; j < n; ++j) {
-      const float *row = a.at(i, 0), *column = b.at(0, j);
-      double sum = addend.data != nullptr ? *addend.at(i, j) : 0;
+      const float *row = a.at(i, 0).floats(), *column = b.at(0, j).floats();
+      double sum = addend.data ? *addend.at(i, j).floats() : 0;
       for (int64_t p = 0; p < k; ++p) sum += double{row[p * a.column_stride]} * column[p * b.row_stride];
       c[i * stride + j] = sum;
     }
@@ -102,6 +104,68 @@ TEST(Matmul, SplitSumsHaveTheSameBitsOnEveryRun) {
   });
 }
 
+struct Mix {
+  DType a, b, c, addend;
+};
+
+// The exact sums take more bits than c has, so rounding any part of one early shows.
+void check_mixes(int64_t batch, int64_t m, int64_t n, int64_t k) {
+  const auto a = small_integers(batch * m * k, 1), b = small_integers(batch * k * n, 2);
+  const auto addend = small_integers(batch * m * n, 3);
+  for (int form = 0; form < 4; ++form) {
+    const MatmulShape shape = {batch, m, n, k, form % 2 == 1, form / 2 == 1, (form + m) % 2 == 0};
+    std::vector<double> exact(batch * m * n);
+    for (int64_t i = 0; i < batch; ++i) {
+      plain_product(m, n, k, view(&a[i * m * k], m, k, shape.transpose_a), view(&b[i * k * n], k, n, shape.transpose_b),
+                    shape.adds_matrix ? MatrixView{&addend[i * m * n], n} : MatrixView{addend.data(), 0},
+                    &exact[i * m * n], n);
+    }
+    constexpr DType kF32 = DType::kF32;
+    for (const DType h : kHalfTypes) {
+      for (const Mix mix : {Mix{h, kF32, h, kF32}, {h, h, kF32, h}, {kF32, h, h, h}, {kF32, kF32, h, kF32}}) {
+        SCOPED_TRACE(strf("{}x{}x{} form {}: {} {} + {} to {}", m, n, k, form, mix.a, mix.b, mix.addend, mix.c));
+        const Stored left(a, mix.a), right(b, mix.b), added(addend, mix.addend);
+        const std::vector<double> expected = rounded(exact, mix.c);
+        on_every_target([&] {
+          const Matmul matmul(shape, mix.c);
+          const Stored c(addend, mix.c);
+          matmul.run(left.data(), right.data(), c.data(), Poisoned::bytes(matmul.scratch_bytes()).data(),
+                     shape.adds_matrix && mix.addend == mix.c ? c.data() : added.data());
+          EXPECT_TRUE(all_close(c.values().data(), expected, 0, 0));
+        });
+      }
+    }
+  }
+}
+
+TEST(Matmul, SixteenBitTiles) {
+  for (int64_t m = 1; m <= 7; ++m) {
+    for (const int64_t n : {1, 20, 47, 64, 67}) check_mixes(1, m, n, 1 + (m + n) % 6);
+  }
+  check_mixes(3, 5, 9, 35);
+}
+
+TEST(Matmul, SixteenBitsAcrossEveryCacheBlock) {
+  check_mixes(1, 111, 21, 70);
+  check_mixes(1, 7, 530, 67);
+  check_mixes(1, 13, 70, 1101);
+  check_mixes(1, 775, 3, 1030);
+  check_mixes(1, 301, 1, 600);
+  check_mixes(1, 5, 11, 9001);
+}
+
+TEST(Matmul, AnInfinityStaysInItsRow) {
+  std::vector<float> a(2 * 5, 1);
+  a[5] = kInf;
+  const std::vector<float> b(5, 1);
+  on_every_target([&] {
+    const Matmul matmul({.m = 2, .n = 1, .k = 5});
+    const Poisoned c(2);
+    matmul.run(Stored(a, DType::kBF16).data(), b.data(), c.data(), Poisoned::bytes(matmul.scratch_bytes()).data());
+    EXPECT_THAT(c.values(), testing::ElementsAre(5, kInf));
+  });
+}
+
 void check_accumulation(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b) {
   SCOPED_TRACE(strf("{}x{}x{}, transposed {} {}", m, n, k, transpose_a, transpose_b));
   constexpr int64_t kPadding = 3;
@@ -113,7 +177,8 @@ void check_accumulation(int64_t m, int64_t n, int64_t k, bool transpose_a, bool 
   plain_product(m, n, k, a, b, {before.data(), stride}, expected.data(), stride);
   on_every_target([&] {
     std::vector<float> c = before;
-    gemm({m, n, k, a, b, c.data(), stride, {c.data(), stride}}, Poisoned::bytes(gemm_scratch_bytes(n, k)).data());
+    gemm({m, n, k, a, b, c.data(), stride, {c.data(), stride}},
+         Poisoned::bytes(gemm_scratch_bytes(m, n, k, DType::kF32)).data());
     EXPECT_TRUE(all_close(c.data(), expected, 0, 0));
   });
 }

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/norm.h"
 
+#include "backends/cpu/kernels/moments.h"
 #include "harness.h"
 
 namespace gradloom::cpu {
@@ -55,12 +56,12 @@ void check_norm(const NormShape& shape, bool has_bias, float offset = 0) {
       EXPECT_TRUE(all_close(dscale.data(), expected.dscale, 2e-6, sum_error));
       EXPECT_TRUE(!has_bias || all_close(dbias.data(), expected.dbias, 2e-6, sum_error));
     };
-    norm(shape, x.data(), scale.data(), bias, y.data());
+    norm(shape, x.data(), scale.data(), bias, y.data(), Poisoned::bytes(norm_scratch_bytes(shape)).data());
     EXPECT_TRUE(all_close(y.data(), expected.y, 2e-6, error));
     gradient(x.data(), dy.data(), dx.data());
 
     std::vector<float> shared = x;
-    norm(shape, shared.data(), scale.data(), bias, shared.data());
+    norm(shape, shared.data(), scale.data(), bias, shared.data(), Poisoned::bytes(norm_scratch_bytes(shape)).data());
     EXPECT_TRUE(all_close(shared.data(), expected.y, 2e-6, error));
     shared = x;
     gradient(shared.data(), dy.data(), shared.data());
@@ -78,13 +79,59 @@ TEST(Norm, RowsOfEveryLength) {
   }
 }
 
+void check_mix(const NormShape& shape, DType x_type, DType dy_type, DType result) {
+  SCOPED_TRACE(strf("{} {} to {}", x_type, dy_type, result));
+  const int64_t size = shape.rows * shape.columns;
+  const auto x = rounded(uniform_floats(size, 1), x_type), dy = rounded(uniform_floats(size, 4), dy_type);
+  const auto scale = uniform_floats(shape.columns, 2);
+  const Expected expected = plain_norm(shape, x.data(), scale.data(), nullptr, dy.data());
+  on_every_target([&] {
+    const Stored input(x, x_type), y(size, result), incoming(dy, dy_type), own_dx(size, result);
+    const Stored& dx = result == dy_type ? incoming : own_dx;
+    const Poisoned dscale(shape.columns);
+    norm(shape, input.data(), scale.data(), nullptr, y.data(), Poisoned::bytes(norm_scratch_bytes(shape)).data());
+    norm_grad(shape, input.data(), scale.data(), incoming.data(), dx.data(), dscale.data(), nullptr,
+              Poisoned::bytes(norm_grad_scratch_bytes(shape)).data());
+    EXPECT_TRUE(all_close(y.values().data(), expected.y, 2e-6 + rounding_error(result), 1e-6));
+    EXPECT_TRUE(all_close(dx.values().data(), expected.dx, 2e-6 + rounding_error(result), 1e-6));
+    EXPECT_TRUE(all_close(dscale.data(), expected.dscale, 2e-6, 2e-6 * std::sqrt(shape.rows)));
+  });
+}
+
+TEST(Norm, SixteenBitRows) {
+  for (const DType half : kHalfTypes) {
+    check_mix({301, 389, 1e-5F, true}, half, half, half);
+    check_mix({5, 7, 1e-5F, false}, DType::kF32, half, DType::kF32);
+    check_mix({5, 33, 1e-5F, true}, half, DType::kF32, half);
+  }
+}
+
+TEST(Moments, OfEachStoredType) {
+  constexpr int64_t kRows = 3001, kColumns = 71;
+  for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16}) {
+    const std::vector<float> x = rounded(uniform_floats(kRows * kColumns, 1), dtype);
+    std::vector<double> mean(kColumns), variance(kColumns);
+    for (int64_t i = 0; i < std::ssize(x); ++i) mean[i % kColumns] += double{x[i]} / kRows;
+    for (int64_t i = 0; i < std::ssize(x); ++i)
+      variance[i % kColumns] += std::pow(x[i] - mean[i % kColumns], 2) / kRows;
+    on_every_target([&] {
+      const Poisoned means(kColumns), variances(kColumns);
+      moments(Stored(x, dtype).data(), kRows, kColumns, means.data(), variances.data(),
+              Poisoned::bytes(moments_scratch_bytes(kColumns)).data());
+      EXPECT_TRUE(all_close(means.data(), mean, 0, 1e-6));
+      EXPECT_TRUE(all_close(variances.data(), variance, 2e-6, 0));
+    });
+  }
+}
+
 TEST(Norm, ALargeMeanDoesNotCancelTheVariance) { check_norm({4, 200, 1e-5F, true}, true, 1000); }
 
 TEST(Norm, AConstantRowGivesZeros) {
   const std::vector<float> x(771, 1000.1F), scale(771, 1);
   on_every_target([&] {
     const Poisoned y(771);
-    norm({1, 771, 1e-12F, true}, x.data(), scale.data(), nullptr, y.data());
+    const NormShape shape = {1, 771, 1e-12F, true};
+    norm(shape, x.data(), scale.data(), nullptr, y.data(), Poisoned::bytes(norm_scratch_bytes(shape)).data());
     EXPECT_TRUE(all_close(y.data(), std::vector<double>(771), 0, 0));
   });
 }

@@ -55,7 +55,7 @@ void check_pooling(Dice& dice, const PoolShape& shape) {
   std::vector<T> dy(y.size());
   std::vector<T> dx(x.size());
   for (int64_t i = 0; i < std::ssize(dy); ++i) {
-    dy[i] = static_cast<T>(dice.roll(-99, 99)) / 7;
+    dy[i] = static_cast<T>(dice.roll(-255, 255)) / 8;  // exact in 16 bits, as their sums are not
     dx[(i / (outputs * channels) * inputs + where[i]) * channels + i % channels] += dy[i];
   }
 
@@ -69,11 +69,23 @@ void check_pooling(Dice& dice, const PoolShape& shape) {
     actual.assign(y.size(), 1);
     max_pool(shape, x.data(), actual.data(), nullptr);
     EXPECT_TRUE(same_bits(actual, y));
-
-    actual.assign(x.size(), 1);
-    max_unpool(shape.batch, outputs, inputs, channels, dy.data(), where.data(), actual.data());
-    EXPECT_TRUE(same_bits(actual, dx));
   });
+  if constexpr (std::is_same_v<T, float>) {
+    for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16}) {
+      const Stored stored_x(x, dtype), stored_dy(dy, dtype);
+      const UnpoolShape back = {shape.batch, outputs, inputs, channels};
+      on_every_target([&] {
+        const Stored actual_y(std::ssize(y), dtype), actual_dx(std::ssize(dx), dtype);
+        std::vector<std::int32_t> actual_where(y.size(), -1);
+        max_pool(shape, stored_x.data(), actual_y.data(), actual_where.data());
+        EXPECT_TRUE(all_close(actual_y.values().data(), {y.begin(), y.end()}, 0, 0));
+        EXPECT_TRUE(same_bits(actual_where, where));
+        max_unpool(back, stored_dy.data(), where.data(), actual_dx.data(),
+                   Poisoned::bytes(max_unpool_scratch_bytes(back, dtype)).data());
+        EXPECT_TRUE(same_bits(actual_dx.values(), rounded(dx, dtype)));
+      });
+    }
+  }
 }
 
 TEST(Pool, RandomWindows) {

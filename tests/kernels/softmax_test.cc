@@ -20,7 +20,8 @@ std::vector<double> plain_log_softmax(const std::vector<float>& x, int64_t colum
   return y;
 }
 
-void check_all_four(const std::vector<float>& x, int64_t columns) {
+void check_all_four(const std::vector<float>& logits, int64_t columns, DType dtype = DType::kF32) {
+  const std::vector<float> x = rounded(logits, dtype);
   const int64_t size = std::ssize(x), rows = size / columns;
   SCOPED_TRACE(strf("{} rows of {}", rows, columns));
   const std::vector<double> logs = plain_log_softmax(x, columns);
@@ -39,22 +40,23 @@ void check_all_four(const std::vector<float>& x, int64_t columns) {
 
   // `kernel(x, y)` gives the same whether or not y is x.
   const auto check = [&](const auto& kernel, const std::vector<double>& expected, double absolute) {
-    const Poisoned apart(size), in_place(size);
-    kernel(x.data(), apart.data());
-    EXPECT_TRUE(all_close(apart.data(), expected, 3e-6, absolute));
-    std::ranges::copy(x, in_place.data());
+    const Stored apart(size, dtype), in_place(x, dtype);
+    kernel(in_place.data(), apart.data());
+    const double underflow = dtype == DType::kF16 ? 0x1p-25 : 0;
+    EXPECT_TRUE(all_close(apart.values().data(), expected, 3e-6 + rounding_error(dtype), absolute + underflow));
     kernel(in_place.data(), in_place.data());
-    EXPECT_EQ(std::memcmp(apart.data(), in_place.data(), size * sizeof(float)), 0);
+    EXPECT_EQ(std::memcmp(apart.values().data(), in_place.values().data(), size * sizeof(float)), 0);
   };
   on_every_target([&] {
-    check([&](const float* in, float* out) { softmax(in, out, rows, columns); }, probabilities, 0);
-    check([&](const float* in, float* out) { log_softmax(in, out, rows, columns); }, logs, 3e-7);
-    const auto gradient = [&](const float* in, float* out) {
-      cross_entropy_grad(in, labels.data(), dlosses.data(), out, rows, columns, kIgnored);
+    const Poisoned scratch = Poisoned::bytes(softmax_scratch_bytes(rows, columns));
+    check([&](ConstFloatPtr in, FloatPtr out) { softmax(in, out, rows, columns, scratch.data()); }, probabilities, 0);
+    check([&](ConstFloatPtr in, FloatPtr out) { log_softmax(in, out, rows, columns, scratch.data()); }, logs, 3e-7);
+    const auto gradient = [&](ConstFloatPtr in, FloatPtr out) {
+      cross_entropy_grad(in, labels.data(), dlosses.data(), out, rows, columns, kIgnored, scratch.data());
     };
     check(gradient, dlogits, 3e-7);
     const Poisoned actual(rows);
-    cross_entropy(x.data(), labels.data(), actual.data(), rows, columns, kIgnored);
+    cross_entropy(Stored(x, dtype).data(), labels.data(), actual.data(), rows, columns, kIgnored, scratch.data());
     EXPECT_TRUE(all_close(actual.data(), losses, 3e-6, 3e-7));
   });
 }
@@ -65,6 +67,12 @@ TEST(Softmax, RowsOfEveryLength) {
   }
   check_all_four(uniform_floats(1400, 1, 8), 2);
   check_all_four(uniform_floats(100514, 1, 8), 50257);
+}
+
+TEST(Softmax, SixteenBitRows) {
+  for (const DType half : kHalfTypes) {
+    for (const int64_t columns : {1, 10, 65, 5001}) check_all_four(uniform_floats(15 * columns, 1, 8), columns, half);
+  }
 }
 
 TEST(Softmax, LogitsFarFromZero) {

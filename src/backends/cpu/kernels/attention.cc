@@ -17,33 +17,30 @@ constexpr int64_t kFloatBytes = sizeof(float);
 
 int64_t blocks_per_head(const AttentionShape& s) { return ceil_div(s.queries, kBlockQueries); }
 int64_t blocks_per_kv_head(const AttentionShape& s) { return s.heads / s.kv_heads * blocks_per_head(s); }
-int64_t k_size(const AttentionShape& s) { return s.batch * s.keys * s.kv_heads * s.depth; }
-int64_t v_size(const AttentionShape& s) { return s.batch * s.keys * s.kv_heads * s.value_depth; }
 
 // An odd number of cache lines, so that a column of scores spreads over all the cache's sets.
 int64_t score_stride(const AttentionShape& s) { return (ceil_div(s.keys, kGemmColumnGrain) | 1) * kGemmColumnGrain; }
 int64_t score_size(const AttentionShape& s) { return std::min(s.queries, kBlockQueries) * score_stride(s); }
 
-// Two blocks of scores, and room for gemm to pack.
+// One head's dk, and then its dv.
+int64_t sums_size(const AttentionShape& s) { return round_up(s.keys * (s.depth + s.value_depth), kGemmColumnGrain); }
+
+// Two blocks of scores, and room for gemm with any type.
 int64_t thread_bytes(const AttentionShape& s) {
   const int64_t longest = std::max({s.keys, s.depth, s.value_depth, kBlockQueries});
-  return 2 * score_size(s) * kFloatBytes + gemm_scratch_bytes(longest, longest);
+  return 2 * score_size(s) * kFloatBytes + gemm_scratch_bytes(kBlockQueries, longest, longest, DType::kF16);
 }
 
 // One head's rows in a tensor of [batch,positions,heads,depth].
 struct Rows {
   int64_t offset, stride;
 
-  MatrixView of(const float* tensor) const { return {tensor + offset, stride}; }
+  MatrixView of(ConstFloatPtr tensor) const { return {tensor + offset, stride}; }
 };
 
 // `group` counts kv heads through the whole batch.
 Rows kv_rows(const AttentionShape& s, int64_t group, int64_t depth) {
   return {(group / s.kv_heads * s.keys * s.kv_heads + group % s.kv_heads) * depth, s.kv_heads * depth};
-}
-
-void clear(float* tensor, Rows rows, int64_t count, int64_t depth) {
-  for (int64_t i = 0; i < count; ++i) std::fill_n(tensor + rows.offset + i * rows.stride, depth, 0.0F);
 }
 
 // Some consecutive queries of one head, and the keys that they can see.
@@ -72,42 +69,42 @@ class Block {
     keys_ = keys_needed();
   }
 
-  void forward(const float* q, const float* k, const float* v, float* out) const {
+  void forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, FloatPtr out) const {
     find_probabilities(q, k);
     gemm({queries_, shape_.value_depth, keys_, {probabilities_, stride_}, v_.of(v), out + out_.offset, out_.stride},
          packing_);
   }
 
-  // Sets this block's rows of dq, and adds to dk and dv.
-  void backward(const float* q, const float* k, const float* v, const float* dout, float* dq, float* dk,
+  // Sets this block's rows of dq, and adds to its kv head's dk and dv, which are dense.
+  void backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, ConstFloatPtr dout, FloatPtr dq, float* dk,
                 float* dv) const {
     const int64_t depth = shape_.depth, value_depth = shape_.value_depth;
     const MatrixView p{probabilities_, stride_}, dscores{gradient_, stride_};
     find_probabilities(q, k);
-    gemm({keys_, value_depth, queries_, p.transposed(), out_.of(dout), dv + v_.offset, v_.stride, v_.of(dv)}, packing_);
+    gemm({keys_, value_depth, queries_, p.transposed(), out_.of(dout), dv, value_depth, {dv, value_depth}}, packing_);
     gemm({queries_, keys_, value_depth, out_.of(dout), v_.of(v).transposed(), gradient_, stride_}, packing_);
     for (int64_t i = 0; i < queries_; ++i) {
-      masked_softmax_grad(p.at(i, 0), shape_.scale, gradient_ + i * stride_, keys_);
+      masked_softmax_grad(probabilities_ + i * stride_, shape_.scale, gradient_ + i * stride_, keys_);
     }
     gemm({queries_, depth, keys_, dscores, k_.of(k), dq + q_.offset, q_.stride}, packing_);
-    gemm({keys_, depth, queries_, dscores.transposed(), q_.of(q), dk + k_.offset, k_.stride, k_.of(dk)}, packing_);
+    gemm({keys_, depth, queries_, dscores.transposed(), q_.of(q), dk, depth, {dk, depth}}, packing_);
   }
 
  private:
   int64_t keys_needed() const {
-    if (mask_.data == nullptr) return shape_.keys;
+    if (!mask_.data) return shape_.keys;
     int64_t keys = 0;
     // From the last row, which sees the most under a causal mask.
     for (int64_t i = mask_.row_stride == 0 ? 0 : queries_ - 1; i >= 0 && keys < shape_.keys; --i) {
-      keys = std::max(keys, visible_keys(mask_.at(i, 0), shape_.keys));
+      keys = std::max(keys, visible_keys(mask_.at(i, 0).floats(), shape_.keys));
     }
     return std::min(shape_.keys, round_up(keys, kGemmColumnGrain));
   }
 
-  void find_probabilities(const float* q, const float* k) const {
+  void find_probabilities(ConstFloatPtr q, ConstFloatPtr k) const {
     gemm({queries_, keys_, shape_.depth, q_.of(q), k_.of(k).transposed(), probabilities_, stride_}, packing_);
     for (int64_t i = 0; i < queries_; ++i) {
-      masked_softmax(probabilities_ + i * stride_, shape_.scale, mask_.from(i, 0).data, keys_);
+      masked_softmax(probabilities_ + i * stride_, shape_.scale, mask_.from(i, 0).data.floats(), keys_);
     }
   }
 
@@ -134,13 +131,10 @@ Attention::Attention(const AttentionShape& shape)
       threads_(worthwhile_threads(shape)),
       parts_(std::clamp<int64_t>(threads_ / (shape.batch * shape.kv_heads), 1, blocks_per_kv_head(shape))) {}
 
-// Each thread's own space, and then, if there are several parts, a whole dk and dv for each.
-int64_t Attention::scratch_bytes() const {
-  const int64_t partials = parts_ > 1 ? parts_ * (k_size(shape_) + v_size(shape_)) : 0;
-  return threads_ * thread_bytes(shape_) + partials * kFloatBytes;
-}
+// Each thread's own space, and then its sums for dk and dv. If there are several parts, no thread has more than one.
+int64_t Attention::scratch_bytes() const { return threads_ * (thread_bytes(shape_) + sums_size(shape_) * kFloatBytes); }
 
-void Attention::forward(const float* q, const float* k, const float* v, const float* mask, float* out,
+void Attention::forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, FloatPtr out,
                         void* scratch) const {
   const int64_t per_group = blocks_per_kv_head(shape_), blocks = shape_.batch * shape_.kv_heads * per_group;
   parallel(threads_, [&](int thread, int threads) {
@@ -151,28 +145,33 @@ void Attention::forward(const float* q, const float* k, const float* v, const fl
   });
 }
 
-void Attention::backward(const float* q, const float* k, const float* v, const float* mask, const float* dout,
-                         float* dq, float* dk, float* dv, void* scratch) const {
+void Attention::backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, ConstFloatPtr dout,
+                         FloatPtr dq, FloatPtr dk, FloatPtr dv, void* scratch) const {
   const AttentionShape& s = shape_;
   auto* bytes = static_cast<std::byte*>(scratch);
-  float* dk_parts = parts_ > 1 ? reinterpret_cast<float*>(bytes + threads_ * thread_bytes(s)) : dk;
-  float* dv_parts = parts_ > 1 ? dk_parts + parts_ * k_size(s) : dv;
-  const int64_t tasks = s.batch * s.kv_heads * parts_;
+  auto* all_sums = reinterpret_cast<float*>(bytes + threads_ * thread_bytes(s));
+  const auto store = [&](int64_t group, const float* sums) {
+    const Rows k_rows = kv_rows(s, group, s.depth), v_rows = kv_rows(s, group, s.value_depth);
+    copy_rows(sums, s.depth, dk + k_rows.offset, k_rows.stride, s.keys, s.depth);
+    copy_rows(sums + s.keys * s.depth, s.value_depth, dv + v_rows.offset, v_rows.stride, s.keys, s.value_depth);
+  };
+  const int64_t groups = s.batch * s.kv_heads, tasks = groups * parts_;
   parallel(threads_, [&](int thread, int threads) {
     for (int64_t task = tasks * thread / threads; task < tasks * (thread + 1) / threads; ++task) {
-      const int64_t group = task / parts_, part = task % parts_;
-      float* dk_part = dk_parts + part * k_size(s);
-      float* dv_part = dv_parts + part * v_size(s);
-      clear(dk_part, kv_rows(s, group, s.depth), s.keys, s.depth);
-      clear(dv_part, kv_rows(s, group, s.value_depth), s.keys, s.value_depth);
-      for (int64_t index = part; index < blocks_per_kv_head(s); index += parts_) {
-        Block(s, group, index, mask, bytes + thread * thread_bytes(s)).backward(q, k, v, dout, dq, dk_part, dv_part);
+      float* sums = all_sums + (parts_ > 1 ? task : thread) * sums_size(s);
+      std::fill_n(sums, sums_size(s), 0.0F);
+      for (int64_t index = task % parts_; index < blocks_per_kv_head(s); index += parts_) {
+        Block(s, task / parts_, index, mask, bytes + thread * thread_bytes(s))
+            .backward(q, k, v, dout, dq, sums, sums + s.keys * s.depth);
       }
+      if (parts_ == 1) store(task, sums);
     }
   });
-  if (parts_ == 1) return;
-  sum_partials(dk_parts, parts_, k_size(s), dk, k_size(s));
-  sum_partials(dv_parts, parts_, v_size(s), dv, v_size(s));
+  for (int64_t group = 0; group < groups && parts_ > 1; ++group) {
+    float* sums = all_sums + group * parts_ * sums_size(s);
+    sum_partials(sums, parts_, sums_size(s), sums, sums_size(s));
+    store(group, sums);
+  }
 }
 
 }  // namespace gradloom::cpu

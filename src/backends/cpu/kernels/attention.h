@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include "backends/cpu/kernels/float_ptr.h"
 
 namespace gradloom::cpu {
 
@@ -13,7 +13,8 @@ struct AttentionShape {
   int64_t mask_batch_stride, mask_head_stride, mask_query_stride;
 };
 
-// out = softmax(scale q k^T + mask) v, a block of queries at a time. The mask may be null.
+// out = softmax(scale q k^T + mask) v, a block of queries at a time. The mask may be null. Scores and
+// their softmax are f32, and the products round as gemm.h says.
 //
 // A row whose scores are all -inf gives zeros, and zero gradients. Trailing keys that the mask hides from a whole
 // block, with -1e30 or less, are not read: a NaN among them does not spread, as it would in the formula.
@@ -22,10 +23,10 @@ class Attention {
   explicit Attention(const AttentionShape& shape);
 
   int64_t scratch_bytes() const;
-  void forward(const float* q, const float* k, const float* v, const float* mask, float* out, void* scratch) const;
+  void forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, FloatPtr out, void* scratch) const;
   // Recomputes the probabilities, so it needs nothing from forward.
-  void backward(const float* q, const float* k, const float* v, const float* mask, const float* dout, float* dq,
-                float* dk, float* dv, void* scratch) const;
+  void backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, ConstFloatPtr dout, FloatPtr dq,
+                FloatPtr dk, FloatPtr dv, void* scratch) const;
 
  private:
   AttentionShape shape_;

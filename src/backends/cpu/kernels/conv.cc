@@ -4,11 +4,17 @@
 
 #include "backends/cpu/kernels/conv_methods.h"
 #include "backends/cpu/kernels/matmul.h"
+#include "backends/cpu/kernels/parallel.h"
+#include "base/tensor.h"
 
 namespace gradloom::cpu {
 namespace {
 
 bool all_equal(const Ints& values, int64_t value) { return std::ranges::count(values, value) == std::ssize(values); }
+
+bool is_depthwise(const ConvShape& shape) {
+  return shape.groups == shape.in_channels && shape.groups == shape.out_channels;
+}
 
 bool is_pointwise(const ConvShape& shape) {
   const Window& window = shape.window;
@@ -19,12 +25,12 @@ bool is_pointwise(const ConvShape& shape) {
 // With a row for each pixel, y = x wᵀ, dx = dy w and dw = dyᵀ x.
 class PointwiseConv final : public Conv {
  public:
-  PointwiseConv(const ConvShape& shape, ConvPass pass)
-      : product_(product_for(shape, pass)), swaps_operands_(pass == ConvPass::kWeightGrad) {}
+  PointwiseConv(const ConvShape& shape, ConvPass pass, DType result)
+      : product_(product_for(shape, pass), result), swaps_operands_(pass == ConvPass::kWeightGrad) {}
 
   int64_t scratch_bytes() const override { return product_.scratch_bytes(); }
 
-  void run(const float* a, const float* b, float* result, void* scratch) const override {
+  void run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr result, void* scratch) const override {
     product_.run(swaps_operands_ ? b : a, swaps_operands_ ? a : b, result, scratch);
   }
 
@@ -41,20 +47,56 @@ class PointwiseConv final : public Conv {
   bool swaps_operands_;
 };
 
+// For a method that reads each element of its first operand many times, and only as f32.
+class WidenedConv final : public Conv {
+ public:
+  WidenedConv(const ConvShape& shape, ConvPass pass, const ConvTypes& types)
+      : conv_(make_conv(shape, pass, {DType::kF32, types.b, types.result})),
+        size_(shape.batch * (pass == ConvPass::kInputGrad
+                                 ? element_count(shape.window.positions(shape.input)) * shape.out_channels
+                                 : element_count(shape.input) * shape.in_channels)) {}
+
+  int64_t scratch_bytes() const override { return widened_bytes() + conv_->scratch_bytes(); }
+
+  void run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr result, void* scratch) const override {
+    auto* widened = static_cast<float*>(scratch);
+    parallel_for(size_, 1,
+                 [&](int64_t begin, int64_t end, int) { copy_floats(a + begin, widened + begin, end - begin); });
+    conv_->run(widened, b, result, static_cast<std::byte*>(scratch) + widened_bytes());
+  }
+
+ private:
+  int64_t widened_bytes() const { return round_up(size_ * int64_t{sizeof(float)}, kAlignment); }
+
+  std::shared_ptr<const Conv> conv_;
+  int64_t size_;
+};
+
 }  // namespace
 
-std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass) {
+bool conv_converts(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {
+  const DType weights = pass == ConvPass::kWeightGrad ? types.result : types.b;
+  return weights == DType::kF32 || (is_pointwise(shape) && !is_depthwise(shape));
+}
+
+std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {
   check(!shape.input.empty() && shape.input.size() <= 3, "a convolution has one to three spatial axes, not {}",
         shape.input.size());
   check(shape.groups > 0 && shape.in_channels % shape.groups == 0 && shape.out_channels % shape.groups == 0,
         "{} input and {} output channels do not divide into {} groups", shape.in_channels, shape.out_channels,
         shape.groups);
   shape.window.positions(shape.input);  // fails unless the window fits
+  check(conv_converts(shape, pass, types), "this convolution cannot take {} and {} to {}", types.a, types.b,
+        types.result);
 
-  if (shape.groups == shape.in_channels && shape.groups == shape.out_channels) return make_depthwise_conv(shape, pass);
-  if (is_pointwise(shape)) return std::make_shared<PointwiseConv>(shape, pass);
+  const auto widened = [&] { return std::make_shared<WidenedConv>(shape, pass, types); };
+  if (is_depthwise(shape)) {
+    // In three dimensions, each band of rows would convert whole planes.
+    return is_half(types.a) && shape.input.size() == 3 ? widened() : make_depthwise_conv(shape, pass, types);
+  }
+  if (is_pointwise(shape)) return std::make_shared<PointwiseConv>(shape, pass, types.result);
   if (suits_winograd(shape)) return make_winograd_conv(shape, pass);
-  return make_indirect_conv(shape, pass);
+  return is_half(types.a) ? widened() : make_indirect_conv(shape, pass, types.result);
 }
 
 }  // namespace gradloom::cpu

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "backends/cpu/kernels/float_ptr.h"
 #include "base/window.h"
 
 namespace gradloom::cpu {
@@ -24,17 +25,25 @@ enum class ConvPass {
   kWeightGrad,  // (x, dy) -> dw
 };
 
+// How a pass's operands and result are stored.
+struct ConvTypes {
+  DType a = DType::kF32, b = DType::kF32, result = DType::kF32;
+};
+
+// Whether make_conv takes these types. It always takes f32.
+bool conv_converts(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
+
 // One pass over one shape, prepared for the current thread count.
 class Conv {
  public:
   virtual ~Conv() = default;
   virtual int64_t scratch_bytes() const = 0;
   // Overwrites `result`. `scratch` is aligned to kAlignment, and keeps nothing between runs.
-  virtual void run(const float* a, const float* b, float* result, void* scratch) const = 0;
+  virtual void run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr result, void* scratch) const = 0;
 };
 
 // Picks an implementation by shape and instruction set, never by timing, so every run gives the same bits.
-std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass);
+std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types = {});
 
 // For float64 models: plain loops on one thread.
 void conv_direct(const ConvShape& shape, ConvPass pass, const double* a, const double* b, double* result);

@@ -1,214 +1,106 @@
-// Convolutions with one filter for each channel. Vectors lie along the channels. Padding, stride and dilation are
-// worked out once, into tables, so one pair of loops serves every window and the input gradient too.
-#include <hwy/cache_control.h>
-
+// Convolutions with one filter for each channel. Padding, stride and dilation are worked out once, into tables, so one
+// pair of loops serves every window and the input gradient too. 16-bit images are converted a band of rows at a time.
 #include <algorithm>
 
 #include "backends/cpu/kernels/conv_methods.h"
+#include "backends/cpu/kernels/depthwise_strips.h"
 #include "backends/cpu/kernels/parallel.h"
-#include "backends/cpu/kernels/stencil.h"
 #include "base/tensor.h"
 
-#define HWY_TARGET_INCLUDE "backends/cpu/kernels/conv_depthwise.cc"
-#include "backends/cpu/kernels/simd_math-inl.h"
-
-HWY_BEFORE_NAMESPACE();
-namespace gradloom::cpu::HWY_NAMESPACE {
-namespace {
-
-// Calls `visit.operator()<kTaps>(row, columns)` for runs of a strip's taps. Where taps are as far apart as pixels, they
-// come three at a time, because one load of a source pixel then serves all three.
-template <class Visit>
-HWY_INLINE void for_each_run(const Strip& strip, const Visit& visit) {
-  const Tap* end = strip.column_taps.data() + strip.column_taps.size();
-  for (const Tap row : strip.row_taps) {
-    const Tap* column = strip.column_taps.data();
-    for (; end - column >= 3 && column[1].source - column[0].source == strip.source_step; column += 3) {
-      visit.template operator()<3>(row, column);
-    }
-    for (; column < end; ++column) visit.template operator()<1>(row, column);
-  }
-}
-
-// Calls `visit.operator()<kVectors>(at)` for runs of vectors that cover the channels. A run shares one walk through the
-// tables, so it is as long as leaves a register for each pixel and each of three taps.
-template <int kPixels, class Visit>
-HWY_INLINE void for_each_vector_run(int64_t channels, const Visit& visit) {
-  constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 14 : 28;
-  constexpr int kVectors = kRegisters >= 4 * (kPixels + 3) ? 4 : kRegisters >= 2 * (kPixels + 3) ? 2 : 1;
-  int64_t i = 0;
-  if constexpr (kVectors > 1) {
-    for (; i + kVectors * kLanes <= channels; i += kVectors * kLanes) {
-      visit.template operator()<kVectors>(WholeVector{i});
-    }
-  }
-  for (; i + kLanes <= channels; i += kLanes) visit.template operator()<1>(WholeVector{i});
-  if (i < channels) visit.template operator()<1>(PartialVector{i, static_cast<size_t>(channels - i)});
-}
-
-// Calls `visit(i, v)` for each of kCount things and each of its vectors, unrolled so that arrays stay in registers.
-template <int kCount, int kVectors, class Visit>
-HWY_INLINE void unrolled(const Visit& visit) {
-  HWY_UNROLL(64)
-  for (int i = 0; i < kCount * kVectors; ++i) visit(i / kVectors, i % kVectors);
-}
-
-// Calls `visit(tap, i, v, value)` with vector v of the source under each tap of a run, for each pixel i of the strip.
-template <int kPixels, int kTaps, int kVectors, class At, class Visit>
-HWY_INLINE void slide(At at, const float* source, int64_t step, const Visit& visit) {
-  unrolled<kPixels + kTaps - 1, kVectors>([&](int j, int v) HWY_ATTR {
-    const Vec value = at.load(source + v * kLanes);
-    if (v == kVectors - 1) source += step;
-    HWY_UNROLL(3)
-    for (int tap = 0; tap < kTaps; ++tap) {
-      if (j - tap >= 0 && j - tap < kPixels) visit(tap, j - tap, v, value);
-    }
-  });
-}
-
-// A strip is walked across its pixels, an order that hardware prefetchers do not follow. So each cache line of channels
-// fetches its share of what comes two strips later, in the target and in the source row that is new to the cache.
-template <int kPixels>
-HWY_INLINE void prefetch_share(const Strip& strip, int64_t channels, int64_t channel, const float* source,
-                               const float* target) {
-  constexpr int64_t kLine = kAlignment / sizeof(float);
-  if (channel % kLine != 0 || strip.row_taps.empty() || strip.column_taps.empty()) return;
-  const auto fetch = [&](const float* pixels, int64_t step) {
-    const int64_t lines = step > channels ? 2 * kPixels : kPixels;
-    for (int64_t i = 0; i < lines; ++i) hwy::Prefetch(pixels + 2 * kPixels * step + channel * lines + i * kLine);
-  };
-  fetch(source + strip.row_taps.back().source + strip.column_taps.front().source, strip.source_step);
-  fetch(target, strip.target_step);
-}
-
-template <int kPixels>
-void filter_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* weights,
-                  float* target) {
-  for_each_vector_run<kPixels>(channels, [&]<int kVectors>(auto at) HWY_ATTR {
-    for (int v = 0; prefetch && v < kVectors; ++v) {
-      prefetch_share<kPixels>(strip, channels, at.begin + v * kLanes, source, target);
-    }
-    Vec sums[kPixels][kVectors];
-    unrolled<kPixels, kVectors>([&](int i, int v) HWY_ATTR { sums[i][v] = splat(0); });
-    for_each_run(strip, [&]<int kTaps>(Tap row, const Tap* columns) HWY_ATTR {
-      Vec run[kTaps][kVectors];
-      unrolled<kTaps, kVectors>([&](int tap, int v) HWY_ATTR {
-        run[tap][v] = at.load(weights + row.weights + columns[tap].weights + v * kLanes);
-      });
-      slide<kPixels, kTaps, kVectors>(at, source + row.source + columns->source, strip.source_step,
-                                      [&](int tap, int i, int v, Vec x)
-                                          HWY_ATTR { sums[i][v] = hn::MulAdd(x, run[tap][v], sums[i][v]); });
-    });
-    unrolled<kPixels, kVectors>([&](int i, int v)
-                                    HWY_ATTR { at.store(sums[i][v], target + i * strip.target_step + v * kLanes); });
-  });
-}
-
-template <int kPixels>
-void correlate_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* dy, float* dw) {
-  for_each_vector_run<kPixels>(channels, [&]<int kVectors>(auto at) HWY_ATTR {
-    for (int v = 0; prefetch && v < kVectors; ++v) {
-      prefetch_share<kPixels>(strip, channels, at.begin + v * kLanes, source, dy);
-    }
-    Vec grads[kPixels][kVectors];
-    unrolled<kPixels, kVectors>([&](int i, int v) HWY_ATTR { grads[i][v] = at.load(dy + i * channels + v * kLanes); });
-    for_each_run(strip, [&]<int kTaps>(Tap row, const Tap* columns) HWY_ATTR {
-      Vec sums[kTaps][kVectors];
-      unrolled<kTaps, kVectors>([&](int tap, int v) HWY_ATTR { sums[tap][v] = splat(0); });
-      slide<kPixels, kTaps, kVectors>(at, source + row.source + columns->source, strip.source_step,
-                                      [&](int tap, int i, int v, Vec x)
-                                          HWY_ATTR { sums[tap][v] = hn::MulAdd(x, grads[i][v], sums[tap][v]); });
-      unrolled<kTaps, kVectors>([&](int tap, int v) HWY_ATTR {
-        float* total = dw + row.weights + columns[tap].weights + v * kLanes;
-        at.store(hn::Add(at.load(total), sums[tap][v]), total);
-      });
-    });
-  });
-}
-
-// Calls `work.operator()<pixels>()`.
-template <int kPixels = kStripPixels, class Work>
-HWY_INLINE void with_constant(int64_t pixels, const Work& work) {
-  if (pixels == kPixels) return work.template operator()<kPixels>();
-  if constexpr (kPixels > 1) with_constant<kPixels - 1>(pixels, work);
-}
-
-HWY_FLATTEN void filter_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch,
-                               const float* source, const float* weights, float* target) {
-  stencil.for_each_strip(strips, [&](const Strip& strip) HWY_ATTR {
-    with_constant(strip.pixels, [&]<int kPixels>() HWY_ATTR {
-      filter_strip<kPixels>(strip, channels, prefetch, source + strip.image, weights, target + strip.target);
-    });
-  });
-}
-
-HWY_FLATTEN void correlate_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch,
-                                  const float* x, const float* dy, float* dw) {
-  stencil.for_each_strip(strips, [&](const Strip& strip) HWY_ATTR {
-    with_constant(strip.pixels, [&]<int kPixels>() HWY_ATTR {
-      correlate_strip<kPixels>(strip, channels, prefetch, x + strip.image, dy + strip.target, dw);
-    });
-  });
-}
-
-}  // namespace
-}  // namespace gradloom::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
 namespace gradloom::cpu {
 namespace {
 
-HWY_EXPORT(filter_strips);
-HWY_EXPORT(correlate_strips);
-
 // Smaller images are likely to be in the last-level cache, where prefetching costs more than it saves.
 constexpr int64_t kCachedFloats = 2 << 20;
+// A band's source and target stay in the L2 cache.
+constexpr int64_t kBandFloats = 64 << 10;
+constexpr int64_t kLine = kAlignment / sizeof(float);
 
-// The scratch holds the weights as [taps, channels] or, for their gradient, a partial sum like that for each thread.
+// The scratch holds the weights as [taps, channels] or, for their gradient, a partial sum like that for each part of
+// the work. Then each part has room for a band.
 class DepthwiseConv final : public Conv {
  public:
-  DepthwiseConv(const ConvShape& shape, ConvPass pass, const Sweep& sweep)
+  DepthwiseConv(const ConvShape& shape, ConvPass pass, const Sweep& sweep, bool converts)
       : writes_weights_(pass == ConvPass::kWeightGrad),
         stencil_(sweep, shape.groups, shape.groups, /*backward=*/pass == ConvPass::kInputGrad),
         channels_(shape.groups),
         taps_(sweep.taps()),
-        strips_(shape.batch * stencil_.strips_per_image()),
-        partial_size_(round_up(taps_ * channels_, kAlignment / sizeof(float))),
-        prefetch_(shape.batch * (sweep.inputs() + sweep.outputs()) * channels_ > kCachedFloats) {
+        partial_size_(round_up(taps_ * channels_, kLine)) {
+    const int64_t floats = shape.batch * (sweep.inputs() + sweep.outputs()) * channels_;
     const int64_t work = shape.batch * (sweep.inputs() + sweep.outputs() * taps_) * channels_;
-    parts_ = static_cast<int>(std::clamp<int64_t>(std::min(strips_, work / kWorkPerThread), 1, thread_count()));
+    const int64_t rows = shape.batch * stencil_.rows_per_image();
+    const int64_t items = converts ? rows : rows * stencil_.strips_per_row();
+    const int64_t band_rows = std::max(2 * sweep.height.taps, kBandFloats * rows / floats);
+    prefetch_ = !converts && floats > kCachedFloats;
+    parts_ = static_cast<int>(std::clamp<int64_t>(std::min(items, work / kWorkPerThread), 1, thread_count()));
+    for (int part = 0; part < parts_; ++part) {
+      const Interval share = {items * part / parts_, items * (part + 1) / parts_};
+      bands_.push_back(converts ? cut_into_bands(share, band_rows) : std::vector<Band>{{.strips = share}});
+    }
   }
 
   int64_t scratch_bytes() const override {
-    return (writes_weights_ ? parts_ : 1) * partial_size_ * int64_t{sizeof(float)};
+    return (weights_size() + parts_ * (source_size_ + target_size_)) * int64_t{sizeof(float)};
   }
 
-  void run(const float* a, const float* b, float* result, void* scratch) const override {
-    if (writes_weights_) return correlate(a, b, result, static_cast<float*>(scratch));
-    filter(a, b, result, static_cast<float*>(scratch));
+  void run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr result, void* scratch) const override {
+    if (writes_weights_) return correlate(a, b, result.floats(), static_cast<float*>(scratch));
+    filter(a, b.floats(), result, static_cast<float*>(scratch));
   }
 
  private:
-  Interval share(int part, int parts) const { return {strips_ * part / parts, strips_ * (part + 1) / parts}; }
+  // Some strips, and the elements that must be converted for them.
+  struct Band {
+    Interval strips, source, target;
+  };
 
-  void filter(const float* source, const float* w, float* target, float* weights) const {
-    for (int64_t tap = 0; tap < taps_; ++tap) {
-      for (int64_t c = 0; c < channels_; ++c) weights[tap * channels_ + c] = w[c * taps_ + tap];
+  std::vector<Band> cut_into_bands(Interval rows, int64_t band_rows) {
+    std::vector<Band> bands;
+    for (int64_t row = rows.begin; row < rows.end; row += band_rows) {
+      const Interval own = {row, std::min(rows.end, row + band_rows)};
+      const Interval strips = {own.begin * stencil_.strips_per_row(), own.end * stencil_.strips_per_row()};
+      const Band& band = bands.emplace_back(Band{strips, stencil_.source_span(own), stencil_.target_span(own)});
+      source_size_ = std::max(source_size_, round_up(band.source.size(), kLine));
+      target_size_ = std::max(target_size_, round_up(band.target.size(), kLine));
     }
+    return bands;
+  }
+
+  int64_t weights_size() const { return (writes_weights_ ? parts_ : 1) * partial_size_; }
+
+  // Calls `work(part, band, source, buffer)`. Only the band's span of that source may be read, and the buffer has room
+  // for its target.
+  template <class Work>
+  void for_each_band(ConstFloatPtr source, float* scratch, const Work& work) const {
     parallel(parts_, [&](int thread, int threads) {
-      HWY_DYNAMIC_DISPATCH(filter_strips)(stencil_, share(thread, threads), channels_, prefetch_, source, weights,
-                                          target);
+      for (int part = thread; part < parts_; part += threads) {
+        float* buffer = scratch + weights_size() + part * (source_size_ + target_size_);
+        for (const Band& band : bands_[part])
+          work(part, band, read_span(source, band.source, buffer), buffer + source_size_);
+      }
     });
   }
 
-  void correlate(const float* x, const float* dy, float* dw, float* partials) const {
-    parallel(parts_, [&](int thread, int threads) {
-      for (int part = thread; part < parts_; part += threads) {
-        float* partial = partials + part * partial_size_;
-        std::fill_n(partial, partial_size_, 0.0F);
-        HWY_DYNAMIC_DISPATCH(correlate_strips)(stencil_, share(part, parts_), channels_, prefetch_, x, dy, partial);
-      }
+  static const float* read_span(ConstFloatPtr image, Interval span, float* buffer) {
+    return read_f32(image + span.begin, span.size(), buffer) - span.begin;
+  }
+
+  void filter(ConstFloatPtr source, const float* w, FloatPtr target, float* weights) const {
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      for (int64_t c = 0; c < channels_; ++c) weights[tap * channels_ + c] = w[c * taps_ + tap];
+    }
+    for_each_band(source, weights, [&](int, const Band& band, const float* from, float* buffer) {
+      write_f32(target + band.target.begin, band.target.size(), buffer, [&](float* to) {
+        filter_strips(stencil_, band.strips, channels_, prefetch_, from, weights, to - band.target.begin);
+      });
+    });
+  }
+
+  void correlate(ConstFloatPtr x, ConstFloatPtr dy, float* dw, float* partials) const {
+    for_each_band(x, partials, [&](int part, const Band& band, const float* from, float* buffer) {
+      float* partial = partials + part * partial_size_;
+      if (&band == bands_[part].data()) std::fill_n(partial, partial_size_, 0.0F);
+      correlate_strips(stencil_, band.strips, channels_, prefetch_, from, read_span(dy, band.target, buffer), partial);
     });
     parallel_for(channels_, parts_ * taps_, [&](int64_t begin, int64_t end, int) {
       for (int64_t tap = 0; tap < taps_; ++tap) {
@@ -225,17 +117,19 @@ class DepthwiseConv final : public Conv {
   Stencil stencil_;
   int64_t channels_;
   int64_t taps_;
-  int64_t strips_;
   int64_t partial_size_;
   bool prefetch_;
   int parts_;
+  std::vector<std::vector<Band>> bands_;  // of each part
+  int64_t source_size_ = 0;               // of the largest band
+  int64_t target_size_ = 0;
 };
 
 }  // namespace
 
-std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass pass) {
-  return std::make_shared<DepthwiseConv>(shape, pass, Sweep(shape.input, shape.window));
+std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {
+  const bool converts = is_half(types.a) || is_half(types.b) || is_half(types.result);
+  return std::make_shared<DepthwiseConv>(shape, pass, Sweep(shape.input, shape.window), converts);
 }
 
 }  // namespace gradloom::cpu
-#endif

@@ -7,7 +7,7 @@
 #include "backends/cpu/kernels/conv_product.h"
 #include "backends/cpu/kernels/conv_regions.h"
 #include "backends/cpu/kernels/conv_sharing.h"
-#include "backends/cpu/kernels/gemm_pack.h"
+#include "backends/cpu/kernels/gemm.h"
 #include "base/tensor.h"
 
 namespace gradloom::cpu {
@@ -26,6 +26,12 @@ int64_t channel_block(int64_t channels, int64_t taps) {
 // The floats that the table of a patch takes.
 int64_t table_size(int64_t taps) {
   return round_up(std::max(kPatchLength, taps) * int64_t{sizeof(Lookup)} / kFloatBytes, kLine);
+}
+
+// The same pixels, with rows that count from 0.
+std::span<Lookup> number_rows(std::span<const Lookup> pixels, Lookup* table) {
+  for (int64_t i = 0; i < std::ssize(pixels); ++i) table[i] = {pixels[i].offset, i};
+  return {table, pixels.size()};
 }
 
 // Some of one group's channels.
@@ -50,7 +56,7 @@ std::vector<Panel> cut_into_panels(int64_t groups, int64_t channels) {
 // The scratch holds the weights as [panels, taps, source channels, panel width], and then a space for each thread.
 class IndirectConv final : public Conv {
  public:
-  IndirectConv(const ConvShape& shape, bool backward)
+  IndirectConv(const ConvShape& shape, bool backward, DType result)
       : backward_(backward),
         groups_(shape.groups),
         sources_((backward ? shape.out_channels : shape.in_channels) / groups_),
@@ -59,7 +65,8 @@ class IndirectConv final : public Conv {
         regions_(shape, backward),
         panels_(cut_into_panels(groups_, targets_)),
         panel_size_(round_up(taps_ * sources_ * panels_[0].width, kLine)),
-        thread_size_(std::max(table_size(taps_), round_up(packing_block() * taps_ * panels_[0].width, kLine))) {
+        thread_size_(std::max(table_size(taps_) + (is_half(result) ? kChunkPixels * groups_ * targets_ : 0),
+                              round_up(packing_block() * taps_ * panels_[0].width, kLine))) {
     const int64_t chunks = std::ssize(regions_.chunks({0, regions_.work()})), panels = std::ssize(panels_);
     const int64_t worthwhile = std::min(chunks * panels, regions_.work() * sources_ * panels / kWorkPerThread);
     threads_ = static_cast<int>(std::clamp<int64_t>(worthwhile, 1, thread_count()));
@@ -70,14 +77,14 @@ class IndirectConv final : public Conv {
     return (std::ssize(panels_) * panel_size_ + threads_ * thread_size_) * kFloatBytes;
   }
 
-  void run(const float* source, const float* w, float* target, void* scratch) const override {
+  void run(ConstFloatPtr source, ConstFloatPtr w, FloatPtr target, void* scratch) const override {
     const int64_t panels = std::ssize(panels_);
     auto* packed = static_cast<float*>(scratch);
     float* spaces = packed + panels * panel_size_;
     const int64_t blocks = ceil_div(sources_, packing_block()), jobs = panels * blocks;
     parallel(static_cast<int>(std::min<int64_t>(threads_, jobs)), [&](int thread, int threads) {
       for (int64_t job = jobs * thread / threads; job < jobs * (thread + 1) / threads; ++job) {
-        pack(panels_[job / blocks], job % blocks * packing_block(), w, packed + job / blocks * panel_size_,
+        pack(panels_[job / blocks], job % blocks * packing_block(), w.floats(), packed + job / blocks * panel_size_,
              spaces + thread * thread_size_);
       }
     });
@@ -85,10 +92,10 @@ class IndirectConv final : public Conv {
     parallel(threads_, [&](int thread, int threads) {
       const int64_t work = regions_.work();
       const int64_t begin = parts_ * work * thread / threads, end = parts_ * work * (thread + 1) / threads;
-      auto* table = reinterpret_cast<Lookup*>(spaces + thread * thread_size_);
       for (int64_t part = begin / work; part * work < end; ++part) {
         for (const Chunk& chunk : regions_.chunks({begin - part * work, end - part * work})) {
-          convolve(chunk, {panels * part / parts_, panels * (part + 1) / parts_}, source, packed, target, table);
+          convolve(chunk, {panels * part / parts_, panels * (part + 1) / parts_}, source.floats(), packed, target,
+                   spaces + thread * thread_size_);
         }
       }
     });
@@ -120,10 +127,28 @@ class IndirectConv final : public Conv {
     }
   }
 
-  void convolve(const Chunk& chunk, Interval panels, const float* source, const float* packed, float* target,
-                Lookup* table) const {
-    std::array<Lookup, kChunkPixels> pixel_table;
+  int64_t first_channel(int64_t panel) const {
+    return panel < std::ssize(panels_) ? panels_[panel].group * targets_ + panels_[panel].first : groups_ * targets_;
+  }
+
+  // A 16-bit target is summed in the thread's space, after the table of the patch.
+  void convolve(const Chunk& chunk, Interval panels, const float* source, const float* packed, FloatPtr target,
+                float* space) const {
+    std::array<Lookup, kChunkPixels> pixel_table, dense_table;
     const std::span pixels = regions_.list_pixels(chunk, pixel_table.data());
+    const int64_t begin = first_channel(panels.begin), columns = first_channel(panels.end) - begin;
+    auto* table = reinterpret_cast<Lookup*>(space);
+    if (target.is_f32()) {
+      return sum(chunk, pixels, panels, source, packed, target.floats() + begin, groups_ * targets_, table);
+    }
+    float* sums = space + table_size(taps_);
+    sum(chunk, number_rows(pixels, dense_table.data()), panels, source, packed, sums, columns, table);
+    unpack_rows(sums, pixels, target + begin, groups_ * targets_, columns);
+  }
+
+  // `sums` starts at the first of the panels.
+  void sum(const Chunk& chunk, std::span<const Lookup> pixels, Interval panels, const float* source,
+           const float* packed, float* sums, int64_t stride, Lookup* table) const {
     const int64_t block = channel_block(sources_, chunk.taps);
     std::span<const Lookup> patch;
     for (int64_t first = 0; first < sources_; first += block) {
@@ -137,8 +162,8 @@ class IndirectConv final : public Conv {
                   .a = source + panel.group * sources_ + first,
                   .b = packed + i * panel_size_ + first * panel.width,
                   .b_stride = panel.width,
-                  .c = target + panel.group * targets_ + panel.first,
-                  .c_stride = groups_ * targets_,
+                  .c = sums + first_channel(i) - first_channel(panels.begin),
+                  .c_stride = stride,
                   .accumulate = first > 0});
       }
     }
@@ -180,7 +205,7 @@ class IndirectWeightGrad {
     return panel_block_ * panel_size_ + table_size(taps_) + kChunkPixels * panels_[0].width;
   }
 
-  void sum(int64_t block, Interval work, const float* x, const float* dy, float* dw, float* scratch) const {
+  void sum(int64_t block, Interval work, ConstFloatPtr x, ConstFloatPtr dy, float* dw, float* scratch) const {
     const int64_t blocks_across = ceil_div(in_, channel_block_), first_panel = block / blocks_across * panel_block_;
     const int64_t first = block % blocks_across * channel_block_, channels = std::min(channel_block_, in_ - first);
     const std::span panels(&panels_[first_panel], std::min(panel_block_, std::ssize(panels_) - first_panel));
@@ -189,25 +214,26 @@ class IndirectWeightGrad {
     float* packed_dy = sums + panel_block_ * panel_size_ + table_size(taps_);
     std::fill_n(sums, std::ssize(panels) * panel_size_, 0.0F);
 
-    std::array<Lookup, kChunkPixels> pixel_table, packed_pixels;
+    std::array<Lookup, kChunkPixels> pixel_table, dense_table;
     for (const Chunk& chunk : regions_.chunks(work)) {
       const std::span patch = regions_.list_patch(chunk, channels, 1, taps_, table);
       const std::span pixels = regions_.list_pixels(chunk, pixel_table.data());
-      for (int64_t i = 0; i < chunk.pixels; ++i) packed_pixels[i] = {pixels[i].offset, i};
+      const std::span packed_pixels = number_rows(pixels, dense_table.data());
       for (int64_t i = 0; i < std::ssize(panels); ++i) {
         const Panel& panel = panels[i];
+        const ConstFloatPtr columns = dy + (panel.group * out_ + panel.first);
         IndirectProduct product{.rows = patch,
                                 .terms = pixels,
                                 .columns = panel.width,
-                                .a = x + panel.group * in_ + first,
-                                .b = dy + panel.group * out_ + panel.first,
+                                .a = x.floats() + panel.group * in_ + first,
+                                .b = columns.floats(),
                                 .b_stride = groups_ * out_,
                                 .c = sums + i * panel_size_,
                                 .c_stride = panel.width,
                                 .accumulate = true};
-        if (packs(panel)) {
-          pack_term_rows(pixels, product.b, product.b_stride, panel.columns, packed_dy);
-          product.terms = {packed_pixels.data(), pixels.size()};
+        if (!dy.is_f32() || packs(panel)) {
+          pack_term_rows(pixels, columns, product.b_stride, panel.columns, packed_dy);
+          product.terms = packed_pixels;
           product.b = packed_dy;
           product.b_stride = panel.width;
         }
@@ -252,9 +278,9 @@ class IndirectWeightGrad {
 
 }  // namespace
 
-std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass) {
+std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, DType result) {
   if (pass == ConvPass::kWeightGrad) return std::make_shared<BlockedWeightGrad<IndirectWeightGrad>>(shape);
-  return std::make_shared<IndirectConv>(shape, /*backward=*/pass == ConvPass::kInputGrad);
+  return std::make_shared<IndirectConv>(shape, /*backward=*/pass == ConvPass::kInputGrad, result);
 }
 
 }  // namespace gradloom::cpu

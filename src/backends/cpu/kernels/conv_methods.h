@@ -1,4 +1,4 @@
-// The implementations that make_conv chooses between. Each takes a valid shape.
+// The implementations that make_conv chooses between. Each takes a valid shape, and f32 weights.
 #pragma once
 
 #include "backends/cpu/kernels/conv.h"
@@ -6,13 +6,13 @@
 namespace gradloom::cpu {
 
 // For as many groups as there are input channels and output channels.
-std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass pass);
+std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
 
 // Its rounding error is about twice that of a direct sum, and an infinity or NaN spreads over a 4x4 tile.
 bool suits_winograd(const ConvShape& shape);
 std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass);
 
-// For any shape.
-std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass);
+// For any shape. Its first operand is f32.
+std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, DType result);
 
 }  // namespace gradloom::cpu

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <span>
 
+#include "backends/cpu/kernels/float_ptr.h"
+
 namespace gradloom::cpu {
 
 // A row of the product, or a term of its sums.
@@ -32,6 +34,8 @@ int64_t vector_lanes();
 int64_t widest_panel();
 
 // Copies `columns` floats from the row of `matrix` that each term names into dense rows of whole vectors.
-void pack_term_rows(std::span<const Lookup> terms, const float* matrix, int64_t stride, int64_t columns, float* panel);
+void pack_term_rows(std::span<const Lookup> terms, ConstFloatPtr matrix, int64_t stride, int64_t columns, float* panel);
+// The reverse, from rows of `panel` that are `columns` long.
+void unpack_rows(const float* panel, std::span<const Lookup> rows, FloatPtr matrix, int64_t stride, int64_t columns);
 
 }  // namespace gradloom::cpu

@@ -22,7 +22,7 @@ inline int64_t parts_to_share(int64_t jobs) {
 //   int64_t dw_size(), blocks(), terms();
 //   static constexpr int64_t kFewestTerms;  // that are worth a job
 //   int64_t scratch_size();  // floats for one thread, in whole cache lines
-//   void sum(int64_t block, Interval terms, const float* x, const float* dy, float* dw, float* scratch);
+//   void sum(int64_t block, Interval terms, ConstFloatPtr x, ConstFloatPtr dy, float* dw, float* scratch);
 template <class Method>
 class BlockedWeightGrad final : public Conv {
  public:
@@ -36,11 +36,11 @@ class BlockedWeightGrad final : public Conv {
     return (threads_ * method_.scratch_size() + partials) * int64_t{sizeof(float)};
   }
 
-  void run(const float* x, const float* dy, float* dw, void* scratch) const override {
+  void run(ConstFloatPtr x, ConstFloatPtr dy, FloatPtr dw, void* scratch) const override {
     const int64_t blocks = method_.blocks(), terms = method_.terms(), dw_size = method_.dw_size();
     const int64_t jobs = parts_ * blocks;
     auto* floats = static_cast<float*>(scratch);
-    float* partials = parts_ > 1 ? floats + threads_ * method_.scratch_size() : dw;
+    float* partials = parts_ > 1 ? floats + threads_ * method_.scratch_size() : dw.floats();
     parallel(threads_, [&](int thread, int threads) {
       for (int64_t job = jobs * thread / threads; job < jobs * (thread + 1) / threads; ++job) {
         const int64_t part = job / blocks;

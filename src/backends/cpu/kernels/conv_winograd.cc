@@ -64,9 +64,9 @@ class WinogradConv final : public Conv {
 
   int64_t scratch_bytes() const override { return threads_ * thread_size_ * int64_t{sizeof(float)}; }
 
-  void run(const float* source, const float* w, float* result, void* scratch) const override {
+  void run(ConstFloatPtr source, ConstFloatPtr w, FloatPtr result, void* scratch) const override {
     parallel(threads_, [&](int thread, int threads) {
-      run_jobs(jobs_ * thread / threads, jobs_ * (thread + 1) / threads, source, w, result,
+      run_jobs(jobs_ * thread / threads, jobs_ * (thread + 1) / threads, source, w.floats(), result,
                static_cast<float*>(scratch) + thread * thread_size_);
     });
   }
@@ -75,7 +75,8 @@ class WinogradConv final : public Conv {
   // Filters that make a single block are transformed once for all of a thread's jobs.
   bool keeps_filters() const { return source_.channels <= kBlock && result_.channels <= kBlock; }
 
-  void run_jobs(int64_t begin, int64_t end, const float* source, const float* w, float* result, float* scratch) const {
+  void run_jobs(int64_t begin, int64_t end, ConstFloatPtr source, const float* w, FloatPtr result,
+                float* scratch) const {
     float* filter_space = scratch + output_size_ + ceil_div(source_.channels, kBlock) * input_size_;
     for (int64_t job = begin; job < end; ++job) {
       const int64_t tile = job / blocks_ * group_;
@@ -127,7 +128,7 @@ class WinogradWeightGrad {
     return input_size_ + output_size_ + planes_size(std::min(kBlock, dy_.channels), std::min(kBlock, x_.channels));
   }
 
-  void sum(int64_t block, Interval tiles, const float* x, const float* dy, float* dw, float* scratch) const {
+  void sum(int64_t block, Interval tiles, ConstFloatPtr x, ConstFloatPtr dy, float* dw, float* scratch) const {
     const int64_t blocks_across = ceil_div(x_.channels, kBlock);
     const int64_t out = block / blocks_across * kBlock;
     const int64_t in = block % blocks_across * kBlock;

@@ -17,8 +17,8 @@ template <int kRows, int kColumns>
 HWY_INLINE void multiply_tile(const Gemm& tile) {
   const float* rows[kRows];
   const float* columns[kColumns];
-  for (int i = 0; i < kRows; ++i) rows[i] = tile.a.at(std::min<int64_t>(i, tile.m - 1), 0);
-  for (int j = 0; j < kColumns; ++j) columns[j] = tile.b.at(0, std::min<int64_t>(j, tile.n - 1));
+  for (int i = 0; i < kRows; ++i) rows[i] = tile.a.at(std::min<int64_t>(i, tile.m - 1), 0).floats();
+  for (int j = 0; j < kColumns; ++j) columns[j] = tile.b.at(0, std::min<int64_t>(j, tile.n - 1)).floats();
   Vec sums[kRows * kColumns];
   for (Vec& sum : sums) sum = splat(0);
   for_each_vector(tile.k, [&](auto at) HWY_ATTR {
@@ -34,8 +34,8 @@ HWY_INLINE void multiply_tile(const Gemm& tile) {
   for (int i = 0; i < kRows * kColumns; ++i) dots[i] = hn::ReduceSum(Floats(), sums[i]);
   for (int64_t i = 0; i < tile.m; ++i) {
     for (int64_t j = 0; j < tile.n; ++j) {
-      const float addend = tile.addend.data != nullptr ? *tile.addend.at(i, j) : 0;
-      tile.c[i * tile.c_stride + j] = dots[i * kColumns + j] + addend;
+      const float addend = tile.addend.data ? *tile.addend.at(i, j).floats() : 0;
+      tile.c.floats()[i * tile.c_stride + j] = dots[i * kColumns + j] + addend;
     }
   }
 }

@@ -4,7 +4,7 @@
 
 namespace gradloom::cpu {
 
-// The product as dot products, for when the rows of a and the columns of b are contiguous. It packs nothing and wastes
+// The product as dot products, for f32 whose rows of a and columns of b are contiguous. It packs nothing and wastes
 // no lanes on a narrow result, but pays for a sum across the lanes at each element.
 void gemm_by_dots(const Gemm& product);
 

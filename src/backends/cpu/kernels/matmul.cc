@@ -29,7 +29,7 @@ int64_t cut(int64_t length, int64_t parts, int64_t grain) {
   return std::min(length, round_up(ceil_div(length, parts), grain));
 }
 
-MatrixView view(const float* data, int64_t rows, int64_t columns, bool transposed) {
+MatrixView view(ConstFloatPtr data, int64_t rows, int64_t columns, bool transposed) {
   return transposed ? MatrixView{data, 1, rows} : MatrixView{data, columns, 1};
 }
 
@@ -40,7 +40,7 @@ Gemm transposed(const Gemm& column) {
 
 }  // namespace
 
-Matmul::Matmul(const MatmulShape& shape)
+Matmul::Matmul(const MatmulShape& shape, DType c)
     : shape_(shape), threads_(worthwhile_threads(shape)), piece_{shape.m, shape.n, shape.k} {
   for (int k_parts = 1; k_parts <= threads_; ++k_parts) {
     for (int n_parts = 1; k_parts * n_parts <= threads_; ++n_parts) {
@@ -52,7 +52,10 @@ Matmul::Matmul(const MatmulShape& shape)
     }
   }
   threads_ = static_cast<int>(std::min<int64_t>(threads_, piece_count(piece_)));
-  packing_bytes_ = gemm_scratch_bytes(shape.n == 1 ? piece_.m : piece_.n, piece_.k);  // a column may run as a row
+  const DType results = piece_.k < shape.k ? DType::kF32 : c;
+  packing_bytes_ = gemm_scratch_bytes(piece_.m, piece_.n, piece_.k, results);
+  // A column may run as a row.
+  if (shape.n == 1) packing_bytes_ = std::max(packing_bytes_, gemm_scratch_bytes(1, piece_.m, piece_.k, results));
 }
 
 int64_t Matmul::piece_count(const Piece& piece) const {
@@ -74,13 +77,13 @@ int64_t Matmul::scratch_bytes() const {
   return threads_ * packing_bytes_ + partials * int64_t{sizeof(float)};
 }
 
-void Matmul::run(const float* a, const float* b, float* c, void* scratch, const float* addend) const {
+void Matmul::run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr c, void* scratch, ConstFloatPtr addend) const {
   const int64_t m = shape_.m, n = shape_.n, k = shape_.k;
   const int64_t m_parts = ceil_div(m, piece_.m), n_parts = ceil_div(n, piece_.n), k_parts = ceil_div(k, piece_.k);
   const int64_t pieces = piece_count(piece_), c_size = shape_.batch * m * n;
-  const bool as_row = n == 1 && shape_.transpose_a && addend == nullptr;
+  const bool as_row = n == 1 && shape_.transpose_a && !addend;
   auto* packing = static_cast<std::byte*>(scratch);
-  float* results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes_) : c;
+  const FloatPtr results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes_) : c;
 
   parallel(threads_, [&](int thread, int threads) {
     for (int64_t index = pieces * thread / threads; index < pieces * (thread + 1) / threads; ++index) {
@@ -91,13 +94,13 @@ void Matmul::run(const float* a, const float* b, float* c, void* scratch, const 
       const MatrixView left = view(a + sample * m * k, m, k, shape_.transpose_a);
       const MatrixView right = view(b + sample * k * n, k, n, shape_.transpose_b);
       const MatrixView added = shape_.adds_matrix ? MatrixView{addend + sample * m * n, n} : MatrixView{addend, 0};
-      const Gemm whole{m, n, k, left, right, results + k_part * c_size + sample * m * n, n, added};
+      const Gemm whole{m, n, k, left, right, results + (k_part * c_size + sample * m * n), n, added};
       Gemm piece = whole.rows(i, piece_.m).columns(j, piece_.n).terms(p, piece_.k);
       if (k_part > 0) piece.addend = {};
       gemm(as_row ? transposed(piece) : piece, packing + thread * packing_bytes_);
     }
   });
-  if (k_parts > 1) sum_partials(results, k_parts, c_size, c, c_size);
+  if (k_parts > 1) sum_partials(results.floats(), k_parts, c_size, c, c_size);
 }
 
 }  // namespace gradloom::cpu

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include "backends/cpu/kernels/float_ptr.h"
 
 namespace gradloom::cpu {
 
@@ -11,13 +11,13 @@ struct MatmulShape {
   bool adds_matrix = false;  // the addend is shaped like c, and may be c itself; otherwise it is [n], for each row
 };
 
-// c = a b + addend, cut into pieces that threads multiply independently.
+// c = a b + addend, cut into pieces that threads multiply independently. gemm.h says how 16-bit types round.
 class Matmul {
  public:
-  explicit Matmul(const MatmulShape& shape);
+  explicit Matmul(const MatmulShape& shape, DType c = DType::kF32);
 
   int64_t scratch_bytes() const;
-  void run(const float* a, const float* b, float* c, void* scratch, const float* addend = nullptr) const;
+  void run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr c, void* scratch, ConstFloatPtr addend = {}) const;
 
  private:
   // The lengths of one piece. Those at the far edges are shorter.

@@ -13,7 +13,7 @@ namespace gradloom::cpu::HWY_NAMESPACE {
 namespace {
 
 template <int kRows>
-HWY_INLINE void add_rows(const float* rows, const float* origin, int64_t columns, float* sums, float* squares) {
+HWY_INLINE void add_rows(const auto* rows, const float* origin, int64_t columns, float* sums, float* squares) {
   for_each_vector(columns, [&](auto at) HWY_ATTR {
     const Vec zero_point = at.load(origin);
     Vec sum = at.load(sums), square = at.load(squares);
@@ -27,14 +27,17 @@ HWY_INLINE void add_rows(const float* rows, const float* origin, int64_t columns
   });
 }
 
-// Adds the rows' sums and sums of squares to `totals`, which is [2, columns]. `partial` is as large.
-void add_block(const float* x, int64_t rows, int64_t columns, float* partial, double* totals) {
+// Adds the rows' sums and sums of squares to `totals`, which is [2, columns]. `partial` is [3, columns].
+void add_block(ConstFloatPtr block, int64_t rows, int64_t columns, float* partial, double* totals) {
+  const float* origins = read_f32(block, columns, partial + 2 * columns);
   std::fill_n(partial, 2 * columns, 0.0F);
-  int64_t row = 0;
-  for (; row + 4 <= rows; row += 4) add_rows<4>(x + row * columns, x, columns, partial, partial + columns);
-  for (; row < rows; ++row) add_rows<1>(x + row * columns, x, columns, partial, partial + columns);
+  with_type(block, [&](const auto* x) HWY_ATTR {
+    int64_t row = 0;
+    for (; row + 4 <= rows; row += 4) add_rows<4>(x + row * columns, origins, columns, partial, partial + columns);
+    for (; row < rows; ++row) add_rows<1>(x + row * columns, origins, columns, partial, partial + columns);
+  });
   for (int64_t j = 0; j < columns; ++j) {
-    const double origin = x[j], sum = partial[j], count = static_cast<double>(rows);
+    const double origin = origins[j], sum = partial[j], count = static_cast<double>(rows);
     totals[j] += sum + count * origin;
     totals[columns + j] += partial[columns + j] + origin * (2 * sum + count * origin);
   }
@@ -52,8 +55,8 @@ HWY_EXPORT(add_block);
 
 constexpr int64_t kBlockRows = 64;
 
-// Two doubles and two floats for each column.
-int64_t doubles_per_thread(int64_t columns) { return round_up(3 * columns, kAlignment / sizeof(double)); }
+// Two doubles and three floats for each column.
+int64_t doubles_per_thread(int64_t columns) { return round_up(4 * columns, kAlignment / sizeof(double)); }
 
 }  // namespace
 
@@ -61,7 +64,7 @@ int64_t moments_scratch_bytes(int64_t columns) {
   return thread_count() * doubles_per_thread(columns) * int64_t{sizeof(double)};
 }
 
-void moments(const float* x, int64_t rows, int64_t columns, float* mean, float* variance, void* scratch) {
+void moments(ConstFloatPtr x, int64_t rows, int64_t columns, float* mean, float* variance, void* scratch) {
   const int64_t stride = doubles_per_thread(columns);
   const int threads = thread_count();
   auto* totals = static_cast<double*>(scratch);

@@ -91,29 +91,43 @@ int64_t padded_columns(const NormShape& shape) { return round_up(shape.columns, 
 
 }  // namespace
 
-void norm(const NormShape& shape, const float* x, const float* scale, const float* bias, float* y) {
-  parallel_for(shape.rows, 2 * shape.columns, [&](int64_t begin, int64_t end, int) {
-    for (int64_t at = begin * shape.columns; at < end * shape.columns; at += shape.columns) {
-      HWY_DYNAMIC_DISPATCH(norm_row)(shape, x + at, scale, bias, y + at);
+// A row for each thread, to convert 16-bit floats in.
+int64_t norm_scratch_bytes(const NormShape& shape) {
+  return thread_count() * padded_columns(shape) * int64_t{sizeof(float)};
+}
+
+void norm(const NormShape& shape, ConstFloatPtr x, const float* scale, const float* bias, FloatPtr y, void* scratch) {
+  const int64_t columns = shape.columns;
+  parallel_for(shape.rows, 2 * columns, [&](int64_t begin, int64_t end, int thread) {
+    float* buffer = static_cast<float*>(scratch) + thread * padded_columns(shape);
+    for (int64_t at = begin * columns; at < end * columns; at += columns) {
+      write_f32(y + at, columns, buffer, [&](float* row) {
+        HWY_DYNAMIC_DISPATCH(norm_row)(shape, read_f32(x + at, columns, buffer), scale, bias, row);
+      });
     }
   });
 }
 
+// Two rows of sums for each part, and then two rows for each thread.
 int64_t norm_grad_scratch_bytes(const NormShape& shape) {
-  return part_count(shape) * 2 * padded_columns(shape) * int64_t{sizeof(float)};
+  return (part_count(shape) + thread_count()) * 2 * padded_columns(shape) * int64_t{sizeof(float)};
 }
 
-void norm_grad(const NormShape& shape, const float* x, const float* scale, const float* dy, float* dx, float* dscale,
-               float* dbias, void* scratch) {
-  const int64_t parts = part_count(shape), width = padded_columns(shape);
+void norm_grad(const NormShape& shape, ConstFloatPtr x, const float* scale, ConstFloatPtr dy, FloatPtr dx,
+               float* dscale, float* dbias, void* scratch) {
+  const int64_t parts = part_count(shape), columns = shape.columns, width = padded_columns(shape);
   auto* partials = static_cast<float*>(scratch);
-  parallel_for(parts, 4 * shape.columns * (shape.rows / parts), [&](int64_t begin, int64_t end, int) {
+  parallel_for(parts, 4 * columns * (shape.rows / parts), [&](int64_t begin, int64_t end, int thread) {
+    float* buffer = partials + (parts + thread) * 2 * width;
     for (int64_t part = begin; part < end; ++part) {
       float* sums = partials + part * 2 * width;
       std::fill_n(sums, 2 * width, 0.0F);
       for (int64_t row = shape.rows * part / parts; row < shape.rows * (part + 1) / parts; ++row) {
-        const int64_t at = row * shape.columns;
-        HWY_DYNAMIC_DISPATCH(norm_grad_row)(shape, x + at, scale, dy + at, dx + at, sums, sums + width);
+        const float* x_row = read_f32(x + row * columns, columns, buffer);
+        const float* dy_row = read_f32(dy + row * columns, columns, buffer + width);
+        write_f32(dx + row * columns, columns, buffer, [&](float* dx_row) {
+          HWY_DYNAMIC_DISPATCH(norm_grad_row)(shape, x_row, scale, dy_row, dx_row, sums, sums + width);
+        });
       }
     }
   });

@@ -5,15 +5,14 @@
 
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/kernels/sweep.h"
+#include "base/tensor.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/pool.cc"
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/simd_storage-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradloom::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 // One output pixel, from channel `c`: as many vectors of D as fit, and then ever narrower ones.
 template <class D, class T>
@@ -22,18 +21,18 @@ HWY_INLINE void pool_channels(D d, const Sweep& sweep, const Sweep::Place& place
   constexpr int64_t kCount = hn::MaxLanes(D());
   const hn::RebindToSigned<D> integers;
   for (; c + kCount <= channels; c += kCount) {
-    auto best = hn::Set(d, -std::numeric_limits<T>::infinity());
+    auto best = hn::Set(d, -std::numeric_limits<Arithmetic<T>>::infinity());
     auto winner = hn::Set(integers, sweep.first_source(place));
     sweep.for_each_tap(place, [&](int64_t, int64_t source) HWY_ATTR {
-      const auto value = hn::LoadU(d, image + source * channels + c);
+      const auto value = load_stored(d, image + source * channels + c);
       const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
       best = hn::IfThenElse(wins, value, best);
       winner = hn::IfThenElse(hn::RebindMask(integers, wins), hn::Set(integers, source), winner);
     });
-    hn::StoreU(best, d, y + c);
+    store_stored(best, d, y + c);
     if (where == nullptr) continue;
     const hn::Rebind<std::int32_t, D> positions;
-    if constexpr (sizeof(T) == sizeof(std::int32_t)) {
+    if constexpr (sizeof(Arithmetic<T>) == sizeof(std::int32_t)) {
       hn::StoreU(winner, positions, where + c);
     } else {
       hn::StoreU(hn::DemoteTo(positions, winner), positions, where + c);
@@ -45,7 +44,7 @@ HWY_INLINE void pool_channels(D d, const Sweep& sweep, const Sweep::Place& place
 template <class T>
 HWY_FLATTEN void pool_pixels(Sweep sweep, Interval pixels, int64_t channels, const T* x, T* y, std::int32_t* where) {
   for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-    pool_channels(hn::ScalableTag<T>(), sweep, sweep.place(pixel % sweep.outputs()), 0, channels,
+    pool_channels(hn::ScalableTag<Arithmetic<T>>(), sweep, sweep.place(pixel % sweep.outputs()), 0, channels,
                   x + pixel / sweep.outputs() * sweep.inputs() * channels, y + pixel * channels,
                   where != nullptr ? where + pixel * channels : nullptr);
   }
@@ -67,44 +66,55 @@ void pool(const PoolShape& shape, const T* x, T* y, std::int32_t* where) {
   });
 }
 
-// Windows overlap, so threads share out images and channels, never positions.
-template <class T>
-void unpool(int64_t batch, int64_t positions, int64_t input_positions, int64_t channels, const T* dy,
-            const std::int32_t* where, T* dx) {
-  constexpr int64_t kCacheLine = 64 / sizeof(T);
-  const int64_t width = round_up(ceil_div(channels, ceil_div(thread_count(), batch)), kCacheLine);
-  const int64_t slices = ceil_div(channels, width);
-  parallel_for(batch * slices, (positions + input_positions) * width, [=](int64_t begin, int64_t end, int) {
-    for (int64_t item = begin; item < end; ++item) {
-      const int64_t n = item / slices;
-      const int64_t first = item % slices * width;
-      const int64_t last = std::min(channels, first + width);
-      T* image = dx + n * input_positions * channels;
-      if (slices == 1) {
-        std::fill_n(image, input_positions * channels, T{0});
-      } else {
-        for (int64_t p = 0; p < input_positions; ++p) std::fill_n(image + p * channels + first, last - first, T{0});
-      }
-      for (int64_t p = n * positions; p < (n + 1) * positions; ++p) {
-        for (int64_t c = first; c < last; ++c) image[where[p * channels + c] * channels + c] += dy[p * channels + c];
-      }
-    }
-  });
+// Windows overlap, so threads share out images and slices of their channels, never positions. A 16-bit dx is summed in
+// the scratch, which is kept small.
+int64_t slice_width(const UnpoolShape& shape, DType dx) {
+  constexpr int64_t kGrain = 16, kMostSums = 1 << 18;
+  const int64_t share = ceil_div(shape.channels, ceil_div(thread_count(), shape.batch));
+  const int64_t width = is_half(dx) ? std::min(share, ceil_div(kMostSums, shape.input_positions)) : share;
+  return std::min(shape.channels, round_up(width, is_half(dx) ? 2 * kGrain : kGrain));
 }
 
 }  // namespace
 
-void max_pool(const PoolShape& shape, const float* x, float* y, std::int32_t* where) { pool(shape, x, y, where); }
-void max_pool(const PoolShape& shape, const double* x, double* y, std::int32_t* where) { pool(shape, x, y, where); }
-
-void max_unpool(int64_t batch, int64_t positions, int64_t input_positions, int64_t channels, const float* dy,
-                const std::int32_t* where, float* dx) {
-  unpool(batch, positions, input_positions, channels, dy, where, dx);
+void max_pool(const PoolShape& shape, ConstFloatPtr x, FloatPtr y, std::int32_t* where) {
+  if (x.is_f32()) return pool(shape, x.floats(), y.floats(), where);
+  if (x.dtype() == DType::kBF16) return pool(shape, x.as<BFloat16>(), y.as<BFloat16>(), where);
+  pool(shape, x.as<Float16>(), y.as<Float16>(), where);
 }
 
-void max_unpool(int64_t batch, int64_t positions, int64_t input_positions, int64_t channels, const double* dy,
-                const std::int32_t* where, double* dx) {
-  unpool(batch, positions, input_positions, channels, dy, where, dx);
+void max_pool(const PoolShape& shape, const double* x, double* y, std::int32_t* where) { pool(shape, x, y, where); }
+
+// For each thread, a slice of an image's sums if dx needs them, and a slice of one row of dy.
+int64_t max_unpool_scratch_bytes(const UnpoolShape& shape, DType dx) {
+  const int64_t rows = (is_half(dx) ? shape.input_positions : 0) + 1;
+  return thread_count() * round_up(rows * slice_width(shape, dx) * int64_t{sizeof(float)}, kAlignment);
+}
+
+void max_unpool(const UnpoolShape& shape, ConstFloatPtr dy, const std::int32_t* where, FloatPtr dx, void* scratch) {
+  const int64_t positions = shape.positions, inputs = shape.input_positions, channels = shape.channels;
+  const int64_t widest = slice_width(shape, dx.dtype()), slices = ceil_div(channels, widest);
+  const int64_t thread_floats = max_unpool_scratch_bytes(shape, dx.dtype()) / thread_count() / int64_t{sizeof(float)};
+  parallel_for(shape.batch * slices, (positions + inputs) * widest, [=](int64_t begin, int64_t end, int thread) {
+    float* buffer = static_cast<float*>(scratch) + thread * thread_floats;
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t n = item / slices, first = item % slices * widest, width = std::min(widest, channels - first);
+      const FloatPtr image = dx + (n * inputs * channels + first);
+      float* sums = dx.is_f32() ? image.floats() : buffer + widest;
+      const int64_t stride = dx.is_f32() ? channels : width;
+      if (width == stride) {
+        std::fill_n(sums, inputs * width, 0.0F);
+      } else {
+        for (int64_t p = 0; p < inputs; ++p) std::fill_n(sums + p * stride, width, 0.0F);
+      }
+      for (int64_t p = n * positions; p < (n + 1) * positions; ++p) {
+        const float* terms = read_f32(dy + (p * channels + first), width, buffer);
+        const std::int32_t* targets = where + p * channels + first;
+        for (int64_t c = 0; c < width; ++c) sums[targets[c] * stride + c] += terms[c];
+      }
+      if (!dx.is_f32()) copy_rows(sums, stride, image, channels, inputs, width);
+    }
+  });
 }
 
 }  // namespace gradloom::cpu

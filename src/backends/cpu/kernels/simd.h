@@ -13,6 +13,10 @@
    HWY_ALL_SVE | HWY_RVV)
 #endif
 
+// Those with a dot product of bf16 pairs, for which only matrix products are compiled. Intel's is left out, since it is
+// no faster than two multiply-adds in f32.
+#define GRADLOOM_BF16_TARGETS (HWY_AVX3_ZEN4 | HWY_NEON_BF16)
+
 #ifdef HWY_TARGET_INCLUDE
 #include <hwy/foreach_target.h>  // IWYU pragma: export
 #endif

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/parallel.h"
+#include "base/tensor.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/softmax.cc"
 #include "backends/cpu/kernels/simd_math-inl.h"
@@ -57,45 +58,60 @@ HWY_EXPORT(log_softmax_row);
 HWY_EXPORT(cross_entropy_row);
 HWY_EXPORT(cross_entropy_grad_row);
 
+int64_t buffer_size(int64_t columns) { return round_up(columns, kAlignment / sizeof(float)); }
+
+// Calls `work(row, buffer)`, where the buffer is the thread's own, to convert a row in.
 template <class Work>
-void for_each_row(int64_t rows, int64_t columns, const Work& work) {
+void for_each_row(int64_t rows, int64_t columns, void* scratch, const Work& work) {
   // However short a row is, it pays for two reductions across the lanes.
-  parallel_for(rows, 4 * columns + 64, [&](int64_t begin, int64_t end, int) {
-    for (int64_t row = begin; row < end; ++row) work(row);
+  parallel_for(rows, 4 * columns + 64, [&](int64_t begin, int64_t end, int thread) {
+    float* buffer = scratch != nullptr ? static_cast<float*>(scratch) + thread * buffer_size(columns) : nullptr;
+    for (int64_t row = begin; row < end; ++row) work(row, buffer);
+  });
+}
+
+// Calls `map(row, x's row, y's row)`, with both in f32.
+template <class Map>
+void map_rows(ConstFloatPtr x, FloatPtr y, int64_t rows, int64_t columns, void* scratch, const Map& map) {
+  for_each_row(rows, columns, scratch, [&](int64_t row, float* buffer) {
+    write_f32(y + row * columns, columns, buffer,
+              [&](float* y_row) { map(row, read_f32(x + row * columns, columns, buffer), y_row); });
   });
 }
 
 }  // namespace
 
-void softmax(const float* x, float* y, int64_t rows, int64_t columns) {
-  for_each_row(rows, columns,
-               [&](int64_t row) { HWY_DYNAMIC_DISPATCH(softmax_row)(x + row * columns, y + row * columns, columns); });
+int64_t softmax_scratch_bytes(int64_t rows, int64_t columns) {
+  return std::min<int64_t>(rows, thread_count()) * buffer_size(columns) * int64_t{sizeof(float)};
 }
 
-void log_softmax(const float* x, float* y, int64_t rows, int64_t columns) {
-  for_each_row(rows, columns, [&](int64_t row) {
-    HWY_DYNAMIC_DISPATCH(log_softmax_row)(x + row * columns, y + row * columns, columns);
-  });
+void softmax(ConstFloatPtr x, FloatPtr y, int64_t rows, int64_t columns, void* scratch) {
+  map_rows(x, y, rows, columns, scratch,
+           [&](int64_t, const float* in, float* out) { HWY_DYNAMIC_DISPATCH(softmax_row)(in, out, columns); });
 }
 
-void cross_entropy(const float* logits, const int64_t* labels, float* losses, int64_t rows, int64_t classes,
-                   int64_t ignore_index) {
-  for_each_row(rows, classes, [&](int64_t row) {
+void log_softmax(ConstFloatPtr x, FloatPtr y, int64_t rows, int64_t columns, void* scratch) {
+  map_rows(x, y, rows, columns, scratch,
+           [&](int64_t, const float* in, float* out) { HWY_DYNAMIC_DISPATCH(log_softmax_row)(in, out, columns); });
+}
+
+void cross_entropy(ConstFloatPtr logits, const int64_t* labels, float* losses, int64_t rows, int64_t classes,
+                   int64_t ignore_index, void* scratch) {
+  for_each_row(rows, classes, scratch, [&](int64_t row, float* buffer) {
     losses[row] = labels[row] == ignore_index
                       ? 0
-                      : HWY_DYNAMIC_DISPATCH(cross_entropy_row)(logits + row * classes, labels[row], classes);
+                      : HWY_DYNAMIC_DISPATCH(cross_entropy_row)(read_f32(logits + row * classes, classes, buffer),
+                                                                labels[row], classes);
   });
 }
 
-void cross_entropy_grad(const float* logits, const int64_t* labels, const float* dlosses, float* dlogits, int64_t rows,
-                        int64_t classes, int64_t ignore_index) {
-  for_each_row(rows, classes, [&](int64_t row) {
-    float* gradient = dlogits + row * classes;
+void cross_entropy_grad(ConstFloatPtr logits, const int64_t* labels, const float* dlosses, FloatPtr dlogits,
+                        int64_t rows, int64_t classes, int64_t ignore_index, void* scratch) {
+  map_rows(logits, dlogits, rows, classes, scratch, [&](int64_t row, const float* in, float* gradient) {
     if (labels[row] == ignore_index) {
       std::fill_n(gradient, classes, 0.0F);
     } else {
-      HWY_DYNAMIC_DISPATCH(cross_entropy_grad_row)(logits + row * classes, labels[row], dlosses[row], gradient,
-                                                   classes);
+      HWY_DYNAMIC_DISPATCH(cross_entropy_grad_row)(in, labels[row], dlosses[row], gradient, classes);
     }
   });
 }

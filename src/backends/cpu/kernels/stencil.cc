@@ -25,16 +25,16 @@ std::vector<Tap> taps_at(const SweepAxis& axis, bool backward, int64_t target, i
 
 Stencil::Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool backward)
     : source_size_((backward ? sweep.outputs() : sweep.inputs()) * channels),
+      source_row_size_(source_length(sweep.width, backward) * channels),
       source_step_((backward ? 1 : sweep.width.stride) * channels),
       target_row_size_(target_length(sweep.width, backward) * channels),
       target_step_((backward ? sweep.width.stride : 1) * channels) {
   const int64_t tap_row = sweep.width.taps * tap_size;
-  const int64_t source_row = source_length(sweep.width, backward) * channels;
   for (int64_t z = 0; z < target_length(sweep.depth, backward); ++z) {
     const std::vector<Tap> deep_taps = taps_at(sweep.depth, backward, z, sweep.height.taps * tap_row,
-                                               source_length(sweep.height, backward) * source_row);
+                                               source_length(sweep.height, backward) * source_row_size_);
     for (int64_t y = 0; y < target_length(sweep.height, backward); ++y) {
-      const std::vector<Tap> down_taps = taps_at(sweep.height, backward, y, tap_row, source_row);
+      const std::vector<Tap> down_taps = taps_at(sweep.height, backward, y, tap_row, source_row_size_);
       std::vector<Tap>& row = rows_.emplace_back();
       for (const Tap deep : deep_taps) {
         for (const Tap down : down_taps) row.push_back({deep.weights + down.weights, deep.source + down.source});
@@ -57,6 +57,17 @@ Stencil::Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool ba
     }
   }
   std::ranges::sort(columns_, {}, &Columns::first);
+}
+
+Interval Stencil::source_span(Interval rows) const {
+  Interval span = {0, 0};
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    for (const Tap tap : rows_[row % rows_per_image()]) {
+      const int64_t first = row / rows_per_image() * source_size_ + tap.source;
+      span = {span.empty() ? first : std::min(span.begin, first), std::max(span.end, first + source_row_size_)};
+    }
+  }
+  return span;
 }
 
 }  // namespace gradloom::cpu

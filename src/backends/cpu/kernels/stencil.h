@@ -38,7 +38,11 @@ class Stencil {
   // The target is the sweep's output and the source is its input or, if `backward`, the other way round.
   Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool backward);
 
-  int64_t strips_per_image() const { return std::ssize(rows_) * std::ssize(columns_); }
+  int64_t rows_per_image() const { return std::ssize(rows_); }
+  int64_t strips_per_row() const { return std::ssize(columns_); }
+  // The elements that these rows of the target read, and those that they are. Rows are numbered through the batch.
+  Interval source_span(Interval rows) const;
+  Interval target_span(Interval rows) const { return {rows.begin * target_row_size_, rows.end * target_row_size_}; }
 
   // Strips are numbered through the whole batch, and cover each target pixel once.
   template <class Visit>
@@ -69,6 +73,7 @@ class Stencil {
   };
 
   int64_t source_size_;
+  int64_t source_row_size_;
   int64_t source_step_;
   int64_t target_row_size_;
   int64_t target_step_;

@@ -11,6 +11,7 @@ struct Interval {
   int64_t begin;
   int64_t end;
 
+  int64_t size() const { return end - begin; }
   bool empty() const { return begin == end; }
 };
 

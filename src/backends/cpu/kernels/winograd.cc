@@ -107,9 +107,9 @@ HWY_INLINE std::array<Float*, N * N> patch_of(const TiledImages& images, Float* 
   return patch;
 }
 
-template <size_t N, Line<6> (*kTransform)(const Line<N>&)>
-HWY_INLINE void transform_tiles(const TiledImages& images, const float* pixels, int64_t first_tile, Planes planes) {
-  static constexpr std::array<float, kWinogradBlock> kZeros{};
+template <size_t N, Line<6> (*kTransform)(const Line<N>&), class T>
+HWY_INLINE void transform_tiles(const TiledImages& images, const T* pixels, int64_t first_tile, Planes planes) {
+  static constexpr std::array<T, kWinogradBlock> kZeros{};
   for (int64_t row = 0; row < planes.rows; ++row) {
     const auto patch = patch_of<N>(images, pixels, first_tile + row, kZeros.data());
     for (int64_t column = 0; column < planes.columns; column += kLanes) {
@@ -120,17 +120,20 @@ HWY_INLINE void transform_tiles(const TiledImages& images, const float* pixels, 
   }
 }
 
-HWY_FLATTEN void transform_inputs(const TiledImages& images, const float* pixels, int64_t first_tile, Planes planes) {
-  transform_tiles<6, interpolate_transposed>(images, pixels, first_tile, planes);
+HWY_FLATTEN void transform_inputs(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile, Planes planes) {
+  with_type(pixels, [&](const auto* first)
+                        HWY_ATTR { transform_tiles<6, interpolate_transposed>(images, first, first_tile, planes); });
 }
 
-HWY_FLATTEN void transform_output_grads(const TiledImages& images, const float* pixels, int64_t first_tile,
+HWY_FLATTEN void transform_output_grads(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile,
                                         Planes planes) {
-  transform_tiles<4, evaluate<4>>(images, pixels, first_tile, planes);
+  with_type(pixels,
+            [&](const auto* first) HWY_ATTR { transform_tiles<4, evaluate<4>>(images, first, first_tile, planes); });
 }
 
-HWY_FLATTEN void restore_outputs(const TiledImages& images, float* pixels, int64_t first_tile, Planes planes) {
-  std::array<float, kWinogradBlock> discarded;
+template <class T>
+HWY_INLINE void restore_tiles(const TiledImages& images, T* pixels, int64_t first_tile, Planes planes) {
+  std::array<T, kWinogradBlock> discarded;
   for (int64_t row = 0; row < planes.rows; ++row) {
     const auto patch = patch_of<4>(images, pixels, first_tile + row, discarded.data());
     for (int64_t column = 0; column < planes.columns; column += kLanes) {
@@ -140,6 +143,10 @@ HWY_FLATTEN void restore_outputs(const TiledImages& images, float* pixels, int64
                                                          HWY_ATTR { WholeVector{column}.store(value, patch[i]); });
     }
   }
+}
+
+HWY_FLATTEN void restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes) {
+  with_type(pixels, [&](auto* first) HWY_ATTR { restore_tiles(images, first, first_tile, planes); });
 }
 
 // A filter's taps are adjacent in memory, and a vector needs one tap of many filters. Gathers are slow, so taps move
@@ -247,15 +254,15 @@ HWY_EXPORT(restore_outputs);
 HWY_EXPORT(transform_filters);
 HWY_EXPORT(restore_filter_grads);
 
-void transform_inputs(const TiledImages& images, const float* pixels, int64_t first_tile, Planes planes) {
+void transform_inputs(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile, Planes planes) {
   HWY_DYNAMIC_DISPATCH(transform_inputs)(images, pixels, first_tile, planes);
 }
 
-void transform_output_grads(const TiledImages& images, const float* pixels, int64_t first_tile, Planes planes) {
+void transform_output_grads(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile, Planes planes) {
   HWY_DYNAMIC_DISPATCH(transform_output_grads)(images, pixels, first_tile, planes);
 }
 
-void restore_outputs(const TiledImages& images, float* pixels, int64_t first_tile, Planes planes) {
+void restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes) {
   HWY_DYNAMIC_DISPATCH(restore_outputs)(images, pixels, first_tile, planes);
 }
 

@@ -2,7 +2,7 @@
 // patch with a 3x3 filter into 36 products, one at each of 6x6 points, where the direct sum needs 144.
 #pragma once
 
-#include <cstdint>
+#include "backends/cpu/kernels/float_ptr.h"
 
 namespace gradloom::cpu {
 
@@ -37,9 +37,9 @@ struct TiledImages {
 
 // In these three, a row of the planes is a tile, counting from `first_tile`. A column is a channel, counting from the
 // one that `pixels` points to.
-void transform_inputs(const TiledImages& images, const float* pixels, int64_t first_tile, Planes planes);
-void transform_output_grads(const TiledImages& images, const float* pixels, int64_t first_tile, Planes planes);
-void restore_outputs(const TiledImages& images, float* pixels, int64_t first_tile, Planes planes);
+void transform_inputs(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile, Planes planes);
+void transform_output_grads(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile, Planes planes);
+void restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes);
 
 // A matrix whose elements are 3x3 filters. The strides count floats.
 struct FilterLayout {

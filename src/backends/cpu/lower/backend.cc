@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/strided.h"
 #include "backends/cpu/lower/lowering.h"
 #include "ops/storage.h"
@@ -50,8 +51,8 @@ class CpuBackend final : public Backend {
     return node.op->kind == OpKind::kElementwise || (is_f32 && lowering_for(*node.op) != nullptr);
   }
 
-  bool converts(const Node& /*node*/, const Types& /*operands*/, const Types& /*results*/) const override {
-    return false;
+  bool converts(const Node& node, const Types& operands, const Types& results) const override {
+    return cpu::converts({node, operands, results});
   }
 
   PreparedKernel prepare(const Graph& graph, const Node& node) const override {
@@ -73,6 +74,6 @@ const Backend& backend() {
   return instance;
 }
 
-bool has_arithmetic(DType /*dtype*/) { return false; }
+bool has_arithmetic(DType dtype) { return dtype == DType::kBF16 && has_bf16_products(); }
 
 }  // namespace gradloom::cpu

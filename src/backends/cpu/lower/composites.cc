@@ -17,6 +17,10 @@ void check_labels(std::span<const int64_t> labels, int64_t classes, int64_t igno
   }
 }
 
+int64_t row_buffer_bytes(const Lowering& n) {
+  return is_half(n[0].dtype) || is_half(n.result.dtype) ? softmax_scratch_bytes(row_count(n[0]), n[0].shape.back()) : 0;
+}
+
 NormShape norm_shape(const Lowering& n) {
   const bool centered = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
   return {row_count(n[0]), n[0].shape.back(), static_cast<float>(n.attributes.number("epsilon")), centered};
@@ -38,18 +42,21 @@ AttentionShape attention_shape(const Lowering& n, size_t mask_operand) {
 }  // namespace
 
 PreparedKernel lower_max_unpool(const Lowering& n) {
-  const int64_t positions = element_count(spatial_shape(n[0].shape));
-  const int64_t input_positions = element_count(spatial_shape(n.result.shape));
-  return {[=, batch = n[0].shape[0], channels = n[0].shape.back()](const Buffers& b) {
-    max_unpool(batch, positions, input_positions, channels, b.in(0), b.in<std::int32_t>(1), b.out(0));
-  }};
+  const UnpoolShape shape = {n[0].shape[0], element_count(spatial_shape(n[0].shape)),
+                             element_count(spatial_shape(n.result.shape)), n[0].shape.back()};
+  return {[shape, s = Storage(n)](const Buffers& b) {
+            max_unpool(shape, s.in(b, 0), b.in<std::int32_t>(1), s.out(b, 0), b.scratch);
+          },
+          max_unpool_scratch_bytes(shape, n.result.dtype)};
 }
 
 PreparedKernel lower_softmax(const Lowering& n) {
   const auto kernel = n.node.is(op::kSoftmax) ? cpu::softmax : cpu::log_softmax;
-  return {.kernel = [kernel, rows = row_count(n[0]),
-                     columns = n[0].shape.back()](const Buffers& b) { kernel(b.in(0), b.out(0), rows, columns); },
-          .in_place = {{0, 0}}};
+  return {[kernel, s = Storage(n), rows = row_count(n[0]), columns = n[0].shape.back()](const Buffers& b) {
+            kernel(s.in(b, 0), s.out(b, 0), rows, columns, b.scratch);
+          },
+          row_buffer_bytes(n),
+          {{0, 0}}};
 }
 
 PreparedKernel lower_cross_entropy(const Lowering& n) {
@@ -57,24 +64,27 @@ PreparedKernel lower_cross_entropy(const Lowering& n) {
   const int64_t classes = n[0].shape[1];
   const int64_t ignore_index = n.attributes.integer("ignore_index");
   const bool is_forward = n.node.is(op::kCrossEntropy);
-  const Kernel kernel = [=](const Buffers& b) {
+  const Kernel kernel = [=, s = Storage(n)](const Buffers& b) {
     const auto* labels = b.in<int64_t>(1);
     check_labels({labels, static_cast<size_t>(rows)}, classes, ignore_index);
-    is_forward ? cross_entropy(b.in(0), labels, b.out(0), rows, classes, ignore_index)
-               : cross_entropy_grad(b.in(0), labels, b.in(2), b.out(0), rows, classes, ignore_index);
+    is_forward ? cross_entropy(s.in(b, 0), labels, b.out(0), rows, classes, ignore_index, b.scratch)
+               : cross_entropy_grad(s.in(b, 0), labels, b.in(2), s.out(b, 0), rows, classes, ignore_index, b.scratch);
   };
-  return {.kernel = kernel, .in_place = std::vector<InPlace>(is_forward ? 0 : 1, {0, 0})};
+  return {kernel, row_buffer_bytes(n), std::vector<InPlace>(is_forward ? 0 : 1, {0, 0})};
 }
 
 PreparedKernel lower_norm(const Lowering& n) {
-  return {.kernel = [shape = norm_shape(n)](const Buffers& b) { norm(shape, b.in(0), b.in(1), b.in(2), b.out(0)); },
-          .in_place = {{0, 0}}};
+  const NormShape shape = norm_shape(n);
+  return {
+      [shape, s = Storage(n)](const Buffers& b) { norm(shape, s.in(b, 0), b.in(1), b.in(2), s.out(b, 0), b.scratch); },
+      norm_scratch_bytes(shape),
+      {{0, 0}}};
 }
 
 PreparedKernel lower_norm_grad(const Lowering& n) {
   const NormShape shape = norm_shape(n);
-  return {[shape](const Buffers& b) {
-            norm_grad(shape, b.in(0), b.in(1), b.in(2), b.out(0), b.out(1), b.out(2), b.scratch);
+  return {[shape, s = Storage(n)](const Buffers& b) {
+            norm_grad(shape, s.in(b, 0), b.in(1), s.in(b, 2), s.out(b, 0), b.out(1), b.out(2), b.scratch);
           },
           norm_grad_scratch_bytes(shape),
           {{0, 2}, {0, 0}}};
@@ -82,8 +92,8 @@ PreparedKernel lower_norm_grad(const Lowering& n) {
 
 PreparedKernel lower_moments(const Lowering& n) {
   const int64_t columns = n[0].shape.back();
-  return {[columns, rows = row_count(n[0])](const Buffers& b) {
-            moments(b.in(0), rows, columns, b.out(0), b.out(1), b.scratch);
+  return {[columns, s = Storage(n), rows = row_count(n[0])](const Buffers& b) {
+            moments(s.in(b, 0), rows, columns, b.out(0), b.out(1), b.scratch);
           },
           moments_scratch_bytes(columns)};
 }
@@ -91,12 +101,15 @@ PreparedKernel lower_moments(const Lowering& n) {
 PreparedKernel lower_attention(const Lowering& n) {
   if (n.node.is(op::kAttention)) {
     const Attention heads(attention_shape(n, 3));
-    return {[heads](const Buffers& b) { heads.forward(b.in(0), b.in(1), b.in(2), b.in(3), b.out(0), b.scratch); },
+    return {[heads, s = Storage(n)](const Buffers& b) {
+              heads.forward(s.in(b, 0), s.in(b, 1), s.in(b, 2), b.in(3), s.out(b, 0), b.scratch);
+            },
             heads.scratch_bytes()};
   }
   const Attention heads(attention_shape(n, 4));
-  return {[heads](const Buffers& b) {
-            heads.backward(b.in(0), b.in(1), b.in(2), b.in(4), b.in(3), b.out(0), b.out(1), b.out(2), b.scratch);
+  return {[heads, s = Storage(n)](const Buffers& b) {
+            heads.backward(s.in(b, 0), s.in(b, 1), s.in(b, 2), b.in(4), s.in(b, 3), s.out(b, 0), s.out(b, 1),
+                           s.out(b, 2), b.scratch);
           },
           heads.scratch_bytes()};
 }

@@ -1,0 +1,153 @@
+// Goto and van de Geijn's blocking, mirrored for a row-major result. A block of b is packed into panels and stays in
+// the L2 cache while each strip of a meets it. An operand is packed only if it must be converted, or is used often
+// enough to repay the copy.
+#include "backends/cpu/kernels/gemm_pack-inl.h"
+#include "backends/cpu/kernels/gemm_tiles-inl.h"
+
+#if defined(GRADLOOM_GEMM_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRADLOOM_GEMM_BLOCKS_INL_H
+#undef GRADLOOM_GEMM_BLOCKS_INL_H
+#else
+#define GRADLOOM_GEMM_BLOCKS_INL_H
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace gradloom::cpu::HWY_NAMESPACE {
+
+// A block of b takes half of the smallest L2 cache that is common beside these vectors. Depths count words.
+constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kBlockColumns = kLanes < 16 ? 256 : 512;
+// A transposed a is packed this many rows at a time, in panels that are whole strips and whole vectors.
+constexpr int64_t kBlockRows = 96;
+constexpr int64_t kPanelRows = 48;
+// The rows of a 16-bit c whose f32 sums are carried from one block of terms to the next.
+constexpr int64_t kCarriedRows = 768;
+
+// With no more rows than this, b is read where it lies, in blocks so shallow that the next can be fetched meanwhile.
+constexpr int64_t kFewRows = 8 * kGemmRowGrain;
+constexpr int64_t kUnpackedDepth = 64;
+// With no more columns than this, a transposed a is read where it lies.
+constexpr int64_t kFewColumns = 4 * kTileColumns;
+
+HWY_INLINE int64_t packing_floats(int64_t n, int64_t k) {
+  const int64_t depth = std::min(k, kBlockDepth);
+  return round_up((std::min(round_up(n, kLanes), kBlockColumns) + kBlockRows) * depth, kLineFloats);
+}
+
+HWY_INLINE int64_t carried_floats(int64_t m, int64_t n) {
+  return std::min(m, kCarriedRows) * std::min(round_up(n, kTileColumns), kBlockColumns);
+}
+
+template <class Term>
+HWY_INLINE bool streams_b(const Gemm& product) {
+  return !kIsHalf<Term> && product.b.data.is_f32() && product.b.column_stride == 1 && product.m <= kFewRows;
+}
+
+// The processor's own prefetcher follows a row only after it has missed a few times.
+HWY_INLINE void prefetch_row_starts(MatrixView a, int64_t k) {
+  const int64_t floats = std::min(k * a.data.width() / 4, 4 * kLineFloats);
+  for (int i = 0; i < kTileRows; ++i) {
+    for (int64_t p = 0; p < floats; p += kLineFloats) hwy::Prefetch(a.at(i, 0).as<float>() + p);
+  }
+}
+
+// The words of the strip of a that starts at row i. The strips must be asked for in order.
+template <class Term>
+HWY_INLINE MatrixView strip_of_a(const Gemm& block, int64_t i, float* packed) {
+  const MatrixView a = block.a.from(i, 0);
+  if (a.column_stride == 1) {
+    prefetch_row_starts(a.from(kTileRows, 0), block.k);
+    return rows_as_words<Term>(a, std::min<int64_t>(kTileRows, block.m - i), block.k, packed);
+  }
+  if (!kIsHalf<Term> && a.data.is_f32() && block.n <= kFewColumns) return a;
+  if (i % kBlockRows == 0)
+    pack_panels<Term>(a.transposed(), block.k, std::min(kBlockRows, block.m - i), kPanelRows, packed);
+  const int64_t panel = i - i % kPanelRows;
+  return {packed + panel % kBlockRows * words_for<Term>(block.k) + (i - panel), 1,
+          round_up(std::min(kPanelRows, block.m - panel), kLanes)};
+}
+
+// A step prefetches one cache line, so the strips take turns at the lines across a panel of the next block.
+HWY_INLINE Walk streaming_walk(const Gemm& block, int64_t strip) {
+  const int64_t width = block.b.data.width();
+  return {kTileColumns, block.b.at(block.k, strip * kLineFloats % kTileColumns).as<std::byte>(),
+          block.b.row_stride * width, kTileColumns * width};
+}
+
+// Each tile prefetches one row or column of the next block's b, so that packing it need not wait for memory.
+HWY_INLINE Walk packed_walk(int64_t columns, int64_t depth, const Gemm& next, int64_t strip) {
+  const bool by_rows = next.b.column_stride == 1;
+  const int64_t lines = by_rows ? next.k : next.n, length = by_rows ? next.n : next.k;
+  const int64_t width = next.b.data.width(), stride = (by_rows ? next.b.row_stride : next.b.column_stride) * width;
+  const int64_t line = strip * (columns / kTileColumns);
+  if (line >= lines || length == 0) return {kTileColumns * depth, next.b.data.as<std::byte>(), 0, 0};
+  return {kTileColumns * depth, next.b.data.as<std::byte>() + line * stride, ceil_div(length * width, depth), stride};
+}
+
+template <class Term>
+void multiply_block(const Gemm& block, const Gemm& next, float* scratch) {
+  // The columns in whole tiles, and the rest.
+  Gemm body = block.columns(0, block.n - block.n % kTileColumns), edge = block.columns(body.n, kTileColumns);
+  const bool streams = streams_b<Term>(block);
+  const int64_t depth = words_for<Term>(block.k);
+  float* packed_edge = scratch + body.n * depth;
+  float* packed_a = packed_edge + round_up(edge.n, kLanes) * depth;
+  if (!streams && body.n > 0) {
+    pack_panels<Term>(body.b, block.k, body.n, kTileColumns, scratch);
+    body.b = {scratch, kTileColumns};
+  }
+  if (streams ? edge.n % kLanes != 0 : edge.n > 0) {
+    pack_panels<Term>(edge.b, block.k, edge.n, kTileColumns, packed_edge);
+    edge.b = {packed_edge, round_up(edge.n, kLanes)};
+  }
+
+  for (int64_t i = 0; i < block.m; i += kTileRows) {
+    const MatrixView a = strip_of_a<Term>(block, i, packed_a);
+    const int64_t index = i / kTileRows;
+    const Walk walk = streams ? streaming_walk(block, index) : packed_walk(body.n, depth, next, index);
+    for (const Gemm* part : {&body, &edge}) {
+      if (part->n == 0) continue;
+      Gemm strip = part->rows(i, kTileRows);
+      strip.a = a;
+      strip.k = depth;
+      multiply_any_strip<Term>(strip, walk);
+    }
+  }
+}
+
+// The length of blocks that cover `length` evenly.
+HWY_INLINE int64_t even_block(int64_t length, int64_t longest) {
+  return length <= longest ? length : ceil_div(length, ceil_div(length, longest));
+}
+
+template <class Term>
+void multiply_blocks(const Gemm& product, void* scratch) {
+  const int64_t width = round_up(even_block(product.n, kBlockColumns), kTileColumns);
+  const int64_t deepest = streams_b<Term>(product) ? kUnpackedDepth : kBlockDepth;
+  const int64_t depth = even_block(words_for<Term>(product.k), deepest) * kTermsPerWord<Term>;
+  const bool carries = !product.c.is_f32() && depth < product.k;
+  const int64_t height = carries ? round_up(even_block(product.m, kCarriedRows), kTileRows) : product.m;
+  auto* packing = static_cast<float*>(scratch);
+  float* carried = packing + packing_floats(product.n, product.k);
+  for (int64_t i = 0; i < product.m; i += height) {
+    for (int64_t j = 0; j < product.n; j += width) {
+      for (int64_t p = 0; p < product.k; p += depth) {
+        Gemm block = product.rows(i, height).columns(j, width).terms(p, depth);
+        if (carries && p > 0) block.addend = {carried, width};
+        if (carries && p + depth < product.k) {
+          block.c = carried;
+          block.c_stride = width;
+        }
+        const bool goes_deeper = p + depth < product.k;
+        const Gemm next = product.columns(goes_deeper ? j : std::min(j + width, product.n), width)
+                              .terms(goes_deeper ? p + depth : 0, depth);
+        multiply_block<Term>(block, next, packing);
+      }
+    }
+  }
+}
+
+}  // namespace gradloom::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
