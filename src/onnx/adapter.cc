@@ -98,21 +98,19 @@ std::vector<double> as_matrix(const Tensor& tensor, bool transposed) {
   return flipped;
 }
 
-Tensor merged(const Tensor& weight, const Tensor& a, const Tensor& b, bool is_transposed, double scale) {
+void merge(Tensor& weight, const Tensor& a, const Tensor& b, bool is_transposed, double scale) {
   const std::vector<double> left = as_matrix(is_transposed ? a : b, is_transposed);
   const std::vector<double> right = as_matrix(is_transposed ? b : a, is_transposed);
   const int64_t rank = a.shape()[0];
   const int64_t columns = weight.size() / weight.shape()[0];
-  Tensor result = uninitialized(type_of(weight));
   for (int64_t i = 0; i < weight.shape()[0]; ++i) {
     std::vector<double> row = to_doubles(rows_of(weight, i, i + 1));
     for (int64_t k = 0; k < rank; ++k) {
       const double factor = scale * left[i * rank + k];
       for (int64_t j = 0; j < columns; ++j) row[j] += factor * right[k * columns + j];
     }
-    convert_elements(DType::kF64, row.data(), result.dtype(), rows_of(result, i, i + 1).data(), columns);
+    convert_elements(DType::kF64, row.data(), weight.dtype(), rows_of(weight, i, i + 1).data(), columns);
   }
-  return result;
 }
 
 }  // namespace
@@ -163,9 +161,8 @@ void merge_adapter(Model& model, Adapter adapter) {
       adapter.factors[name] = factors;
       continue;
     }
-    Tensor& weight = initializers.at(name).value;
-    weight = merged(weight, initializers.at(factors.a).value, initializers.at(factors.b).value, factors.is_transposed,
-                    adapter.scale);
+    merge(initializers.at(name).value, initializers.at(factors.a).value, initializers.at(factors.b).value,
+          factors.is_transposed, adapter.scale);
     initializers.erase(factors.a);
     initializers.erase(factors.b);
   }

@@ -33,7 +33,8 @@ std::map<std::string, Factors> add_factors(Model& model, const std::vector<Layer
                                            std::uint64_t seed);
 // Adds the nodes that apply the factors.
 void add_branches(Model& model, const Adapter& adapter);
-// Adds the factors' product to each weight where that computes the same, and for the others adds branches.
+// Adds the factors' product to each weight where that computes the same, and for the others adds branches. It writes
+// over the weights' elements, which copies of the model share, so that no weight is ever held twice.
 void merge_adapter(Model& model, Adapter adapter);
 
 }  // namespace gradloom::onnx

@@ -9,30 +9,42 @@ namespace {
 
 constexpr int64_t kOpsetWithTrainingMode = 12;
 
-// A literal number, past the casts that an unoptimized export puts after it.
-std::optional<double> known_number(const GraphDef& graph, std::string name) {
-  const NodeDef* node = producer_of(graph, name);
-  for (; node != nullptr && is_any(*node, {"Cast", "CastLike"}); node = producer_of(graph, name))
-    name = input_of(*node, 0);
-  if (node != nullptr && node->is("Constant") && node->attributes.contains("value_float"))
-    return attribute_or(*node, "value_float", 0.0);
-  const std::optional<Tensor> value = known_value(graph, name);
-  return value && value->size() == 1 && value->shape().empty() ? std::optional(to_doubles(*value)[0]) : std::nullopt;
-}
+// What surrounds a mask. Nodes may be replaced while it is in use, if they keep their outputs.
+class Surroundings {
+ public:
+  explicit Surroundings(GraphDef& graph) : graph_(graph), producers_(graph) {
+    for (const Port& output : graph.outputs) ++readers_[output.name];
+    for (const NodeDef& node : graph.nodes) {
+      for (const std::string& name : node.is("CastLike") ? Names{input_of(node, 0)} : node.reads()) ++readers_[name];
+    }
+  }
 
-// The node that computes the first input of `reader`, if it is one of `operators` and nothing else needs its elements.
-NodeDef* private_operand(GraphDef& graph, const NodeDef* reader, std::initializer_list<std::string_view> operators) {
-  if (reader == nullptr) return nullptr;
-  const Names operand = {input_of(*reader, 0)};
-  const auto found = std::ranges::find(graph.nodes, operand, &NodeDef::outputs);
-  if (found == graph.nodes.end() || !is_any(*found, operators)) return nullptr;
-  const auto also_reads = [&](const NodeDef& node) {
-    const Names read = node.is("CastLike") ? Names{input_of(node, 0)} : node.reads();
-    return &node != reader && std::ranges::count(read, operand[0]) > 0;
-  };
-  const bool is_output = std::ranges::count(graph.outputs, operand[0], &Port::name) > 0;
-  return is_output || std::ranges::any_of(graph.nodes, also_reads) ? nullptr : &*found;
-}
+  // A literal number, past the casts that an unoptimized export puts after it.
+  std::optional<double> known_number(std::string name) const {
+    const NodeDef* node = producers_.of(name);
+    for (; node != nullptr && is_any(*node, {"Cast", "CastLike"}); node = producers_.of(name)) {
+      name = input_of(*node, 0);
+    }
+    if (node != nullptr && node->is("Constant") && node->attributes.contains("value_float")) {
+      return attribute_or(*node, "value_float", 0.0);
+    }
+    const std::optional<Tensor> value = producers_.known_value(name);
+    return value && value->size() == 1 && value->shape().empty() ? std::optional(to_doubles(*value)[0]) : std::nullopt;
+  }
+
+  // The node that computes the first input of `reader`, if it is one of `operators` and nothing else needs its
+  // elements.
+  NodeDef* private_operand(const NodeDef* reader, std::initializer_list<std::string_view> operators) const {
+    const NodeDef* node = reader == nullptr ? nullptr : producers_.of(input_of(*reader, 0));
+    if (node == nullptr || !is_any(*node, operators) || node->outputs.size() != 1) return nullptr;
+    return readers_.at(node->outputs[0]) == 1 ? &graph_.nodes[node - graph_.nodes.data()] : nullptr;
+  }
+
+ private:
+  GraphDef& graph_;
+  Producers producers_;
+  std::map<std::string, int> readers_;  // of each tensor's elements
+};
 
 bool draws_from_unit_interval(const NodeDef& draw) {
   return attribute_or(draw, "low", 0.0) == 0 && attribute_or(draw, "high", 1.0) == 1 &&
@@ -50,14 +62,15 @@ Names restore_dropouts(Model& model) {
     return {};
   GraphDef& graph = model.graph;
   FreshNames fresh(model);
+  const Surroundings around(graph);
   Names masks;
   for (NodeDef& node : graph.nodes) {
     if (!node.is("Div") || node.outputs.size() != 1) continue;
-    NodeDef* less = private_operand(graph, private_operand(graph, &node, {"Cast", "CastLike"}), {"Less"});
-    NodeDef* draw = private_operand(graph, less, {"RandomUniformLike"});
+    NodeDef* less = around.private_operand(around.private_operand(&node, {"Cast", "CastLike"}), {"Less"});
+    NodeDef* draw = around.private_operand(less, {"RandomUniformLike"});
     if (draw == nullptr || !draws_from_unit_interval(*draw)) continue;
-    const auto keep = static_cast<float>(known_number(graph, input_of(*less, 1)).value_or(0));
-    const auto divisor = static_cast<float>(known_number(graph, input_of(node, 1)).value_or(0));
+    const auto keep = static_cast<float>(around.known_number(input_of(*less, 1)).value_or(0));
+    const auto divisor = static_cast<float>(around.known_number(input_of(node, 1)).value_or(0));
     if (keep <= 0 || keep > 1 || keep != divisor) continue;
 
     const std::string ratio = fresh.take(node.outputs[0] + "_ratio");

@@ -52,8 +52,11 @@ class Network {
 
   // As it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
-  // Without those additions, and with the weights that the state holds, or their averages.
+  // Without those additions, and with the weights that the state holds, or their averages. LoRA's factors are
+  // merged in place, so nothing may be run after this.
   onnx::Model trained_model() const;
+  // The same tuning, with nothing left for the data or for an adapter to decide.
+  Tuning spelled_out(Tuning tuning) const { return adaptation_.spelled_out(std::move(tuning)); }
   const std::vector<Loss>& losses() const { return losses_; }
   const std::vector<Weight>& weights() const { return weights_; }
   // Starts an average of each trainable weight in the state, unless it has one.
