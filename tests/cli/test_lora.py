@@ -159,7 +159,7 @@ def test_a_tied_head_gets_a_branch_and_leaves_the_embedding(cli):
 def test_the_adapter_alone_rebuilds_the_trained_model(cli):
     language_model(cli, "head")
     options = "--loss cross-entropy --new-head 3"
-    lora = "--lora 2 --lora-alpha 8 --trainable up.bias --save-adapter adapter.safetensors"
+    lora = "--lora 2 --lora-alpha 8 --lora-target '*' --trainable 'up.*' --save-adapter adapter.safetensors"
     trained = cli.train(f"{options} {lora} --lr 0.02 --steps 5 --ema 0.5 --val data.npz")
     assert cli.eval("--loss cross-entropy", "trained.onnx")["loss"] == approx(trained.log[-1]["val_loss"], rel=1e-5)
     rebuilt = cli.train(f"{options} --adapter adapter.safetensors --steps 0 --seed 7")
