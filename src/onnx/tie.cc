@@ -38,6 +38,12 @@ bool is_transpose(const Tensor& a, const Tensor& b) {
          std::equal(a.data(), a.data() + size_of(a.dtype()), b.data()) && identical(transposed(a), b);
 }
 
+std::string ends_of(const Tensor& tensor) {
+  const std::string_view bytes(tensor.data<char>(), tensor.bytes());
+  const size_t width = size_of(tensor.dtype());
+  return std::string(bytes.substr(0, width)).append(bytes.substr(bytes.size() - width));
+}
+
 // The nodes compute an initializer, whose place they take.
 void replace_initializers(GraphDef& graph, const std::vector<NodeDef>& nodes) {
   for (const NodeDef& node : nodes) graph.initializers.erase(node.outputs[0]);
@@ -73,7 +79,8 @@ Names tie_copies(Model& model) {
       weights, {}, [&](const Weight& w) { return std::tuple(!pytorch.lists(w.name), !w.is_embedding, w.is_folded); });
 
   std::vector<NodeDef> nodes;
-  std::vector<const Weight*> originals;
+  // By their first and last elements, which a transpose leaves in place.
+  std::map<std::string, std::vector<const Weight*>> alike;
   Names tied;
   for (const Weight& copy : weights) {
     const auto operator_from = [&](const Weight* original) -> std::string {
@@ -85,6 +92,7 @@ Names tie_copies(Model& model) {
                                (copy.is_folded && !identical(original->value, copy.value));
       return may_be_tied && is_transpose(original->value, copy.value) ? "Transpose" : "";
     };
+    std::vector<const Weight*>& originals = alike[ends_of(copy.value)];
     std::string op_type;
     const auto original =
         std::ranges::find_if(originals, [&](const Weight* one) { return !(op_type = operator_from(one)).empty(); });

@@ -60,7 +60,6 @@ std::string Adaptation::add_head(onnx::Model& model, int64_t classes, const Data
   check(classes > 0, "the data does not tell how many classes there are; give --new-head N");
   check(classes < kMaxClasses, "the labels in '{}' go up to {}; expected classes counted from 0", loss.target,
         classes - 1);
-  classes_ = classes;
   const std::string output = loss.output.empty() ? model.graph.outputs[0].name : loss.output;
   head_ = with_context("--new-head", [&] { return onnx::replace_head(model, output, classes, seed); });
   return strf("the new head has {} {}: {}", classes, classes == 1 ? "output" : "classes", join(head_));
@@ -69,9 +68,9 @@ std::string Adaptation::add_head(onnx::Model& model, int64_t classes, const Data
 std::string Adaptation::add_lora(onnx::Model& model, const Tuning& tuning, std::uint64_t seed) {
   const Lora& lora = tuning.lora;
   const std::vector<onnx::LayerWeight> targets = choose_lora_targets(model, tuning, head_);
-  rank_ = rank_of(lora, targets);
-  alpha_ = alpha_of(lora, rank_);
-  adapter_ = {alpha_ / static_cast<double>(rank_), onnx::add_factors(model, targets, rank_, seed)};
+  const int64_t rank = rank_of(lora, targets);
+  alpha_ = alpha_of(lora, rank);
+  adapter_ = {alpha_ / static_cast<double>(rank), onnx::add_factors(model, targets, rank, seed)};
   for (const auto& [name, value] : lora.adapter) {
     if (name != kAlphaKey) load(name, value, model.graph);
   }
@@ -81,7 +80,7 @@ std::string Adaptation::add_lora(onnx::Model& model, const Tuning& tuning, std::
     }
   }
   const auto apart = std::ranges::count_if(adapter_.factors, [](const auto& one) { return !one.second.is_mergeable; });
-  return strf("LoRA adapts {} {} at rank {}{}", targets.size(), targets.size() == 1 ? "weight" : "weights", rank_,
+  return strf("LoRA adapts {} {} at rank {}{}", targets.size(), targets.size() == 1 ? "weight" : "weights", rank,
               apart == 0 ? "" : strf("; for {} quantized or shared, the factors are written as further nodes", apart));
 }
 
@@ -103,8 +102,8 @@ void Adaptation::choose(std::vector<Weight>& weights, const Tuning& tuning, cons
     } else if (uses_lora(tuning) && weight.kind == Weight::Kind::kWeight && !matches_any(tuning.trainable, weight)) {
       decide(false, adapter_.factors.contains(weight.name) ? "adapted by LoRA" : "frozen by --lora");
     }
-    weight.is_loaded = tuning.lora.adapter.contains(weight.name);
-    if (weight.is_trainable || weight.is_loaded || adapted.contains(weight.name)) saved_.insert(weight.name);
+    const bool is_loaded = tuning.lora.adapter.contains(weight.name);
+    if (weight.is_trainable || is_loaded || adapted.contains(weight.name)) saved_.insert(weight.name);
   }
 }
 
@@ -114,16 +113,6 @@ void Adaptation::finish(onnx::Model& model) const {
   for (const std::string& name : saved_) model.adapter[name] = model.graph.initializers.at(name).value.clone();
   if (adapter_.scale != 1) model.adapter[kAlphaKey] = filled({DType::kF64, {}}, alpha_);
   onnx::merge_adapter(model, adapter_);
-}
-
-Tuning Adaptation::spelled_out(Tuning tuning) const {
-  if (tuning.new_head) tuning.new_head = classes_;
-  if (tuning.lora.adapter.empty()) return tuning;
-  tuning.lora.rank = rank_;
-  tuning.lora.alpha = alpha_;
-  tuning.lora.targets.clear();
-  for (const auto& [name, factors] : adapter_.factors) tuning.lora.targets.push_back(name);
-  return tuning;
 }
 
 }  // namespace gradloom

@@ -19,12 +19,9 @@ class Adaptation {
   void choose(std::vector<Weight>& weights, const Tuning& tuning, const std::set<std::string>& needed);
   // Makes a model that holds the trained factors the one to write, and fills in its adapter.
   void finish(onnx::Model& model) const;
-  Tuning spelled_out(Tuning tuning) const;
 
  private:
-  int64_t classes_ = 0;
   onnx::Names head_;
-  int64_t rank_ = 0;
   double alpha_ = 0;
   onnx::Adapter adapter_;
   std::set<std::string> saved_;  // the tensors that make up the adapter

@@ -170,6 +170,14 @@ onnx::Model Network::trained_model() const {
   return trained;
 }
 
+Network Network::giving(Names tensors) const {
+  Network other = *this;
+  other.losses_.clear();
+  other.loss_model_.reset();
+  other.tensors_ = std::move(tensors);
+  return other;
+}
+
 void Network::keep_averages() const {
   Arrays& state = workspace_.state();
   for (const Weight& weight : weights_) {

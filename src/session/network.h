@@ -55,8 +55,8 @@ class Network {
   // Without those additions, and with the weights that the state holds, or their averages. LoRA's factors are
   // merged in place, so nothing may be run after this.
   onnx::Model trained_model() const;
-  // The same tuning, with nothing left for the data or for an adapter to decide.
-  Tuning spelled_out(Tuning tuning) const { return adaptation_.spelled_out(std::move(tuning)); }
+  // The same network without its losses, giving these tensors of the model instead.
+  Network giving(onnx::Names tensors) const;
   const std::vector<Loss>& losses() const { return losses_; }
   const std::vector<Weight>& weights() const { return weights_; }
   // Starts an average of each trainable weight in the state, unless it has one.

@@ -8,7 +8,6 @@ namespace gradloom {
 
 struct Weight : onnx::Parameter {
   bool is_trainable = false;
-  bool is_loaded = false;  // from an adapter, so the model's file does not hold its value
 
   // Its name in the state.
   std::string key() const { return "weight/" + name; }
