@@ -3,6 +3,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/affordable.h"
 #include "ir/op.h"
 #include "ir/text.h"
 
@@ -11,7 +12,7 @@ namespace {
 
 constexpr int kMaxNesting = 64;
 // One value stands for a whole uniform tensor, so a short text could otherwise ask for any amount of memory.
-constexpr int64_t kMaxConstantBytes = int64_t{2} << 30;
+constexpr int64_t kMaxFilledBytes = int64_t{1} << 30;
 
 // Tokens are words (names and numbers), strings and single marks. Comments run from # to the end of the line.
 class Lexer {
@@ -140,12 +141,16 @@ class Parser {
     lexer_.expect("{");
     list("}", [&] { words.push_back(lexer_.next()); });
     check(std::ssize(words) == type.size() || words.size() == 1, "{} cannot hold {} values", type, words.size());
-    check(type.bytes() <= kMaxConstantBytes, "the constant {} is past the limit of 2 GiB", type);
+    if (words.size() == 1) filled_bytes_ += type.bytes();
+    check(filled_bytes_ <= affordable(kMaxFilledBytes),
+          "the constant {} is past the limit of 1 GiB for all that one value fills; broadcast a scalar instead", type);
     Tensor result = uninitialized(type);
     visit_dtype(type.dtype, [&]<class T>() {
       using Number = std::conditional_t<std::is_same_v<T, bool>, int, Arithmetic<T>>;
-      for (int64_t i = 0; i < result.size(); ++i) {
-        result.data<T>()[i] = convert_element<T>(to_number<Number>(words[i % words.size()]));
+      const int64_t copies = words.size() == 1 ? result.size() : 1;
+      T* next = result.data<T>();
+      for (const std::string_view word : words) {
+        next = std::fill_n(next, copies, convert_element<T>(to_number<Number>(word)));
       }
     });
     return result;
@@ -166,6 +171,7 @@ class Parser {
     if (!lexer_.accept("{")) return result;
     list("}", [&] {
       const std::string_view name = lexer_.next();
+      if (name.empty() || std::isalpha(static_cast<unsigned char>(name[0])) == 0) Lexer::unexpected("a name", name);
       lexer_.expect("=");
       result = result.with(name, attribute());
     });
@@ -252,6 +258,7 @@ class Parser {
 
   Lexer lexer_;
   std::span<const Op* const> operators_;
+  int64_t filled_bytes_ = 0;
 };
 
 }  // namespace

@@ -1,8 +1,15 @@
 #include "onnx/context.h"
 
+#include "base/affordable.h"
 #include "ops/random.h"
 
 namespace gradloom::onnx {
+namespace {
+
+// A list of lengths or axes may be computed, and work on a shape takes time quadratic in its rank.
+constexpr int64_t kMaxListed = 1 << 16;
+
+}  // namespace
 
 const Item& Context::item(size_t input) const {
   static const Item absent;
@@ -23,6 +30,13 @@ Values Context::inputs() const {
 const Values& Context::sequence(size_t input) const {
   check(item(input).kind == Item::Kind::kSequence, "its input {} should be a sequence", input);
   return item(input).values;
+}
+
+Ints Context::input_ints(size_t input) const {
+  const Value list = (*this)[input];
+  check(list.size() <= affordable(kMaxListed), "its input {} is {}, which is past the limit of {} numbers for a list",
+        input, list.type(), kMaxListed);
+  return to_ints(evaluate(list));
 }
 
 int64_t Context::input_int(size_t input) const {

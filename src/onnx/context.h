@@ -43,7 +43,7 @@ class Context {
   // Contents that decide a shape. The graph is specialised on any of the model's inputs that they depend on.
   Tensor evaluate(Value value) const { return scope_.frame.evaluate(value); }
   bool is_constant(Value value) const { return scope_.frame.is_constant(value); }
-  Ints input_ints(size_t input) const { return to_ints(evaluate((*this)[input])); }
+  Ints input_ints(size_t input) const;
   int64_t input_int(size_t input) const;
   // A list that is an attribute in old opsets and an input in new ones. None if the node has neither.
   std::optional<Ints> moved_ints(const std::string& attribute, size_t input) const;

@@ -1,5 +1,6 @@
 #include "onnx/import.h"
 
+#include "base/affordable.h"
 #include "onnx/operators.h"
 #include "ops/constant.h"
 #include "ops/control.h"
@@ -55,10 +56,11 @@ Items expand(Scope& scope, const NodeDef& node) {
 // A node that fails has blocked outputs, and the import goes on, so that the user hears of every such node at once.
 void import_node(Scope& scope, const NodeDef& node) {
   const std::string label = scope.path + node.label();
-  if (++scope.importer.expansions > kMaxExpansions) {
+  Builder& builder = scope.frame.builder();
+  // One node, such as a split, can expand to thousands.
+  if (std::max<int64_t>(++scope.importer.expansions, std::ssize(builder.graph().nodes)) > affordable(kMaxExpansions)) {
     throw PastLimit{strf("the model expands past the limit of {} nodes", kMaxExpansions)};
   }
-  Builder& builder = scope.frame.builder();
   const Builder::Scope origin(builder, {builder.origin().role, builder.origin().placement, label});
   Items outputs;
   try {

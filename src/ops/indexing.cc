@@ -8,10 +8,14 @@
 namespace gradloom {
 namespace {
 
+// Gathering a tensor by itself doubles its axes, which no other operator does without spelling them out.
+constexpr int64_t kMaxGatheredRank = 64;
+
 Type gathered_type(const Signature& n) {
   const int64_t axis = n.attributes.integer("axis");
   check_axis(n[0], axis);
   check(n[1].dtype == DType::kI64, "the indices should hold i64");
+  check(n[0].rank() - 1 + n[1].rank() <= kMaxGatheredRank, "the result is past the limit of {} axes", kMaxGatheredRank);
   return {n[0].dtype, chain(sublist(n[0].shape, 0, axis), n[1].shape, sublist(n[0].shape, axis + 1))};
 }
 

@@ -11,11 +11,15 @@ namespace {
 
 using Rule = Tensors (*)(const Application&);
 
+Tensors run(const Graph& graph, const Tensors& inputs, Budget& budget);
+
 bool holds(const Tensor& condition) { return *condition.data<bool>(); }
 
-Tensors call(const Application& n) { return evaluate(*n.node.regions[0], n.operands); }
+Tensors call(const Application& n) { return run(*n.node.regions[0], n.operands, n.budget); }
 
-Tensors branch(const Application& n) { return evaluate(*n.node.regions[holds(n[0]) ? 0 : 1], sublist(n.operands, 1)); }
+Tensors branch(const Application& n) {
+  return run(*n.node.regions[holds(n[0]) ? 0 : 1], sublist(n.operands, 1), n.budget);
+}
 
 Tensors scan(const Application& n) {
   const auto [carried, scanned, length, reverse] = ScanLayout::of(n.attributes);
@@ -27,7 +31,7 @@ Tensors scan(const Application& n) {
     for (int64_t i = carried; i < carried + scanned; ++i) {
       arguments[i] = rows_of(n[i], row, row + 1).reshaped(sublist(n[i].shape(), 1));
     }
-    const Tensors next = evaluate(*n.node.regions[0], arguments);
+    const Tensors next = run(*n.node.regions[0], arguments, n.budget);
     std::copy_n(next.begin(), carried, results.begin());
     for (size_t i = carried; i < next.size(); ++i) {
       std::copy_n(next[i].data(), next[i].bytes(), rows_of(results[i], row, row + 1).data());
@@ -38,7 +42,7 @@ Tensors scan(const Application& n) {
 
 Tensors loop(const Application& n) {
   Tensors state = n.operands;
-  while (holds(state[0])) std::ranges::copy(evaluate(*n.node.regions[0], sublist(state, 1)), state.begin());
+  while (holds(state[0])) std::ranges::copy(run(*n.node.regions[0], sublist(state, 1), n.budget), state.begin());
   return sublist(state, 1, 1 + std::ssize(n.results));
 }
 
@@ -72,17 +76,15 @@ Rule rule_for(const Op& op) {
   return table.contains(&op) ? table.at(&op) : nullptr;
 }
 
-}  // namespace
-
-bool can_evaluate(const Op& op) { return rule_for(op) != nullptr || op.decompose != nullptr; }
-
-Tensors evaluate(const Graph& graph, const Node& node, const Tensors& operands) {
+Tensors run(const Graph& graph, const Node& node, const Tensors& operands, Budget& budget) {
   const Rule rule = rule_for(*node.op);
-  if (rule == nullptr) return evaluate(decomposition_of(graph, node), operands);
-  return rule({node, operands, graph.types(node.results)});
+  if (rule == nullptr) return run(decomposition_of(graph, node), operands, budget);
+  budget.spend_on(graph, node);
+  return rule({node, operands, graph.types(node.results), budget});
 }
 
-Tensors evaluate(const Graph& graph, const Tensors& inputs) {
+Tensors run(const Graph& graph, const Tensors& inputs, Budget& budget) {
+  budget.spend_on_entering(graph);
   Tensors values(graph.values.size());
   assign(values, graph.inputs, inputs);
   for (const ValueId input : graph.inputs) {
@@ -90,9 +92,37 @@ Tensors evaluate(const Graph& graph, const Tensors& inputs) {
     check(found == graph.type(input), "input %{} should be {}, found {}", input, graph.type(input), found);
   }
   for (const Node& node : graph.nodes) {
-    assign(values, node.results, evaluate(graph, node, look_up(values, node.operands)));
+    assign(values, node.results, run(graph, node, look_up(values, node.operands), budget));
   }
   return look_up(values, graph.outputs);
+}
+
+// The elements of the inputs and constants that these values are, or are computed from directly.
+int64_t stored_elements(const Graph& graph, const ValueIds& values) {
+  std::set<ValueId> read(values.begin(), values.end());
+  for (const ValueId value : values) {
+    if (const Node* node = graph.producer(value)) read.insert(node->operands.begin(), node->operands.end());
+  }
+  int64_t count = 0;
+  for (const ValueId value : read) {
+    const Node* node = graph.producer(value);
+    if (node == nullptr || node->is(op::kConstant)) count += graph.type(value).size();
+  }
+  return count;
+}
+
+}  // namespace
+
+bool can_evaluate(const Op& op) { return rule_for(op) != nullptr || op.decompose != nullptr; }
+
+Tensors evaluate(const Graph& graph, const Node& node, const Tensors& operands) {
+  Budget unlimited;
+  return run(graph, node, operands, unlimited);
+}
+
+Tensors evaluate(const Graph& graph, const Tensors& inputs) {
+  Budget unlimited;
+  return run(graph, inputs, unlimited);
 }
 
 ValueIds LazyEvaluator::pending(ValueId value) const {
@@ -115,13 +145,15 @@ ValueIds LazyEvaluator::unknown_inputs(ValueId value) const {
 }
 
 Tensor LazyEvaluator::get(ValueId value) {
-  for (const ValueId next : pending(value)) {
+  const ValueIds needed = pending(value);
+  Budget budget(stored_elements(graph_, needed));
+  for (const ValueId next : needed) {
     if (known_.contains(next)) continue;  // another result of a node just evaluated
     const Node* node = graph_.producer(next);
     check(node != nullptr, "%{} depends on an input", value);
     Tensors operands;
     for (const ValueId operand : node->operands) operands.push_back(known_.at(operand));
-    const Tensors results = evaluate(graph_, *node, operands);
+    const Tensors results = run(graph_, *node, operands, budget);
     for (size_t i = 0; i < results.size(); ++i) known_[node->results[i]] = results[i];
   }
   return known_.at(value);

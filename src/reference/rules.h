@@ -1,5 +1,6 @@
 #pragma once
 
+#include "reference/budget.h"
 #include "reference/evaluate.h"
 
 namespace gradloom::reference {
@@ -9,6 +10,7 @@ struct Application {
   const Node& node;
   const Tensors& operands;
   Types results;
+  Budget& budget;
   const Attributes& attributes = node.attributes;
   const Type& result = results[0];
 

@@ -1,4 +1,5 @@
 // If, Scan and Loop. Each stays a region where shapes allow, and is otherwise resolved while importing.
+#include "base/affordable.h"
 #include "ir/rewrite.h"
 #include "onnx/operators.h"
 #include "ops/ops.h"
@@ -136,7 +137,7 @@ Results scan_node(Context& n) {
   if (n.opset() >= 9) return scan_sequences(n, n.inputs(), "scan_input_directions");
   check(!n.has(0) && n.has(1), "sequence_lens is not supported");
   std::vector<Values> outputs(n.output_count());
-  check(n[1].dim(0) <= kMaxUnrolled, "its batch is past the limit of {}", kMaxUnrolled);
+  check(n[1].dim(0) <= affordable(kMaxUnrolled), "its batch is past the limit of {}", kMaxUnrolled);
   for (int64_t sample = 0; sample < n[1].dim(0); ++sample) {
     Values inputs;
     for (size_t i = 1; i < n.items().size(); ++i) inputs.push_back(squeeze(slice(n[i], 0, sample, sample + 1), {0}));
@@ -280,8 +281,8 @@ class Loop {
     std::vector<Values> rows(body_.outputs.size() - 1 - carried());
     Value condition = first_condition();
     for (int64_t i = 0, count = trip_count(); i < count && holds(n_, condition); ++i) {
-      check(i < kMaxUnrolled, "its shapes change, so it is unrolled, and it runs past the limit of {} iterations",
-            kMaxUnrolled);
+      check(i < affordable(kMaxUnrolled),
+            "its shapes change, so it is unrolled, and it runs past the limit of {} iterations", kMaxUnrolled);
       const Items outputs = step(n_.frame(), scalar(n_.builder(), DType::kI64, static_cast<double>(i)), state);
       condition = outputs[0].tensor();
       state = sublist(outputs, 1, 1 + carried());

@@ -1,6 +1,7 @@
 // Resize and Upsample. Interpolation is separable, so each axis is a gather and a weighted sum, by tables made here.
 #include <cmath>
 
+#include "base/affordable.h"
 #include "onnx/operators.h"
 #include "onnx/operators/precision.h"
 #include "ops/ops.h"
@@ -29,7 +30,7 @@ struct Stretch {
 };
 
 int64_t checked_length(double length) {
-  check(length >= 0 && length <= kMaxTable, "a resized length of {} is out of range", length);
+  check(length >= 0 && length <= affordable(kMaxTable), "a resized length of {} is out of range", length);
   return static_cast<int64_t>(length);
 }
 
@@ -148,7 +149,7 @@ Value interpolated(const Context& n, Value x, const Stretch& stretch, const Numb
   const double squeeze = n.flag("antialias") && !sources.empty() ? std::min(stretch.scale(), 1.0) : 1;
   const int64_t radius = checked_length(std::ceil((is_cubic ? 2 : 1) / squeeze));
   const Shape table = {stretch.output, 2 * radius};
-  check(element_count(table) <= kMaxTable, "its table of {} weights is too large", to_string(table));
+  check(element_count(table) <= affordable(kMaxTable), "its table of {} weights is too large", to_string(table));
   Ints indices;
   Numbers weights;
   for (const double source : sources) {
@@ -191,10 +192,8 @@ Results resize(Context& n) {
   for (Stretch& stretch : stretches) {
     if (stretch.input == 0) continue;
     if (is_image) --stretch.axis;
-    Numbers sources;
-    for (int64_t i = 0; i < stretch.output; ++i) {
-      sources.push_back(source_of(transform, stretch, static_cast<double>(i)));
-    }
+    Numbers sources(checked_length(static_cast<double>(stretch.output)));
+    for (int64_t i = 0; i < stretch.output; ++i) sources[i] = source_of(transform, stretch, static_cast<double>(i));
     y = mode == "nearest" ? nearest(n, y, stretch, sources) : interpolated(n, y, stretch, sources, mode == "cubic");
     if (crops) outside.push_back(is_outside(y, stretch, sources));
   }

@@ -39,11 +39,12 @@ Results sequence_map(Context& n) {
   const size_t length = n.sequence(0).size();
   Items outputs(body.outputs.size(), Item::sequence({}));
   for (size_t i = 0; i < length; ++i) {
-    Items inputs = n.items();
-    for (Item& input : inputs) {
-      if (input.kind != Item::Kind::kSequence) continue;
-      check(input.values.size() == length, "its sequences have {} and {} elements", length, input.values.size());
-      input = input.values[i];
+    Items inputs;
+    for (const Item& input : n.items()) {
+      const bool is_mapped = input.kind == Item::Kind::kSequence;
+      check(!is_mapped || input.values.size() == length, "its sequences have {} and {} elements", length,
+            input.values.size());
+      inputs.push_back(is_mapped ? input.values[i] : input);
     }
     const Value iteration = scalar(n.builder(), DType::kI64, static_cast<double>(i));
     const Items results = n.import_subgraph(body, n.frame(), inputs, iteration);

@@ -1,4 +1,5 @@
 // Operators that cut tensors apart and join them.
+#include "base/affordable.h"
 #include "onnx/operators.h"
 #include "onnx/operators/axes.h"
 #include "ops/ops.h"
@@ -52,7 +53,7 @@ Values split(Value x, int64_t axis, const Ints& lengths) {
 
 // `count` lengths of `chunk`, cut short where `total` runs out.
 Ints chunks(int64_t total, int64_t chunk, int64_t count) {
-  check(count <= kMaxParts, "its {} parts are past the limit of {}", count, kMaxParts);
+  check(count <= affordable(kMaxParts), "its {} parts are past the limit of {}", count, kMaxParts);
   Ints lengths;
   for (int64_t i = 0; i < count; ++i) lengths.push_back(std::clamp<int64_t>(total - i * chunk, 0, chunk));
   return lengths;

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/affordable.h"
 #include "onnx/file.h"
 #include "onnx/proto/proto.h"
 
@@ -52,7 +53,8 @@ AttributeDef read_as_dense(const pb::SparseTensorProto& proto, TensorReader& ten
   if (const std::optional<Unreadable> refused = refusal(proto.values().data_type())) return *refused;
   const Tensor values = tensors.read(proto.values());
   const Type type = {values.dtype(), {proto.dims().begin(), proto.dims().end()}};
-  if (type.size() > kMaxDense) return Unreadable{"sparse tensors of more than 2^26 elements are not supported"};
+  if (type.size() > affordable(kMaxDense))
+    return Unreadable{"sparse tensors of more than 2^26 elements are not supported"};
   const Shape bounds = proto.indices().dims_size() == 2 ? type.shape : Shape{type.size()};
   const Ints indices = values.size() == 0 ? Ints() : to_ints(tensors.read(proto.indices()));
   check(indices.size() == values.size() * bounds.size(), "its sparse indices do not fit its values");

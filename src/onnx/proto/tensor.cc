@@ -80,7 +80,9 @@ std::string TensorReader::locate(const std::string& location) const {
         "its external data {:?} is outside the model's folder; only a relative path without '..' is read", location);
   std::error_code error;
   const fs::path apparent = fs::canonical(fs::absolute(model_path_, error).parent_path(), error);
-  const fs::path real = fs::canonical(model_path_, error).parent_path();
+  const fs::path resolved = fs::canonical(model_path_, error);
+  check(!error, "its external data {:?} cannot be found, since the model is in no folder; name its file", location);
+  const fs::path real = resolved.parent_path();
   for (const fs::path& folder : {apparent, real}) {
     const fs::path file = fs::canonical(folder / relative, error);
     if (error || !fs::is_regular_file(file, error)) continue;
