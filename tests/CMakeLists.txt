@@ -33,6 +33,8 @@ target_compile_definitions(conformance_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${
 gradloom_test(emit test_support ONNX::onnx protobuf::libprotobuf)
 target_compile_definitions(emit_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
 
+add_subdirectory(fuzz)
+
 add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")
 

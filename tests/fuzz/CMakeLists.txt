@@ -1,0 +1,18 @@
+# Makes NAME.cc the program NAME_fuzzer. Other presets have no libFuzzer, and only compile it, so that it cannot rot.
+function(gradloom_fuzzer name)
+  if(CMAKE_CXX_FLAGS_RELEASE MATCHES fuzzer-no-link)
+    add_executable(${name}_fuzzer ${name}.cc)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzzer OBJECT ${name}.cc)
+    target_compile_options(${name}_fuzzer PRIVATE -O0)
+  endif()
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
+endfunction()
+
+gradloom_fuzzer(idx gradloom_data)
+gradloom_fuzzer(ir gradloom_ops)
+gradloom_fuzzer(npy gradloom_data)
+gradloom_fuzzer(onnx gradloom_onnx ONNX::onnx protobuf::libprotobuf)
+target_sources(onnx_fuzzer PRIVATE onnx_mutator.cc)
+gradloom_fuzzer(safetensors gradloom_data)
