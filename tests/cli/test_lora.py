@@ -190,3 +190,10 @@ def test_a_half_precision_model_keeps_its_types(cli):
 def test_a_wrong_request_is_refused(cli, options, words, status):
     language_model(cli, "table")
     cli.fails(f"{TRAIN} {options}", words, status=status)
+
+
+def test_no_tensor_of_a_step_is_as_large_as_the_weight(cli):
+    w = normal(1024, 1024)
+    cli.model("g (float[N,1024] x) => (float[N,1024] y) { y = MatMul(x, w) }", w=w)
+    memory = json.loads(cli("plan model.onnx --loss mse --lora 4 --batch-size 8 --threads 1 --json").stdout)["memory"]
+    assert memory["arena"] + memory["optimizer"] < w.nbytes / 2

@@ -1,5 +1,7 @@
 """Each loss against its definition in NumPy, and its gradient against that definition's finite differences."""
 
+import json
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -197,3 +199,29 @@ def test_what_a_loss_does_not_have_is_refused(cli, loss, words, status):
     cli.model(IDENTITY)
     cli.data(x=SCORES, target=LABELS)
     cli.fails(f"eval model.onnx --data data.npz --loss {loss}", words, status=status)
+
+
+@pytest.mark.parametrize("k", [1, 2, 5])
+def test_top_k_and_perplexity_count_the_valid_labels(cli, k):
+    rng = np.random.default_rng(2)
+    x = rng.integers(0, 4, (5, 6, 9)).astype(np.float32)  # with many ties
+    labels = rng.integers(0, 9, (5, 6))
+    valid = labels != 3
+    cli.model(IDENTITY)
+    cli.data(x=x, target=labels)
+    measured = cli.eval(f"--loss cross-entropy --ignore-index 3 --label-smoothing 0.3 --top-k {k} --batch-size 2")
+    hits = np.argsort(-x[valid], kind="stable") == labels[valid, None]
+    assert (measured["accuracy"], measured["top_k_accuracy"]) == approx((hits[:, 0].mean(), hits[:, :k].sum(1).mean()))
+    assert measured["perplexity"] == approx(np.exp(cross_entropy(x[valid], labels[valid])))
+
+
+def test_few_classes_have_no_top_k_and_single_labels_no_perplexity(cli):
+    cli.model(IDENTITY)
+    cli.data(x=SCORES, target=LABELS)
+    assert set(cli.eval("--loss cross-entropy --top-k 3")) == {"loss", "accuracy"}
+
+
+def test_smoothing_holds_the_logits_only_once(cli):
+    cli.model("g (float[N,64,4] x) => (float[N,64,4096] y) { y = MatMul(x, w) }", w=np.ones((4, 4096), np.float32))
+    plan = cli("plan model.onnx --loss cross-entropy --label-smoothing 0.1 --batch-size 16 --threads 1 --json")
+    assert json.loads(plan.stdout)["memory"]["arena"] < 1.2 * 16 * 64 * 4096 * 4
