@@ -95,7 +95,8 @@ std::string memory_chart(const TrainingPlan& plan) {
     const auto shows = [&](const Column& column) { return column.bytes[band] > 0 || column.role == kBands[band]; };
     if (std::ranges::none_of(columns, shows)) continue;
     areas += area(columns, band, kHeight / static_cast<double>(top));
-    legend += fmt::format(R"(<li class="{0}">{0} <b>{1}</b></li>)", kBands[band], size_text(peak.bytes[band]));
+    legend += fmt::format(R"(<li class="{0}">{0} <b>{1}</b></li>)", kBands[band],
+                          peak.bytes[band] > 0 ? size_text(peak.bytes[band]) : "");
   }
   return fmt::format(
       R"(<div class="chart"><div class="ticks">{}</div>

@@ -28,7 +28,7 @@ section, .cards > div { margin-bottom: 16px; padding: 18px 20px; background: var
   border: 1px solid var(--line); border-radius: 10px; }
 section { overflow-x: auto; }
 .cards { display: grid; grid-template-columns: repeat(auto-fit, minmax(160px, 1fr)); gap: 0 16px; color: var(--dim); }
-.cards b { display: block; color: var(--text); font-size: 24px; font-weight: 600; }
+.cards b { display: block; color: var(--text); font-size: clamp(17px, 3vw, 24px); font-weight: 600; }
 .blocked { border-color: var(--bad); overflow-wrap: anywhere; }
 .blocked h2 { color: var(--bad); }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 2px 20px; margin: 16px 0 0; }

@@ -35,7 +35,7 @@ std::string precision_text(const TrainingPlan& plan) {
 }
 
 std::string batch_text(const TrainingPlan& plan) {
-  const std::string samples = fmt::format("{} sample{}", plan.batch_size, plan.batch_size == 1 ? "" : "s");
+  std::string samples = fmt::format("{} sample{}", plan.batch_size, plan.batch_size == 1 ? "" : "s");
   if (plan.micro_batches == 1) return samples;
   return fmt::format("{} in {} micro-batches{}", samples, plan.micro_batches,
                      plan.uses_batch_statistics ? "; batch statistics are those of each micro-batch" : "");

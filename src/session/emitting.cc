@@ -47,6 +47,7 @@ onnx::Names renumbered_arrays(const Network& network, const Feed& feed, const Da
   onnx::Names names;
   for (size_t i = 0; i < network.ports().size(); ++i) {
     const std::string& name = network.ports()[i].name;
+    if (onnx::has(onnx::names_of(network.model().graph.inputs), name)) continue;  // it has no labels, and may be large
     const Tensor& fed = feed.array(i);
     const Tensor given = converted(DatasetAccess::of(data).at(name), fed.dtype()).reshaped(fed.shape());
     if (!identical(given, fed)) names.push_back(name);

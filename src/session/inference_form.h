@@ -6,13 +6,10 @@ namespace gradloom {
 
 // A step that has been compiled, and what it was made from.
 struct PlannedStep {
-  const onnx::Model& file;
-  const Dataset& data;
-  const Tuning& tuning;
-  const RunOptions& options;
   const Network& network;
   const Feed& feed;
   const LoadedBatch& loaded;  // the first batch
+  Workspace& workspace;
 };
 
 struct InferenceForm {

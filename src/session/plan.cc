@@ -3,6 +3,7 @@
 #include "gradloom/gradloom.h"
 #include "onnx/file.h"
 #include "session/assumed_data.h"
+#include "session/emitting.h"
 #include "session/evaluator.h"
 #include "session/layer_forms.h"
 #include "session/memory.h"
@@ -66,15 +67,18 @@ void describe(const Network& network, const Training& training, const TrainOptio
   }
 }
 
-void write_step(const std::string& path, const Model& model, const Dataset& data, const TrainOptions& options,
-                const Network& network, const Feed& feed, Training& training, Workspace& workspace) {
-  if (training.trainer.parts() > 1 && uses_batch_statistics(network.model(), options.tuning)) {
-    network.notify("the written step has no micro-batches, so its batch statistics are those of the whole batch");
+void write_step(const std::string& path, const Model& model, const Dataset& data, const Network& network,
+                const Feed& feed, Training& training, Workspace& workspace) {
+  if (training.trainer.parts() > 1 && !training.trainer.caveats().empty()) {
+    network.notify("the written step takes the batch whole, so its numbers may differ from those of micro-batches");
+  }
+  for (const std::string& name : renumbered_arrays(network, feed, data)) {
+    network.notify(strf("the written step takes the classes' positions in '{}', not their labels", name));
   }
   LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
   feed.load(training.order.samples(0), loaded);
-  const PlannedStep step = {ModelAccess::of(model), data, options.tuning, options.run, network, feed, loaded};
-  onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.trainer, workspace); });
+  const PlannedStep step = {network, feed, loaded, workspace};
+  onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.trainer); });
   emitted.data_files = model.files();  // so that its own external data takes none of their names
   onnx::write_model(emitted, path);
 }
@@ -131,7 +135,7 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
                  .arena_lower_bound = workspace.arena_lower_bound(),
                  .budget = options.run.memory_budget};
   if (!emit.empty() && plan.blockers.empty()) {
-    write_step(emit, model, samples, completed, network, feed.value(), training.value(), workspace);
+    write_step(emit, model, samples, network, feed.value(), training.value(), workspace);
   }
   return plan;
 }

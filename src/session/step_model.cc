@@ -21,7 +21,7 @@ constexpr size_t kSkipped = 3;
 
 class StepEmitter {
  public:
-  StepEmitter(const PlannedStep& step, Workspace& workspace) : step_(step), workspace_(workspace) {
+  explicit StepEmitter(const PlannedStep& step) : step_(step) {
     for (const Weight& weight : step.network.weights()) {
       weights_[weight.key()] = &weight;
       averaged_[weight.average_key()] = weight.key();
@@ -50,7 +50,7 @@ class StepEmitter {
  private:
   // Gives the loss, the next value of each input that changes, in their order, and then the reports.
   Graph trace_training(Trainer& trainer) {
-    StepGraph traced(workspace_, step_.loaded.batch);
+    StepGraph traced(step_.workspace, step_.loaded.batch);
     const Values results = trainer.build_whole(traced);
     for (const auto& [key, next] : traced.writes()) traced.read(key, next.type());
     Values outputs = {results[0]};
@@ -64,7 +64,7 @@ class StepEmitter {
       reports_.emplace_back(name);
       outputs.push_back(results[result]);
     }
-    return workspace_.compiler().portable(traced.builder().finish(outputs));
+    return step_.workspace.compiler().portable(traced.builder().finish(outputs));
   }
 
   onnx::Port& add_output(const std::string& name, Role role) {
@@ -78,7 +78,7 @@ class StepEmitter {
 
   // State that planning made has no memory.
   Tensor starting_value(const std::string& key) const {
-    const Tensor& held = workspace_.state().at(averaged_.contains(key) ? averaged_.at(key) : key);
+    const Tensor& held = step_.workspace.state().at(averaged_.contains(key) ? averaged_.at(key) : key);
     return held.data() != nullptr ? held : zeros(type_of(held));
   }
 
@@ -131,7 +131,6 @@ class StepEmitter {
   }
 
   const PlannedStep& step_;
-  Workspace& workspace_;
   std::map<std::string, const Weight*> weights_;  // by key
   std::map<std::string, std::string> averaged_;   // a weight's key, by that of its average
   std::set<std::string> changing_;                // keys
@@ -145,11 +144,6 @@ class StepEmitter {
 
 }  // namespace
 
-onnx::Model emit_step(const PlannedStep& step, Trainer& trainer, Workspace& workspace) {
-  for (const std::string& name : renumbered_arrays(step.network, step.feed, step.data)) {
-    step.network.notify(strf("the written step takes the classes' positions in '{}', not their labels", name));
-  }
-  return StepEmitter(step, workspace).run(trainer);
-}
+onnx::Model emit_step(const PlannedStep& step, Trainer& trainer) { return StepEmitter(step).run(trainer); }
 
 }  // namespace gradloom

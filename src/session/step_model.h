@@ -6,6 +6,6 @@
 
 namespace gradloom {
 
-onnx::Model emit_step(const PlannedStep& step, Trainer& trainer, Workspace& workspace);
+onnx::Model emit_step(const PlannedStep& step, Trainer& trainer);
 
 }  // namespace gradloom

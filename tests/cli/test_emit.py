@@ -298,6 +298,23 @@ def test_a_step_that_is_specialised_fails_on_other_contents(cli):
             run(x=normal(BATCH, 3), n=np.array(1))
 
 
+def test_a_16_bit_model_keeps_its_interface(cli):
+    cli.model("g (float16[N,5] x) => (float16[N,3] y) { y = MatMul(x, w) }", w=normal(5, 3).astype(np.float16))
+    arrays = {"x": normal(8, 5).astype(np.float16), "target": np.arange(8) % 3}
+    cli.data(**arrays)
+    _, state = check_training(cli, arrays, "--loss cross-entropy --lr 0.05", 2**-10)
+    assert state["w"].dtype == np.float32
+    cli("extract step.onnx --out forward.onnx")
+    found, expected = (session_of(path)(x=arrays["x"][:BATCH])["y"] for path in ("forward.onnx", "model.onnx"))
+    assert found.dtype == np.float16
+    assert_close(found, expected, 2**-10)
+
+
+def test_it_says_that_micro_batches_are_left_out(cli, convnet):
+    assert "takes the batch whole" in emit(cli, f"{TRAINING_FORM} --micro-batches 2").stderr
+    assert "takes the batch whole" not in emit(cli, "--loss cross-entropy --micro-batches 2").stderr
+
+
 def test_it_needs_no_data_and_writes_nothing_when_blocked(cli, mlp):
     cli("plan model.onnx --loss cross-entropy --emit step.onnx")
     assert np.isfinite(session_of("step.onnx")(x=normal(32, 5), target=np.zeros(32, np.int64))["loss"])
@@ -363,3 +380,12 @@ def test_the_extracted_model_trains_again(cli, mlp, step):
     cli("extract step.onnx --out forward.onnx")
     options = f"--loss cross-entropy --batch-size {BATCH} --steps 3"
     assert_close(cli.train(options, "forward.onnx").losses, cli.train(options).losses)
+
+
+def test_names_that_are_not_utf8_survive(cli, mlp):
+    model = cli.model("g (float[N,5] x) => (float[N,3] outQ) { outQ = MatMul(x, weightQ) }", weightQ=normal(5, 3))
+    Path("model.onnx").write_bytes(model.SerializeToString().replace(b"tQ", b"t\xff"))
+    emit(cli, "--loss cross-entropy")
+    cli("extract step.onnx --out forward.onnx")
+    forward = onnx.load("forward.onnx").graph
+    assert (names(forward.initializer), names(forward.output)) == ([b"weight\xff"], [b"out\xff"])
