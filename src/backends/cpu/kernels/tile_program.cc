@@ -28,6 +28,12 @@ int64_t tile_for_period(int64_t period) {
 
 bool is_uniform(const TileStep& step) { return step.kind == Kind::kLoad && step.layout->period() == 1; }
 
+ScalarLoop loop_for(const TileProgram& program, const TileStep& step, unsigned uniform) {
+  if (step.kind != Kind::kCompute) return nullptr;
+  if (step.first_op) return chained_loop(*step.first_op, step.op, step.reversed, uniform);
+  return vector_loop(step.op, program.steps[step.arguments.back()].dtype, step.dtype, uniform);
+}
+
 // Combines `count` rows into the first, pairwise.
 void fold_rows(ScalarLoop combine, std::byte* rows, int64_t count, int64_t length, int64_t width) {
   while (count > 1) {
@@ -157,10 +163,7 @@ TileKernel::TileKernel(TileProgram program) : program_(std::move(program)), thre
       slots_[step.arguments[k]].last_use = static_cast<int>(slots_.size());
       if (is_uniform(steps[step.arguments[k]])) uniform |= 1U << k;
     }
-    const bool computes = step.kind == Kind::kCompute;
-    slots_.push_back(
-        {computes ? vector_loop(step.op, steps[step.arguments.back()].dtype, step.dtype, uniform) : nullptr,
-         size_of(step.dtype)});
+    slots_.push_back({loop_for(program_, step, uniform), size_of(step.dtype)});
   }
   for (const TileReduction& reduction : program_.reductions) {
     slots_[reduction.value].last_use = static_cast<int>(steps.size());

@@ -21,6 +21,9 @@ struct TileStep {
   ScalarOp op = {};  // a computation applies this to `arguments`, and may go to a result of the kernel
   std::vector<int> arguments;
   int result = -1;
+  // If set, this is applied to the first two arguments, and `op` to that and the third: see chained_loop.
+  std::optional<ScalarOp> first_op;
+  bool reversed = false;
 };
 
 struct TileReduction {
@@ -35,6 +38,9 @@ struct TileProgram {
   std::vector<TileReduction> reductions;
   Fold fold;  // of every reduction
 };
+
+// The same program in fewer passes: a repeated computation is done once, and neighbours that can share a loop do.
+TileProgram shortened(TileProgram program);
 
 // A reduction's order depends on its shape alone, so its bits are the same on any number of threads.
 class TileKernel {

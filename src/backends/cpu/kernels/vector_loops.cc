@@ -157,6 +157,33 @@ ScalarLoop variant(unsigned uniform) {
   return float_loop<kOp>;
 }
 
+template <ScalarOp kFirst, ScalarOp kSecond, bool kReversed, unsigned kUniform>
+void chain_loop(void* result, const void* a, const void* b, const void* c, int64_t count) {
+  const Reader<(kUniform & 1) != 0> read_a{static_cast<const float*>(a)};
+  const Reader<(kUniform & 2) != 0> read_b{static_cast<const float*>(b)};
+  const Reader<false> read_c{static_cast<const float*>(c)};
+  const auto inner = [&](auto at) HWY_ATTR { return compute<kFirst>(at, read_a, read_b, read_c); };
+  for_each_vector(count, [&](auto at) HWY_ATTR {
+    store(at, kReversed ? compute<kSecond>(at, read_c, inner, read_c) : compute<kSecond>(at, inner, read_c, read_c),
+          result);
+  });
+}
+
+template <ScalarOp kFirst, ScalarOp kSecond, bool kReversed = false>
+ScalarLoop chain_variant(unsigned uniform) {
+  if ((uniform & 1) != 0) return chain_loop<kFirst, kSecond, kReversed, 1>;
+  return (uniform & 2) != 0 ? chain_loop<kFirst, kSecond, kReversed, 2> : chain_loop<kFirst, kSecond, kReversed, 0>;
+}
+
+ScalarLoop find_chain(ScalarOp first, ScalarOp second, bool reversed, unsigned uniform) {
+  if (first == kSub && second == kMul) return chain_variant<kSub, kMul>(uniform);
+  if (first != kMul) return nullptr;
+  if (second == kSub) return reversed ? chain_variant<kMul, kSub, true>(uniform) : chain_variant<kMul, kSub>(uniform);
+  return second == kAdd   ? chain_variant<kMul, kAdd>(uniform)
+         : second == kMul ? chain_variant<kMul, kMul>(uniform)
+                          : nullptr;
+}
+
 template <ScalarOp kOp>
 void bool_loop(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
   const hn::ScalableTag<uint8_t> bytes;
@@ -234,11 +261,16 @@ HWY_AFTER_NAMESPACE();
 namespace gradloom::cpu {
 namespace {
 HWY_EXPORT(find_loop);
+HWY_EXPORT(find_chain);
 }  // namespace
 
 ScalarLoop vector_loop(ScalarOp op, DType operand, DType result, unsigned uniform) {
   const ScalarLoop vectorised = HWY_DYNAMIC_DISPATCH(find_loop)(op, operand, result, uniform);
   return vectorised != nullptr ? vectorised : scalar_loop(op, operand, result);
+}
+
+ScalarLoop chained_loop(ScalarOp first, ScalarOp second, bool reversed, unsigned uniform) {
+  return HWY_DYNAMIC_DISPATCH(find_chain)(first, second, reversed, uniform);
 }
 
 }  // namespace gradloom::cpu

@@ -9,4 +9,8 @@ namespace gradloom::cpu {
 // Bit i of `uniform` promises that all of operand i's elements are equal, so that they need not all be read.
 ScalarLoop vector_loop(ScalarOp op, DType operand, DType result, unsigned uniform = 0);
 
+// Two operations on f32 in one pass, rounded as two passes would be: `second(first(a, b), c)`, or if `reversed`,
+// `second(c, first(a, b))`. Null for the pairs that have no such loop.
+ScalarLoop chained_loop(ScalarOp first, ScalarOp second, bool reversed, unsigned uniform = 0);
+
 }  // namespace gradloom::cpu

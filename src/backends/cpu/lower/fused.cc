@@ -100,7 +100,7 @@ std::string slow_path_of(const Graph& region) {
 }
 
 PreparedKernel lower_region(const Graph& region) {
-  const TileKernel tiles(Translator(region).run());
+  const TileKernel tiles(shortened(Translator(region).run()));
   PreparedKernel prepared = {
       .kernel = [tiles](const Buffers& b) { tiles.run(b.operands.data(), b.results.data(), b.scratch); },
       .scratch_bytes = tiles.scratch_bytes(),
