@@ -48,25 +48,23 @@ double tolerance(const ConvShape& shape, const std::vector<double>& result) {
   return suits_winograd(shape) ? 2e-5 * root_mean_square : 0;
 }
 
-// f32, and then each mix with 16-bit images that the method takes.
-std::vector<ConvTypes> types_for(Dice& dice, const ConvShape& shape, ConvPass pass) {
+// f32, each 16-bit type for both images, and one of those beside f32.
+std::vector<ConvTypes> types_for(Dice& dice, ConvPass pass) {
+  const auto images = [&](DType first, DType second) {
+    return pass == ConvPass::kWeightGrad ? ConvTypes{first, second} : ConvTypes{.a = first, .result = second};
+  };
   const DType half = kHalfTypes[dice.roll(0, 1)];
-  std::vector<ConvTypes> all = {{}};
-  for (const DType first : {DType::kF32, half}) {
-    const ConvTypes types =
-        pass == ConvPass::kWeightGrad ? ConvTypes{first, half} : ConvTypes{.a = first, .result = half};
-    if (conv_converts(shape, pass, types)) all.push_back(types);
-  }
-  return all;
+  return {{},
+          images(DType::kBF16, DType::kBF16),
+          images(DType::kF16, DType::kF16),
+          dice.roll(0, 1) == 0 ? images(half, DType::kF32) : images(DType::kF32, half)};
 }
 
 void check_convolution(Dice& dice, const ConvShape& shape) {
   for (const ConvPass pass : kPasses) {
     const Problem problem(dice, shape, pass);
     const double allowed = tolerance(shape, problem.result);
-    const std::vector<ConvTypes> mixes = types_for(dice, shape, pass);
-    EXPECT_GT(mixes.size(), 1);
-    for (const ConvTypes& types : mixes) {
+    for (const ConvTypes& types : types_for(dice, pass)) {
       SCOPED_TRACE(
           strf("pass {} of {}, {} {} to {}", static_cast<int>(pass), describe(shape), types.a, types.b, types.result));
       const Stored a(problem.a, types.a), b(problem.b, types.b);
@@ -180,6 +178,12 @@ TEST(Conv, SeveralPanelsAndBlocksOfChannels) {
   check_convolution(dice, {2, 70, 150, 1, {7, 6}, {{3, 3}, {2, 1}, {1, 2}, {1, 2}, {1, 0}}});
   check_convolution(dice, {1, 140, 134, 2, {9, 9}, {{4, 4}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});
   check_convolution(dice, {2, 530, 520, 1, {5}, {{1}, {2}, {1}, {0}, {0}}});
+}
+
+TEST(Conv, WideEnoughToCopyPatches) {
+  Dice dice(12);
+  for (int trial = 0; trial < 6; ++trial) check_convolution(dice, random_shape(dice, 1, dice.roll(20, 30), 64));
+  check_convolution(dice, {2, 3, 65, 1, {49, 47}, {{5, 5}, {2, 2}, {1, 1}, {2, 6}, {2, 2}}});
 }
 
 TEST(Conv, WindowsLongerThanABlock) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/conv_methods.h"
+#include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/matmul.h"
 #include "backends/cpu/kernels/parallel.h"
 #include "base/tensor.h"
@@ -96,7 +97,10 @@ std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass, con
   }
   if (is_pointwise(shape)) return std::make_shared<PointwiseConv>(shape, pass, types.result);
   if (suits_winograd(shape)) return make_winograd_conv(shape, pass);
-  return is_half(types.a) ? widened() : make_indirect_conv(shape, pass, types.result);
+  const bool is_native = types.a == DType::kBF16 && has_bf16_products();
+  if (is_native && pass == ConvPass::kWeightGrad && suits_patches(shape)) return make_patch_weight_grad(shape);
+  if (is_half(types.a) && !(is_native && suits_pairs(shape, pass))) return widened();
+  return make_indirect_conv(shape, pass, types);
 }
 
 }  // namespace gradloom::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/kernels/bf16_products.h"
 #include "backends/cpu/kernels/conv_methods.h"
 #include "backends/cpu/kernels/conv_product.h"
 #include "backends/cpu/kernels/conv_regions.h"
@@ -53,20 +54,30 @@ std::vector<Panel> cut_into_panels(int64_t groups, int64_t channels) {
   return panels;
 }
 
-// The scratch holds the weights as [panels, taps, source channels, panel width], and then a space for each thread.
+// The shape with its source's channels counted in words.
+ConvShape in_words(ConvShape shape, bool backward, int64_t per_word) {
+  (backward ? shape.out_channels : shape.in_channels) /= per_word;
+  return shape;
+}
+
+// The scratch holds the weights as [panels, taps, source channels, panel width], and then a space for each thread. If
+// the source is bf16, a pair of its channels is one 32-bit word, and counts as one channel.
 class IndirectConv final : public Conv {
  public:
-  IndirectConv(const ConvShape& shape, bool backward, DType result)
+  IndirectConv(const ConvShape& shape, bool backward, const ConvTypes& types)
       : backward_(backward),
+        per_word_(is_half(types.a) ? 2 : 1),
+        pack_rows_(per_word_ == 2 ? bf16_products()->pack_columns : pack_columns),
+        multiply_(per_word_ == 2 ? bf16_products()->multiply : multiply),
         groups_(shape.groups),
-        sources_((backward ? shape.out_channels : shape.in_channels) / groups_),
+        sources_((backward ? shape.out_channels : shape.in_channels) / groups_ / per_word_),
         targets_((backward ? shape.in_channels : shape.out_channels) / groups_),
         taps_(element_count(shape.window.size)),
-        regions_(shape, backward),
+        regions_(in_words(shape, backward, per_word_), backward),
         panels_(cut_into_panels(groups_, targets_)),
         panel_size_(round_up(taps_ * sources_ * panels_[0].width, kLine)),
-        thread_size_(std::max(table_size(taps_) + (is_half(result) ? kChunkPixels * groups_ * targets_ : 0),
-                              round_up(packing_block() * taps_ * panels_[0].width, kLine))) {
+        thread_size_(std::max(table_size(taps_) + (is_half(types.result) ? kChunkPixels * groups_ * targets_ : 0),
+                              round_up(packing_block() * per_word_ * taps_ * panels_[0].width, kLine))) {
     const int64_t chunks = std::ssize(regions_.chunks({0, regions_.work()})), panels = std::ssize(panels_);
     const int64_t worthwhile = std::min(chunks * panels, regions_.work() * sources_ * panels / kWorkPerThread);
     threads_ = static_cast<int>(std::clamp<int64_t>(worthwhile, 1, thread_count()));
@@ -94,7 +105,7 @@ class IndirectConv final : public Conv {
       const int64_t begin = parts_ * work * thread / threads, end = parts_ * work * (thread + 1) / threads;
       for (int64_t part = begin / work; part * work < end; ++part) {
         for (const Chunk& chunk : regions_.chunks({begin - part * work, end - part * work})) {
-          convolve(chunk, {panels * part / parts_, panels * (part + 1) / parts_}, source.floats(), packed, target,
+          convolve(chunk, {panels * part / parts_, panels * (part + 1) / parts_}, source.as<float>(), packed, target,
                    spaces + thread * thread_size_);
         }
       }
@@ -105,25 +116,25 @@ class IndirectConv final : public Conv {
   static constexpr int64_t kJobsPerThread = 8;
 
   // Few enough channels that their weights stay in the L1 cache between the two steps of packing.
-  int64_t packing_block() const { return std::min(sources_, ceil_div(64, taps_)); }
+  int64_t packing_block() const { return std::min(sources_, ceil_div(64, per_word_ * taps_)); }
 
   // Transposes one block of channels into `space`, as [channels, taps, width], and then sorts the rows by tap.
-  void pack(const Panel& panel, int64_t first, const float* w, float* packed, float* space) const {
-    const int64_t channels = std::min(packing_block(), sources_ - first), width = panel.width;
-    w += panel.group * sources_ * targets_ * taps_;
+  void pack(const Panel& panel, int64_t first_word, const float* w, float* packed, float* space) const {
+    const int64_t sources = sources_ * per_word_, first = first_word * per_word_, width = panel.width;
+    const int64_t channels = std::min(packing_block() * per_word_, sources - first);
+    w += panel.group * sources * targets_ * taps_;
     if (backward_) {
       for (int64_t c = 0; c < channels; ++c) {
         const MatrixView filters = {w + ((first + c) * targets_ + panel.first) * taps_, 1, taps_};
         pack_columns(filters, taps_, panel.columns, width, space + c * taps_ * width);
       }
     } else {
-      const MatrixView filters = {w + (panel.first * sources_ + first) * taps_, 1, sources_ * taps_};
+      const MatrixView filters = {w + (panel.first * sources + first) * taps_, 1, sources * taps_};
       pack_columns(filters, channels * taps_, panel.columns, width, space);
     }
     for (int64_t tap = 0; tap < taps_; ++tap) {
-      for (int64_t c = 0; c < channels; ++c) {
-        std::copy_n(space + (c * taps_ + tap) * width, width, packed + (tap * sources_ + first + c) * width);
-      }
+      pack_rows_({space + tap * width, taps_ * width}, channels, width, width,
+                 packed + (tap * sources_ + first_word) * width);
     }
   }
 
@@ -156,20 +167,23 @@ class IndirectConv final : public Conv {
       if (first == 0 || channels < block) patch = regions_.list_patch(chunk, channels, sources_, 1, table);
       for (int64_t i = panels.begin; i < panels.end; ++i) {
         const Panel& panel = panels_[i];
-        multiply({.rows = pixels,
-                  .terms = patch,
-                  .columns = panel.columns,
-                  .a = source + panel.group * sources_ + first,
-                  .b = packed + i * panel_size_ + first * panel.width,
-                  .b_stride = panel.width,
-                  .c = sums + first_channel(i) - first_channel(panels.begin),
-                  .c_stride = stride,
-                  .accumulate = first > 0});
+        multiply_({.rows = pixels,
+                   .terms = patch,
+                   .columns = panel.columns,
+                   .a = source + panel.group * sources_ + first,
+                   .b = packed + i * panel_size_ + first * panel.width,
+                   .b_stride = panel.width,
+                   .c = sums + first_channel(i) - first_channel(panels.begin),
+                   .c_stride = stride,
+                   .accumulate = first > 0});
       }
     }
   }
 
   bool backward_;
+  int64_t per_word_;
+  decltype(&pack_columns) pack_rows_;
+  decltype(&multiply) multiply_;
   int64_t groups_;
   int64_t sources_;  // channels in a group
   int64_t targets_;
@@ -278,9 +292,14 @@ class IndirectWeightGrad {
 
 }  // namespace
 
-std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, DType result) {
+bool suits_pairs(const ConvShape& shape, ConvPass pass) {
+  const int64_t sources = pass == ConvPass::kInputGrad ? shape.out_channels : shape.in_channels;
+  return pass != ConvPass::kWeightGrad && sources / shape.groups % 2 == 0;
+}
+
+std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {
   if (pass == ConvPass::kWeightGrad) return std::make_shared<BlockedWeightGrad<IndirectWeightGrad>>(shape);
-  return std::make_shared<IndirectConv>(shape, /*backward=*/pass == ConvPass::kInputGrad, result);
+  return std::make_shared<IndirectConv>(shape, /*backward=*/pass == ConvPass::kInputGrad, types);
 }
 
 }  // namespace gradloom::cpu

@@ -12,7 +12,12 @@ std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass
 bool suits_winograd(const ConvShape& shape);
 std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass);
 
-// For any shape. Its first operand is f32.
-std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, DType result);
+// The weight gradient from a bf16 x, for processors with products of bf16.
+bool suits_patches(const ConvShape& shape);
+std::shared_ptr<const Conv> make_patch_weight_grad(const ConvShape& shape);
+
+// For any shape. Its first operand is f32, or else bf16 that is multiplied as it is, in pairs of channels.
+bool suits_pairs(const ConvShape& shape, ConvPass pass);
+std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
 
 }  // namespace gradloom::cpu

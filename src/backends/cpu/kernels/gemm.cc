@@ -1,6 +1,6 @@
 #include "backends/cpu/kernels/gemm.h"
 
-#include "backends/cpu/kernels/gemm_bf16.h"
+#include "backends/cpu/kernels/bf16_products.h"
 #include "backends/cpu/kernels/gemm_dots.h"
 #include "base/tensor.h"
 
@@ -53,11 +53,11 @@ int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, DType c) {
   return round_up(HWY_DYNAMIC_DISPATCH(scratch_floats)(m, n, k, c) * int64_t{sizeof(float)}, kAlignment);
 }
 
-bool has_bf16_products() { return gemm_in_bf16() != nullptr; }
+bool has_bf16_products() { return bf16_products() != nullptr; }
 
 void gemm(const Gemm& product, void* scratch) {
   const auto has = [&](DType dtype) { return product.a.data.dtype() == dtype || product.b.data.dtype() == dtype; };
-  if (has(DType::kBF16) && !has(DType::kF16) && has_bf16_products()) return gemm_in_bf16()(product, scratch);
+  if (has(DType::kBF16) && !has(DType::kF16) && has_bf16_products()) return bf16_products()->gemm(product, scratch);
   HWY_DYNAMIC_DISPATCH(gemm_in_f32)(product, scratch);
 }
 
