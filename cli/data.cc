@@ -1,7 +1,6 @@
 #include "data.h"
 
-#include <fmt/format.h>
-
+#include <algorithm>
 #include <filesystem>
 
 #include "arguments.h"
@@ -13,52 +12,65 @@ namespace {
 namespace fs = std::filesystem;
 using Strings = std::vector<std::string>;
 
-struct Source {
-  std::string name;  // empty for a file of named arrays
-  std::string path;
-};
-
 // A file's own name may hold '=', so one that exists is taken whole.
-Source source_of(const std::string& text) {
+DataSource source_of(const std::string& text) {
   const size_t equals = text.find('=');
   std::error_code error;
-  if (equals == std::string::npos || fs::exists(text, error)) return {"", text};
-  return {text.substr(0, equals), text.substr(equals + 1)};
+  if (equals == std::string::npos || fs::exists(text, error)) return {text};
+  return {text.substr(equals + 1), text.substr(0, equals)};
 }
 
-Arrays read_sources(const Strings& sources, const RunOptions& options) {
-  Arrays data;
-  for (const std::string& text : sources) {
-    const auto [name, path] = source_of(text);
-    Arrays arrays = name.empty() ? read_arrays(path, options.notify) : Arrays{{name, read_array(path)}};
-    if (arrays.empty()) throw Error(fmt::format("{} holds no arrays", path));
-    data.merge(arrays);
-    if (!arrays.empty()) {
-      throw Error(fmt::format("the array '{}' is given twice, the second time in {}", arrays.begin()->first, path));
-    }
+std::vector<DataSource> main_sources(const DataArguments& data) {
+  std::vector<DataSource> sources(data.sources.size());
+  std::ranges::transform(data.sources, sources.begin(), source_of);
+  if (!data.tokens.empty()) sources.push_back({.path = data.tokens, .holds_tokens = true});
+  return sources;
+}
+
+// Beside --tokens, a file that has neither a name nor named arrays holds tokens too.
+std::vector<DataSource> validation_sources(const DataArguments& data) {
+  std::vector<DataSource> sources;
+  for (const std::string& text : data.validation) {
+    DataSource& source = sources.emplace_back(source_of(text));
+    source.holds_tokens = !data.tokens.empty() && source.name.empty() && !text.ends_with(".npz") &&
+                          !text.ends_with(".safetensors") && !is_table_name(text);
   }
-  return data;
+  return sources;
 }
 
 }  // namespace
 
-Data read_data(const Arguments& arguments, const Model& /*model*/) {
-  const RunOptions& options = arguments.options.run;
-  return {read_sources(arguments.data.sources, options), read_sources(arguments.data.validation, options)};
+Data read_data(const Arguments& arguments, const Model& model) {
+  const RunOptions& run = arguments.options.run;
+  DataOptions options = arguments.data.options;
+  options.losses = arguments.options.objective.losses;
+  options.new_classes = arguments.options.tuning.new_head.has_value();
+  options.augmentation.seed = run.seed;
+  options.notify = run.notify;
+  const Dataset main = read_dataset(main_sources(arguments.data), model, options);
+  if (const std::optional<double> fraction = arguments.data.validation_split) {
+    const auto [kept, held] = main.split(*fraction, run.seed);
+    return {kept, held};
+  }
+  if (arguments.data.validation.empty()) return {main, {}};
+  options.like = main;
+  options.augmentation = {};
+  return {main, read_dataset(validation_sources(arguments.data), model, options)};
 }
 
 Strings input_files(const Arguments& arguments, const Model& model) {
   Strings files = model.files();
   files.push_back(arguments.options.objective.loss_model);
   files.push_back(arguments.learning.adapter);
-  for (const Strings* sources : {&arguments.data.sources, &arguments.data.validation}) {
-    for (const std::string& text : *sources) files.push_back(source_of(text).path);
-  }
+  for (const DataSource& source : main_sources(arguments.data)) files.push_back(source.path);
+  for (const DataSource& source : validation_sources(arguments.data)) files.push_back(source.path);
   return files;
 }
 
 void run_model_command(const Arguments& arguments, const Model& model) {
-  write_arrays(arguments.out, run(model, read_data(arguments, model).main, arguments.options.run));
+  const Dataset data = read_data(arguments, model).main;
+  if (is_table_name(arguments.out)) return write_predictions(arguments.out, model, data, arguments.options.run);
+  write_arrays(arguments.out, run(model, data, arguments.options.run));
 }
 
 }  // namespace gradloom::cli

@@ -8,7 +8,10 @@ namespace gradloom::cli {
 
 struct DataArguments {
   std::vector<std::string> sources;  // each FILE or NAME=FILE
+  std::string tokens;
   std::vector<std::string> validation;
+  std::optional<double> validation_split;
+  DataOptions options;
 };
 
 struct Data {

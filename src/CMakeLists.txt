@@ -11,7 +11,9 @@ gradloom_layer(training USES autodiff)
 gradloom_layer(passes USES reference)
 gradloom_layer(runtime USES base LINKS nlohmann_json::nlohmann_json Threads::Threads)
 gradloom_layer(plan USES ops runtime)
-gradloom_layer(data USES base LINKS libzip::zip ZLIB::ZLIB nlohmann_json::nlohmann_json)
+gradloom_layer(data USES base
+               LINKS libzip::zip ZLIB::ZLIB JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(data/images/resize.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)
 # Contraction would let the same source round differently from one loop to the next. Kernels ask for fused

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "gradloom/tensor.h"
+#include "gradloom/dataset.h"
+#include "gradloom/options.h"
 
 namespace gradloom {
 
@@ -15,6 +16,13 @@ Tensor read_array(const std::string& path);
 Arrays read_arrays(const std::string& path, const std::function<void(const std::string&)>& on_skip = {});
 /// Writes safetensors if the name ends in .safetensors, and otherwise .npz: whole or not at all.
 void write_arrays(const std::string& path, const Arrays& arrays);
+
+/// Whether the name is that of a CSV or Parquet file.
+bool is_table_name(const std::string& path);
+/// Runs the model, and writes such a file, whole or not at all. It has a row for each sample: which that is, and then
+/// a classifier's predicted class and probabilities, or any other model's outputs.
+void write_predictions(const std::string& path, const Model& model, const Dataset& data,
+                       const RunOptions& options = {});
 
 /// Fails if `path` could not be written, or is one of the `inputs`. For finding that out before a long run.
 void check_output(const std::string& path, const std::vector<std::string>& inputs);

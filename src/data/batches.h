@@ -21,6 +21,7 @@ class BatchOrder {
   explicit BatchOrder(const BatchOptions& options);
 
   int64_t batches_per_epoch() const { return batches_per_epoch_; }
+  int64_t epoch(int64_t step) const { return step / batches_per_epoch_; }
   // The last batch of an epoch may be short.
   int64_t batch_size(int64_t step) const;
   // Valid until the next call.
@@ -28,15 +29,10 @@ class BatchOrder {
 
  private:
   int64_t first_position(int64_t step) const { return step % batches_per_epoch_ * options_.batch_size; }
-  void shuffle(int64_t epoch);
 
   BatchOptions options_;
   int64_t batches_per_epoch_;
-  Ints order_;
-  int64_t shuffled_epoch_ = -1;
+  Ints samples_;
 };
-
-// Writes those rows of axis 0 one after another, converted to `dtype`. Allocates nothing.
-void copy_samples(const Tensor& array, std::span<const int64_t> samples, DType dtype, void* destination);
 
 }  // namespace gradloom::data

@@ -9,29 +9,11 @@
 #include "session/backward.h"
 #include "session/evaluator.h"
 #include "session/gradient_step.h"
+#include "session/inference.h"
 #include "session/model_access.h"
 
 namespace gradloom {
 namespace {
-
-// Joins each batch's outputs along axis 0.
-std::vector<Tensor> run_in_batches(Program& program, const Feed& feed, int64_t batch_size, const onnx::Names& names) {
-  const data::BatchOrder order = in_order(feed, batch_size);
-  std::vector<Tensor> joined;
-  for_each_batch(feed, order, 0, order.batches_per_epoch(), [&](int64_t step, const LoadedBatch& loaded) {
-    const std::vector<Tensor>& results = program.run(loaded.batch);
-    for (size_t i = 0; i < results.size(); ++i) {
-      const Shape& shape = results[i].shape();
-      const bool has_rows = !shape.empty() && shape[0] == loaded.samples &&
-                            (step == 0 || sublist(shape, 1) == sublist(joined[i].shape(), 1));
-      check(has_rows, "the output '{}' is {} for a batch of {}, so batches cannot be joined; leave out --batch-size",
-            names[i], type_of(results[i]), loaded.samples);
-      if (step == 0) joined.emplace_back(results[i].dtype(), chain(Shape{feed.samples()}, sublist(shape, 1)));
-      std::copy_n(results[i].data(), results[i].bytes(), rows_of(joined[i], step * batch_size, feed.samples()).data());
-    }
-  });
-  return joined;
-}
 
 Arrays by_name(const onnx::Names& names, const std::vector<Tensor>& tensors) {
   Arrays arrays;
@@ -65,16 +47,7 @@ onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tu
 const char* version() { return GRADLOOM_VERSION; }
 
 Arrays run(const Model& model, const Dataset& data, const RunOptions& options) {
-  Workspace workspace(options);
-  const Network network(ModelAccess::of(model), {}, std::nullopt, data, options, workspace);
-  const Feed feed = network.feed(data, options.batch_size == 0);
-  Program program(workspace, [&](StepGraph& step) {
-    const Forward forward = network.build(step, feed, Forms::as_specified(), count_steps(step, "step"));
-    return replay(step.builder(), forward.graph, forward.arguments);
-  });
-  const onnx::Names names = onnx::names_of(network.model().graph.outputs);
-  return by_name(names, options.batch_size == 0 ? program.run(feed.whole().batch)
-                                                : run_in_batches(program, feed, options.batch_size, names));
+  return Inference(ModelAccess::of(model), data, options).run();
 }
 
 Metrics evaluate(const Model& model, const Dataset& data, const Objective& objective, const RunOptions& options) {

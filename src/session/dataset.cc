@@ -1,11 +1,47 @@
-#include "gradloom/dataset.h"
+#include "data/split.h"
+#include "session/dataset_access.h"
 
 namespace gradloom {
 
+Dataset DatasetAccess::make(Content content) {
+  Dataset data;
+  data.content_ = std::make_shared<Content>(std::move(content));
+  return data;
+}
+
+Dataset::Dataset() : Dataset(Arrays()) {}
+
+Dataset::Dataset(const Arrays& arrays) {
+  Content content;
+  for (const auto& [name, array] : arrays) {
+    content.arrays.try_emplace(name, data::StoredArray(array), data::counted_in(""));
+  }
+  content_ = std::make_shared<Content>(std::move(content));
+}
+
+bool Dataset::empty() const { return content_->arrays.empty(); }
+const std::vector<std::string>& Dataset::classes() const { return content_->classes; }
+const std::map<std::string, std::string>& Dataset::metadata() const { return content_->metadata; }
+
 std::vector<std::string> Dataset::names() const {
   std::vector<std::string> names;
-  for (const auto& [name, array] : arrays_) names.push_back(name);
+  for (const auto& [name, array] : content_->arrays) names.push_back(name);
   return names;
+}
+
+std::pair<Dataset, Dataset> Dataset::split(double fraction, std::uint64_t seed) const {
+  const bool is_share = fraction > 0 && fraction < 1;
+  if (!is_share) throw UsageError(strf("--val-split is {}, expected a fraction between 0 and 1", fraction));
+  Content kept = *content_;
+  Content held = *content_;
+  bool is_split = false;
+  for (const auto& [name, array] : content_->arrays) {
+    if (array.count() < 2) continue;
+    std::tie(kept.arrays.at(name), held.arrays.at(name)) = data::split(array, fraction, seed);
+    is_split = true;
+  }
+  check(is_split, "the data has fewer than 2 samples, so it cannot be split; leave out --val-split");
+  return {DatasetAccess::make(kept), DatasetAccess::make(held)};
 }
 
 }  // namespace gradloom

@@ -1,12 +1,11 @@
 #include "session/feed.h"
 
-#include <cmath>
-
 #include "runtime/actor.h"
 
 namespace gradloom {
 namespace {
 
+using data::Samples;
 using onnx::Port;
 
 bool fits(const Shape& shape, const Shape& declared) {
@@ -42,7 +41,7 @@ std::string describe(const Port& port) {
   return "[" + join(axes, ",") + "]";
 }
 
-Tensor reshaped_for(const Port& port, const Tensor& array) {
+Samples reshaped_for(const Port& port, const Samples& array) {
   if (!port.shape || fits(array.shape(), *port.shape)) return array;
   if (array.size() == 1 && squeezed(*port.shape).empty()) return array.reshaped(*port.shape);
   const bool has_samples = !array.shape().empty() && !port.shape->empty();
@@ -57,46 +56,27 @@ Tensor reshaped_for(const Port& port, const Tensor& array) {
   return array.reshaped(chain(Shape{array.shape()[0]}, *sample));
 }
 
-// Fails with the first element that `is_good` refuses.
-template <class IsGood>
-void check_elements(const std::string& name, const Tensor& array, const std::string& expected, const IsGood& is_good) {
-  constexpr int64_t kBlock = 4096;
-  std::vector<double> values(kBlock);
-  for (int64_t begin = 0; begin < array.size(); begin += kBlock) {
-    const int64_t count = std::min(kBlock, array.size() - begin);
-    convert_elements(array.dtype(), array.data() + begin * size_of(array.dtype()), DType::kF64, values.data(), count);
-    for (int64_t i = 0; i < count; ++i) {
-      if (is_good(values[i])) continue;
-      const int64_t sample = array.shape().empty() ? 0 : (begin + i) / (array.size() / array.shape()[0]);
-      fail("the array '{}' holds {} in sample {} (counting from 0); expected {}", name, values[i], sample, expected);
-    }
-  }
-}
-
-void check_convertible(const std::string& name, const Tensor& array, DType dtype) {
-  if (is_float(dtype) || dtype == array.dtype()) return;
-  visit_dtype(dtype, [&]<class T>() {
-    check_elements(name, array, strf("a value that the model's {} input can hold", dtype),
-                   [](double value) { return convert_element<double>(convert_element<T>(value)) == value; });
-  });
-}
-
-std::string names_in(const Arrays& arrays) {
+std::string names_in(const data::NamedSamples& arrays) {
   onnx::Names names;
   for (const auto& [name, array] : arrays) names.push_back("'" + name + "'");
   return names.empty() ? "none" : join(names);
 }
 
+void add_buffer(const Tensor& buffer, LoadedBatch& loaded) {
+  loaded.batch.types.push_back(type_of(buffer));
+  loaded.batch.data.push_back(loaded.buffers.emplace_back(buffer).data());
+}
+
 }  // namespace
 
-Feed::Feed(const std::vector<Port>& ports, const Arrays& arrays, bool is_whole) {
+Feed::Feed(const std::vector<Port>& ports, const data::NamedSamples& arrays, bool is_whole) {
   const Port* counted = nullptr;
   for (const Port& port : ports) {
     if (!arrays.contains(port.name)) {
       fail("there is no array for '{0}'; the data has {1}. Add it under that name, or give --data {0}=FILE", port.name,
            names_in(arrays));
     }
-    const Tensor& array = arrays_.emplace_back(reshaped_for(port, arrays.at(port.name)));
+    const Samples& array = arrays_.emplace_back(reshaped_for(port, arrays.at(port.name)));
     check_convertible(port.name, array, dtypes_.emplace_back(port.dtype.value_or(array.dtype())));
     if (array.shape().empty()) continue;
     if (counted == nullptr) {
@@ -112,30 +92,27 @@ Feed::Feed(const std::vector<Port>& ports, const Arrays& arrays, bool is_whole) 
 
 LoadedBatch Feed::whole() const {
   LoadedBatch loaded = {.samples = samples_};
-  for (size_t i = 0; i < arrays_.size(); ++i) {
-    Tensor& buffer = loaded.buffers.emplace_back(converted(arrays_[i], dtypes_[i]));
-    loaded.batch.types.push_back(type_of(buffer));
-    loaded.batch.data.push_back(buffer.data());
-  }
+  for (size_t i = 0; i < arrays_.size(); ++i) add_buffer(arrays_[i].tensor(dtypes_[i]), loaded);
   return loaded;
 }
 
 LoadedBatch Feed::make_room(int64_t samples) const {
-  Feed room = *this;
+  LoadedBatch room = {.samples = samples};
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    if (!arrays_[i].shape().empty()) {
-      room.arrays_[i] = Tensor(dtypes_[i], chain(Shape{samples}, sublist(arrays_[i].shape(), 1)));
-    }
+    const Shape& shape = arrays_[i].shape();
+    add_buffer(
+        shape.empty() ? arrays_[i].tensor(dtypes_[i]) : Tensor(dtypes_[i], chain(Shape{samples}, sublist(shape, 1))),
+        room);
   }
-  return room.whole();
+  return room;
 }
 
-void Feed::load(std::span<const int64_t> samples, LoadedBatch& room) const {
+void Feed::load(std::span<const int64_t> samples, LoadedBatch& room, int64_t epoch) const {
   room.samples = std::ssize(samples);
   for (size_t i = 0; i < arrays_.size(); ++i) {
     if (arrays_[i].shape().empty()) continue;
     room.batch.types[i].shape[0] = room.samples;
-    data::copy_samples(arrays_[i], samples, dtypes_[i], room.batch.data[i]);
+    arrays_[i].read(samples, epoch, dtypes_[i], room.batch.data[i]);
   }
 }
 
@@ -157,47 +134,11 @@ void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t first, int
   slots.reserve(batches.depth());
   for (int64_t slot = 0; slot < batches.depth(); ++slot) slots.push_back(feed.make_room(order.batch_size(0)));
   const Actor loader = {{}, {&batches}, end - first, [&](int64_t turn) {
-                          feed.load(order.samples(first + turn), slots[batches.slot(turn)]);
+                          feed.load(order.samples(first + turn), slots[batches.slot(turn)], order.epoch(first + turn));
                         }};
   const Actor consumer = {
       {&batches}, {}, end - first, [&](int64_t turn) { consume(first + turn, slots[batches.slot(turn)]); }};
   run_actors({loader, consumer});
-}
-
-void check_labels(const std::string& name, const Tensor& labels, int64_t classes, int64_t ignore_index) {
-  const std::string expected = strf("a label from 0 to {}, since the output has {} classes, or {} to ignore it",
-                                    classes - 1, classes, ignore_index);
-  check_elements(name, labels, expected, [&](double label) {
-    return label == static_cast<double>(ignore_index) ||
-           (label >= 0 && label < static_cast<double>(classes) && label == std::floor(label));
-  });
-}
-
-void check_probabilities(const std::string& name, const Tensor& targets) {
-  check_elements(name, targets, "a target from 0 to 1 for bce",
-                 [](double target) { return target >= 0 && target <= 1; });
-}
-
-bool holds_only(const Tensor& array, int64_t label) {
-  for (int64_t i = 0; i < array.size(); ++i) {
-    double value = 0;
-    convert_elements(array.dtype(), array.data() + i * size_of(array.dtype()), DType::kF64, &value, 1);
-    if (value != static_cast<double>(label)) return false;
-  }
-  return true;
-}
-
-Tensor number_labels(const std::string& name, const Tensor& labels, const Ints& known, int64_t ignore_index) {
-  if (is_float(labels.dtype()) && labels.shape().size() == 2 && labels.shape()[1] == std::ssize(known)) return labels;
-  std::map<int64_t, int64_t> positions;
-  for (int64_t i = 0; i < std::ssize(known); ++i) positions[known[i]] = i;
-  positions[ignore_index] = kIgnoredPosition;
-  check_elements(name, labels, strf("one of the model's labels, {}", join(known)), [&](double label) {
-    return label == std::floor(label) && positions.contains(convert_element<int64_t>(label));
-  });
-  Ints numbers = to_ints(converted(labels, DType::kF64));
-  for (int64_t& number : numbers) number = positions.at(number);
-  return from_ints({DType::kI64, labels.shape()}, numbers);
 }
 
 }  // namespace gradloom

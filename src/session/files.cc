@@ -5,6 +5,7 @@
 
 #include "base/atomic_file.h"
 #include "data/array_file.h"
+#include "data/text.h"
 #include "gradloom/model.h"
 #include "onnx/file.h"
 
@@ -26,7 +27,7 @@ void Model::save(const std::string& path) const {
 
 // Protobuf has no signature, so this one format is told by its extension.
 Tensor read_array(const std::string& path) {
-  return path.ends_with(".pb") || path.ends_with(".PB") ? onnx::read_tensor(path) : data::read_array(path);
+  return data::extension_of(path) == ".pb" ? onnx::read_tensor(path) : data::read_array(path);
 }
 
 Arrays read_arrays(const std::string& path, const data::OnSkip& on_skip) { return data::read_arrays(path, on_skip); }

@@ -1,5 +1,6 @@
 // Fitting a data set to a network.
 #include "session/dataset_access.h"
+#include "session/model_data.h"
 #include "session/network.h"
 
 namespace gradloom {
@@ -8,11 +9,12 @@ using onnx::has;
 using onnx::Port;
 
 Feed Network::feed(const Dataset& data, bool is_whole) const {
-  const Arrays& arrays = DatasetAccess::of(data);
-  Arrays numbered = arrays;
+  const data::NamedSamples& arrays = DatasetAccess::of(data);
+  data::NamedSamples numbered = arrays;
   for (const auto& [name, own] : labels_) {
-    if (!own.known.empty() && arrays.contains(name)) {
-      numbered[name] = number_labels(name, arrays.at(name), own.known, own.ignored);
+    const bool is_numbered = name == "target" && !data.classes().empty();
+    if (!own.known.empty() && arrays.contains(name) && !is_numbered) {
+      numbered.at(name) = number_labels(name, arrays.at(name), own.known, own.ignored);
     }
   }
   Feed feed(ports_, numbered, is_whole);
@@ -21,6 +23,15 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
           "it has the array '{}', which the training data lacks; give it in both or in neither", name);
     const bool is_known = name == "target" || has(onnx::names_of(chain(ports_, model_.graph.inputs)), name);
     if (!is_known) notify(strf("the array '{}' is not used: the model has no such input", name));
+  }
+  if ((losses_.empty() && !loss_model_) || handles_missing(model_) || (loss_model_ && handles_missing(*loss_model_))) {
+    return feed;
+  }
+  // A run with a loss scale skips such a batch, and the other commands soon show whether it matters.
+  const bool allows_nan = !is_training_ || is_whole || options_.loss_scale || options_.precision == Precision::kFp16;
+  for (size_t i = 0; i < ports_.size(); ++i) {
+    const std::string found = check_finite(ports_[i].name, feed.array(i), allows_nan);
+    if (!found.empty()) notify(found);
   }
   return feed;
 }

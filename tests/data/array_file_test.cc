@@ -11,6 +11,7 @@
 #include <fstream>
 
 #include "base/tensor.h"
+#include "data/safetensors.h"
 
 namespace gradloom::data {
 namespace {
@@ -211,6 +212,44 @@ TEST_F(ArrayFile, EveryTypeShapeAndNameSurvivesARoundTrip) {
     const DType dtype = array.dtype() == DType::kBF16 ? DType::kF32 : array.dtype();
     EXPECT_TRUE(identical(read.at(name), converted(array, dtype))) << name;
   }
+}
+
+TEST_F(ArrayFile, SafetensorsSurviveARoundTrip) {
+  Safetensors written = {{{"large", filled({DType::kF32, {kResidentBytes}}, 3)}, {"none", Tensor()}}, {{"a", "ß"}}};
+  for (int i = 0; i <= static_cast<int>(DType::kF64); ++i) {
+    written.arrays[std::to_string(i)] = from_ints({static_cast<DType>(i), {3}}, iota(-1, 2));
+  }
+  write_safetensors(path_, written);
+  const Safetensors read = read_safetensors(path_);
+  EXPECT_EQ(read.metadata, written.metadata);
+  ASSERT_EQ(read_arrays(path_).size(), written.arrays.size());
+  for (const auto& [name, array] : written.arrays) EXPECT_TRUE(identical(read.arrays.at(name), array)) << name;
+}
+
+TEST_F(ArrayFile, RefusesSafetensorsWhoseHeaderIsWrong) {
+  const auto file = [](const std::string& entry, const std::string& more = "") {
+    const std::string header = R"({"x":{"dtype":)" + entry + "}" + more + "}";
+    return static_cast<char>(header.size()) + std::string(7, '\0') + header + "ab";
+  };
+  const std::string good = R"("U8","shape":[2],"data_offsets":[0,2])";
+  EXPECT_THAT(arrays_from(file(good)).at("x"), holds(DType::kU8, Shape{2}, Ints{'a', 'b'}));
+  expect_arrays_refused(file(good) + "c", "found 3 bytes");
+  expect_arrays_refused(file(good).substr(0, 20), "a safetensors header of");
+  expect_arrays_refused(file(good, R"(,"x":{})"), "two tensors named 'x'");
+  expect_arrays_refused(file(good, R"(,"y":{"dtype":)" + good + "}"), "expected them to start at 2");
+  expect_arrays_refused(file(R"("U8","shape":[3],"data_offsets":[0,3])"), "end by 2");
+  expect_arrays_refused(file(R"("U8","shape":[3],"data_offsets":[0,2])"), "tensor 'x': found 2 bytes");
+  expect_arrays_refused(file(R"("U8","shape":[2],"data_offsets":[-2,0])"), "whole numbers");
+  expect_arrays_refused(file(R"("F8_E4M3","shape":[2],"data_offsets":[0,2])"), "F8_E4M3");
+  expect_arrays_refused(file("7,"), "invalid");
+}
+
+TEST_F(ArrayFile, NoticesALargeFileThatShrinksWhileInUse) {
+  put(npy("'|u1'", "(2000000,)", std::string(2000000, 'a')));
+  const StoredArray array = open_array(path_);
+  fs::resize_file(path_, 1000);
+  std::uint8_t last = 0;
+  EXPECT_THAT([&] { array.read(1999999, 1, DType::kU8, &last); }, refuses_with("shorter"));
 }
 
 TEST_F(ArrayFile, WritesAnArchiveOfNoArrays) {

@@ -6,6 +6,7 @@
 
 #include "base/lists.h"
 #include "base/tensor.h"
+#include "data/split.h"
 
 namespace gradloom::data {
 namespace {
@@ -78,11 +79,28 @@ TEST(BatchOrder, RefusesOptionsThatGiveNoBatch) {
               ThrowsMessage<Error>(HasSubstr("--drop-last")));
 }
 
-TEST(CopySamples, GathersAndConvertsRows) {
-  const Tensor array = from_ints({DType::kU8, {3, 2}}, {0, 1, 2, 3, 254, 255});
-  std::vector<float> rows(6);
-  copy_samples(array, Ints{2, 0, 2}, DType::kF32, rows.data());
-  EXPECT_THAT(rows, ElementsAre(254, 255, 0, 1, 254, 255));
+TEST(BatchOrder, NeedsNoMemoryForTheSamples) {
+  BatchOrder order({.samples = kMaxElements, .batch_size = 4, .shuffle = true});
+  EXPECT_THAT(batch(order, 5), testing::Each(testing::Lt(kMaxElements)));
+}
+
+TEST(Samples, GathersAndConvertsRows) {
+  const Samples samples(StoredArray(from_ints({DType::kU8, {3, 2}}, {0, 1, 2, 3, 254, 255})), counted_in(""));
+  std::vector<float> rows(8);
+  samples.read(Ints{2, 0, 1, 1}, kPlain, DType::kF32, rows.data());
+  EXPECT_THAT(rows, ElementsAre(254, 255, 0, 1, 2, 3, 2, 3));
+}
+
+TEST(Split, PartsEverySampleAndKeepsTheOrder) {
+  for (int64_t count = 2; count < 40; ++count) {
+    const Samples samples(StoredArray(from_ints({DType::kI64, {count}}, iota(0, count))), counted_in(""));
+    for (const double fraction : {0.01, 0.2, 0.5, 0.7, 0.99}) {
+      const auto [kept, held] = split(samples, fraction, count);
+      Ints merged;
+      std::ranges::merge(to_ints(kept), to_ints(held), std::back_inserter(merged));
+      EXPECT_EQ(merged, iota(0, count)) << fraction;
+    }
+  }
 }
 
 }  // namespace

@@ -1,0 +1,33 @@
+// JPEG and PNG files, as Pillow's exif_transpose and convert give them.
+#pragma once
+
+#include <array>
+#include <functional>
+
+#include "base/tensor.h"
+
+namespace gradloom::data {
+
+using Bytes = std::span<const std::uint8_t>;
+
+struct Image {
+  Tensor pixels;  // u8[height, width, channels]
+  // The height and the width that the file states, which `pixels` may be a fraction of.
+  std::array<int64_t, 2> full = {};
+  double reduction = 1;
+  // Reduced pixels overhang the picture's end. Once that is turned to the top or the left, this is by how much.
+  std::array<double, 2> overhang = {};
+
+  double extent(int axis) const { return static_cast<double>(full[axis]) / reduction; }
+};
+
+// From an image's height and width: by what factor it is larger than is needed.
+using Excess = std::function<double(int64_t height, int64_t width)>;
+
+// Upright, with 1 or 3 channels, and without alpha. Its errors leave the path for the caller to name.
+Image decode_image(const std::string& path, int64_t channels, const Excess& excess);
+
+// Whether the file begins and ends as a whole image does, which is far cheaper to find out.
+bool looks_whole(const std::string& path);
+
+}  // namespace gradloom::data

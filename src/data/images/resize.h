@@ -1,0 +1,17 @@
+#pragma once
+
+#include "data/images/decode.h"
+
+namespace gradloom::data {
+
+// Along one axis: resize to `resized`, and keep `length` pixels from `offset` on.
+struct Cut {
+  int64_t resized;
+  int64_t offset;
+  int64_t length;
+};
+
+// Bilinear with antialiasing, rounded as Pillow rounds. It computes only what is kept.
+Tensor resize_and_crop(const Image& image, const Cut& rows, const Cut& columns);
+
+}  // namespace gradloom::data

@@ -1,0 +1,44 @@
+// What a trained model remembers of its data, so that later data is read alike.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "base/shape.h"
+#include "data/text.h"
+
+namespace gradloom::data {
+
+// As in ImageOptions, with nothing left open.
+struct ImageRecipe {
+  int64_t height = 0;
+  int64_t width = 0;
+  int64_t channels = 0;
+  bool channels_last = false;
+  int64_t resize = 0;  // 0 for the least that fits
+  bool stretch = false;
+  double white = 1;
+  std::vector<double> mean = {0};
+  std::vector<double> deviation = {1};
+};
+
+struct Recipe {
+  Strings classes;
+  std::string loss;    // its kind, which says what the output means
+  std::string output;  // that the loss read, unless that was the first
+  std::optional<ImageRecipe> image;
+  Strings features;  // a table's columns
+  Strings targets;
+  std::string augmentation;  // only a record: it is not read back, but a run with another cannot be resumed
+};
+
+constexpr const char* kRecipeKey = "gradloom.data";
+
+// An empty recipe if the metadata has none.
+Recipe recipe_in(const std::map<std::string, std::string>& metadata);
+std::string to_json(const Recipe& recipe);
+
+// Fails unless it is UTF-8, as all that a recipe holds must be.
+void check_utf8(const std::string& name);
+
+}  // namespace gradloom::data

@@ -1,0 +1,82 @@
+#include "data/samples.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/tensor.h"
+
+namespace gradloom::data {
+
+std::string to_string(const Origin& origin) {
+  return strf("{} {}{}{}", origin.kind, origin.name, origin.kind == "sample" ? " (counting from 0)" : "",
+              origin.path.empty() ? "" : " of " + origin.path);
+}
+
+Locate counted_in(const std::string& path) {
+  return [path](int64_t sample) { return Origin{"sample", std::to_string(sample), path}; };
+}
+
+Samples::Samples(Type type, Read read, Locate locate, bool is_decoded)
+    : type_(std::move(type)), read_(std::move(read)), locate_(std::move(locate)), is_decoded_(is_decoded) {}
+
+Samples::Samples(const StoredArray& array, Locate locate) : type_(array.type()), locate_(std::move(locate)) {
+  read_ = [array, size = sample_size()](std::span<const int64_t> samples, int64_t, DType dtype, std::byte* out) {
+    for (int64_t first = 0, end = 1; first < std::ssize(samples); first = end++) {
+      while (end < std::ssize(samples) && samples[end] == samples[end - 1] + 1) ++end;
+      array.read(samples[first] * size, (end - first) * size, dtype, out + first * size * size_of(dtype));
+    }
+  };
+}
+
+void Samples::read(std::span<const int64_t> samples, int64_t epoch, DType dtype, void* destination) const {
+  read_(samples, epoch, dtype, static_cast<std::byte*>(destination));
+}
+
+void Samples::scan(const std::function<bool(int64_t, std::span<const double>)>& visit) const {
+  if (size() == 0) return;
+  const int64_t block = std::max<int64_t>(1, (1 << 14) / sample_size());
+  std::vector<double> elements;
+  for (int64_t first = 0; first < count(); first += block) {
+    const Ints samples = iota(first, std::min(count(), first + block));
+    elements.resize(samples.size() * sample_size());
+    read(samples, kPlain, DType::kF64, elements.data());
+    if (!visit(first, elements)) return;
+  }
+}
+
+Tensor Samples::tensor(DType dtype) const {
+  Tensor whole(dtype, shape());
+  if (size() > 0) read(iota(0, count()), kPlain, dtype, whole.data());
+  return whole;
+}
+
+Samples Samples::reshaped(Shape shape) const { return {{dtype(), std::move(shape)}, read_, locate_, is_decoded_}; }
+
+Samples Samples::subset(int64_t count, const std::function<int64_t(int64_t)>& pick, bool is_plain) const {
+  const auto read = [whole = *this, pick, is_plain](std::span<const int64_t> samples, int64_t epoch, DType dtype,
+                                                    std::byte* out) {
+    std::array<int64_t, 256> picked;
+    for (size_t first = 0; first < samples.size(); first += picked.size()) {
+      const size_t part = std::min(picked.size(), samples.size() - first);
+      std::ranges::transform(samples.subspan(first, part), picked.begin(), std::cref(pick));
+      whole.read({picked.data(), part}, is_plain ? kPlain : epoch, dtype,
+                 out + first * whole.sample_size() * size_of(dtype));
+    }
+  };
+  Type type = type_;
+  type.shape[0] = count;
+  return {type, read, [locate = locate_, pick](int64_t sample) { return locate(pick(sample)); }, is_decoded_};
+}
+
+Samples Samples::renumbered(const std::function<int64_t(double)>& number) const {
+  Spool spool(DType::kI64);
+  scan([&](int64_t /*first*/, std::span<const double> elements) {
+    Ints numbers(elements.size());
+    std::ranges::transform(elements, numbers.begin(), std::cref(number));
+    spool.append(DType::kI64, numbers.data(), std::ssize(numbers));
+    return true;
+  });
+  return {spool.finish(shape()), locate_};
+}
+
+}  // namespace gradloom::data

@@ -1,0 +1,115 @@
+#include "session/inference.h"
+
+#include "ir/rewrite.h"
+#include "ops/ops.h"
+#include "session/dataset_access.h"
+#include "session/evaluator.h"
+#include "session/rebatching.h"
+
+namespace gradloom {
+namespace {
+
+// Arrays of more elements are run in batches, where that changes nothing.
+constexpr int64_t kLargeSize = 1 << 22;
+// For an open batch axis, a length that is unlikely to be mistaken for another axis's.
+constexpr int64_t kTrialSamples = 7;
+
+}  // namespace
+
+Inference::Inference(const onnx::Model& model, const Dataset& data, const RunOptions& options)
+    : workspace_(options),
+      network_(model, {}, std::nullopt, data, options, workspace_),
+      names_(onnx::names_of(model.graph.outputs)),
+      batch_size_(choose_batch_size(data, options)),
+      feed_(network_.feed(data, batch_size_ == 0)),
+      program_(workspace_, [this](StepGraph& step) {
+        const Forward forward = network_.build(step, feed_, Forms::as_specified(), count_steps(step, "step"));
+        return replay(step.builder(), forward.graph, forward.arguments);
+      }) {}
+
+int64_t Inference::choose_batch_size(const Dataset& data, const RunOptions& options) {
+  if (options.batch_size > 0 || DatasetAccess::content_of(data).is_list) return network_.batch_size();
+  const auto is_large = [](const auto& named) { return named.second.size() > kLargeSize; };
+  if (std::ranges::none_of(DatasetAccess::of(data), is_large)) return 0;
+  return treats_samples_alone(network_.feed(data, true)) ? network_.batch_size() : 0;
+}
+
+// Re-batching is the proof.
+bool Inference::treats_samples_alone(const Feed& feed) {
+  Builder builder;
+  onnx::ImportRequest request = {.outputs = names_, .key = builder.input({DType::kU64, {}})};
+  request.specialize = [](Value /*input*/) -> Tensor { fail("a shape depends on the data"); };
+  Rebatching trial = {.imported = kTrialSamples, .first_sample = scalar(builder, DType::kI64, 0)};
+  for (const onnx::Port& port : network_.ports()) {
+    if (port.shape && !port.shape->empty() && (*port.shape)[0] > 0) trial.imported = (*port.shape)[0];
+  }
+  trial.samples = trial.imported;
+  for (size_t i = 0; i < network_.ports().size(); ++i) {
+    const onnx::Port& port = network_.ports()[i];
+    Shape shape = feed.array(i).shape();
+    if (!shape.empty()) {
+      if (shape[0] != feed.samples() || shape[0] <= trial.samples) return false;
+      shape[0] = trial.samples;
+      trial.inputs.push_back(port.name);
+    }
+    request.values[port.name] = builder.input({port.dtype.value_or(DType::kF32), shape}, port.name);
+  }
+  try {
+    const Values outputs = import_rebatched(builder, network_.model(), request, trial, workspace_.compiler()).outputs;
+    return std::ranges::all_of(outputs,
+                               [&](Value output) { return output.rank() > 0 && output.dim(0) == trial.samples; });
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void Inference::check_rows(const std::vector<Tensor>& outputs, int64_t samples) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    check(
+        !outputs[i].shape().empty() && outputs[i].shape()[0] == samples,
+        "the output '{}' is {} for a batch of {}, so it has no row for each sample; run arrays into an .npz file, and "
+        "leave out --batch-size",
+        names_[i], type_of(outputs[i]), samples);
+  }
+}
+
+void Inference::stream(const std::function<void(int64_t, const std::vector<Tensor>&)>& consume) {
+  const auto run_batch = [&](int64_t step, const LoadedBatch& loaded) {
+    const std::vector<Tensor>& outputs = program_.run(loaded.batch);
+    check_rows(outputs, loaded.samples);
+    consume(step * batch_size_, outputs);
+  };
+  if (batch_size_ == 0) return run_batch(0, feed_.whole());
+  const data::BatchOrder order = in_order(feed_, batch_size_);
+  for_each_batch(feed_, order, 0, order.batches_per_epoch(), run_batch);
+}
+
+Arrays Inference::run() {
+  std::vector<Tensor> joined;
+  const auto join_batch = [&](int64_t first, const std::vector<Tensor>& outputs) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Shape shape = chain(Shape{feed_.samples()}, sublist(outputs[i].shape(), 1));
+      if (first == 0) joined.emplace_back(outputs[i].dtype(), shape);
+      check(shape == joined[i].shape(),
+            "the output '{}' changes shape, so batches cannot be joined; leave out --batch-size", names_[i]);
+      std::copy_n(outputs[i].data(), outputs[i].bytes(), rows_of(joined[i], first, feed_.samples()).data());
+    }
+  };
+  if (batch_size_ == 0) {
+    joined = program_.run(feed_.whole().batch);
+  } else {
+    stream(join_batch);
+  }
+  Arrays arrays;
+  for (size_t i = 0; i < names_.size(); ++i) arrays[names_[i]] = joined[i];
+  return arrays;
+}
+
+data::Origin Inference::origin(int64_t sample) const {
+  for (size_t i = 0; i < network_.ports().size(); ++i) {
+    if (feed_.array(i).count() == feed_.samples()) return feed_.array(i).origin(sample);
+  }
+  return data::counted_in("")(sample);
+}
+
+}  // namespace gradloom

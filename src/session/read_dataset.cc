@@ -1,0 +1,244 @@
+// Reading each kind of data for a model's inputs.
+#include <filesystem>
+
+#include "data/array_file.h"
+#include "data/images/folder.h"
+#include "data/tables/table.h"
+#include "data/tables/table_io.h"
+#include "data/tokens.h"
+#include "gradloom/files.h"
+#include "onnx/default_inputs.h"
+#include "session/dataset_access.h"
+#include "session/model_access.h"
+#include "session/model_data.h"
+#include "training/loss.h"
+
+namespace gradloom {
+namespace {
+
+using data::Samples;
+using onnx::Port;
+
+bool is_folder(const DataSource& source) {
+  std::error_code error;
+  return std::filesystem::is_directory(source.path, error);
+}
+
+bool holds_arrays(const DataSource& source) {
+  return !source.holds_tokens && !is_folder(source) && !data::is_table(source.path);
+}
+
+bool has_classes(const Loss& loss) { return loss.kind == "cross-entropy" || loss.kind == "nll" || loss.kind == "bce"; }
+
+std::optional<Shape> sample_shape(const Port& port) {
+  return port.shape && !port.shape->empty() ? std::optional(sublist(*port.shape, 1)) : std::nullopt;
+}
+
+std::optional<int64_t> sample_size(const Port& port) {
+  const std::optional<Shape> shape = sample_shape(port);
+  return shape && !contains(*shape, Port::kDynamic) ? std::optional(element_count(*shape)) : std::nullopt;
+}
+
+class Reader {
+ public:
+  Reader(const onnx::Model& model, const DataOptions& options)
+      : model_(model),
+        options_(options),
+        recipe_(options.like ? data::recipe_in(options.like->metadata()) : data::Recipe()) {
+    if (!options.like || options.like->metadata().empty()) recipe_ = recipe_of(model);
+    if (options.new_classes && !options.like) recipe_.classes.clear();
+    if (!options.classes.empty()) recipe_.classes = options.classes;
+    const auto reads_target = [](const Loss& loss) { return needs_target(loss) && loss.target == "target"; };
+    const auto loss = std::ranges::find_if(options.losses, reads_target);
+    if (loss != options.losses.end()) loss_ = &*loss;
+  }
+
+  // Arrays go first, since the other kinds fill whatever inputs those leave.
+  Dataset read(std::vector<DataSource> sources) {
+    std::ranges::stable_partition(sources, holds_arrays);
+    for (const DataSource& source : sources) {
+      if (holds_arrays(source)) {
+        add_arrays(source);
+      } else {
+        source.holds_tokens ? add_tokens(source) : is_folder(source) ? add_images(source) : add_table(source);
+        content_.is_list = true;
+      }
+    }
+    if (!options_.like && !sources.empty()) note_idle_options(sources);
+    if (is_remembered_ || !options_.classes.empty() || model_.metadata.contains(data::kRecipeKey)) {
+      if (loss_ != nullptr) {
+        recipe_.loss = loss_->kind;
+        recipe_.output = loss_->output;
+        if (!has_classes(*loss_)) recipe_.classes.clear();
+      }
+      content_.metadata[data::kRecipeKey] = to_json(recipe_);
+    }
+    return DatasetAccess::make(content_);
+  }
+
+ private:
+  void notify(const std::string& message) const {
+    if (options_.notify) options_.notify(message);
+  }
+  // What holds for the data that this is like has been told already.
+  void notify_once(const std::string& message) const {
+    if (!options_.like) notify(message);
+  }
+
+  void note_idle_options(const std::vector<DataSource>& sources) const {
+    const ImageOptions& images = options_.images;
+    const bool changes_pixels = !images.size.empty() || !images.mean.empty() || !images.deviation.empty() ||
+                                images.resize || images.white || options_.augmentation.crop_scale ||
+                                options_.augmentation.flip;
+    if (changes_pixels && std::ranges::none_of(sources, is_folder)) {
+      notify("the options for images apply only to a folder; these arrays are not resized, normalised or augmented");
+    }
+    const TableOptions& table = options_.table;
+    const bool names_columns = !table.targets.empty() || !table.columns.empty() || !table.dropped.empty();
+    if (names_columns && std::ranges::none_of(sources, data::is_table, &DataSource::path)) {
+      notify("--target, --columns and --drop apply only to a table, and the data has none");
+    }
+  }
+
+  bool lacks_target() const { return loss_ != nullptr && !content_.arrays.contains("target"); }
+
+  void add(const std::string& name, const Samples& samples, const DataSource& source) {
+    check(content_.arrays.emplace(name, samples).second, "the array '{}' is given twice, the second time in {}", name,
+          source.path);
+  }
+
+  void set_classes(const data::Strings& classes) {
+    if (classes.empty()) return;
+    if (recipe_.classes.empty())
+      notify(strf("the {} classes are, from 0: {}", classes.size(), data::list_some(classes)));
+    content_.classes = recipe_.classes = classes;
+  }
+
+  // The inputs that the source is to fill: the one that it names, or else those that have no array and no default.
+  std::vector<Port> inputs_for(const DataSource& source) const {
+    std::set<std::string> given = {source.name};
+    for (const auto& [name, array] : content_.arrays) given.insert(name);
+    onnx::Model bound = model_;
+    onnx::bind_default_inputs(bound, given);
+    std::vector<Port> inputs = bound.graph.inputs;
+    std::erase_if(inputs, [&](const Port& port) {
+      return source.name.empty() ? given.contains(port.name) : port.name != source.name;
+    });
+    return inputs;
+  }
+
+  Port input_for(const DataSource& source) const {
+    const std::vector<Port> inputs = inputs_for(source);
+    check(inputs.size() == 1, "{0}: expected one input that it is for, but the model has {1}; give it as NAME={0}",
+          source.path, data::list_some(onnx::names_of(model_.graph.inputs)));
+    return inputs[0];
+  }
+
+  void add_arrays(const DataSource& source) {
+    const data::Locate locate = data::counted_in(source.path);
+    if (!source.name.empty()) {
+      const bool is_proto = data::extension_of(source.path) == ".pb";
+      add(source.name, {is_proto ? data::StoredArray(read_array(source.path)) : data::open_array(source.path), locate},
+          source);
+      return;
+    }
+    const data::StoredArrays arrays = data::open_arrays(source.path, options_.notify);
+    check(!arrays.empty(), "{} holds no arrays", source.path);
+    for (const auto& [name, array] : arrays) add(name, {array, locate}, source);
+  }
+
+  void add_images(const DataSource& source) {
+    const Port port = input_for(source);
+    const Type declared = {port.dtype.value_or(DType::kF32), sample_shape(port).value_or(Shape())};
+    const data::ImageRecipe image =
+        with_context(strf("the input '{}', for the images in {}", port.name, source.path),
+                     [&] { return data::choose_image_recipe(declared, recipe_.image, options_.images); });
+    const data::Folder folder =
+        data::read_folder(source.path, {image, options_.augmentation, declared.dtype, lacks_target(), recipe_.classes,
+                                        std::bind_front(&Reader::notify, this)});
+    notify_once(strf("the images are {}", describe(image, declared.dtype)));
+    add(port.name, folder.images, source);
+    if (folder.labels) {
+      add("target", *folder.labels, source);
+      set_classes(folder.classes);
+    }
+    recipe_.image = image;
+    const auto& [crop_scale, flip, seed] = options_.augmentation;
+    if (crop_scale) recipe_.augmentation += strf("crop from {} of the area{}", *crop_scale, flip ? ", " : "");
+    if (flip) recipe_.augmentation += "flip";
+    is_remembered_ = true;
+  }
+
+  void add_table(const DataSource& source) {
+    data::TableRequest request = {.needs_target = lacks_target() && (source.name.empty() || source.name == "target"),
+                                  .target_may_be_text = loss_ != nullptr && has_classes(*loss_),
+                                  .accepts_missing = handles_missing(model_),
+                                  .known = recipe_,
+                                  .options = options_.table,
+                                  .notify = std::bind_front(&Reader::notify, this)};
+    if (source.name != "target") {
+      for (const Port& port : source.name.empty() ? inputs_for(source) : std::vector{input_for(source)}) {
+        check(port.dtype.has_value(), "{}: the input '{}' is no tensor of numbers, which is not supported", model_.path,
+              port.name);
+        request.inputs.push_back({port.name, *port.dtype, sample_size(port)});
+      }
+    }
+    for (const Loss& loss : options_.losses) {
+      if (loss.target != "target" && !content_.arrays.contains(loss.target))
+        request.other_targets.push_back(loss.target);
+    }
+    const data::Table table = data::read_table(source.path, request);
+    for (const auto& [name, array] : table.arrays) add(name, array, source);
+    set_classes(table.classes);
+    if (!table.features.empty()) recipe_.features = table.features;
+    if (!table.targets.empty()) recipe_.targets = table.targets;
+    is_remembered_ = true;
+  }
+
+  void add_tokens(const DataSource& source) {
+    std::vector<Port> inputs = inputs_for(source);
+    const auto is_mask = [](const Port& port) { return data::lowercase(port.name).find("mask") != std::string::npos; };
+    const auto ids = std::ranges::find_if(inputs, [&](const Port& port) {
+      return port.dtype && is_integer(*port.dtype) && !is_mask(port) && port.name != "labels";
+    });
+    check(ids != inputs.end(), "{}: the model has no integer input for tokens; its inputs are {}", source.path,
+          data::list_some(onnx::names_of(model_.graph.inputs)));
+    const int64_t length = options_.tokens.sequence_length.value_or(sample_size(*ids).value_or(0));
+    if (length < 1) throw UsageError(strf("the input '{}' does not fix a length; give --sequence-length", ids->name));
+    check(sample_size(*ids).value_or(length) == length, "--sequence-length is {}, but the input '{}' takes {} tokens",
+          length, ids->name, sample_size(*ids).value_or(0));
+
+    const data::StoredArray tokens = data::open_tokens(source.path, options_.tokens.raw_type);
+    const int64_t spare = lacks_target() ? 1 : 0;
+    const Samples sequences = data::sequences_of(tokens, source.path, length, spare, 0);
+    add(ids->name, sequences, source);
+    if (spare > 0) add("target", data::sequences_of(tokens, source.path, length, spare, 1), source);
+    for (const Port& port : inputs) {
+      // A transformer that computes its own loss shifts its labels itself.
+      if (port.name == "labels") add(port.name, sequences, source);
+      if (!is_mask(port) || !port.dtype || is_float(*port.dtype)) continue;
+      const Samples ones(data::StoredArray(filled({*port.dtype, {1, length}}, 1)), data::counted_in(""));
+      add(port.name, ones.subset(sequences.count(), [](int64_t /*sample*/) { return 0; }, true), source);
+      notify_once(strf("the tokens have no padding; using ones for '{}'", port.name));
+    }
+  }
+
+  const onnx::Model& model_;
+  const DataOptions& options_;
+  data::Recipe recipe_;
+  const Loss* loss_ = nullptr;  // the first that reads "target"
+  bool is_remembered_ = false;
+  DatasetAccess::Content content_;
+};
+
+}  // namespace
+
+Dataset read_dataset(const std::vector<DataSource>& sources, const Model& model, const DataOptions& options) {
+  std::ranges::for_each(options.losses, check_loss);
+  const double scale = options.augmentation.crop_scale.value_or(1);
+  const bool is_share = scale >= 0.01 && scale <= 1;
+  if (!is_share) throw UsageError(strf("--crop-scale is {}, expected from 0.01 to 1", scale));
+  return Reader(ModelAccess::of(model), options).read(sources);
+}
+
+}  // namespace gradloom
