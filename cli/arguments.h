@@ -11,6 +11,7 @@ namespace gradloom::cli {
 struct Arguments {
   std::string command;
   std::string file;
+  std::string config;
   DataArguments data;
   LearningArguments learning;
   std::string out;

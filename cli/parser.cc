@@ -94,7 +94,7 @@ std::variant<Arguments, int> parse_arguments(int argc, char** argv) {
   const Config config = find_config(words);
   words.insert(std::ranges::find(words, "--"), config.words.begin(), config.words.end());
 
-  Arguments arguments;
+  Arguments arguments = {.config = config.path};
   CLI::App app;
   describe_program(app, arguments);
   try {

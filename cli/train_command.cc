@@ -108,7 +108,8 @@ int train_command(const Arguments& arguments, Model& model) {
   const std::string& checkpoints = arguments.options.checkpoints.folder;
   // The other outputs may lie in these.
   for (const std::string& folder : {checkpoints, arguments.tensorboard}) make_folder(folder);
-  const Strings inputs = input_files(arguments, model);
+  Strings inputs = input_files(arguments, model);
+  inputs.push_back(arguments.config);
   check_outputs(arguments, inputs);
   Audience audience(arguments, inputs);
   const Data data = read_data(arguments, model);

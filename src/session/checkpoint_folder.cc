@@ -67,7 +67,7 @@ std::optional<FoundCheckpoint> find_checkpoint(const std::string& folder, const 
       }
       return found;
     } catch (const DamagedCheckpoint& damage) {
-      if (!fs::exists(fs::symlink_status(path))) return find_checkpoint(folder, notify);  // a running run has moved on
+      if (!contains(steps_in(folder), step)) return find_checkpoint(folder, notify);  // a running run has moved on
       faults.emplace_back(damage.what());
     }
   }
@@ -85,12 +85,15 @@ CheckpointFolder::CheckpointFolder(const Checkpoints& options) : options_(option
 }
 
 void CheckpointFolder::start_after(int64_t step) const {
+  std::error_code error;
   for (const fs::path& path : files_in(options_.folder)) {
-    if (fnmatch("step-*.safetensors.*.partial", path.filename().c_str(), 0) == 0) fs::remove(path);
+    if (fnmatch("step-*.safetensors.*.partial", path.filename().c_str(), 0) == 0) fs::remove(path, error);
   }
   for (const int64_t later : steps_in(options_.folder)) {
+    if (later <= step) break;
     const std::string path = path_for(options_.folder, later);
-    if (later > step) fs::rename(path, path + ".damaged");
+    fs::rename(path, path + ".damaged", error);
+    check(!error, "cannot rename {}: {}", path, error.message());
   }
   remove_oldest();
 }
@@ -102,7 +105,8 @@ void CheckpointFolder::add(const Checkpoint& checkpoint) const {
 
 void CheckpointFolder::remove_oldest() const {
   const Ints steps = steps_in(options_.folder);
-  for (int64_t i = options_.keep; i < std::ssize(steps); ++i) fs::remove(path_for(options_.folder, steps[i]));
+  std::error_code ignored;  // one too many does no harm
+  for (int64_t i = options_.keep; i < std::ssize(steps); ++i) fs::remove(path_for(options_.folder, steps[i]), ignored);
 }
 
 }  // namespace gradloom

@@ -3,7 +3,6 @@
 #include "data/checksum.h"
 #include "onnx/file.h"
 #include "session/class_count.h"
-#include "session/layer_forms.h"
 #include "session/settings.h"
 
 namespace gradloom {
@@ -49,8 +48,8 @@ void add_graph(const onnx::GraphDef& graph, Checksum& sum) {
 
 std::string describe(const Type& type, const Checksum& sum) { return strf("{} with the checksum {}", type, sum.hex()); }
 
-// The samples are taken as training gets them, so how they are stored makes no difference. To read a large set whole
-// would cost an epoch's loading, so samples that are spread evenly over it stand for the rest.
+// The samples are taken as the first epoch gets them, so how they are stored makes no difference, and augmentation
+// does. To read a large set whole would cost an epoch's loading, so samples spread evenly over it stand for the rest.
 void add_data(const std::string& prefix, const Network& network, const Feed& feed, Identity& identity) {
   LoadedBatch room = feed.make_room(1);
   int64_t sample_bytes = 1;
@@ -73,10 +72,10 @@ bool depends_on_length(const Optimizer& optimizer) {
 }
 
 // The options whose effect is known only once the run is compiled, or that matter only beside others.
-void add_effects(const Network& network, const TrainOptions& options, const Training& training, Identity& identity) {
+void add_effects(const TrainOptions& options, const Training& training, Identity& identity) {
   identity["option/--batch-size"] = std::to_string(training.order.batch_size(0));
   if (depends_on_length(options.optimizer)) identity["schedule/steps"] = std::to_string(training.steps);
-  if (uses_batch_statistics(network.model(), options.tuning)) {
+  if (!training.trainer.caveats().empty()) {
     identity["option/--micro-batches"] = std::to_string(training.trainer.parts());
   }
   if (options.validation.patience) identity["option/--patience"] = "true";
@@ -135,7 +134,7 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   }
   Identity identity = identify(model);
   identity.merge(write_settings(options));
-  add_effects(network, options, training, identity);
+  add_effects(options, training, identity);
   add_data("data/training/", network, feed, identity);
   if (options.validation.patience || options.validation.keep_best) {
     add_data("data/validation/", network, network.feed(validation, false), identity);

@@ -20,6 +20,9 @@ using Ending = TrainResult::Ending;
 constexpr double kSecondsBetweenCheckpoints = 60;
 constexpr double kShareOfCheckpoints = 0.02;
 
+constexpr const char* kNanRemedy =
+    "add --find-nan to learn where that comes from. If the data is finite, lower --lr or use --clip-norm";
+
 class Stopwatch {
  public:
   // Since the last lap, or since it was made.
@@ -136,10 +139,8 @@ class Loop {
         fail("at step {}, {}", done_ + 1, *fault);
       }
     }
-    check(std::isfinite(result.loss) || result.skipped,
-          "the loss is {} at step {}; add --find-nan to learn where that comes from. If the data is finite, lower "
-          "--lr or use --clip-norm",
-          result.loss, done_ + 1);
+    check(std::isfinite(result.loss) || result.skipped, "the loss is {} at step {}; {}",
+          std::isnan(result.loss) ? NAN : result.loss, done_ + 1, kNanRemedy);
     network_.inspect_loss(result.loss);
     return result;
   }
@@ -157,8 +158,13 @@ class Loop {
     return since_saving_.seconds() >= std::max(kSecondsBetweenCheckpoints, seconds_to_save_ / kShareOfCheckpoints);
   }
 
+  // A run that has diverged must not push out the checkpoints from before that.
   void save() {
     since_saving_.lap();
+    for (const Weight& weight : network_.weights()) {
+      check(!weight.is_trainable || fault_in(workspace_.state().at(weight.key())) == Fault::kNone,
+            "'{}' is not finite after step {}; {}", weight.name, done_, kNanRemedy);
+    }
     folder_->add(take_checkpoint(network_, workspace_.state(), identity_, options_.tuning.lora.adapter));
     seconds_to_save_ = since_saving_.lap();
   }
@@ -197,7 +203,10 @@ TrainResult train(Model& model, const Dataset& data, const Dataset& validation, 
   std::optional<CheckpointFolder> folder;
   if (!options.checkpoints.folder.empty()) folder.emplace(options.checkpoints);
   TrainOptions completed = options;
-  if (options.find_nan) completed.run.disabled_passes.emplace_back("fuse");
+  if (options.find_nan) {
+    completed.run.disabled_passes =
+        chain(options.run.disabled_passes, onnx::Names{"fuse", "fuse-addends", "chunk-logits"});
+  }
 
   Instruments instruments(options, observer);
   Loop loop(ModelAccess::of(model), data, validation, completed, observer, instruments, folder ? &*folder : nullptr);

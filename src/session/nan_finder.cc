@@ -9,20 +9,13 @@
 namespace gradloom {
 namespace {
 
-using Fault = NanFinder::Fault;
-
-const char* name_of(Fault fault) {
-  return fault == Fault::kNan ? "NaN" : fault == Fault::kInfinity ? "infinity" : "-infinity";
-}
-
 Fault fault_in(const void* memory, const Type& type) {
   Fault worst = Fault::kNone;
   if (!is_float(type.dtype)) return worst;
   visit_dtype(type.dtype, [&]<class T>() {
     for (const T element : std::span(static_cast<const T*>(memory), element_count(type.shape))) {
-      const auto x = static_cast<double>(static_cast<Arithmetic<T>>(element));
-      if (std::isfinite(x)) continue;
-      worst = std::max(worst, std::isnan(x) ? Fault::kNan : x > 0 ? Fault::kInfinity : Fault::kMinusInfinity);
+      const auto number = static_cast<double>(static_cast<Arithmetic<T>>(element));
+      if (!std::isfinite(number)) worst = std::max(worst, fault_of(number));
     }
   });
   return worst;
@@ -41,6 +34,17 @@ std::string describe(const Node& node) {
 
 }  // namespace
 
+Fault fault_of(double number) {
+  if (std::isfinite(number)) return Fault::kNone;
+  return std::isnan(number) ? Fault::kNan : number > 0 ? Fault::kInfinity : Fault::kMinusInfinity;
+}
+
+Fault fault_in(const Tensor& tensor) { return fault_in(tensor.data(), type_of(tensor)); }
+
+const char* name_of(Fault fault) {
+  return fault == Fault::kNan ? "NaN" : fault == Fault::kInfinity ? "infinity" : "-infinity";
+}
+
 struct NanFinder::Operator {
   std::string name;
   Types operands;
@@ -58,7 +62,7 @@ PreparedKernel NanFinder::prepare(const Graph& graph, const Node& node) const {
     const Node* producer = graph.producer(operand);
     if (producer == nullptr || !producer->is(op::kConstant)) continue;
     const Tensor& value = producer->attributes.tensor("value");
-    op.constants = std::max(op.constants, fault_in(value.data(), type_of(value)));
+    op.constants = std::max(op.constants, fault_in(value));
   }
   PreparedKernel prepared = backend_.prepare(graph, node);
   prepared.kernel = [this, op = std::move(op), kernel = std::move(prepared.kernel)](const Buffers& buffers) {
@@ -116,7 +120,7 @@ void NanFinder::begin_step(const Network& network, const Arrays& state, const Lo
   for (const Weight& weight : network.weights()) {
     if (!weight.is_state()) continue;
     const Tensor& value = state.at(weight.key());
-    const Fault fault = fault_in(value.data(), type_of(value));
+    const Fault fault = fault_in(value);
     mark(value.data(), type_of(value).bytes(), fault,
          strf("the weight '{}' already held {}", weight.name, name_of(fault)));
   }
@@ -134,7 +138,7 @@ void NanFinder::begin_step(const Network& network, const Arrays& state, const Lo
 }
 
 std::optional<std::string> NanFinder::end_step(const Network& network, const Arrays& state, double loss) const {
-  if (!std::isfinite(loss)) return strf("the loss is {}: {}", loss, loss_cause_);
+  if (!std::isfinite(loss)) return strf("the loss is {}: {}", name_of(fault_of(loss)), loss_cause_);
   for (const Weight& weight : network.weights()) {
     if (!can_change(weight)) continue;
     const Tensor& value = state.at(weight.key());

@@ -5,6 +5,14 @@
 
 namespace gradloom {
 
+// In rising order of blame.
+enum class Fault : std::uint8_t { kNone, kMinusInfinity, kInfinity, kNan };
+
+Fault fault_of(double number);
+// The worst among its elements.
+Fault fault_in(const Tensor& tensor);
+const char* name_of(Fault fault);
+
 // A back end that follows NaNs and infinities through another's kernels, each of which should be a single operator.
 //
 // To make one is no fault: a mask's -inf ends in a softmax, and a Where drops the branch that it does not choose. So
@@ -25,9 +33,6 @@ class NanFinder final : public Backend {
                   std::span<const int64_t> samples);
   // Where the loss or a new weight got its NaN or infinity, or nothing if all are finite.
   std::optional<std::string> end_step(const Network& network, const Arrays& state, double loss) const;
-
-  // In rising order of blame.
-  enum class Fault : std::uint8_t { kNone, kMinusInfinity, kInfinity, kNan };
 
  private:
   struct Taint {

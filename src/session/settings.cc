@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "training/loss_scale.h"
 
 namespace gradloom {
 
@@ -119,7 +120,7 @@ void for_each_setting(TrainOptions& options, const Visit& visit) {
 }  // namespace
 
 std::map<std::string, std::string> write_settings(TrainOptions options) {
-  if (options.run.precision == Precision::kFp16) options.run.loss_scale = options.run.loss_scale.value_or(LossScale());
+  options.run.loss_scale = loss_scale_of(options.run);
   std::map<std::string, std::string> settings;
   for_each_setting(options, [&](const std::string& name, const auto& value) {
     settings["option/" + name] = json_of(value).dump(-1, ' ', false, Json::error_handler_t::replace);

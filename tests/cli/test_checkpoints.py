@@ -116,9 +116,11 @@ def test_a_later_version_is_refused_and_not_taken_for_damage(cli):
 
 
 def test_killed_at_100_random_moments_a_run_ends_with_the_same_bits(cli):
-    options = "--steps 1500 --schedule cosine --warmup 20 --lr 0.01 --batch-norm train --val val.npz --keep-best"
-    options += " --validate-every 50 --threads 1"
+    options = "--steps 2100 --schedule cosine --warmup 20 --lr 0.01 --batch-norm train --val val.npz --keep-best"
+    options += " --validate-every 50 --threads 1 --precision fp16"
     expected = unbroken(cli, options)
+    scales = [line["loss_scale"] for line in expected[1] if "loss" in line]
+    assert set(np.sign(np.diff(scales))) == {-1, 0, 1}
     options += f" {SAVED} --checkpoint-every 7"
     rng = random.Random(0)
     kills = 0
@@ -139,7 +141,7 @@ def test_killed_at_100_random_moments_a_run_ends_with_the_same_bits(cli):
             kills += 1
         assert process.returncode == 0, stderr
         assert outcome() == expected
-        assert sorted(Path("run").iterdir()) == [checkpoint(step) for step in (1491, 1498, 1500)]
+        assert sorted(Path("run").iterdir()) == [checkpoint(step) for step in (2086, 2093, 2100)]
         assert not list(Path().glob("*.partial"))
 
 
@@ -217,6 +219,15 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(cli, damage):
     assert saved_steps() == [2, 4, 9]
 
 
+def test_weights_that_diverged_replace_no_checkpoint(cli):
+    cli.model("g (float[N] x) => (float[N] y) { a = Mul(x, w)  y = Sqrt(a) }", w=[1.0])
+    cli.data(x=[1.0, 0], target=[1.0, 1])
+    command = f"train model.onnx --data data.npz --loss dot --out trained.onnx --batch-size 1 --no-shuffle {SAVED}"
+    assert "not finite after step 2" in cli(f"{command} --checkpoint-every 1 --checkpoint-keep 1", status=1).stderr
+    assert saved_steps() == [1]
+    cli.fails(f"{command} --find-nan", "at step 2", "the gradient of node 'y'")
+
+
 def test_a_run_does_not_start_afresh_when_all_are_damaged(cli):
     cli(f"{TRAIN} {SAVED} --steps 1")
     checkpoint(1).write_text("lost")
@@ -229,12 +240,13 @@ def test_a_run_does_not_start_afresh_when_all_are_damaged(cli):
         ("--lr 0.01", "--lr 0.02", "--lr was 0.01, and is now 0.02"),
         ("", "--optimizer sgd", '--optimizer was "adamw", and is now "sgd"'),
         ("", "--seed 1", "--seed was 0, and is now 1"),
+        ("", "--precision bf16", '--precision was "fp32", and is now "bf16"'),
         ("--no-shuffle", "", "--no-shuffle was given, and is now absent"),
         ("", "--freeze w", '--freeze was absent, and is now ["w"]'),
         ("", "--label-smoothing 0.1", "--label-smoothing was 0.0"),
         ("--group w,lr=0.1", "--group w,lr=0.2", "the rate of --group 1 was 0.1"),
         ("--schedule linear", "--schedule linear", "the schedule spans, was 4, and is now 8"),
-        ("--batch-norm train", "--batch-norm train --micro-batches 2", "--micro-batches was 1, and is now 2"),
+        ("--batch-norm train", "--batch-norm train --micro-batches 2", "--micro-batches was absent, and is now 2"),
         ("--val val.npz --patience 9", "--val data.npz --patience 9", "the validation data's 'x'"),
     ],
 )

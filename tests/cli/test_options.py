@@ -85,6 +85,11 @@ def test_a_wrong_file_is_refused(cli, text, words):
     cli.fails("train --config run.toml", words, status=2)
 
 
+def test_the_file_is_not_overwritten(cli):
+    Path("run.toml").write_text(BASE)
+    cli.fails("train --config run.toml --log run.toml", "it is the input run.toml")
+
+
 def test_a_missing_file_is_named(cli):
     cli.fails("train --config nowhere.toml", "cannot read nowhere.toml")
 

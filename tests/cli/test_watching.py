@@ -77,6 +77,19 @@ def test_all_outputs_may_share_a_new_folder(cli, tagger):
     assert len(list(Path("a/b").iterdir())) == 3
 
 
+def test_an_overflow_is_logged_as_null_and_can_be_traced(cli):
+    cli.model("g (float[N] x) => (float[N] y) { a = Mul(x, w)  y = Exp(a) }", w=[1.0])
+    cli.data(x=[1.0, 100], target=[0.0, 0])
+    options = "--loss mse --batch-size 1 --no-shuffle --precision fp16 --loss-scale 2"
+    trained = cli.train(f"{options} --tensorboard board")
+    assert [(line["loss"] is None, line["loss_scale"], line["skipped"]) for line in trained.log] == [
+        (False, 2, False),
+        (True, 2, True),
+    ]
+    assert curves()["train/loss_scale"] == [(1, 2), (2, 2)] and "1 of 2 steps overflowed" in trained.stderr
+    cli.fails(f"{TRAIN} {options} --find-nan", "at step 2", "node 'y' (exp) made infinity")
+
+
 def find_nan(cli, body, x, *words, w=(1.0, 1.0), options="", **constants):
     model = cli.model(f"g (float[N,2] x) => (float[N,2] y) {{ a = Mul(x, w) {body} }}", w=list(w), **constants)
     cli.data(x=x, target=np.ones((len(x), 2), np.float32))
