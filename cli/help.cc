@@ -21,6 +21,10 @@ Examples:
     gradloom train model.onnx --data x=x.npy --data target=y.npy --loss mse --out trained.onnx
   A pretrained classifier, with a new head for the classes in a folder of photos:
     gradloom train resnet18.onnx --data photos/ --new-head --loss cross-entropy --lr 1e-4 --out trained.onnx
+  A table:
+    gradloom train mlp.onnx --data iris.csv --target species --loss cross-entropy --epochs 50 --out trained.onnx
+  A language model, through low-rank adapters:
+    gradloom train gpt2.onnx --tokens corpus.npy --sequence-length 128 --loss cross-entropy --lora 8 --out tuned.onnx
   Overnight. The same command goes on after a crash or Ctrl-C, and stops when validation no longer improves:
     gradloom train model.onnx --data train.npz --val val.npz --loss cross-entropy --epochs 100 --out trained.onnx \
       --patience 5 --keep-best --checkpoint run/ --resume --tensorboard run/

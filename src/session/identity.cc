@@ -57,7 +57,7 @@ void add_data(const std::string& prefix, const Network& network, const Feed& fee
   const int64_t stride = feed.samples() / std::max<int64_t>(kSampledBytes / sample_bytes, 1) + 1;
   std::vector<Checksum> sums(room.batch.types.size());
   for (int64_t sample = 0; sample < feed.samples(); sample += stride) {
-    feed.load({&sample, 1}, room);
+    feed.load({&sample, 1}, room, /*epoch=*/0);
     for (size_t i = 0; i < sums.size(); ++i) sums[i].add_bytes(room.batch.data[i], room.batch.types[i].bytes());
   }
   for (size_t i = 0; i < sums.size(); ++i) {

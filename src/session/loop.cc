@@ -189,7 +189,7 @@ class Loop {
 void check_has_data(const Validation& options, const Dataset& validation) {
   const char* option = options.patience ? "--patience" : options.keep_best ? "--keep-best" : "--validate-every";
   if (validation.empty() && (options.patience || options.keep_best || options.every)) {
-    throw UsageError(strf("{} needs validation data; give --val", option));
+    throw UsageError(strf("{} needs validation data; give --val or --val-split", option));
   }
 }
 

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
@@ -279,6 +280,26 @@ def test_how_a_run_is_computed_may_change(cli):
     options = f"{LOSS} {SAVED} --steps 8 --threads 3 --micro-batches 2 --val val.npz --checkpoint-every 3"
     for name, weight in cli.train(options, model="moved.onnx", data="wide.npz").weights.items():
         np.testing.assert_allclose(weight, expected[name], rtol=1e-5)
+
+
+def test_augmentation_goes_on_and_the_export_has_the_class_names(cli):
+    rng = np.random.default_rng(0)
+    cli.model(
+        "g (float[N,3,4,4] x) => (float[N,5] y) { f = Flatten(x)  y = MatMul(f, w) }",
+        w=rng.standard_normal((48, 5), np.float32),
+    )
+    for i, name in enumerate(["cat", "dog"] * 3):
+        Path(f"photos/{name}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(f"photos/{name}/{i}.png")
+    command = "train model.onnx --data photos --new-head --loss cross-entropy --batch-size 4"
+    cli(f"{command} --random-flip --steps 7 --out unbroken.onnx")
+    cli(f"{command} --random-flip --steps 3 --out trained.onnx {SAVED}")
+    cli.fails(f"{command} --steps 7 --out trained.onnx {SAVED}", "the training data's 'x'")
+    cli(f"{command} --random-flip --steps 7 --out trained.onnx {SAVED}")
+    shutil.rmtree("photos")
+    cli("export model.onnx --checkpoint run --out exported.onnx")
+    assert Path("exported.onnx").read_bytes() == Path("trained.onnx").read_bytes() == Path("unbroken.onnx").read_bytes()
+    assert "dog" in str(onnx.load("exported.onnx").metadata_props)
 
 
 def test_a_fresh_run_leaves_anothers_checkpoints_alone(cli):
