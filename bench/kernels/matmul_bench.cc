@@ -1,4 +1,5 @@
-// Matmul beside oneDNN's sgemm, on one thread. ONEDNN_MAX_CPU_ISA=AVX2 holds both to AVX2.
+// Matmul in each precision, beside oneDNN's sgemm, on one thread.
+// ONEDNN_MAX_CPU_ISA=AVX2 holds both to AVX2.
 #include <benchmark/benchmark.h>
 #include <hwy/targets.h>
 
@@ -20,19 +21,22 @@ constexpr std::array<int64_t, 3> kLayers[] = {
     {100352, 16, 32}, {25088, 144, 24},  {6272, 192, 32},  {392, 960, 160},
 };
 
-Tensor floats(int64_t count) { return filled({DType::kF32, {count}}, 0.5); }
+FloatPtr pointer_to(Tensor& tensor) { return {tensor.data<void>(), tensor.dtype()}; }
 
-void measure(benchmark::State& state, const MatmulShape& shape, bool use_onednn) {
+// Activations and their gradients are of the type `stored`. Weights and theirs are f32.
+void measure(benchmark::State& state, const MatmulShape& shape, DType stored, bool use_onednn) {
+  const bool writes_weights = shape.transpose_a;
   const int64_t m = shape.m, n = shape.n, k = shape.k;
-  const Matmul matmul(shape);
-  Tensor a = floats(m * k), b = floats(k * n), c = floats(m * n);
+  Tensor a = filled({stored, {m, k}}, 0.5), b = filled({writes_weights ? stored : DType::kF32, {k, n}}, 0.5);
+  Tensor c = zeros({writes_weights ? DType::kF32 : stored, {m, n}});
+  const Matmul matmul(shape, c.dtype());
   const auto scratch = allocate(matmul.scratch_bytes());
   while (state.KeepRunning()) {
     if (use_onednn) {
       dnnl::sgemm(shape.transpose_a ? 'T' : 'N', shape.transpose_b ? 'T' : 'N', m, n, k, 1, a.data<float>(),
                   shape.transpose_a ? m : k, b.data<float>(), shape.transpose_b ? k : n, 0, c.data<float>(), n);
     } else {
-      matmul.run(a.data<float>(), b.data<float>(), c.data<float>(), scratch.get());
+      matmul.run(pointer_to(a), pointer_to(b), pointer_to(c), scratch.get());
     }
   }
   state.counters["FLOP"] = {static_cast<double>(2 * m * n * k), benchmark::Counter::kIsIterationInvariantRate};
@@ -45,9 +49,10 @@ void register_layer(int64_t rows, int64_t outputs, int64_t inputs) {
       {"weight_grad", {.m = inputs, .n = outputs, .k = rows, .transpose_a = true}},
   };
   for (const auto& [form, shape] : forms) {
-    for (const bool use_onednn : {false, true}) {
-      const std::string name = strf("{}x{}x{}/{}/{}", rows, outputs, inputs, form, use_onednn ? "onednn" : "gradloom");
-      benchmark::RegisterBenchmark(name, measure, shape, use_onednn);
+    const std::string name = strf("{}x{}x{}/{}/", rows, outputs, inputs, form);
+    benchmark::RegisterBenchmark(name + "onednn", measure, shape, DType::kF32, true);
+    for (const DType stored : {DType::kF32, DType::kBF16, DType::kF16}) {
+      benchmark::RegisterBenchmark(strf("{}{}", name, stored), measure, shape, stored, false);
     }
   }
 }

@@ -25,6 +25,9 @@ enum class ConvPass {
   kWeightGrad,  // (x, dy) -> dw
 };
 
+// Scratch is laid out in whole cache lines.
+constexpr int64_t kLineFloats = 16;
+
 // How a pass's operands and result are stored.
 struct ConvTypes {
   DType a = DType::kF32, b = DType::kF32, result = DType::kF32;

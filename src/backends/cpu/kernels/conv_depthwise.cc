@@ -5,7 +5,6 @@
 #include "backends/cpu/kernels/conv_methods.h"
 #include "backends/cpu/kernels/depthwise_strips.h"
 #include "backends/cpu/kernels/parallel.h"
-#include "base/tensor.h"
 
 namespace gradloom::cpu {
 namespace {
@@ -14,7 +13,6 @@ namespace {
 constexpr int64_t kCachedFloats = 2 << 20;
 // A band's source and target stay in the L2 cache.
 constexpr int64_t kBandFloats = 64 << 10;
-constexpr int64_t kLine = kAlignment / sizeof(float);
 
 // The scratch holds the weights as [taps, channels] or, for their gradient, a partial sum like that for each part of
 // the work. Then each part has room for a band.
@@ -25,7 +23,7 @@ class DepthwiseConv final : public Conv {
         stencil_(sweep, shape.groups, shape.groups, /*backward=*/pass == ConvPass::kInputGrad),
         channels_(shape.groups),
         taps_(sweep.taps()),
-        partial_size_(round_up(taps_ * channels_, kLine)) {
+        partial_size_(round_up(taps_ * channels_, kLineFloats)) {
     const int64_t floats = shape.batch * (sweep.inputs() + sweep.outputs()) * channels_;
     const int64_t work = shape.batch * (sweep.inputs() + sweep.outputs() * taps_) * channels_;
     const int64_t rows = shape.batch * stencil_.rows_per_image();
@@ -60,8 +58,8 @@ class DepthwiseConv final : public Conv {
       const Interval own = {row, std::min(rows.end, row + band_rows)};
       const Interval strips = {own.begin * stencil_.strips_per_row(), own.end * stencil_.strips_per_row()};
       const Band& band = bands.emplace_back(Band{strips, stencil_.source_span(own), stencil_.target_span(own)});
-      source_size_ = std::max(source_size_, round_up(band.source.size(), kLine));
-      target_size_ = std::max(target_size_, round_up(band.target.size(), kLine));
+      source_size_ = std::max(source_size_, round_up(band.source.size(), kLineFloats));
+      target_size_ = std::max(target_size_, round_up(band.target.size(), kLineFloats));
     }
     return bands;
   }

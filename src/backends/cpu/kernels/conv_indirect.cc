@@ -1,58 +1,17 @@
 // Any convolution, as products between a chunk of pixels, the elements of their patches and a panel of channels. The
-// forward pass and the input gradient sum over the patch, and the weight gradient sums over the pixels.
+// forward pass and the input gradient sum over the patch.
 #include <algorithm>
 #include <array>
 
 #include "backends/cpu/kernels/bf16_products.h"
 #include "backends/cpu/kernels/conv_methods.h"
-#include "backends/cpu/kernels/conv_product.h"
+#include "backends/cpu/kernels/conv_panels.h"
 #include "backends/cpu/kernels/conv_regions.h"
-#include "backends/cpu/kernels/conv_sharing.h"
 #include "backends/cpu/kernels/gemm.h"
-#include "base/tensor.h"
+#include "backends/cpu/kernels/parallel.h"
 
 namespace gradloom::cpu {
 namespace {
-
-constexpr int64_t kFloatBytes = sizeof(float);
-constexpr int64_t kLine = kAlignment / kFloatBytes;
-// Channels are cut into blocks that keep a patch about this long.
-constexpr int64_t kPatchLength = 512;
-
-int64_t channel_block(int64_t channels, int64_t taps) {
-  const int64_t most = std::max<int64_t>(1, kPatchLength / std::max<int64_t>(1, taps));
-  return channels <= most ? channels : most < kLine ? most : most - most % kLine;
-}
-
-// The floats that the table of a patch takes.
-int64_t table_size(int64_t taps) {
-  return round_up(std::max(kPatchLength, taps) * int64_t{sizeof(Lookup)} / kFloatBytes, kLine);
-}
-
-// The same pixels, with rows that count from 0.
-std::span<Lookup> number_rows(std::span<const Lookup> pixels, Lookup* table) {
-  for (int64_t i = 0; i < std::ssize(pixels); ++i) table[i] = {pixels[i].offset, i};
-  return {table, pixels.size()};
-}
-
-// Some of one group's channels.
-struct Panel {
-  int64_t group;
-  int64_t first;  // within the group
-  int64_t columns;
-  int64_t width;  // with padding
-};
-
-std::vector<Panel> cut_into_panels(int64_t groups, int64_t channels) {
-  std::vector<Panel> panels;
-  for (int64_t group = 0; group < groups; ++group) {
-    for (int64_t first = 0; first < channels; first += widest_panel()) {
-      const int64_t columns = std::min(widest_panel(), channels - first);
-      panels.push_back({group, first, columns, round_up(columns, vector_lanes())});
-    }
-  }
-  return panels;
-}
 
 // The shape with its source's channels counted in words.
 ConvShape in_words(ConvShape shape, bool backward, int64_t per_word) {
@@ -75,9 +34,9 @@ class IndirectConv final : public Conv {
         taps_(element_count(shape.window.size)),
         regions_(in_words(shape, backward, per_word_), backward),
         panels_(cut_into_panels(groups_, targets_)),
-        panel_size_(round_up(taps_ * sources_ * panels_[0].width, kLine)),
+        panel_size_(round_up(taps_ * sources_ * panels_[0].width, kLineFloats)),
         thread_size_(std::max(table_size(taps_) + (is_half(types.result) ? kChunkPixels * groups_ * targets_ : 0),
-                              round_up(packing_block() * per_word_ * taps_ * panels_[0].width, kLine))) {
+                              round_up(packing_block() * per_word_ * taps_ * panels_[0].width, kLineFloats))) {
     const int64_t chunks = std::ssize(regions_.chunks({0, regions_.work()})), panels = std::ssize(panels_);
     const int64_t worthwhile = std::min(chunks * panels, regions_.work() * sources_ * panels / kWorkPerThread);
     threads_ = static_cast<int>(std::clamp<int64_t>(worthwhile, 1, thread_count()));
@@ -85,7 +44,7 @@ class IndirectConv final : public Conv {
   }
 
   int64_t scratch_bytes() const override {
-    return (std::ssize(panels_) * panel_size_ + threads_ * thread_size_) * kFloatBytes;
+    return (std::ssize(panels_) * panel_size_ + threads_ * thread_size_) * int64_t{sizeof(float)};
   }
 
   void run(ConstFloatPtr source, ConstFloatPtr w, FloatPtr target, void* scratch) const override {
@@ -196,100 +155,6 @@ class IndirectConv final : public Conv {
   int64_t parts_;  // of the panels, when there are too few chunks to share out
 };
 
-// A block of dw is some input channels of some panels, and a term is a unit of the regions' work.
-class IndirectWeightGrad {
- public:
-  static constexpr int64_t kFewestTerms = 8 * kChunkPixels;
-
-  explicit IndirectWeightGrad(const ConvShape& shape)
-      : groups_(shape.groups),
-        in_(shape.in_channels / groups_),
-        out_(shape.out_channels / groups_),
-        taps_(element_count(shape.window.size)),
-        regions_(shape, /*backward=*/false),
-        panels_(cut_into_panels(groups_, out_)),
-        channel_block_(channel_block(in_, taps_)),
-        panel_size_(round_up(channel_block_ * taps_ * panels_[0].width, kLine)),
-        panel_block_(std::clamp<int64_t>(kCachedSums / panel_size_, 1, std::ssize(panels_))) {}
-
-  int64_t dw_size() const { return groups_ * out_ * in_ * taps_; }
-  int64_t blocks() const { return ceil_div(in_, channel_block_) * ceil_div(std::ssize(panels_), panel_block_); }
-  int64_t terms() const { return regions_.work(); }
-  int64_t scratch_size() const {
-    return panel_block_ * panel_size_ + table_size(taps_) + kChunkPixels * panels_[0].width;
-  }
-
-  void sum(int64_t block, Interval work, ConstFloatPtr x, ConstFloatPtr dy, float* dw, float* scratch) const {
-    const int64_t blocks_across = ceil_div(in_, channel_block_), first_panel = block / blocks_across * panel_block_;
-    const int64_t first = block % blocks_across * channel_block_, channels = std::min(channel_block_, in_ - first);
-    const std::span panels(&panels_[first_panel], std::min(panel_block_, std::ssize(panels_) - first_panel));
-    float* sums = scratch;  // [panels, channels, taps, panel width]
-    auto* table = reinterpret_cast<Lookup*>(sums + panel_block_ * panel_size_);
-    float* packed_dy = sums + panel_block_ * panel_size_ + table_size(taps_);
-    std::fill_n(sums, std::ssize(panels) * panel_size_, 0.0F);
-
-    std::array<Lookup, kChunkPixels> pixel_table, dense_table;
-    for (const Chunk& chunk : regions_.chunks(work)) {
-      const std::span patch = regions_.list_patch(chunk, channels, 1, taps_, table);
-      const std::span pixels = regions_.list_pixels(chunk, pixel_table.data());
-      const std::span packed_pixels = number_rows(pixels, dense_table.data());
-      for (int64_t i = 0; i < std::ssize(panels); ++i) {
-        const Panel& panel = panels[i];
-        const ConstFloatPtr columns = dy + (panel.group * out_ + panel.first);
-        IndirectProduct product{.rows = patch,
-                                .terms = pixels,
-                                .columns = panel.width,
-                                .a = x.floats() + panel.group * in_ + first,
-                                .b = columns.floats(),
-                                .b_stride = groups_ * out_,
-                                .c = sums + i * panel_size_,
-                                .c_stride = panel.width,
-                                .accumulate = true};
-        if (!dy.is_f32() || packs(panel)) {
-          pack_term_rows(pixels, columns, product.b_stride, panel.columns, packed_dy);
-          product.terms = packed_pixels;
-          product.b = packed_dy;
-          product.b_stride = panel.width;
-        }
-        multiply(product);
-      }
-    }
-    for (int64_t i = 0; i < std::ssize(panels); ++i) {
-      unpack(panels[i], sums + i * panel_size_, channels * taps_, dw + first * taps_);
-    }
-  }
-
- private:
-  static constexpr int64_t kCachedSums = 32768;
-  static constexpr int64_t kShortPatch = 32;
-
-  // Rows of dy that are far apart share cache sets, but a short patch does not repay copying them.
-  bool packs(const Panel& panel) const {
-    return panel.columns < panel.width || (panel.width < groups_ * out_ && in_ * taps_ > kShortPatch);
-  }
-
-  // Transposes `length` rows of sums, a cache line of dw at a time.
-  void unpack(const Panel& panel, const float* sums, int64_t length, float* dw) const {
-    for (int64_t begin = 0; begin < length; begin += kLine) {
-      const int64_t end = std::min(length, begin + kLine);
-      for (int64_t column = 0; column < panel.columns; ++column) {
-        float* filter = dw + (panel.group * out_ + panel.first + column) * in_ * taps_;
-        for (int64_t i = begin; i < end; ++i) filter[i] = sums[i * panel.width + column];
-      }
-    }
-  }
-
-  int64_t groups_;
-  int64_t in_;  // channels in a group
-  int64_t out_;
-  int64_t taps_;
-  Regions regions_;
-  std::vector<Panel> panels_;
-  int64_t channel_block_;
-  int64_t panel_size_;
-  int64_t panel_block_;
-};
-
 }  // namespace
 
 bool suits_pairs(const ConvShape& shape, ConvPass pass) {
@@ -298,7 +163,7 @@ bool suits_pairs(const ConvShape& shape, ConvPass pass) {
 }
 
 std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {
-  if (pass == ConvPass::kWeightGrad) return std::make_shared<BlockedWeightGrad<IndirectWeightGrad>>(shape);
+  if (pass == ConvPass::kWeightGrad) return make_indirect_weight_grad(shape);
   return std::make_shared<IndirectConv>(shape, /*backward=*/pass == ConvPass::kInputGrad, types);
 }
 

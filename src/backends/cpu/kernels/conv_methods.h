@@ -19,5 +19,6 @@ std::shared_ptr<const Conv> make_patch_weight_grad(const ConvShape& shape);
 // For any shape. Its first operand is f32, or else bf16 that is multiplied as it is, in pairs of channels.
 bool suits_pairs(const ConvShape& shape, ConvPass pass);
 std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
+std::shared_ptr<const Conv> make_indirect_weight_grad(const ConvShape& shape);
 
 }  // namespace gradloom::cpu

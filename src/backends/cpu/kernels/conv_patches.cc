@@ -4,22 +4,16 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/conv_methods.h"
+#include "backends/cpu/kernels/conv_panels.h"
 #include "backends/cpu/kernels/conv_sharing.h"
 #include "backends/cpu/kernels/gemm.h"
-#include "base/tensor.h"
 
 namespace gradloom::cpu {
 namespace {
 
-constexpr int64_t kLine = kAlignment / sizeof(float);
 constexpr int64_t kBlockPixels = 512;
 constexpr int64_t kBlockFilters = 512;
-
-// Enough for a patch of several hundred elements.
-int64_t channel_block(int64_t channels, int64_t taps) {
-  const int64_t most = std::max<int64_t>(1, 640 / taps);
-  return channels <= most ? channels : most < kLine ? most : most - most % kLine;
-}
+constexpr int64_t kLongestPatch = 640;
 
 // A block of dw is some input channels of some filters, and a term is a pixel of y.
 class PatchWeightGrad {
@@ -31,9 +25,9 @@ class PatchWeightGrad {
         in_(shape.in_channels),
         out_(shape.out_channels),
         pixels_(shape.batch * sweep_.outputs()),
-        channel_block_(channel_block(in_, sweep_.taps())) {
+        channel_block_(channel_block(in_, sweep_.taps(), kLongestPatch)) {
     const int64_t filters = std::min(kBlockFilters, out_), length = channel_block_ * sweep_.taps();
-    sums_size_ = round_up(filters * length, kLine);
+    sums_size_ = round_up(filters * length, kLineFloats);
     patches_size_ = kBlockPixels / 2 * length;
     packing_size_ = gemm_scratch_bytes(filters, length, kBlockPixels, DType::kF32) / int64_t{sizeof(float)};
   }

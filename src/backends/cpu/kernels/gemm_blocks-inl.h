@@ -74,14 +74,31 @@ HWY_INLINE Walk streaming_walk(const Gemm& block, int64_t strip) {
           block.b.row_stride * width, kTileColumns * width};
 }
 
-// Each tile prefetches one row or column of the next block's b, so that packing it need not wait for memory.
-HWY_INLINE Walk packed_walk(int64_t columns, int64_t depth, const Gemm& next, int64_t strip) {
+// Each tile prefetches one of a matrix's lines of adjacent elements, which are `length` long, starting with `line`.
+HWY_INLINE Walk walk_along(MatrixView matrix, int64_t line, int64_t length, int64_t depth) {
+  const int64_t width = matrix.data.width();
+  const int64_t stride = (matrix.column_stride == 1 ? matrix.row_stride : matrix.column_stride) * width;
+  return {kTileColumns * depth, matrix.data.as<std::byte>() + line * stride, ceil_div(length * width, depth), stride};
+}
+
+// The strips share the prefetching of what will be packed next, so that packing need not wait for memory.
+template <class Term>
+HWY_INLINE Walk packed_walk(const Gemm& block, const Gemm& next, int64_t strip) {
+  constexpr int64_t kStrips = kBlockRows / kTileRows, kTerms = kTermsPerWord<Term>;
+  const int64_t depth = words_for<Term>(block.k), tiles = std::max<int64_t>(1, block.n / kTileColumns);
+  const bool is_transposed = block.a.column_stride != 1;
+  if (is_transposed && strip % kStrips >= kStrips - kTerms) {
+    const int64_t row = (strip / kStrips + 1) * kBlockRows, width = block.a.data.width();
+    const MatrixView a = row < block.m ? block.a.from(row, 0) : next.a;
+    return {kTileColumns * depth, a.at(0, strip % kTerms).as<std::byte>(), a.column_stride * width * kTerms,
+            (kBlockRows * width + 32) / tiles};
+  }
+  const int64_t line = (is_transposed ? strip - strip / kStrips * kTerms : strip) * tiles;
   const bool by_rows = next.b.column_stride == 1;
-  const int64_t lines = by_rows ? next.k : next.n, length = by_rows ? next.n : next.k;
-  const int64_t width = next.b.data.width(), stride = (by_rows ? next.b.row_stride : next.b.column_stride) * width;
-  const int64_t line = strip * (columns / kTileColumns);
-  if (line >= lines || length == 0) return {kTileColumns * depth, next.b.data.as<std::byte>(), 0, 0};
-  return {kTileColumns * depth, next.b.data.as<std::byte>() + line * stride, ceil_div(length * width, depth), stride};
+  if (next.n > 0 && line < (by_rows ? next.k : next.n))
+    return walk_along(next.b, line, by_rows ? next.n : next.k, depth);
+  if (!is_transposed) return walk_along(block.a, (strip + 1) * kTileRows, block.k, depth);
+  return {kTileColumns * depth, block.a.data.as<std::byte>(), 0, 0};
 }
 
 template <class Term>
@@ -104,7 +121,7 @@ void multiply_block(const Gemm& block, const Gemm& next, float* scratch) {
   for (int64_t i = 0; i < block.m; i += kTileRows) {
     const MatrixView a = strip_of_a<Term>(block, i, packed_a);
     const int64_t index = i / kTileRows;
-    const Walk walk = streams ? streaming_walk(block, index) : packed_walk(body.n, depth, next, index);
+    const Walk walk = streams ? streaming_walk(block, index) : packed_walk<Term>(block, next, index);
     for (const Gemm* part : {&body, &edge}) {
       if (part->n == 0) continue;
       Gemm strip = part->rows(i, kTileRows);

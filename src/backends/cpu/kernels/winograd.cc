@@ -107,6 +107,16 @@ HWY_INLINE std::array<Float*, N * N> patch_of(const TiledImages& images, Float* 
   return patch;
 }
 
+// The pixels of the tile to the right that this patch lacks.
+template <int64_t N, class T>
+HWY_INLINE void prefetch_next_tile(const TiledImages& images, const std::array<T*, N * N>& patch, int64_t channel) {
+  if (channel * sizeof(T) % 64 != 0) return;
+  for (int64_t i = 0; i < N; ++i) {
+    for (int64_t j = N - kWinogradTile; j < N; ++j)
+      hwy::Prefetch(patch[i * N + j] + kWinogradTile * images.channels + channel);
+  }
+}
+
 template <size_t N, Line<6> (*kTransform)(const Line<N>&), class T>
 HWY_INLINE void transform_tiles(const TiledImages& images, const T* pixels, int64_t first_tile, Planes planes) {
   static constexpr std::array<T, kWinogradBlock> kZeros{};
@@ -114,6 +124,7 @@ HWY_INLINE void transform_tiles(const TiledImages& images, const T* pixels, int6
     const auto patch = patch_of<N>(images, pixels, first_tile + row, kZeros.data());
     for (int64_t column = 0; column < planes.columns; column += kLanes) {
       const WholeVector element{row * planes.columns + column};
+      prefetch_next_tile<N>(images, patch, column);
       transform_square<N, 6, kTransform>([&](size_t i) HWY_ATTR { return WholeVector{column}.load(patch[i]); },
                                          [&](size_t i, Vec value) HWY_ATTR { element.store(value, planes.plane(i)); });
     }
@@ -138,6 +149,7 @@ HWY_INLINE void restore_tiles(const TiledImages& images, T* pixels, int64_t firs
     const auto patch = patch_of<4>(images, pixels, first_tile + row, discarded.data());
     for (int64_t column = 0; column < planes.columns; column += kLanes) {
       const WholeVector element{row * planes.columns + column};
+      prefetch_next_tile<4>(images, patch, column);
       transform_square<6, 4, evaluate_transposed<4>>([&](size_t i) HWY_ATTR { return element.load(planes.plane(i)); },
                                                      [&](size_t i, Vec value)
                                                          HWY_ATTR { WholeVector{column}.store(value, patch[i]); });
