@@ -49,7 +49,7 @@ class Replacer {
     int64_t cast = 0;
     for (const NodeDef* node = producers_.of(name); node != nullptr && is_any(*node, {"Identity", "Cast", "Transpose"});
          node = producers_.of(stored.way.back())) {
-      stored.is_transposed ^= node->is("Transpose");
+      if (node->is("Transpose")) stored.is_transposed = !stored.is_transposed;
       if (cast == 0) cast = attribute_or<int64_t>(*node, "to", 0);
       stored.way.push_back(input_of(*node, 0));
     }

@@ -8,6 +8,8 @@ namespace {
 
 bool quantizes(const Use& use) { return use.input == 0 && use.is({"QuantizeLinear", "DequantizeLinear"}); }
 
+bool ignores_values(const Use& use) { return use.is({"Shape"}) || (use.is({"CastLike"}) && use.input == 1); }
+
 bool applies_weight(const Use& use, const Shape& shape) {
   if (use.node->outputs.empty() || use.node->inputs.size() < 2) return false;
   if (use.is({"Conv", "ConvInteger"})) {
@@ -34,7 +36,7 @@ class Finder {
       } else if (passes_on(layer, weight.shape)) {
         weight.is_quantized |= quantizes(use);
         for (const Use& next : uses_.readers(use)) pending.push_back({next, layer.is_transposed, layer.dtype});
-      } else if (!use.is({"Shape"}) && !(use.is({"CastLike"}) && use.input == 1)) {
+      } else if (!ignores_values(use)) {
         weight.has_other_uses = true;
       }
     }
@@ -47,7 +49,7 @@ class Finder {
   bool passes_on(Layer& layer, const Shape& shape) const {
     const NodeDef& node = *layer.use.node;
     if (node.is("Transpose") && shape.size() == 2) {
-      layer.is_transposed ^= attribute_or(node, "perm", Ints()) != Ints{0, 1};
+      if (attribute_or(node, "perm", Ints()) != Ints{0, 1}) layer.is_transposed = !layer.is_transposed;
       return true;
     }
     if (node.is("Cast")) layer.dtype = dtype_from_code(attribute_or<int64_t>(node, "to", 0));
@@ -61,7 +63,8 @@ class Finder {
   // Finds a product's operand and result as floats, if it has those.
   bool complete(Layer& layer) const {
     const NodeDef& node = *layer.use.node;
-    layer.is_transposed ^= attribute_or<int64_t>(node, layer.use.input == 0 ? "transA" : "transB", 0) != 0;
+    const char* flag = layer.use.input == 0 ? "transA" : "transB";
+    if (attribute_or<int64_t>(node, flag, 0) != 0) layer.is_transposed = !layer.is_transposed;
     layer.data = node.inputs[1 - layer.use.input];
     layer.result = node.outputs[0];
     if (!layer.use.is({"MatMulInteger", "ConvInteger"})) return is_float(layer.dtype);
@@ -90,7 +93,7 @@ class Finder {
     std::set<const NodeDef*> seen;
     for (size_t i = 0; i < pending.size(); ++i) {
       const Use next = pending[i];
-      if (next.is({"Shape"}) || !seen.insert(next.node).second) continue;
+      if (ignores_values(next) || !seen.insert(next.node).second) continue;
       if (!may_follow_head(*next.node) && !quantizes(next)) return false;
       pending = chain(std::move(pending), uses_.readers(next));
     }

@@ -98,7 +98,8 @@ Values add_update(const Optimizer& optimizer, std::vector<Trainable> parameters,
     const UpdateRule& rule = chosen.others.empty() || parameter.is_matrix ? chosen : rule_named(chosen.others);
     const Settings settings = settings_of(optimizer, parameter.group, rule.defaults);
     const Value rate = parameter.group.learning_rate.value_or(optimizer.learning_rate) * factor;
-    weights.push_back(rule.next_weight({parameter, settings, rate, count, state}));
+    weights.push_back(rule.next_weight(
+        {settings, parameter.name, parameter.weight, parameter.gradient, parameter.is_transposed, rate, count, state}));
   }
   return weights;
 }

@@ -1,9 +1,10 @@
 // The table of optimizers: for each, its defaults and how it moves one parameter.
 #pragma once
 
+#include <optional>
 #include <span>
 
-#include "training/optimizer.h"
+#include "training/state.h"
 
 namespace gradloom {
 
@@ -22,7 +23,11 @@ struct Settings {
 };
 
 // One step of one parameter. What depends only on the step is computed in f64, as PyTorch does, and then narrowed.
-struct Update : Trainable, Settings {
+struct Update : Settings {
+  std::string name;
+  Value weight;
+  Value gradient;
+  bool is_transposed;  // from how PyTorch holds it
   Value rate;
   Value count;  // of this step, from 1
   StateAccess& state;

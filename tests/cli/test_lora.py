@@ -20,8 +20,8 @@ def normal(*shape):
 
 
 def branching(then):
-    return f"""on = Constant<value = bool {{1}}>()
-        y = If<then_branch = t () => (float[] a) {{ a = {then} }}, else_branch = e () => (float[] a) {{ a = {then} }}>(on)"""
+    body = f"() => (float[] a) {{ a = {then} }}"
+    return f"on = Constant<value = bool {{1}}>()  y = If<then_branch = t {body}, else_branch = e {body}>(on)"
 
 
 # The nodes, the shapes of x and w, and whether w is [inputs, outputs].

@@ -167,7 +167,7 @@ class Updater {
 Elements update_source(const Model& model, pb::ModelProto& proto) {
   auto& entries = *proto.mutable_metadata_props();
   for (const auto& [key, value] : model.metadata) {
-    const auto found = std::ranges::find_if(entries, [&](const auto& entry) { return entry.key() == key; });
+    const auto found = std::ranges::find(entries, key, &pb::StringStringEntryProto::key);
     pb::StringStringEntryProto& entry = found != entries.end() ? *found : *entries.Add();
     entry.set_key(key);
     entry.set_value(value);
