@@ -39,7 +39,6 @@ std::string to_json(const Recipe& recipe) {
   if (recipe.image) json["image"] = *recipe.image;
   if (!recipe.features.empty()) json["features"] = recipe.features;
   if (!recipe.targets.empty()) json["targets"] = recipe.targets;
-  if (!recipe.augmentation.empty()) json["augmentation"] = recipe.augmentation;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

@@ -29,7 +29,6 @@ struct Recipe {
   std::optional<ImageRecipe> image;
   Strings features;  // a table's columns
   Strings targets;
-  std::string augmentation;  // only a record: it is not read back, but a run with another cannot be resumed
 };
 
 constexpr const char* kRecipeKey = "gradloom.data";

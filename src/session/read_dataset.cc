@@ -163,9 +163,6 @@ class Reader {
       set_classes(folder.classes);
     }
     recipe_.image = image;
-    const auto& [crop_scale, flip, seed] = options_.augmentation;
-    if (crop_scale) recipe_.augmentation += strf("crop from {} of the area{}", *crop_scale, flip ? ", " : "");
-    if (flip) recipe_.augmentation += "flip";
     is_remembered_ = true;
   }
 
@@ -190,6 +187,9 @@ class Reader {
     const data::Table table = data::read_table(source.path, request);
     for (const auto& [name, array] : table.arrays) add(name, array, source);
     set_classes(table.classes);
+    if (recipe_.features.empty() && options_.table.columns.empty() && table.features.size() > 1) {
+      notify(strf("the features are, in order: {}", data::list_some(table.features)));
+    }
     if (!table.features.empty()) recipe_.features = table.features;
     if (!table.targets.empty()) recipe_.targets = table.targets;
     is_remembered_ = true;

@@ -118,6 +118,19 @@ def test_a_trained_model_remembers_its_classes_and_preprocessing(cli):
 
 
 @pytest.mark.usefixtures("colours")
+def test_a_new_head_takes_the_folder_s_classes(cli):
+    cli.train("--loss cross-entropy", data="photos")
+    Path("trained.onnx").rename("first.onnx")
+    Path("photos/red").rename("photos/blue/red")
+    Path("photos/green").rename("photos/lime")
+    assert cli.train("--loss cross-entropy --new-head --val photos", "first.onnx", "photos").weights["w"].shape == (
+        3,
+        2,
+    )
+    assert json.loads(onnx.load("trained.onnx").metadata_props[0].value)["classes"] == ["blue", "lime"]
+
+
+@pytest.mark.usefixtures("colours")
 def test_validation_data_is_numbered_as_the_training_data(cli):
     save(Image.new("RGB", (9, 9), COLOURS["red"]), "few/red/a.png")
     log = cli.train("--loss cross-entropy --lr 0.3 --steps 5 --val few", data="photos").log
@@ -127,12 +140,17 @@ def test_validation_data_is_numbered_as_the_training_data(cli):
 
 @pytest.mark.parametrize("option", ["--random-crop", "--random-crop --crop-scale 1", "--random-flip"])
 def test_augmentation_is_seeded_and_spares_validation(cli, option):
-    cli.model("g (float[N,3,4,4] x) => (float[N,2] y) { f = Flatten(x)  y = MatMul(f, w) }", w=noise(48, 2, 1)[..., 0] / np.float32(99))
+    cli.model(
+        "g (float[N,3,4,4] x) => (float[N,2] y) { f = Flatten(x)  y = MatMul(f, w) }",
+        w=noise(48, 2, 1)[..., 0] / np.float32(99),
+    )
     for number in range(8):
         save(noise(8, 12, seed=number), f"in/{number % 2}/{number}.png")
 
     def train(options):
-        log = cli.train(f"--loss cross-entropy --lr 0 --epochs 3 --no-shuffle --val-split 0.25 {options}", data="in").log
+        log = cli.train(
+            f"--loss cross-entropy --lr 0 --epochs 3 --no-shuffle --val-split 0.25 {options}", data="in"
+        ).log
         return [[line[key] for line in log if key in line] for key in ["loss", "val_loss"]]
 
     losses, validation = train(option)
@@ -144,7 +162,9 @@ def test_augmentation_is_seeded_and_spares_validation(cli, option):
 
 @pytest.mark.usefixtures("colours")
 @pytest.mark.parametrize("extension", ["png", "jpg"])
-@pytest.mark.parametrize("damage", [lambda b: b[:-200], lambda b: b"", lambda b: b"<html>", lambda b: b[:700] + b[-12:]])
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-200], lambda b: b"", lambda b: b"<html>", lambda b: b[:700] + b[-12:]]
+)
 def test_a_corrupt_image_is_named(cli, extension, damage):
     path = Path(f"photos/red/bad.{extension}")
     save(noise(64, 64), path)
@@ -154,7 +174,9 @@ def test_a_corrupt_image_is_named(cli, extension, damage):
 
 @pytest.mark.usefixtures("colours")
 def test_folders_that_name_no_classes(cli):
-    cli.fails("eval model.onnx --data photos/red --loss cross-entropy", "photos/red", "a folder of images for each class")
+    cli.fails(
+        "eval model.onnx --data photos/red --loss cross-entropy", "photos/red", "a folder of images for each class"
+    )
     Path("photos/empty").mkdir()
     cli.fails("eval model.onnx --data photos --loss cross-entropy", "photos/empty", "--classes")
     assert cli.eval("--loss cross-entropy --classes blue,green,red", data="photos")["loss"] == pytest.approx(np.log(3))

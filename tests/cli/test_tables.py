@@ -126,7 +126,7 @@ def test_rows_are_counted_across_blocks(cli):
 
 
 def test_the_decimal_mark_can_be_stated(cli):
-    write('a;b\n1.234,5;2.000\n')
+    write("a;b\n1.234,5;2.000\n")
     np.testing.assert_allclose(cli.run("--decimal comma", data="t.csv")["y"], [[1234.5, 2000]] @ W, rtol=1e-5)
 
 
@@ -150,9 +150,18 @@ def test_predictions_name_the_classes_and_keep_text_text(cli):
     assert table["row"] == [2, 3, 4, 5]
     assert table["prediction"] == [names[i] for i in odds.argmax(1)]
     np.testing.assert_allclose([table[f"probability_{name}"] for name in names], odds.T / odds.sum(1), rtol=1e-5)
-    cli.train("--loss cross-entropy --target kind --lr 0 --classes ant,cat,@dog", data=write(CLEAN.replace("dog", "@dog")))
+    cli.train(
+        "--loss cross-entropy --target kind --lr 0 --classes ant,cat,@dog", data=write(CLEAN.replace("dog", "@dog"))
+    )
     cli("run trained.onnx --data t.csv --batch-size 3 --out out.csv")
     assert [row["prediction"] for row in rows_of("out.csv")] == ["ant", "'@dog", "cat", "'@dog"]
+
+
+def test_labels_that_differ_only_in_case_are_noted_and_can_be_joined(cli):
+    write(CLEAN + "1,1,CAT\n")
+    command = "eval model.onnx --data t.csv --target kind --loss cross-entropy"
+    cli.fails(command, "'CAT' and 'cat' count as two classes")
+    cli(f"{command} --classes ant,cat,dog")
 
 
 def test_one_logit_is_two_classes(cli):
@@ -166,7 +175,8 @@ def test_one_logit_is_two_classes(cli):
 
 def test_a_scikit_learn_model_brings_its_class_names_and_fills_gaps(cli):
     cli.model(
-        '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]> g (float[N,1] x) => (string[N] label, float[N,3] p) {'
+        '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]>'
+        "g (float[N,1] x) => (string[N] label, float[N,3] p) {"
         "  full = ai.onnx.ml.Imputer<imputed_value_floats=[-3.0]>(x)"
         '  label, p = ai.onnx.ml.LinearClassifier<classlabels_strings=["z", "m", "a"], post_transform="SOFTMAX",'
         "    coefficients=[1.0, 0.0, -1.0], intercepts=[0.0, 0.0, 0.0]>(full) }"

@@ -64,7 +64,8 @@ class JpegDecoder {
         jpeg_read_scanlines(&info_, &row, 1);
       }
     });
-    return {{channels == 4 ? from_cmyk(pixels) : pixels, {height, width}, static_cast<double>(info_.scale_denom)}, turn};
+    return {{channels == 4 ? from_cmyk(pixels) : pixels, {height, width}, static_cast<double>(info_.scale_denom)},
+            turn};
   }
 
  private:

@@ -65,8 +65,8 @@ std::vector<float> prepare_image(const std::string& path, const ImageRecipe& rec
     return Cut{zoomed, offset, length};
   };
   const auto [rows, columns] = resized_size(recipe, image.full[0], image.full[1]);
-  return normalize(resize_and_crop(image, cut(rows, recipe.height, kTop), cut(columns, recipe.width, kLeft)),
-                   recipe, augmentation.flip && random_uniform(key, kFlip) < 0.5, dtype);
+  return normalize(resize_and_crop(image, cut(rows, recipe.height, kTop), cut(columns, recipe.width, kLeft)), recipe,
+                   augmentation.flip && random_uniform(key, kFlip) < 0.5, dtype);
 }
 
 }  // namespace gradloom::data

@@ -116,9 +116,10 @@ class Reading {
     const double largest = is_float(array.dtype) ? std::numeric_limits<float>::max() : kLargestExact;
     for (size_t i = 0; i < numbers.size(); ++i) {
       if (std::abs(numbers[i]) <= largest || (std::isnan(numbers[i]) && may_be_missing)) continue;
-      fail("{}: found {}, expected a number of a size up to {:g}; correct it, or remove the row",
-           place(i / (numbers.size() / rows_.size()), column),
-           std::isnan(numbers[i]) ? "a missing value (NaN)" : strf("{}", numbers[i]), largest);
+      const std::string where = place(i / (numbers.size() / rows_.size()), column);
+      check(!std::isnan(numbers[i]),
+            "{}: found a missing value (NaN), expected a number; fill it in, or remove the row", where);
+      fail("{}: found {}, expected a number from -{:.2g} to {:.2g}; correct it", where, numbers[i], largest, largest);
     }
     return numbers;
   }
@@ -162,7 +163,14 @@ class Reading {
   void add_labels(const Samples& codes, Table& table) const {
     table.classes = request_.known.classes;
     if (table.classes.empty()) {
-      for (const auto& [name, code] : labels_) table.classes.push_back(name);
+      std::map<std::string, std::string> spellings;
+      for (const auto& [name, code] : labels_) {
+        table.classes.push_back(name);
+        if (const auto [other, is_new] = spellings.emplace(lowercase(name), name); !is_new) {
+          request_.notify(strf("{}: '{}' and '{}' count as two classes; --classes with only one of them joins them",
+                               path_, other->second, name));
+        }
+      }
     }
     const Classes classes(table.classes);
     Ints numbers(labels_.size());
