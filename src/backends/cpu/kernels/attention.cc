@@ -76,8 +76,9 @@ class Block {
   }
 
   // Sets this block's rows of dq, and adds to its kv head's dk and dv, which are dense.
+  // NOLINTNEXTLINE(*-non-const-parameter)
   void backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, ConstFloatPtr dout, FloatPtr dq, float* dk,
-                float* dv) const {
+                float* dv) const {  // NOLINT(*-non-const-parameter)
     const int64_t depth = shape_.depth, value_depth = shape_.value_depth;
     const MatrixView p{probabilities_, stride_}, dscores{gradient_, stride_};
     find_probabilities(q, k);

@@ -114,7 +114,7 @@ int64_t norm_grad_scratch_bytes(const NormShape& shape) {
 }
 
 void norm_grad(const NormShape& shape, ConstFloatPtr x, const float* scale, ConstFloatPtr dy, FloatPtr dx,
-               float* dscale, float* dbias, void* scratch) {
+               float* dscale, float* dbias, void* scratch) {  // NOLINT(*-non-const-parameter)
   const int64_t parts = part_count(shape), columns = shape.columns, width = padded_columns(shape);
   auto* partials = static_cast<float*>(scratch);
   parallel_for(parts, 4 * columns * (shape.rows / parts), [&](int64_t begin, int64_t end, int thread) {

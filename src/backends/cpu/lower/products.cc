@@ -47,7 +47,7 @@ PreparedKernel lower_matmul_in_f32(const Lowering& n) {
   const int64_t buffer_bytes = round_up((a_size + c_size + addend_size) * int64_t{sizeof(float)}, kAlignment);
   const Kernel kernel = [=, s = Storage(n)](const Buffers& b) {
     auto* buffer = static_cast<float*>(b.scratch);
-    write_f32(s.out(b, 0), c_size, buffer + a_size, [&](float* c) {
+    write_f32(s.out(b, 0), c_size, buffer + a_size, [&](FloatPtr c) {
       product.run(read_f32(s.in(b, 0), a_size, buffer), b.in(1), c, static_cast<std::byte*>(b.scratch) + buffer_bytes,
                   read_f32(s.in(b, 2), addend_size, buffer + a_size + c_size));
     });
