@@ -65,7 +65,7 @@ std::vector<Place> places_in(Message& message) {
 void refill(TensorProto& tensor) {
   double count = 1;
   for (const int64_t length : tensor.dims()) count *= static_cast<double>(length);
-  if (!(count >= 0 && count <= 256)) return;
+  if (std::isnan(count) || count < 0 || count > 256) return;
   const int size = static_cast<int>(count);
   switch (tensor.data_type()) {
     case TensorProto::FLOAT: return tensor.mutable_float_data()->resize(size, 1);
