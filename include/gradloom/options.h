@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "gradloom/custom.h"
+
 namespace gradloom {
 
 /// The type of products' operands and of the activations that are kept. Weights, sums and the loss stay fp32.
@@ -32,10 +34,13 @@ struct RunOptions {
   /// The most that a plan's `total` may be, in bytes.
   std::optional<std::int64_t> memory_budget;
   std::vector<std::string> disabled_passes;
+  std::vector<CustomPass> custom_passes;
   /// If set, the IR is written to this folder after each pass.
   std::string dump_folder;
   /// Is told of each decision that is made for the caller.
   std::function<void(const std::string&)> notify;
+  /// Is asked between batches while outputs or metrics are computed. Returning true ends that with Cancelled.
+  std::function<bool()> is_cancelled;
 };
 
 }  // namespace gradloom

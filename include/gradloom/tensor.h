@@ -5,7 +5,10 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <vector>
+
+#include "gradloom/api.h"
 
 namespace gradloom {
 
@@ -14,8 +17,32 @@ enum class DType : std::uint8_t { kBool, kI8, kI16, kI32, kI64, kU8, kU16, kU32,
 
 using Shape = std::vector<std::int64_t>;
 
+/// In a declared shape, a length that is left open.
+constexpr std::int64_t kDynamic = -1;
+
+struct GRADLOOM_API TensorType {
+  DType dtype = DType::kF32;
+  Shape shape;
+
+  std::int64_t rank() const { return std::ssize(shape); }
+  /// The number of elements. These two fail on a length that is left open.
+  std::int64_t size() const;
+  std::int64_t bytes() const;
+  bool operator==(const TensorType&) const = default;
+};
+
+template <class T>
+constexpr DType element_type() {
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= sizeof(double));
+  using enum DType;
+  if constexpr (std::is_same_v<T, bool>) return kBool;
+  if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? kF32 : kF64;
+  if constexpr (std::is_signed_v<T>) return sizeof(T) == 1 ? kI8 : sizeof(T) == 2 ? kI16 : sizeof(T) == 4 ? kI32 : kI64;
+  return sizeof(T) == 1 ? kU8 : sizeof(T) == 2 ? kU16 : sizeof(T) == 4 ? kU32 : kU64;
+}
+
 /// A dense row-major array in host memory. Copies share their elements.
-class Tensor {
+class GRADLOOM_API Tensor {
  public:
   /// Holds no elements.
   Tensor() = default;
@@ -23,6 +50,18 @@ class Tensor {
   Tensor(DType dtype, Shape shape);
   /// Refers to elements that `data` keeps alive.
   Tensor(DType dtype, Shape shape, std::shared_ptr<void> data);
+
+  /// Takes over these elements. Fails unless they fill the shape.
+  template <class T>
+  static Tensor of(Shape shape, std::vector<T> elements) {
+    const auto owner = std::make_shared<std::vector<T>>(std::move(elements));
+    return Tensor(element_type<T>(), {std::ssize(*owner)}, {owner, owner->data()}).reshaped(std::move(shape));
+  }
+  /// Refers to elements that the caller keeps alive.
+  template <class T>
+  static Tensor borrow(Shape shape, T* elements) {
+    return {element_type<T>(), std::move(shape), {std::shared_ptr<void>(), elements}};
+  }
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }

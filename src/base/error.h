@@ -33,6 +33,8 @@ decltype(auto) with_context(const std::string& context, Work&& work) {
     return work();
   } catch (const UsageError&) {
     throw;
+  } catch (const Cancelled&) {
+    throw;
   } catch (const Error& error) {
     fail("{}: {}", context, error.what());
   }

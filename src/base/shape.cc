@@ -73,6 +73,9 @@ bool advance(Ints& index, const Shape& shape) {
   return false;
 }
 
+int64_t TensorType::size() const { return element_count(shape); }
+int64_t TensorType::bytes() const { return size() * size_of(dtype); }
+
 std::string to_string(const Type& type) { return strf("{}{}", type.dtype, to_string(type.shape)); }
 
 }  // namespace gradloom

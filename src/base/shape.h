@@ -41,16 +41,8 @@ bool advance(Ints& index, const Shape& shape);
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 
-// An element type and a static shape.
-struct Type {
-  DType dtype = DType::kF32;
-  Shape shape;
-
-  int64_t rank() const { return std::ssize(shape); }
-  int64_t size() const { return element_count(shape); }
-  int64_t bytes() const { return size() * size_of(dtype); }
-  bool operator==(const Type&) const = default;
-};
+// Inside the library every shape is static.
+using Type = TensorType;
 
 // "f32[2,3]"
 std::string to_string(const Type& type);

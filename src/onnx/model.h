@@ -57,7 +57,7 @@ struct NodeDef {
 
 // A graph's input or output, as declared.
 struct Port {
-  static constexpr int64_t kDynamic = -1;
+  static constexpr int64_t kDynamic = gradloom::kDynamic;
 
   std::string name;
   std::optional<DType> dtype;  // none if it is undeclared, or no tensor of a type that gradloom has
@@ -87,6 +87,7 @@ struct FunctionDef {
 
 // The file as it was read, less its weights' bytes. It is what a trained model is written into.
 struct Source;
+class CustomDefinition;
 
 struct Model {
   std::string path;
@@ -97,6 +98,7 @@ struct Model {
   GraphDef graph;
   std::map<std::string, FunctionDef> functions;  // by function_key
   std::shared_ptr<const Source> source;
+  std::map<std::string, std::shared_ptr<CustomDefinition>> custom_operators;  // by function_key
   Arrays adapter;  // the low-rank factors that training merged into it
 };
 

@@ -1,6 +1,7 @@
 #include "plan/plan.h"
 
 #include "ops/constant.h"
+#include "ops/host.h"
 #include "plan/arena.h"
 #include "plan/control_flow.h"
 #include "plan/order.h"
@@ -9,6 +10,14 @@ namespace gradloom {
 namespace {
 
 using Space = Address::Space;
+
+std::vector<Tensor> borrowed(const Types& types, std::span<void* const> addresses) {
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < types.size(); ++i) {
+    tensors.emplace_back(types[i].dtype, types[i].shape, std::shared_ptr<void>(std::shared_ptr<void>(), addresses[i]));
+  }
+  return tensors;
+}
 
 // Until the arena is packed, an arena address's index names a buffer.
 class Planner {
@@ -109,10 +118,18 @@ class Planner {
     return new_buffer(bytes(value), step, last_read_[value], graph_.type(value));
   }
 
+  PreparedKernel prepare(const Node& node) const {
+    if (is_control_flow(node)) return prepare_control_flow(node, backend_);
+    const HostOp* host = HostOp::of(*node.op);
+    if (host == nullptr) return backend_.prepare(graph_, node);
+    return {[host, operands = graph_.types(node.operands), results = graph_.types(node.results)](const Buffers& b) {
+      host->run(borrowed(operands, b.operands), borrowed(results, b.results));
+    }};
+  }
+
   void add_launch(int step) {
     const Node& node = *work_[step];
-    const PreparedKernel kernel =
-        is_control_flow(node) ? prepare_control_flow(node, backend_) : backend_.prepare(graph_, node);
+    const PreparedKernel kernel = prepare(node);
     Launch launch = {
         .kernel = kernel.kernel, .scratch = new_buffer(kernel.scratch_bytes, step, step), .source = node.origin.source};
     for (const ValueId operand : node.operands) launch.operands.push_back(address_of(operand));

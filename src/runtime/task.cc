@@ -11,7 +11,7 @@ Task::Task(std::vector<Launch> launches, std::vector<Tensor> constants, int64_t 
   }
 }
 
-void Task::run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena) {
+void Task::run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena, int64_t begin, int64_t end) {
   const auto resolve = [&](const Address& address) -> void* {
     using enum Address::Space;
     void* base = arena;
@@ -20,7 +20,7 @@ void Task::run(std::span<void* const> inputs, std::span<void* const> outputs, vo
     if (address.space == kConstant) base = constants_[address.index].data();
     return static_cast<std::byte*>(base) + address.offset;
   };
-  for (const Launch& launch : launches_) {
+  for (const Launch& launch : std::span(launches_).subspan(begin, end - begin)) {
     const std::span operands(pointers_.data(), launch.operands.size());
     const std::span results(pointers_.data() + operands.size(), launch.results.size());
     std::ranges::transform(launch.operands, operands.begin(), resolve);

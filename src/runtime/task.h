@@ -52,7 +52,12 @@ class Task {
   int64_t arena_bytes() const { return arena_bytes_; }
 
   // Keeps nothing in the arena from one run to the next, so tasks can share one. Not reentrant.
-  void run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena);
+  void run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena) {
+    run(inputs, outputs, arena, 0, size());
+  }
+  // The launches in [begin, end). The arena must be as those before left it.
+  void run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena, int64_t begin, int64_t end);
+  int64_t size() const { return std::ssize(launches_); }
 
  private:
   std::vector<Launch> launches_;

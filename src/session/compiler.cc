@@ -6,6 +6,8 @@
 #include "base/atomic_file.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "ops/host.h"
+#include "ops/ops.h"
 #include "passes/loss_scale.h"
 #include "passes/recompute.h"
 
@@ -18,6 +20,13 @@ constexpr int kPackingAttempts = 4;
 bool verifies() {
   static const bool is_set = std::getenv("GRADLOOM_VERIFY") != nullptr;
   return is_set;
+}
+
+void add_host_ops(const Graph& graph, std::vector<const Op*>& operators) {
+  for (const Node& node : graph.nodes) {
+    if (HostOp::of(*node.op) != nullptr) operators.push_back(node.op);
+    for (const Region& region : node.regions) add_host_ops(*region, operators);
+  }
 }
 
 std::vector<Work> work_of(const Graph& graph, const Plan& plan) {
@@ -43,6 +52,7 @@ Compiler::Compiler(const Backend& backend, const RunOptions& options)
     : backend_(backend),
       precision_(options.precision),
       disabled_(options.disabled_passes),
+      custom_passes_(options.custom_passes),
       dump_folder_(options.dump_folder) {
   for (const std::string& name : disabled_) {
     if (find_pass(name).name == "legalize")
@@ -59,6 +69,26 @@ Graph Compiler::prepare_forward(Graph graph) {
          "cse"},
         graph);
   return graph;
+}
+
+Graph Compiler::customize(Graph forward) {
+  for (const CustomPass& pass : custom_passes_) {
+    with_context(strf("the pass '{}'", pass.name), [&] {
+      std::vector<const Op*> operators = all_ops();
+      add_host_ops(forward, operators);
+      Graph result = parse_text(pass.rewrite(to_text(forward)), operators);
+      verify(result);
+      for (const auto part : {&Graph::inputs, &Graph::outputs}) {
+        const Types before = forward.types(forward.*part);
+        const Types after = result.types(result.*part);
+        check(after == before, "it changed the graph's {} from {} to {}", part == &Graph::inputs ? "inputs" : "outputs",
+              join(before), join(after));
+      }
+      forward = std::move(result);
+    });
+    inspect("custom", forward);
+  }
+  return forward;
 }
 
 Graph Compiler::portable(Graph graph) {

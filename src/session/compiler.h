@@ -19,6 +19,8 @@ class Compiler {
 
   // Tidies an imported graph, and puts it in the form that autodiff should see.
   Graph prepare_forward(Graph graph);
+  // Runs the caller's own passes.
+  Graph customize(Graph forward);
   // A step in the chosen precision, tidied, but with nothing in it that belongs to one back end.
   Graph portable(Graph graph);
   // Ready for the planner.
@@ -38,6 +40,7 @@ class Compiler {
   Precision precision_;
   int64_t arena_limit_ = INT64_MAX;
   std::vector<std::string> disabled_;
+  std::vector<CustomPass> custom_passes_;
   std::string dump_folder_;
   int dumps_ = 0;
 };

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/cpu/kernels/ceilings.h"
+#include "backends/cpu/kernels/parallel.h"
 #include "ir/op.h"
 #include "ir/text.h"
 #include "ops/flops.h"
@@ -63,6 +64,7 @@ Profiler::Profiler(const Backend& backend, bool keeps_events)
     : backend_(backend), trace_(keeps_events ? kMaxEvents : 0), step_(trace_.add({.name = "step", .role = "step"})) {}
 
 PreparedKernel Profiler::prepare(const Graph& graph, const Node& node) const {
+  threads_ = cpu::thread_count();
   PreparedKernel prepared = backend_.prepare(graph, node);
   Activity activity = {name_of(node),
                        std::string(kRoleNames[static_cast<size_t>(node.origin.role)]),
@@ -92,6 +94,7 @@ void Profiler::end_step() { trace_.record(step_, *std::exchange(step_start_, std
 std::string Profiler::table() const {
   if (step_.calls == 0) return "There is no profile, because no step was taken.\n";
   const auto steps = static_cast<double>(step_.calls);
+  const cpu::ThreadScope threads(threads_);
   const double peak_flops = cpu::measure_peak_flops();
   const double peak_bytes = cpu::measure_peak_bytes();
   std::string text = strf(

@@ -34,6 +34,7 @@ class Profiler final : public Backend {
   Trace::Entry& step_;
   std::optional<Trace::Clock::time_point> step_start_;
   int64_t steps_ = 0;
+  mutable int threads_ = 1;  // that the kernels were prepared for
 };
 
 }  // namespace gradloom

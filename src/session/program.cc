@@ -22,15 +22,17 @@ Workspace::Workspace(const RunOptions& options, const Backend& backend, Purpose 
     : compiler_(backend, options),
       purpose_(purpose),
       budget_(options.memory_budget),
-      outer_threads_(cpu::thread_count()) {
+      is_cancelled_(options.is_cancelled),
+      threads_(options.threads > 0 ? options.threads : cpu::available_cores()) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     throw UsageError(strf("the thread count is {}; expected 1 to {}", options.threads, kMaxThreads));
   }
   if (budget_ && *budget_ <= 0) throw UsageError(strf("the memory budget is {}; expected some bytes", *budget_));
-  cpu::set_thread_count(options.threads > 0 ? options.threads : cpu::available_cores());
 }
 
-Workspace::~Workspace() { cpu::set_thread_count(outer_threads_); }
+void Workspace::poll() const {
+  if (is_cancelled_ && is_cancelled_()) throw Cancelled("the work was cancelled");
+}
 
 Tensor Workspace::make_state(const Type& type) const {
   return purpose_ == Purpose::kRunning ? zeros(type) : Tensor(type.dtype, type.shape, nullptr);
@@ -84,6 +86,7 @@ bool Program::Variant::suits(const Batch& batch) const {
 }
 
 Program::Variant Program::compile(const Batch& batch) {
+  const cpu::ThreadScope threads(workspace_.threads());
   StepGraph step(workspace_, batch);
   Values values = build_(step);
   std::vector<Tensor> results;
@@ -125,6 +128,7 @@ Program::Variant& Program::variant_for(const Batch& batch) {
 const std::vector<Tensor>& Program::run(const Batch& batch) {
   Variant& variant = variant_for(batch);
   std::ranges::copy(batch.data, variant.inputs.begin());
+  const cpu::ThreadScope threads(workspace_.threads());
   variant.plan.task.run(variant.inputs, variant.outputs, workspace_.arena());
   return variant.results;
 }

@@ -44,9 +44,12 @@ class Workspace {
   Workspace(const RunOptions& options, const Backend& backend, Purpose purpose = Purpose::kRunning);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
-  ~Workspace();
+  ~Workspace() = default;
 
   Compiler& compiler() { return compiler_; }
+  int threads() const { return threads_; }
+  // Throws Cancelled if the caller asks for that.
+  void poll() const;
   // A tensor must not be replaced once a program has read it.
   Arrays& state() { return state_; }
   Tensor make_state(const Type& type) const;
@@ -74,7 +77,8 @@ class Workspace {
   int64_t arena_lower_bound_ = 0;
   std::optional<int64_t> budget_;
   std::optional<StateBytes> lasting_;
-  int outer_threads_;
+  std::function<bool()> is_cancelled_;
+  int threads_;
 };
 
 // A step's graph while it is being built. It maps (batch..., state...) to (results..., next state...).

@@ -12,6 +12,18 @@ namespace gradloom::cpu {
 // change between preparing a kernel and running it.
 int thread_count();
 void set_thread_count(int threads);
+
+class ThreadScope {
+ public:
+  explicit ThreadScope(int threads) : outer_(thread_count()) { set_thread_count(threads); }
+  ThreadScope(const ThreadScope&) = delete;
+  ThreadScope& operator=(const ThreadScope&) = delete;
+  ~ThreadScope() { set_thread_count(outer_); }
+
+ private:
+  int outer_;
+};
+
 // The cores that the process may use.
 int available_cores();
 
