@@ -39,14 +39,33 @@ Flags live_values(const Graph& graph) {
   return live;
 }
 
+// Every pass ends here, so this moves the nodes instead of building them again.
 Graph remove_dead_nodes(Graph graph) {
-  const Flags live = live_values(graph);
-  if (std::ranges::all_of(graph.nodes, [&](const Node& node) { return any_result(node, live); })) return graph;
-  const RewriteRule keep_live = [&](Builder& builder, const Node& node, const Values& operands) {
-    return any_result(node, live) ? builder.copy(node, operands) : Values(node.results.size());
+  Flags is_kept = live_values(graph);
+  if (std::erase_if(graph.nodes, [&](const Node& node) { return !any_result(node, is_kept); }) == 0) return graph;
+  for (const ValueId input : graph.inputs) is_kept[input] = true;
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    for (const ValueId result : graph.nodes[index].results) {
+      is_kept[result] = true;
+      graph.values[result].producer = index;
+    }
+  }
+  ValueIds new_ids(graph.values.size());
+  ValueId count = 0;
+  for (ValueId value = 0; value < std::ssize(new_ids); ++value) {
+    if (is_kept[value]) std::swap(graph.values[new_ids[value] = count++], graph.values[value]);
+  }
+  graph.values.resize(count);
+  const auto renumber = [&](ValueIds& ids) {
+    for (ValueId& id : ids) id = new_ids[id];
   };
-  Builder builder;
-  return builder.finish(replay(builder, graph, builder.inputs_like(graph), keep_live));
+  for (Node& node : graph.nodes) {
+    renumber(node.operands);
+    renumber(node.results);
+  }
+  renumber(graph.inputs);
+  renumber(graph.outputs);
+  return graph;
 }
 
 }  // namespace gradloom
