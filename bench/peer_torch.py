@@ -1,6 +1,6 @@
 """Trains a job in PyTorch and prints, as JSON, how long each step took.
 
-usage: peer_torch.py JOB MODE STEPS
+usage: peer_torch.py JOB MODE PRECISION STEPS
 """
 
 import itertools
@@ -36,7 +36,7 @@ def batches(data: Data, size: int) -> Iterator[tuple[Tensor, ...]]:
 
 
 def train(
-    job: Workload, model: nn.Module, data: Data, steps: int, mode: str = "eager"
+    job: Workload, model: nn.Module, data: Data, steps: int, mode: str = "eager", precision: str = "fp32"
 ) -> tuple[list[float], list[float]]:
     """Returns each step's loss and each step's seconds."""
     if mode.endswith("nhwc"):
@@ -44,7 +44,8 @@ def train(
         data = {k: v.to(memory_format=torch.channels_last) if v.dim() == 4 else v for k, v in data.items()}
 
     def objective(*batch: Tensor) -> Tensor:
-        return loss_of(job.loss, model(*batch[:-1]), batch[-1])
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+            return loss_of(job.loss, model(*batch[:-1]), batch[-1])
 
     forward = torch.compile(objective) if mode.startswith("compile") else objective
     optimizer = optimizer_for(job, model)
@@ -60,9 +61,9 @@ def train(
     return losses, seconds
 
 
-def main(name: str, mode: str, steps: str) -> None:
+def main(name: str, mode: str, precision: str, steps: str) -> None:
     job = ALL_JOBS[name]
-    print(json.dumps(train(job, job.model(), job.data(), int(steps), mode)[1]))
+    print(json.dumps(train(job, job.model(), job.data(), int(steps), mode, precision)[1]))
 
 
 if __name__ == "__main__":

@@ -23,16 +23,25 @@ def run(*command: object) -> str:
     return done.stdout
 
 
+def options(job: Workload, files: Path) -> list[object]:
+    optimizer = ["--momentum", 0.9] if job.optimizer == "sgd" else ["--weight-decay", 0.01]
+    return [
+        files / "model.onnx", "--data", files / "data.npz", "--loss", job.loss,
+        "--optimizer", job.optimizer, *optimizer, "--lr", job.lr, "--batch-size", job.batch,
+    ]  # fmt: skip
+
+
+def plan(job: Workload, files: Path, flags: Sequence[str] = ()) -> dict[str, int]:
+    """The planned memory."""
+    return dict(json.loads(run(*GRADLOOM, "plan", *options(job, files), *flags, "--json"))["memory"])
+
+
 def train(
     job: Workload, files: Path, out: Path, steps: int, flags: Sequence[str] = (), under: Sequence[object] = ()
 ) -> list[dict[str, float]]:
     """Trains the export in `files`, leaves trained.onnx in `out`, and returns the log's line for each step."""
-    optimizer = ["--momentum", 0.9] if job.optimizer == "sgd" else ["--weight-decay", 0.01]
-    run(
-        *under, *GRADLOOM, "train", files / "model.onnx", "--data", files / "data.npz", "--loss", job.loss,
-        "--optimizer", job.optimizer, *optimizer, "--lr", job.lr, "--batch-size", job.batch,
-        "--steps", steps, "--no-shuffle", "--log", out / "log.jsonl", "--out", out / "trained.onnx", *flags,
-    )  # fmt: skip
+    outputs = ["--log", out / "log.jsonl", "--out", out / "trained.onnx"]
+    run(*under, *GRADLOOM, "train", *options(job, files), "--steps", steps, "--no-shuffle", *outputs, *flags)
     lines = [line for line in map(json.loads, (out / "log.jsonl").read_text().splitlines()) if "loss" in line]
     if len(lines) != steps:
         raise Failed(f"the log holds {len(lines)} steps, not {steps}")

@@ -1,7 +1,6 @@
 """Measures gradloom alone: the time to compile, the arena against its lower bound, and two threads against one."""
 
 import argparse
-import json
 import statistics
 import tempfile
 import time
@@ -13,28 +12,18 @@ from jobs import JOBS
 from torch import nn
 from workload import Workload, images
 
-ROUNDS = 2
+ROUNDS = 3
 STEPS = 6
 
 
 def plan(job: Workload, files: Path) -> tuple[float, dict[str, int]]:
     """The seconds from the command's start until it has read the files and compiled, and the planned memory."""
-    options = [
-        "--data",
-        files / "data.npz",
-        "--loss",
-        job.loss,
-        "--batch-size",
-        job.batch,
-        "--optimizer",
-        job.optimizer,
-    ]
     seconds = []
     for _ in range(ROUNDS):
         start = time.perf_counter()
-        report = program.run(*program.GRADLOOM, "plan", files / "model.onnx", *options, "--json")
+        memory = program.plan(job, files)
         seconds.append(time.perf_counter() - start)
-    return min(seconds), json.loads(report)["memory"]
+    return min(seconds), memory
 
 
 def step_seconds(job: Workload, files: Path, threads: int) -> float:

@@ -54,7 +54,7 @@ def gigaflop(job: Workload) -> float:
     return float(counter.get_total_flops() / 1e9)
 
 
-def time_one(who: str, name: str, steps: int) -> Timing:
+def time_one(who: str, name: str, steps: int, precision: str) -> Timing:
     job = ALL_JOBS[name]
     files = exported(name, job)
     with tempfile.TemporaryDirectory() as folder:
@@ -62,21 +62,22 @@ def time_one(who: str, name: str, steps: int) -> Timing:
         peak = Path(folder) / "peak"
         timed = ["time", "-f", "%M", "-o", peak]
         if who == "gradloom":
-            seconds = [line["seconds"] for line in program.train(job, files, Path(folder), steps, under=timed)]
+            log = program.train(job, files, Path(folder), steps, ["--precision", precision], under=timed)
+            seconds = [line["seconds"] for line in log]
         else:
             in_jax = [HERE / "peer_jax.py", files, job.optimizer, job.lr, job.batch]
-            script = in_jax if who == "jax" else [HERE / "peer_torch.py", name, who]
+            script = in_jax if who == "jax" else [HERE / "peer_torch.py", name, who, precision]
             seconds = json.loads(program.run(*timed, sys.executable, *script, steps).splitlines()[-1])
         return Timing(statistics.median(seconds[WARM_UP:]), int(peak.read_text()) / 1024)
 
 
-def measure(name: str, peers: Sequence[str], rounds: int, peak: float) -> Result:
+def measure(name: str, peers: Sequence[str], rounds: int, peak: float, precision: str) -> Result:
     work = gigaflop(ALL_JOBS[name])
     steps = WARM_UP + max(5, int(GIGAFLOP_TIMED / work))
     if not any(isinstance(module, torch.nn.Conv2d) for module in ALL_JOBS[name].model().modules()):
         peers = list(dict.fromkeys(who.removesuffix("-nhwc") for who in peers))
-    peers = [who for who in peers if who != "jax" or name in JOBS]  # its models are written by hand
-    turns = [{who: time_one(who, name, steps) for who in ["gradloom", *peers]} for _ in range(rounds)]
+    peers = [who for who in peers if who != "jax" or (name in JOBS and precision == "fp32")]  # written by hand
+    turns = [{who: time_one(who, name, steps, precision) for who in ["gradloom", *peers]} for _ in range(rounds)]
     best = {who: min((turn[who] for turn in turns), key=lambda timing: timing.seconds) for who in turns[0]}
     ours, fastest = best["gradloom"], min(peers, key=lambda who: best[who].seconds)
     result = Result(
@@ -101,13 +102,14 @@ def main() -> None:
     )
     parser.add_argument("--peers", type=lambda text: text.split(","), default=PEERS, help=f"of {','.join(PEERS)}")
     parser.add_argument("--rounds", type=int, default=2, help="each program's best round counts")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32", help="PyTorch then uses autocast")
     parser.add_argument("--json", type=Path, help="a file for every figure")
     args = parser.parse_args()
     if unknown := {*args.jobs} - {*ALL_JOBS} | {*args.peers} - {*PEERS}:
         parser.error(f"there is no job or peer {', '.join(sorted(unknown))}")
     peak = float(program.run("build/bin/peak_bench"))
     print(f"fp32 peak: {peak:.0f} GFLOP/s")
-    results = {name: measure(name, args.peers, args.rounds, peak) for name in args.jobs}
+    results = {name: measure(name, args.peers, args.rounds, peak, args.precision) for name in args.jobs}
     if args.json:
         args.json.write_text(json.dumps({name: asdict(result) for name, result in results.items()}, indent=2))
     speedup = statistics.geometric_mean(result.speedup for result in results.values())

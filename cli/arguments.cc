@@ -45,9 +45,7 @@ void add_model_and_data(CLI::App& app, Arguments& arguments) {
 
 void add_precision_and_memory(CLI::App& app, RunOptions& run) {
   app.option_defaults()->group("Precision and memory");
-  const auto set_precision = [&run](const std::string& word) {
-    run.precision = word == "bf16" ? Precision::kBf16 : word == "fp16" ? Precision::kFp16 : Precision::kFp32;
-  };
+  const auto set_precision = [&run](const std::string& word) { run.precision = parse_precision(word); };
   app.add_option_function<std::string>("--precision", set_precision, "Of products and of the activations that are kept")
       ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
   const auto set_scale = [&run](const std::string& word) {

@@ -64,6 +64,9 @@ int run_command(Arguments arguments) {
   }
   arguments.options.run.notify = note;
   Model model(arguments.file);
+  if (const std::string& path = arguments.learning.loss_model; !path.empty()) {
+    arguments.options.objective.loss_model = std::make_shared<Model>(path);
+  }
   if (const std::string& path = arguments.learning.adapter; !path.empty()) {
     arguments.options.tuning.lora.adapter = read_arrays(path);
   }

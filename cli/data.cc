@@ -60,7 +60,8 @@ Data read_data(const Arguments& arguments, const Model& model) {
 
 Strings input_files(const Arguments& arguments, const Model& model) {
   Strings files = model.files();
-  files.push_back(arguments.options.objective.loss_model);
+  if (const auto& loss = arguments.options.objective.loss_model)
+    std::ranges::copy(loss->files(), std::back_inserter(files));
   files.push_back(arguments.learning.adapter);
   for (const DataSource& source : main_sources(arguments.data)) files.push_back(source.path);
   for (const DataSource& source : validation_sources(arguments.data)) files.push_back(source.path);

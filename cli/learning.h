@@ -8,6 +8,7 @@ namespace gradloom::cli {
 struct LearningArguments {
   std::vector<std::string> losses;
   Loss shared;  // the fields that a --loss does not set itself
+  std::string loss_model;
   std::string adapter;
   std::string save_adapter;
 };

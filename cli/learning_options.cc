@@ -5,9 +5,7 @@ namespace gradloom::cli {
 namespace {
 
 void add_mode(CLI::App& app, const std::string& name, LayerMode& mode, const std::string& on, const std::string& off) {
-  const auto set = [&mode, on, off](const std::string& word) {
-    mode = word == on ? LayerMode::kTraining : word == off ? LayerMode::kInference : LayerMode::kAsExported;
-  };
+  const auto set = [&mode](const std::string& word) { mode = parse_layer_mode(word); };
   app.add_option_function<std::string>(name, set, "The form of these layers in training")
       ->check(CLI::IsMember(Strings{"as-exported", on, off}));
 }
@@ -76,7 +74,7 @@ void add_objective(CLI::App& app, LearningArguments& arguments, Objective& objec
                "For several heads, repeat it as KIND,output=NAME,target=NAME,weight=W");
   app.add_option("--output", arguments.shared.output, "The tensor that the loss reads; by default the first output")
       ->type_name("NAME");
-  app.add_option("--loss-model", objective.loss_model, "An ONNX graph that computes the loss")->type_name("FILE");
+  app.add_option("--loss-model", arguments.loss_model, "An ONNX graph that computes the loss")->type_name("FILE");
   app.add_option("--ignore-index", arguments.shared.ignore_index, "The label that counts for nothing")
       ->capture_default_str();
   app.add_option("--class-axis", arguments.shared.class_axis, "By default, the axis that the target lacks");

@@ -29,7 +29,14 @@ gradloom_layer(backends/cpu/lower USES plan backends/cpu/kernels)
 gradloom_layer(session USES onnx training passes backends/cpu/lower data LINKS nlohmann_json::nlohmann_json)
 set_source_files_properties(session/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
 
-# The library as its users see it: include/gradloom, and no internal header.
-add_library(gradloom INTERFACE)
-target_include_directories(gradloom INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(gradloom INTERFACE $<LINK_ONLY:gradloom_session>)
+# The library as its users see it: include/gradloom, and no internal header or symbol.
+file(GLOB c_api CONFIGURE_DEPENDS c_api/*.cc)
+add_library(gradloom SHARED ${c_api})
+add_library(gradloom::gradloom ALIAS gradloom)
+target_include_directories(gradloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_features(gradloom INTERFACE cxx_std_20)
+target_link_libraries(gradloom PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,gradloom_session> dlpack::dlpack)
+target_link_options(gradloom PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+if(NOT SKBUILD)  # a wheel holds no links
+  set_target_properties(gradloom PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
+endif()

@@ -22,10 +22,12 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC gradloom_session GTest::gmock)
 
 gradloom_test(allocation test_support)
+gradloom_test(library gradloom)
+gradloom_test(c_api gradloom dlpack::dlpack)
 gradloom_test(compiler test_support hwy::hwy)
 gradloom_test(onnx test_support)
 
-find_package(Python REQUIRED)
+find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0], end='')"
                 OUTPUT_VARIABLE onnx_package COMMAND_ERROR_IS_FATAL ANY)
 gradloom_test(conformance test_support)
@@ -37,6 +39,11 @@ add_subdirectory(fuzz)
 
 add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")
+
+if(GRADLOOM_PYTHON)
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GRADLOOM_BUILD=${PROJECT_BINARY_DIR}")
+endif()
 
 # Keep this last.
 get_property(all_tests DIRECTORY PROPERTY TESTS)

@@ -58,7 +58,7 @@ def main() -> None:
     data = [*data_options("--data", *train), *data_options("--val", *test)]
     loss = ["--loss", "cross-entropy"]
     recipe = ["--batch-size", "128", "--epochs", "3", "--schedule", "cosine"]
-    gradloom("train", UNTRAINED, *data, *loss, *recipe, "--out", TRAINED)
+    gradloom("train", UNTRAINED, *data, *loss, *recipe, *sys.argv[1:], "--out", TRAINED)
     gradloom("eval", TRAINED, *data_options("--data", *test), *loss, "--json")
 
     accuracy = onnxruntime_accuracy(TRAINED, *test)

@@ -76,8 +76,8 @@ class GRADLOOM_API ModelBuilder {
   explicit ModelBuilder(std::uint64_t seed = 0);
 
   /// kDynamic in the shape stands for the batch size.
-  Symbol input(const std::string& name, TensorType type);
-  Symbol constant(Tensor value);
+  Symbol input(const std::string& name, const TensorType& type);
+  Symbol constant(const Tensor& value);
   Symbol parameter(const std::string& name, const Tensor& value);
   /// Of f32. For the fans, axis 0 counts the outputs and axis 1 the inputs, as in PyTorch.
   Symbol parameter(const std::string& name, const Shape& shape, Initializer initializer);
@@ -97,9 +97,11 @@ class GRADLOOM_API ModelBuilder {
   Symbol batch_norm(const std::string& name, const Symbol& x, double epsilon = 1e-5, double momentum = 0.1);
   Symbol dropout(const Symbol& x, double ratio);
 
-  /// Calls an ONNX function. The first call of a name runs `body` to define it, which may read only its arguments.
+  /// A body may read any symbol from outside it.
+  ///
+  /// Calls an ONNX function. The first call of a name runs `body` to define it.
   Symbols call(const std::string& name, const Symbols& arguments, const Body& body);
-  /// The bodies below may read any symbol from outside them. Both sides of a branch give the same types.
+  /// Both sides of a branch give the same types.
   Symbols branch(const Symbol& condition, const std::function<Symbols()>& then,
                  const std::function<Symbols()>& otherwise);
   /// `body` maps the carried values and a row of each of `scanned` to the next carried values and further rows. The

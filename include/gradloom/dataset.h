@@ -14,7 +14,7 @@ class Model;
 
 /// Samples, as arrays by name. A name is an input of the model or a loss's target, and axis 0 counts the samples.
 /// Copies share their content, and what is large stays in its files until a batch needs it.
-class Dataset {
+class GRADLOOM_API Dataset {
  public:
   Dataset();
   Dataset(const Arrays& arrays);  // NOLINT(*-explicit-*)
@@ -102,6 +102,7 @@ struct DataOptions {
 };
 
 /// The files must stay as they are while the data is in use.
-Dataset read_dataset(const std::vector<DataSource>& sources, const Model& model, const DataOptions& options = {});
+GRADLOOM_API Dataset read_dataset(const std::vector<DataSource>& sources, const Model& model,
+                                  const DataOptions& options = {});
 
 }  // namespace gradloom

@@ -90,7 +90,6 @@ class GRADLOOM_API Executor {
  private:
   class State;
   explicit Executor(std::unique_ptr<State> state);
-  State& state() const;
   std::unique_ptr<State> state_;
 };
 

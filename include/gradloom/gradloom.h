@@ -2,8 +2,11 @@
 /// target, and axis 0 counts the samples.
 #pragma once
 
+#include "gradloom/builder.h"
+#include "gradloom/custom.h"
 #include "gradloom/dataset.h"
 #include "gradloom/error.h"
+#include "gradloom/executor.h"
 #include "gradloom/files.h"
 #include "gradloom/learning.h"
 #include "gradloom/model.h"
@@ -11,17 +14,20 @@
 #include "gradloom/plan.h"
 #include "gradloom/tensor.h"
 #include "gradloom/train.h"
+#include "gradloom/trainer.h"
 
 namespace gradloom {
 
 /// Such as "0.1.0".
-const char* version();
+GRADLOOM_API const char* version();
 
 /// Runs the model as ONNX defines it, and gives every output under its own name.
-Arrays run(const Model& model, const Dataset& data, const RunOptions& options = {});
+GRADLOOM_API Arrays run(const Model& model, const Dataset& data, const RunOptions& options = {});
 
-/// With BatchNormalization and Dropout in inference form.
-Metrics evaluate(const Model& model, const Dataset& data, const Objective& objective, const RunOptions& options = {});
+/// These two have BatchNormalization and Dropout in inference form.
+GRADLOOM_API Arrays predict(const Model& model, const Dataset& data, const RunOptions& options = {});
+GRADLOOM_API Metrics evaluate(const Model& model, const Dataset& data, const Objective& objective,
+                              const RunOptions& options = {});
 
 struct GradientOptions {
   RunOptions run;
@@ -32,17 +38,14 @@ struct GradientOptions {
 };
 
 /// The gradients of the first batch as training would compute them, each under its tensor's name.
-Arrays gradients(const Model& model, const Dataset& data, const GradientOptions& options);
+GRADLOOM_API Arrays gradients(const Model& model, const Dataset& data, const GradientOptions& options);
 
 /// Writes a standard ONNX model that computes those gradients, from a batch of the same shapes. Its outputs are
 /// `<name>_grad` for each tensor, then `loss`. The file appears whole or not at all.
-void write_gradient_model(const std::string& path, const Model& model, const Dataset& data,
-                          const GradientOptions& options);
-
-/// Writes a file, whole or not at all.
-void write_file(const std::string& path, const std::string& bytes);
+GRADLOOM_API void write_gradient_model(const std::string& path, const Model& model, const Dataset& data,
+                                       const GradientOptions& options);
 
 /// Runs the named passes, in order, on a graph in the IR's text form.
-std::string run_passes(const std::string& text, const std::vector<std::string>& passes);
+GRADLOOM_API std::string run_passes(const std::string& text, const std::vector<std::string>& passes);
 
 }  // namespace gradloom

@@ -10,6 +10,8 @@
 
 namespace gradloom {
 
+class Model;
+
 /// One term of what is minimised.
 struct Loss {
   /// cross-entropy, nll, mse, l1, huber, cosine, bce, model or dot.
@@ -32,15 +34,17 @@ struct Loss {
 /// The weighted sum of some losses.
 struct Objective {
   std::vector<Loss> losses;
-  /// If set, an ONNX file whose output is a further term. Its inputs are named after the model's tensors and the
+  /// If set, a model whose output is a further term. Its inputs are named after the model's tensors and the
   /// arrays.
-  std::string loss_model;
+  std::shared_ptr<const Model> loss_model;
   /// For `Metrics::top_k_accuracy`.
   std::int64_t top_k = 5;
 };
 
 /// Which form BatchNormalization or Dropout takes in training.
 enum class LayerMode : std::uint8_t { kAsExported, kTraining, kInference };
+/// From the command line's words: "as-exported", "train" or "on", and "frozen" or "off".
+GRADLOOM_API LayerMode parse_layer_mode(const std::string& word);
 
 /// Low-rank adaptation: a weight W is frozen, and W + (alpha / rank) B A is used in its place.
 struct Lora {

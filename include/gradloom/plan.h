@@ -59,8 +59,8 @@ struct TrainingPlan {
 ///
 /// If `emit` is set and nothing blocks training, writes the whole step to that file as a standard ONNX model, whole or
 /// not at all. docs/inspecting.md gives its inputs and outputs.
-TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-                  const std::string& emit = "");
+GRADLOOM_API TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation,
+                               const TrainOptions& options, const std::string& emit = "");
 
 struct ExtractOptions {
   /// Keeps the loss as an output, and its targets as inputs.
@@ -70,6 +70,6 @@ struct ExtractOptions {
 };
 
 /// Writes the forward part of a step that `plan` emitted, in inference form. The file appears whole or not at all.
-void write_forward_model(const std::string& path, const Model& step, const ExtractOptions& options = {});
+GRADLOOM_API void write_forward_model(const std::string& path, const Model& step, const ExtractOptions& options = {});
 
 }  // namespace gradloom

@@ -86,12 +86,12 @@ struct TrainResult {
 
 /// Updates the model's weights, also when it is interrupted. `validation` may be empty. If it fails, the weights are
 /// unspecified.
-TrainResult train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-                  const Observer& observer = {});
+GRADLOOM_API TrainResult train(Model& model, const Dataset& data, const Dataset& validation,
+                               const TrainOptions& options, const Observer& observer = {});
 
 /// Makes the model that a run started from what that run would have made it, had it ended at a checkpoint. `path` is
 /// the checkpoint, or a folder for its newest whole one. `notify` is told which that is.
-void apply_checkpoint(Model& model, const std::string& path,
-                      const std::function<void(const std::string&)>& notify = {});
+GRADLOOM_API void apply_checkpoint(Model& model, const std::string& path,
+                                   const std::function<void(const std::string&)>& notify = {});
 
 }  // namespace gradloom

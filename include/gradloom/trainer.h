@@ -6,8 +6,8 @@ namespace gradloom {
 
 /// Trains a model a batch at a time, for callers with a loop of their own. `train` is the whole loop.
 ///
-/// It compiles when it first meets a shape of batch. A call that is refused changes nothing. One thread at a time may
-/// use it, which need not be the same one.
+/// It compiles when it first meets a shape of batch. A call that is refused for its names, shapes, types or labels
+/// changes nothing. It serves one thread at a time, and refuses a second.
 class GRADLOOM_API Trainer {
  public:
   /// `options.steps` is the length of the schedule, and is needed unless that is constant. The options for the loop
@@ -17,6 +17,8 @@ class GRADLOOM_API Trainer {
   Trainer& operator=(Trainer&& other) noexcept;
   ~Trainer();
 
+  /// Of a batch's arrays: the inputs that the loss needs, in the model's order, and then the targets.
+  std::vector<std::string> names() const;
   /// One update. The arrays are read in place if they have the model's types. Without loss scaling, a loss that is not
   /// finite is an error, after which the weights are unspecified.
   Progress step(const Arrays& batch);
@@ -38,12 +40,10 @@ class GRADLOOM_API Trainer {
 
   /// A copy of the model, with the weights as they are now.
   Model model() const;
-  /// As `model().save(path)`, but without the copy.
-  void save(const std::string& path) const;
+  void save(const std::string& path) const { model().save(path); }
 
  private:
   class State;
-  State& state() const;
   std::unique_ptr<State> state_;
 };
 

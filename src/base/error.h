@@ -26,6 +26,12 @@ void check(bool holds, fmt::format_string<Args...> pattern, Args&&... args) {
   if (!holds) throw Error(format_arguments(pattern.get(), fmt::make_format_args(args...)));
 }
 
+// As check, for a wrong call.
+template <class... Args>
+void require(bool holds, fmt::format_string<Args...> pattern, Args&&... args) {
+  if (!holds) throw UsageError(format_arguments(pattern.get(), fmt::make_format_args(args...)));
+}
+
 // Runs `work`, and puts `context` (a file, a node, a pass) in front of the message of any error from it.
 template <class Work>
 decltype(auto) with_context(const std::string& context, Work&& work) {

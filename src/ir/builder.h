@@ -42,6 +42,7 @@ class Value {
 };
 
 using Values = std::vector<Value>;
+using NamedValues = std::map<std::string, Value>;
 
 Types types_of(const Values& values);
 

@@ -7,6 +7,7 @@ namespace gradloom::onnx {
 
 // Reads external data too. Fails with the path and the cause.
 Model read_model(const std::string& path);
+Model read_model(std::span<const std::byte> bytes);
 // From ONNX's text syntax.
 Model parse_model(const std::string& text);
 // A TensorProto, as ONNX's test data is stored.
@@ -18,6 +19,8 @@ Metadata graph_metadata(const Model& model);
 // BatchNormalization and Dropout in inference form. Data that was external, or that would take the file past 2 GiB,
 // goes to one file beside it. `model` is as read_model or restore_parameters returned it, but for those values.
 void write_model(const Model& model, const std::string& path);
+// The same, with all its data inside.
+std::vector<std::byte> serialize_model(const Model& model);
 
 // ONNX's own definition of a standard operator by other operators, for this node, if it has one. An absent input has
 // no type.

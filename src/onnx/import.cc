@@ -1,6 +1,9 @@
 #include "onnx/import.h"
 
+#include <charconv>
+
 #include "base/affordable.h"
+#include "onnx/custom.h"
 #include "onnx/operators.h"
 #include "ops/constant.h"
 #include "ops/control.h"
@@ -38,19 +41,32 @@ Items expand(Scope& scope, const NodeDef& node) {
   const auto& functions = scope.importer.model.functions;
   const auto function = functions.find(function_key(node.domain, node.op_type, node.overload));
   const Operator* known = find_operator(node.domain, node.op_type);
-  check(known != nullptr || function != functions.end(), "the operator is not supported");
+  const auto& customs = scope.importer.model.custom_operators;
+  const auto custom = customs.find(function_key(node.domain, node.op_type, ""));
+  check(known != nullptr || function != functions.end() || custom != customs.end(), "the operator is not supported");
   check(scope.opsets.contains(node.domain), "the model does not say which version of its domain it uses");
 
   Items inputs;
   for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
   if (std::ranges::any_of(inputs, is_blocked)) throw Blocked();
   Context context(scope, node, std::move(inputs));
-  Items outputs = function != functions.end() ? context.call(function->second) : known->expand(context).items;
+  Items outputs = custom != customs.end()
+                      ? Results(custom->second->expand(context, scope.path + join(node.outputs))).items
+                  : function != functions.end() ? context.call(function->second)
+                                                : known->expand(context).items;
   for (size_t i = outputs.size(); i < node.outputs.size(); ++i) {
     check(!context.wants(i), "its output {} is not supported", i);
   }
   outputs.resize(node.outputs.size());
   return outputs;
+}
+
+int stage_of(const NodeDef& node, int outer) {
+  auto stage = static_cast<std::uint16_t>(outer);
+  if (const auto found = node.metadata.find(kStageKey); found != node.metadata.end()) {
+    std::from_chars(found->second.data(), found->second.data() + found->second.size(), stage);
+  }
+  return stage;
 }
 
 // A node that fails has blocked outputs, and the import goes on, so that the user hears of every such node at once.
@@ -61,7 +77,7 @@ void import_node(Scope& scope, const NodeDef& node) {
   if (std::max<int64_t>(++scope.importer.expansions, std::ssize(builder.graph().nodes)) > affordable(kMaxExpansions)) {
     throw PastLimit{strf("the model expands past the limit of {} nodes", kMaxExpansions)};
   }
-  const Builder::Scope origin(builder, {builder.origin().role, builder.origin().placement, label});
+  const Builder::Scope origin(builder, {builder.origin().role, stage_of(node, builder.origin().placement), label});
   Items outputs;
   try {
     outputs = expand(scope, node);

@@ -12,6 +12,9 @@ namespace gradloom::onnx {
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 27;
 
+// In a node's metadata: its stage of a pipeline, which becomes its placement.
+constexpr const char* kStageKey = "gradloom.stage";
+
 // How the operators that have a training form and an inference form behave.
 enum class Form : std::uint8_t {
   kAsSpecified,  // as the file says, and exactly as ONNX defines

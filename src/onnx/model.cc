@@ -105,6 +105,20 @@ std::set<std::string> needed_names(const GraphDef& graph, const Names& outputs) 
   return needed;
 }
 
+Names tensor_names(const GraphDef& graph) {
+  Names names = names_of(graph.inputs);
+  for (const auto& [name, initializer] : graph.initializers) names.push_back(name);
+  for (const NodeDef& node : graph.nodes) names = chain(std::move(names), node.outputs);
+  std::erase(names, "");
+  return names;
+}
+
+Names files_of(const Model& model) { return model.path.empty() ? Names() : chain(Names{model.path}, model.data_files); }
+
+void unshare(Model& model) {
+  for (auto& [name, initializer] : model.graph.initializers) initializer.value = initializer.value.clone();
+}
+
 Names names_of(const std::vector<Port>& ports) {
   Names names;
   for (const Port& port : ports) names.push_back(port.name);

@@ -90,7 +90,7 @@ struct Source;
 class CustomDefinition;
 
 struct Model {
-  std::string path;
+  std::string path;  // empty unless it was read from a file
   Names data_files;  // the paths that its external data was read from
   std::string producer;
   Metadata metadata;  // what is added or changed here is written too
@@ -100,6 +100,9 @@ struct Model {
   std::shared_ptr<const Source> source;
   std::map<std::string, std::shared_ptr<CustomDefinition>> custom_operators;  // by function_key
   Arrays adapter;  // the low-rank factors that training merged into it
+
+  // For messages.
+  std::string label() const { return path.empty() ? "the model" : path; }
 };
 
 inline std::string function_key(const std::string& domain, const std::string& name, const std::string& overload) {
@@ -112,6 +115,12 @@ void sort_nodes(GraphDef& graph);
 std::set<std::string> needed_names(const GraphDef& graph, const Names& outputs);
 inline bool has(const Names& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
 Names names_of(const std::vector<Port>& ports);
+// Its inputs, its initializers and what its nodes compute.
+Names tensor_names(const GraphDef& graph);
+// Those that it was read from.
+Names files_of(const Model& model);
+// Gives it initializers of its own.
+void unshare(Model& model);
 
 // The element type that ONNX numbers so. Fails, with its name, if gradloom has no such type.
 DType dtype_from_code(int64_t code);

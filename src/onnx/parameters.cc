@@ -34,6 +34,7 @@ class Finder {
     const Provenance source = provenance(name, metadata);
     const Names names = aliases(name, source);
     if (std::ranges::any_of(uses, &Use::is_statistic)) return {name, kStatistic, "a running statistic", names};
+    if (metadata.contains(kParameterKey)) return {name, kWeight, "marked as a parameter", names};
     if (source.kind == Provenance::Kind::kParameter) {
       return {name, kWeight, source.name == name ? "a parameter in PyTorch" : "PyTorch's " + source.name, names};
     }

@@ -5,6 +5,9 @@
 
 namespace gradloom::onnx {
 
+// In an initializer's metadata: that it is one, whatever it looks like.
+constexpr const char* kParameterKey = "gradloom.parameter";
+
 struct Parameter {
   enum class Kind : std::uint8_t {
     kWeight,     // trained, unless the user says otherwise

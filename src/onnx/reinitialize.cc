@@ -1,33 +1,10 @@
 #include "onnx/reinitialize.h"
 
-#include <cmath>
-#include <numbers>
-
-#include "base/random.h"
+#include "onnx/distribution.h"
 #include "onnx/editor.h"
 
 namespace gradloom::onnx {
 namespace {
-
-struct Distribution {
-  enum class Kind : std::uint8_t { kConstant, kUniform, kNormal };
-
-  Kind kind;
-  double scale;  // the value, the bound or the deviation
-
-  static Distribution constant(double value) { return {Kind::kConstant, value}; }
-  static Distribution for_fan_in(int64_t fan_in) {
-    return {Kind::kUniform, 1 / std::sqrt(std::max<int64_t>(fan_in, 1))};
-  }
-
-  double draw(std::uint64_t key, std::uint64_t index) const {
-    if (kind == Kind::kConstant) return scale;
-    const double first = random_uniform(key, 2 * index);
-    if (kind == Kind::kUniform) return scale * (2 * first - 1);
-    const double angle = 2 * std::numbers::pi * random_uniform(key, 2 * index + 1);
-    return scale * std::sqrt(-2 * std::log(1 - first)) * std::cos(angle);  // Box and Muller's transform
-  }
-};
 
 // Works out what each parameter is from the nodes that use it.
 class Layers {
@@ -123,16 +100,6 @@ class Layers {
   std::map<std::string, const NodeDef*> producers_;
 };
 
-Tensor drawn(const Type& type, const Distribution& distribution, const std::string& name, std::uint64_t seed) {
-  std::uint64_t key = seed;
-  for (const unsigned char letter : name) key = random_bits(key, letter);
-  Tensor tensor = uninitialized(type);
-  visit_dtype(type.dtype, [&]<class T>() {
-    for (int64_t i = 0; i < tensor.size(); ++i) tensor.data<T>()[i] = convert_element<T>(distribution.draw(key, i));
-  });
-  return tensor;
-}
-
 }  // namespace
 
 Names reinitialize(Model& model, const Names& names, std::uint64_t seed) {
@@ -143,13 +110,13 @@ Names reinitialize(Model& model, const Names& names, std::uint64_t seed) {
     const bool is_known = distributions.contains(name);
     if (!is_known) unknown.push_back(name);
     Tensor& value = model.graph.initializers.at(name).value;
-    value = drawn(type_of(value), is_known ? distributions.at(name) : fallback, name, seed);
+    value = (is_known ? distributions.at(name) : fallback).draw(type_of(value), seed, name);
   }
   return unknown;
 }
 
 Tensor fresh_layer_weight(const std::string& name, const Shape& shape, std::uint64_t seed) {
-  return drawn({DType::kF32, shape}, Distribution::for_fan_in(element_count(sublist(shape, 1))), name, seed);
+  return Distribution::for_fan_in(element_count(sublist(shape, 1))).draw({DType::kF32, shape}, seed, name);
 }
 
 }  // namespace gradloom::onnx

@@ -24,7 +24,7 @@ size_t factor_count(const Graph& graph, const Node& node) {
   if (node.origin.role == Role::kLoss || node.origin.role == Role::kOptimize) return 0;
   if (node.is(op::kAttention)) return 3;
   if (node.is(op::kAttentionGrad)) return 4;
-  if (!node.is(op::kMatmul)) return sums_products(node) ? 2 : 0;
+  if (!node.is(op::kMatmul) || node.origin.role == Role::kBackward) return sums_products(node) ? 2 : 0;
   const Type& a = graph.type(node.operands[0]);
   return a.shape[a.rank() - (node.attributes.flag("transpose_a") ? 2 : 1)] > 1 ? 2 : 0;
 }

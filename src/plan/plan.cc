@@ -30,6 +30,7 @@ class Planner {
         last_read_(graph.values.size(), kNever),
         output_of_(graph.values.size(), kNever),
         replaces_(graph.outputs.size(), kNever),
+        writers_(graph.outputs.size(), kNever),
         addresses_(graph.values.size()) {
     for (const StateUpdate& update : updates) replaces_[update.output] = graph.inputs[update.input];
     for (int step = 0; step < end(); ++step) {
@@ -64,7 +65,7 @@ class Planner {
     std::vector<int> steps;
     for (const Node* node : work_) steps.push_back(graph_.values[node->results[0]].producer);
     return {Task(std::move(launches_), std::move(constants_), packing.bytes), packing.lower_bound, std::move(steps),
-            std::move(buffers_)};
+            std::move(buffers_), std::move(writers_)};
   }
 
  private:
@@ -102,6 +103,7 @@ class Planner {
     const ValueId value = node.results[result];
     if (const int output = output_of_[value]; output != kNever) {
       if (replaces_[output] == kNever || can_overwrite(step, kernel, result, replaces_[output])) {
+        writers_[output] = step;
         return {Space::kOutput, output};
       }
     }
@@ -163,6 +165,7 @@ class Planner {
       copies.emplace_back(output, source);
     }
     for (const auto& [output, source] : copies) {
+      writers_[output] = static_cast<int>(launches_.size());
       add_copy({Space::kOutput, output}, source, bytes(graph_.outputs[output]));
     }
   }
@@ -171,9 +174,10 @@ class Planner {
   const Backend& backend_;
   std::vector<View> views_;
   std::vector<const Node*> work_;
-  std::vector<int> last_read_;      // the step, for each root
-  std::vector<int> output_of_;      // an output that is all of it, for each root
-  ValueIds replaces_;               // the state that shares its memory, for each output
+  std::vector<int> last_read_;  // the step, for each root
+  std::vector<int> output_of_;  // an output that is all of it, for each root
+  ValueIds replaces_;           // the state that shares its memory, for each output
+  std::vector<int> writers_;
   std::vector<Address> addresses_;  // for each root
   std::vector<Allocation> buffers_;
   std::vector<Tensor> constants_;

@@ -19,6 +19,7 @@ struct Plan {
   int64_t arena_lower_bound = 0;
   std::vector<int> steps;  // the graph's nodes that have a kernel, in the order in which they run
   std::vector<Allocation> allocations;
+  std::vector<int> writers;  // for each output, the launch that completes it
 };
 
 // The graph must be legalized, and the back end must outlive the task. No other input is written to.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ops/host.h"
 #include "ops/ops.h"
 #include "reference/rules.h"
 
@@ -46,6 +47,13 @@ Tensors loop(const Application& n) {
   return sublist(state, 1, 1 + std::ssize(n.results));
 }
 
+Tensors host(const Application& n) {
+  Tensors results;
+  for (const Type& type : n.results) results.push_back(uninitialized(type));
+  HostOp::of(*n.node.op)->run(n.operands, results);
+  return results;
+}
+
 Rule rule_for(const Op& op) {
   static const std::unordered_map<const Op*, Rule> table = {
       {&op::kConstant, [](const Application& n) { return Tensors{n.attributes.tensor("value")}; }},
@@ -73,6 +81,7 @@ Rule rule_for(const Op& op) {
   if (op.kind == OpKind::kElementwise) return elementwise;
   if (op.kind == OpKind::kReduction) return reduce;
   if (is_scatter(op)) return scatter;
+  if (HostOp::of(op) != nullptr) return host;
   return table.contains(&op) ? table.at(&op) : nullptr;
 }
 

@@ -47,6 +47,7 @@ struct Launch {
 
 class Task {
  public:
+  Task() = default;
   Task(std::vector<Launch> launches, std::vector<Tensor> constants, int64_t arena_bytes);
 
   int64_t arena_bytes() const { return arena_bytes_; }
@@ -62,7 +63,7 @@ class Task {
  private:
   std::vector<Launch> launches_;
   std::vector<Tensor> constants_;
-  int64_t arena_bytes_;
+  int64_t arena_bytes_ = 0;
   std::vector<void*> pointers_;  // of the launch in hand
 };
 

@@ -45,7 +45,7 @@ Types assume_output_types(const Network& network) {
   }
   request.key = builder.input({DType::kU64, {}});
   request.specialize = [](Value input) { return filled(input.type(), 1); };
-  return with_context(model.path, [&] { return types_of(onnx::import_model(builder, model, request).outputs); });
+  return with_context(model.label(), [&] { return types_of(onnx::import_model(builder, model, request).outputs); });
 }
 
 Arrays assume_data(const Network& network) {

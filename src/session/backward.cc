@@ -38,7 +38,7 @@ onnx::Names trainable_names(const Network& network) {
     if (weight.is_trainable) names.push_back(weight.name);
   }
   check(!names.empty(), "{} has no parameter to train; `gradloom plan` gives the reason for each",
-        network.model().path);
+        network.model().label());
   return names;
 }
 

@@ -18,8 +18,8 @@ struct Trial {
   int64_t total() const { return state.total() + arena_bytes; }
 };
 
-Trial try_parts(const Network& network, const Feed& feed, TrainOptions options, const LoadedBatch& loaded,
-                const Arrays& state, int64_t parts) {
+Trial try_parts(const Network& network, TrainOptions options, const LoadedBatch& loaded, const Arrays& state,
+                int64_t parts) {
   const int64_t budget = std::exchange(options.run.memory_budget, std::nullopt).value_or(INT64_MAX);
   options.run.dump_folder.clear();
   options.micro_batches = parts;
@@ -32,9 +32,9 @@ Trial try_parts(const Network& network, const Feed& feed, TrainOptions options, 
     workspace.on_plan = [&](const Graph& lowered, const Plan& plan) {
       if (plan.task.arena_bytes() > workspace.arena_bytes()) trial.largest_buffer = describe_largest(lowered, plan);
     };
-    Trainer trainer(network, feed, options, 1, workspace);
-    trial.time = trainer.estimate(loaded).time;
-    trial.is_exact = trainer.caveats().empty();
+    Stepper stepper(network, options, 1, workspace);
+    trial.time = stepper.estimate(loaded).time;
+    trial.is_exact = stepper.caveats().empty();
     trial.recomputes = is_limited;
     trial.state = count_state(network, workspace);
     trial.arena_bytes = workspace.arena_bytes();
@@ -45,15 +45,14 @@ Trial try_parts(const Network& network, const Feed& feed, TrainOptions options, 
 
 }  // namespace
 
-Fit fit_budget(const Network& network, const Feed& feed, const TrainOptions& options, const LoadedBatch& loaded,
-               const Arrays& state) {
+Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded, const Arrays& state) {
   const int64_t budget = options.run.memory_budget.value_or(INT64_MAX);
   const auto rank = [&](const Trial& trial) { return std::pair(std::max(trial.total(), budget), trial.time); };
-  Trial last = try_parts(network, feed, options, loaded, state, options.micro_batches);
+  Trial last = try_parts(network, options, loaded, state, options.micro_batches);
   Trial best = last;
   // Once nothing is recomputed, more parts only take longer.
   while (last.is_exact && last.recomputes && last.parts < loaded.samples) {
-    last = try_parts(network, feed, options, loaded, state, std::min(2 * last.parts, loaded.samples));
+    last = try_parts(network, options, loaded, state, std::min(2 * last.parts, loaded.samples));
     if (last.is_exact && rank(last) < rank(best)) best = last;
     if (best.total() <= budget && last.total() <= budget && last.time > best.time) break;
   }

@@ -1,7 +1,7 @@
 // Keeping a training step within a memory budget.
 #pragma once
 
-#include "session/trainer.h"
+#include "session/stepper.h"
 
 namespace gradloom {
 
@@ -12,7 +12,6 @@ struct Fit {
 
 // The number of micro-batches that makes such a batch's step fastest, with whatever it must then recompute. Fails, with
 // the least budget and what fills it, if nothing fits.
-Fit fit_budget(const Network& network, const Feed& feed, const TrainOptions& options, const LoadedBatch& loaded,
-               const Arrays& state);
+Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded, const Arrays& state);
 
 }  // namespace gradloom

@@ -1,16 +1,21 @@
 // The public functions that leave the model as it is.
 #include <cmath>
 
+#include "base/suggest.h"
 #include "gradloom/gradloom.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "onnx/restore.h"
 #include "ops/ops.h"
+#include "passes/loss_scale.h"
 #include "session/backward.h"
 #include "session/evaluator.h"
 #include "session/gradient_step.h"
 #include "session/inference.h"
+#include "session/memory.h"
 #include "session/model_access.h"
+#include "training/loss_scale.h"
 
 namespace gradloom {
 namespace {
@@ -19,6 +24,13 @@ Arrays by_name(const onnx::Names& names, const std::vector<Tensor>& tensors) {
   Arrays arrays;
   for (size_t i = 0; i < names.size(); ++i) arrays[names[i]] = tensors[i];
   return arrays;
+}
+
+Arrays outputs_of(const onnx::Model& model, Forms forms, const Dataset& data, const RunOptions& options) {
+  Workspace workspace(options);
+  const Network network(model, {}, std::nullopt, data, options, workspace);
+  workspace.limit_arena(count_state(network, workspace));
+  return Inference(network, forms, options, workspace).run(data);
 }
 
 // Makes the parameters that the patterns match the trainable ones, and returns the inputs that they match.
@@ -33,7 +45,10 @@ onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tu
     }
     const bool names_parameter =
         std::ranges::any_of(parameters, [&](const onnx::Parameter& parameter) { return matches(pattern, parameter); });
-    check(names_parameter || inputs.size() > before, "--wrt '{}' matches no parameter and no float input", pattern);
+    if (!names_parameter && inputs.size() == before) {
+      fail("--wrt '{}' matches no parameter and no float input{}", pattern,
+           suggest(pattern, onnx::tensor_names(model.graph)));
+    }
     if (names_parameter) tuning.trainable.push_back(pattern);
   }
   if (tuning.trainable.empty() && !parameters.empty()) tuning.freeze = {"*"};
@@ -42,18 +57,37 @@ onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tu
   return inputs;
 }
 
+// An automatic scale falls until the gradients fit, as it would over training's first steps.
+std::vector<Tensor> run_scaled(Program& backward, const GradientStep& step, const std::optional<LossScale>& scaling) {
+  if (!scaling) return backward.run(step.loaded.batch);
+  float& scale = *(step.workspace.state()[kLossScaleKey] = filled({DType::kF32, {}}, scaling->initial)).data<float>();
+  for (int overflows = 1;; ++overflows, scale /= 2) {
+    const std::vector<Tensor>& results = backward.run(step.loaded.batch);
+    if (!is_finite(results.back()) || std::ranges::all_of(results, is_finite)) return results;
+    check(scaling->is_automatic && overflows < kMostOverflows,
+          "the gradients overflow at a loss scale of {}; lower --loss-scale, or use --precision bf16", scale);
+  }
+}
+
 }  // namespace
 
 const char* version() { return GRADLOOM_VERSION; }
 
 Arrays run(const Model& model, const Dataset& data, const RunOptions& options) {
-  return Inference(ModelAccess::of(model), data, options).run();
+  return outputs_of(ModelAccess::of(model), Forms::as_specified(), data, options);
+}
+
+Arrays predict(const Model& model, const Dataset& data, const RunOptions& options) {
+  onnx::Model restored = ModelAccess::of(model);
+  onnx::restore_dropouts(restored);
+  return outputs_of(restored, Forms::inference(), data, options);
 }
 
 Metrics evaluate(const Model& model, const Dataset& data, const Objective& objective, const RunOptions& options) {
   check_objective(objective);
   Workspace workspace(options);
   const Network network(ModelAccess::of(model), objective, std::nullopt, data, options, workspace);
+  workspace.limit_arena(count_state(network, workspace));
   const Metrics metrics = Evaluator(network, data, workspace).run();
   check(std::isfinite(metrics.loss), "the loss is {}; look for NaN or infinity in the data and the weights",
         metrics.loss);
@@ -72,12 +106,18 @@ void with_gradient_step(const Model& model, const Dataset& data, const GradientO
 
   const Feed feed = network.feed(data, options.run.batch_size == 0);
   network.inspect_labels(feed);
+  workspace.limit_arena(count_state(network, workspace));
   onnx::Names specialized;
   const Program::Build build = [&](StepGraph& step) {
-    const Forward forward = network.build(step, feed, Forms::training(tuning), scalar(step.builder(), DType::kI64, 0));
+    const Forward forward = network.build(step, Forms::training(tuning), scalar(step.builder(), DType::kI64, 0));
     specialized = forward.specialized;
-    const Differentiated result = differentiate(step.builder(), forward, wrt);
+    network.check_targets(feed);
+    const Value scale = workspace.state().contains(kLossScaleKey) ? read_loss_scale(step) : Value();
+    Differentiated result = differentiate(step.builder(), forward, wrt, {}, scale);
     report_unreached(network, wrt, result);
+    const Builder::Scope scope(step.builder(), {.role = scale ? Role::kOptimize : Role::kForward});
+    for (auto& [name, gradient] : result.gradients)
+      gradient = scale ? gradient / convert(scale, gradient.dtype()) : gradient;
     Values outputs;
     for (const std::string& name : wrt) {
       const auto argument = std::ranges::find(forward.names, name) - forward.names.begin();
@@ -97,7 +137,7 @@ Arrays gradients(const Model& model, const Dataset& data, const GradientOptions&
   Arrays arrays;
   with_gradient_step(model, data, options, [&](const GradientStep& step) {
     Program backward(step.workspace, step.build);
-    const std::vector<Tensor>& results = backward.run(step.loaded.batch);
+    const std::vector<Tensor> results = run_scaled(backward, step, loss_scale_of(options.run));
     const double loss = *results.back().data<double>();
     check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
     step.network.inspect_loss(loss);
@@ -111,7 +151,10 @@ std::string run_passes(const std::string& text, const std::vector<std::string>& 
   Graph graph = parse_text(text, all_ops());
   verify(graph);
   for (const std::string& name : passes) {
-    with_context(strf("pass '{}'", name), [&] { verify(graph = run_pass(find_pass(name), graph)); });
+    with_context(strf("pass '{}'", name), [&] {
+      verify(graph = run_pass(find_pass(name), graph));
+      verify_loss_scale(graph);
+    });
   }
   return to_text(graph);
 }

@@ -93,7 +93,7 @@ Graph Compiler::customize(Graph forward) {
 
 Graph Compiler::portable(Graph graph) {
   apply({"widen", "inline", "dead-code", "simplify", "fold-constants", "cse"}, graph);
-  apply_precision(graph);
+  if (precision_ != Precision::kFp32) choose_kernels(graph);
   return graph;
 }
 
@@ -103,11 +103,7 @@ Graph Compiler::lower(Graph graph) {
       std::ranges::any_of(graph.nodes, [](const Node& node) { return node.origin.role == Role::kBackward; });
   if (has_gradients || precision_ != Precision::kFp32) apply({"widen"}, graph);
   apply({"inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
-  // Nothing is merged after this: decompositions repeat cheap work on purpose, so that it need not be stored.
-  const KeepsComposite keeps = [&](const Graph& owner, const Node& node) { return backend_.keeps(owner, node); };
-  apply({"legalize", [&](const Graph& old) { return legalize(old, keeps); }}, graph);
-  apply({"fuse-addends", "chunk-logits"}, graph);
-  apply_precision(graph);
+  choose_kernels(graph);
   const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
   apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
   apply({"fuse"}, graph);
@@ -136,7 +132,11 @@ Compiled Compiler::plan(Graph lowered, const StateUpdates& updates) {
   return std::move(least.plan.task.arena_bytes() < whole.plan.task.arena_bytes() ? least : whole);
 }
 
-void Compiler::apply_precision(Graph& graph) {
+void Compiler::choose_kernels(Graph& graph) {
+  // Nothing is merged after this: decompositions repeat cheap work on purpose, so that it need not be stored.
+  const KeepsComposite keeps = [&](const Graph& owner, const Node& node) { return backend_.keeps(owner, node); };
+  apply({"legalize", [&](const Graph& old) { return legalize(old, keeps); }}, graph);
+  apply({"fuse-addends", "chunk-logits"}, graph);
   if (precision_ != Precision::kFp32) apply({precision_ == Precision::kBf16 ? "bf16" : "fp16"}, graph);
   verify_loss_scale(graph);
 }

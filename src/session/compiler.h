@@ -21,7 +21,7 @@ class Compiler {
   Graph prepare_forward(Graph graph);
   // Runs the caller's own passes.
   Graph customize(Graph forward);
-  // A step in the chosen precision, tidied, but with nothing in it that belongs to one back end.
+  // A step in the chosen precision, tidied, but not fused.
   Graph portable(Graph graph);
   // Ready for the planner.
   Graph lower(Graph graph);
@@ -32,7 +32,8 @@ class Compiler {
  private:
   void apply(const Pass& pass, Graph& graph);
   void apply(std::initializer_list<std::string_view> names, Graph& graph);
-  void apply_precision(Graph& graph);
+  // Settles which operators run, and so where values are rounded.
+  void choose_kernels(Graph& graph);
   bool is_disabled(std::string_view pass) const;
   void inspect(std::string_view stage, const Graph& graph);
 

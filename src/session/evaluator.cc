@@ -20,24 +20,38 @@ Value count_steps(StepGraph& step, const std::string& name) {
 }
 
 Evaluator::Evaluator(const Network& network, const Dataset& data, Workspace& workspace)
-    : feed_(network.feed(data, false)),
+    : network_(network),
+      workspace_(workspace),
+      feed_(network.feed(data, false)),
       order_(in_order(feed_, ceil_div(network.batch_size(), workspace.parts))),
       program_(workspace, [&](StepGraph& step) {
-        const Forward forward = network.build(step, feed_, Forms::inference(), count_steps(step, "evaluations"));
+        const Forward forward = network.build(step, Forms::inference(), count_steps(step, "evaluations"));
         losses_ = forward.losses;
         return replay(step.builder(), forward.graph, forward.arguments);
       }) {
-  network.inspect_labels(feed_);
+  prepare();
+}
+
+void Evaluator::take(const Dataset& data) {
+  feed_ = network_.feed(data, false);
+  order_ = in_order(feed_, ceil_div(network_.batch_size(), workspace_.parts));
+  prepare();
+}
+
+void Evaluator::prepare() {
+  network_.inspect_labels(feed_);
   LoadedBatch room = feed_.make_room(order_.batch_size(0));
   for (const int64_t step : {order_.batches_per_epoch() - 1, int64_t{0}}) {
     feed_.load(order_.samples(step), room);
     program_.prepare(room.batch);
   }
+  network_.check_targets(feed_);
 }
 
 Metrics Evaluator::run() {
   std::vector<double> sums;
   for_each_batch(feed_, order_, 0, order_.batches_per_epoch(), [&](int64_t /*step*/, const LoadedBatch& loaded) {
+    workspace_.poll();
     const std::vector<Tensor>& results = program_.run(loaded.batch);
     sums.resize(results.size());
     for (size_t i = 0; i < results.size(); ++i) sums[i] += to_doubles(results[i])[0];

@@ -10,9 +10,15 @@ class Evaluator {
   // Compiles, so that a fault in the data shows before any training.
   Evaluator(const Network& network, const Dataset& data, Workspace& workspace);
 
+  // Other data, in place of that.
+  void take(const Dataset& data);
   Metrics run();
 
  private:
+  void prepare();
+
+  const Network& network_;
+  Workspace& workspace_;
   Feed feed_;
   data::BatchOrder order_;
   std::vector<Forward::Terms> losses_;

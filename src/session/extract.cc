@@ -12,7 +12,7 @@ void write_forward_model(const std::string& path, const Model& step, const Extra
   check_output(path, step.files());
   const onnx::Model& file = ModelAccess::of(step);
   const onnx::Model forward =
-      with_context(file.path, [&] { return onnx::extract_forward(file, options.keep_loss, options.warn); });
+      with_context(file.label(), [&] { return onnx::extract_forward(file, options.keep_loss, options.warn); });
   onnx::write_model(forward, path);
 }
 

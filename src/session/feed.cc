@@ -90,6 +90,11 @@ Feed::Feed(const std::vector<Port>& ports, const data::NamedSamples& arrays, boo
   check(is_whole || samples_ > 0, "the data has no samples");
 }
 
+data::Origin Feed::origin(int64_t sample) const {
+  const auto counted = std::ranges::find(arrays_, samples_, &Samples::count);
+  return counted != arrays_.end() ? counted->origin(sample) : data::counted_in("")(sample);
+}
+
 LoadedBatch Feed::whole() const {
   LoadedBatch loaded = {.samples = samples_};
   for (size_t i = 0; i < arrays_.size(); ++i) add_buffer(arrays_[i].tensor(dtypes_[i]), loaded);

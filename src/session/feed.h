@@ -25,6 +25,9 @@ class Feed {
   int64_t samples() const { return samples_; }
   const data::Samples& array(size_t port) const { return arrays_[port]; }
 
+  // Where a sample came from.
+  data::Origin origin(int64_t sample) const;
+
   // All the arrays as one batch.
   LoadedBatch whole() const;
   // Room for a batch of up to this many samples.

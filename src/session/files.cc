@@ -6,24 +6,9 @@
 #include "base/atomic_file.h"
 #include "data/array_file.h"
 #include "data/text.h"
-#include "gradloom/model.h"
 #include "onnx/file.h"
 
 namespace gradloom {
-
-Model::Model(const std::string& path) : model_(std::make_unique<onnx::Model>(onnx::read_model(path))) {}
-Model::Model(Model&& other) noexcept = default;
-Model& Model::operator=(Model&& other) noexcept = default;
-Model::~Model() = default;
-
-std::vector<std::string> Model::files() const { return chain(onnx::Names{model_->path}, model_->data_files); }
-
-const Arrays& Model::adapter() const { return model_->adapter; }
-
-void Model::save(const std::string& path) const {
-  check_output(path, files());
-  onnx::write_model(*model_, path);
-}
 
 // Protobuf has no signature, so this one format is told by its extension.
 Tensor read_array(const std::string& path) {

@@ -11,7 +11,7 @@ using Reduction = onnx::OwnLoss::Reduction;
 // Builds one Forward.
 class Network::Tracer {
  public:
-  Tracer(const Network& network, StepGraph& step, const Feed& feed) : network_(network), step_(step), feed_(feed) {}
+  Tracer(const Network& network, StepGraph& step) : network_(network), step_(step) {}
 
   Forward run(Forms forms, Value step, Value first_sample) {
     request_ = {.outputs = network_.tensors_,
@@ -25,7 +25,7 @@ class Network::Tracer {
     request_.key = derive_key(seed, add_input("", step));
 
     const onnx::Imported imported = with_context(
-        network_.model_.path, [&] { return import(first_sample ? add_input("", first_sample) : Value()); });
+        network_.model_.label(), [&] { return import(first_sample ? add_input("", first_sample) : Value()); });
     for (size_t i = 0; i < imported.outputs.size(); ++i) tensors_[request_.outputs[i]] = imported.outputs[i];
     add_losses();
     if (forward_.losses.empty()) outputs_ = imported.outputs;
@@ -33,8 +33,9 @@ class Network::Tracer {
       if (!imported.statistics.contains(weight.name)) continue;
       forward_.statistics.emplace_back(weight.key(), add_output(imported.statistics.at(weight.name)));
     }
-    forward_.graph =
-        with_context(network_.model_.path, [&] { return step_.compiler().prepare_forward(builder_.finish(outputs_)); });
+    forward_.graph = with_context(network_.model_.label(), [&] {
+      return step_.compiler().customize(step_.compiler().prepare_forward(builder_.finish(outputs_)));
+    });
     return std::move(forward_);
   }
 
@@ -190,15 +191,14 @@ class Network::Tracer {
     const Builder::Scope scope(builder_, {.role = Role::kLoss, .source = "loss"});
     for (const Loss& loss : network_.losses_) {
       const LossTerms terms = with_context(strf("the loss on '{}'", loss.output), [&] { return terms_of(loss); });
+      network_.classes_[forward_.losses.size()] = terms.classes;
       add_terms(loss.weight, terms);
-      const auto port = std::ranges::find(network_.ports_, loss.target, &Port::name) - network_.ports_.begin();
-      if (terms.classes > 0) check_labels(loss.target, feed_.array(port), terms.classes, loss.ignore_index);
-      if (loss.kind == "bce") check_probabilities(loss.target, feed_.array(port));
     }
     if (const std::optional<onnx::Model>& model = network_.loss_model_) {
       const onnx::OwnLoss& own = network_.loss_of_loss_model_;
       if (is_part()) {
-        caution(strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it {}", model->path,
+        caution(strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it {}",
+                     model->label(),
                      own.reduction == Reduction::kUnknown ? "is a mean over the samples" : "treats each sample alone"));
       }
       onnx::ImportRequest request = request_;
@@ -209,14 +209,13 @@ class Network::Tracer {
       });
       request.outputs = own.tensors;
       request.stop_gradient.clear();
-      with_context(model->path,
+      with_context(model->label(),
                    [&] { add_terms(1, add_own_loss(own, onnx::import_model(builder_, *model, request).outputs)); });
     }
   }
 
   const Network& network_;
   StepGraph& step_;
-  const Feed& feed_;
   Builder builder_;
   onnx::ImportRequest request_;
   int64_t samples_ = 1;
@@ -227,8 +226,8 @@ class Network::Tracer {
   Forward forward_;
 };
 
-Forward Network::build(StepGraph& graph, const Feed& feed, Forms forms, Value step, Value first_sample) const {
-  return Tracer(*this, graph, feed).run(forms, step, first_sample);
+Forward Network::build(StepGraph& graph, Forms forms, Value step, Value first_sample) const {
+  return Tracer(*this, graph).run(forms, step, first_sample);
 }
 
 }  // namespace gradloom

@@ -1,9 +1,10 @@
 #include "session/identity.h"
 
 #include "data/checksum.h"
-#include "onnx/file.h"
 #include "session/class_count.h"
+#include "session/model_access.h"
 #include "session/settings.h"
+#include "training/schedule.h"
 
 namespace gradloom {
 namespace {
@@ -67,28 +68,13 @@ void add_data(const std::string& prefix, const Network& network, const Feed& fee
   }
 }
 
-bool depends_on_length(const Optimizer& optimizer) {
-  return optimizer.schedule != "constant" && !(optimizer.schedule == "step" && optimizer.step_size);
-}
-
 // The options whose effect is known only once the run is compiled, or that matter only beside others.
 void add_effects(const TrainOptions& options, const Training& training, Identity& identity) {
   identity["option/--batch-size"] = std::to_string(training.order.batch_size(0));
-  if (depends_on_length(options.optimizer)) identity["schedule/steps"] = std::to_string(training.steps);
-  if (!training.trainer.caveats().empty()) {
-    identity["option/--micro-batches"] = std::to_string(training.trainer.parts());
+  if (!training.stepper.caveats().empty()) {
+    identity["option/--micro-batches"] = std::to_string(training.stepper.parts());
   }
   if (options.validation.patience) identity["option/--patience"] = "true";
-  if (const Arrays& adapter = options.tuning.lora.adapter; !adapter.empty()) {
-    Checksum sum;
-    for (const auto& [name, array] : adapter) sum.add(name).add(array);
-    identity["option/--adapter"] = "one with the checksum " + sum.hex();
-  }
-  if (const std::string& path = options.objective.loss_model; !path.empty()) {
-    Checksum sum;
-    add_graph(onnx::read_model(path).graph, sum);
-    identity["option/--loss-model"] = "one with the checksum " + sum.hex();
-  }
 }
 
 std::string difference(const std::string& key, const Identity& saved, const Identity& current) {
@@ -127,13 +113,45 @@ Identity identify(const onnx::Model& model) {
   return identity;
 }
 
+Identity identify(const TrainOptions& options, int64_t steps) {
+  Identity identity = write_settings(options);
+  if (depends_on_length(options.optimizer)) identity["schedule/steps"] = std::to_string(steps);
+  if (const Arrays& adapter = options.tuning.lora.adapter; !adapter.empty()) {
+    Checksum sum;
+    for (const auto& [name, array] : adapter) sum.add(name).add(array);
+    identity["option/--adapter"] = "one with the checksum " + sum.hex();
+  }
+  if (options.objective.loss_model) {
+    Checksum sum;
+    add_graph(ModelAccess::of(*options.objective.loss_model).graph, sum);
+    identity["option/--loss-model"] = "one with the checksum " + sum.hex();
+  }
+  return identity;
+}
+
+Identity without_loop(Identity identity) {
+  std::erase_if(identity, [](const auto& entry) {
+    constexpr std::array kOfLoop = {"data/",
+                                    "metadata/",
+                                    "option/--batch-size",
+                                    "option/--micro-batches",
+                                    "option/--patience",
+                                    "option/--validate-every",
+                                    "option/--keep-best",
+                                    "option/--drop-last",
+                                    "option/--no-shuffle"};
+    return std::ranges::any_of(kOfLoop, [&](const char* prefix) { return entry.first.starts_with(prefix); });
+  });
+  return identity;
+}
+
 Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
                   const Network& network, const Feed& feed, const Training& training) {
   if (const std::vector<Loss>& losses = options.objective.losses; options.tuning.new_head == 0) {
     options.tuning.new_head = count_classes(data, losses.empty() ? Loss() : losses[0]);
   }
   Identity identity = identify(model);
-  identity.merge(write_settings(options));
+  identity.merge(identify(options, training.steps));
   add_effects(options, training, identity);
   add_data("data/training/", network, feed, identity);
   if (options.validation.patience || options.validation.keep_best) {

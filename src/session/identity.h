@@ -10,9 +10,14 @@ using Identity = std::map<std::string, std::string>;
 
 // Of a model that has not been trained yet, since training changes its weights in place.
 Identity identify(const onnx::Model& model);
+// Of the options, for a run of so many steps.
+Identity identify(const TrainOptions& options, int64_t steps);
 // Of a run, from what it was given and what was made of that. `validation` may be empty.
 Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
                   const Network& network, const Feed& feed, const Training& training);
+
+// Less the facts about the data and how the loop takes it, which a caller with a loop of their own does not share.
+Identity without_loop(Identity identity);
 
 // Fails, naming the differences, unless the two agree on all the facts whose keys start with `prefix`.
 void check_same(const Identity& saved, const Identity& current, std::string_view prefix, std::string_view remedy);

@@ -16,19 +16,18 @@ constexpr int64_t kTrialSamples = 7;
 
 }  // namespace
 
-Inference::Inference(const onnx::Model& model, const Dataset& data, const RunOptions& options)
-    : workspace_(options),
-      network_(model, {}, std::nullopt, data, options, workspace_),
-      names_(onnx::names_of(model.graph.outputs)),
-      batch_size_(choose_batch_size(data, options)),
-      feed_(network_.feed(data, batch_size_ == 0)),
-      program_(workspace_, [this](StepGraph& step) {
-        const Forward forward = network_.build(step, feed_, Forms::as_specified(), count_steps(step, "step"));
+Inference::Inference(const Network& network, Forms forms, const RunOptions& options, Workspace& workspace)
+    : network_(network),
+      options_(options),
+      workspace_(workspace),
+      names_(onnx::names_of(network.model().graph.outputs)),
+      program_(workspace, [&network, forms](StepGraph& step) {
+        const Forward forward = network.build(step, forms, count_steps(step, "evaluations"));
         return replay(step.builder(), forward.graph, forward.arguments);
       }) {}
 
-int64_t Inference::choose_batch_size(const Dataset& data, const RunOptions& options) {
-  if (options.batch_size > 0 || DatasetAccess::content_of(data).is_list) return network_.batch_size();
+int64_t Inference::choose_batch_size(const Dataset& data) {
+  if (options_.batch_size > 0 || DatasetAccess::content_of(data).is_list) return network_.batch_size();
   const auto is_large = [](const auto& named) { return named.second.size() > kLargeSize; };
   if (std::ranges::none_of(DatasetAccess::of(data), is_large)) return 0;
   return treats_samples_alone(network_.feed(data, true)) ? network_.batch_size() : 0;
@@ -73,43 +72,39 @@ void Inference::check_rows(const std::vector<Tensor>& outputs, int64_t samples) 
   }
 }
 
-void Inference::stream(const std::function<void(int64_t, const std::vector<Tensor>&)>& consume) {
+void Inference::stream(const Dataset& data, int64_t batch_size, const Consume& consume) {
+  const Feed feed = network_.feed(data, batch_size == 0);
   const auto run_batch = [&](int64_t step, const LoadedBatch& loaded) {
+    workspace_.poll();
     const std::vector<Tensor>& outputs = program_.run(loaded.batch);
     check_rows(outputs, loaded.samples);
-    consume(step * batch_size_, outputs);
+    consume(feed, step * batch_size, outputs);
   };
-  if (batch_size_ == 0) return run_batch(0, feed_.whole());
-  const data::BatchOrder order = in_order(feed_, batch_size_);
-  for_each_batch(feed_, order, 0, order.batches_per_epoch(), run_batch);
+  if (batch_size == 0) return run_batch(0, feed.whole());
+  const data::BatchOrder order = in_order(feed, batch_size);
+  for_each_batch(feed, order, 0, order.batches_per_epoch(), run_batch);
 }
 
-Arrays Inference::run() {
+Arrays Inference::run(const Dataset& data) {
   std::vector<Tensor> joined;
-  const auto join_batch = [&](int64_t first, const std::vector<Tensor>& outputs) {
+  const auto join_batch = [&](const Feed& feed, int64_t first, const std::vector<Tensor>& outputs) {
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Shape shape = chain(Shape{feed_.samples()}, sublist(outputs[i].shape(), 1));
+      const Shape shape = chain(Shape{feed.samples()}, sublist(outputs[i].shape(), 1));
       if (first == 0) joined.emplace_back(outputs[i].dtype(), shape);
       check(shape == joined[i].shape(),
             "the output '{}' changes shape, so batches cannot be joined; leave out --batch-size", names_[i]);
-      std::copy_n(outputs[i].data(), outputs[i].bytes(), rows_of(joined[i], first, feed_.samples()).data());
+      std::copy_n(outputs[i].data(), outputs[i].bytes(), rows_of(joined[i], first, feed.samples()).data());
     }
   };
-  if (batch_size_ == 0) {
-    joined = program_.run(feed_.whole().batch);
+  if (const int64_t batch_size = choose_batch_size(data); batch_size == 0) {
+    joined = program_.run(network_.feed(data, true).whole().batch);
+    program_.renew_results();
   } else {
-    stream(join_batch);
+    stream(data, batch_size, join_batch);
   }
   Arrays arrays;
   for (size_t i = 0; i < names_.size(); ++i) arrays[names_[i]] = joined[i];
   return arrays;
-}
-
-data::Origin Inference::origin(int64_t sample) const {
-  for (size_t i = 0; i < network_.ports().size(); ++i) {
-    if (feed_.array(i).count() == feed_.samples()) return feed_.array(i).origin(sample);
-  }
-  return data::counted_in("")(sample);
 }
 
 }  // namespace gradloom

@@ -4,27 +4,30 @@
 
 namespace gradloom {
 
-// A model, ready to give its outputs for some data.
+// Gives the outputs of a network that has no losses.
 class Inference {
  public:
-  Inference(const onnx::Model& model, const Dataset& data, const RunOptions& options);
+  // One batch's outputs, and where its samples begin in the data.
+  using Consume = std::function<void(const Feed& feed, int64_t first, const std::vector<Tensor>& outputs)>;
 
-  // The outputs for all the samples.
-  Arrays run();
-  // Shows `consume` the outputs for one batch after another, with that batch's first sample.
-  void stream(const std::function<void(int64_t first, const std::vector<Tensor>& outputs)>& consume);
-  data::Origin origin(int64_t sample) const;
+  Inference(const Network& network, Forms forms, const RunOptions& options, Workspace& workspace);
+
+  // For all the samples.
+  Arrays run(const Dataset& data);
+  // For one batch after another.
+  void stream(const Dataset& data, const Consume& consume) { stream(data, choose_batch_size(data), consume); }
 
  private:
-  int64_t choose_batch_size(const Dataset& data, const RunOptions& options);
+  // 0 takes the arrays whole.
+  int64_t choose_batch_size(const Dataset& data);
   bool treats_samples_alone(const Feed& feed);
+  void stream(const Dataset& data, int64_t batch_size, const Consume& consume);
   void check_rows(const std::vector<Tensor>& outputs, int64_t samples) const;
 
-  Workspace workspace_;
-  Network network_;
+  const Network& network_;
+  const RunOptions& options_;
+  Workspace& workspace_;
   onnx::Names names_;
-  int64_t batch_size_;  // 0 takes the arrays whole
-  Feed feed_;
   Program program_;
 };
 

@@ -56,7 +56,7 @@ class InferenceTracer {
   Values trace(const Network& network) {
     Builder& builder = traced_.builder();
     const Forms forms = {onnx::Form::kInference, onnx::Form::kInference};  // of the weights, and not their averages
-    const Forward forward = network.build(traced_, step_.feed, forms, scalar(builder, DType::kI64, 0));
+    const Forward forward = network.build(traced_, forms, scalar(builder, DType::kI64, 0));
     Values values = forward.losses.empty() ? replay(builder, forward.graph, forward.arguments)
                                            : Values{differentiate(builder, forward, {}).loss};
     require_specialized(step_.network, forward.specialized, step_.loaded, traced_.batch(), values);

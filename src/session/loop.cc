@@ -132,7 +132,7 @@ class Loop {
     NanFinder& finder = instruments_.finder;
     if (options_.find_nan) finder.begin_step(network_, workspace_.state(), loaded, training_.order.samples(done_));
     instruments_.profiler.begin_step();
-    const StepResult result = training_.trainer.step(loaded);
+    const StepResult result = training_.stepper.step(loaded);
     instruments_.profiler.end_step();
     if (options_.find_nan) {
       if (const auto fault = finder.end_step(network_, workspace_.state(), result.loss)) {

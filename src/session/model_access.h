@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "gradloom/model.h"
 #include "onnx/model.h"
 
@@ -7,8 +9,11 @@ namespace gradloom {
 
 // The library's way into the public class.
 struct ModelAccess {
-  static onnx::Model& of(Model& model) { return *model.model_; }
-  static const onnx::Model& of(const Model& model) { return *model.model_; }
+  static const onnx::Model& of(const Model& model);
+  static onnx::Model& of(Model& model) {
+    return const_cast<onnx::Model&>(of(std::as_const(model)));
+  }  // NOLINT(*-const-cast)
+  static Model make(onnx::Model model);
 };
 
 }  // namespace gradloom

@@ -5,7 +5,7 @@
 namespace gradloom {
 
 data::Recipe recipe_of(const onnx::Model& model) {
-  data::Recipe recipe = with_context(model.path, [&] { return data::recipe_in(model.metadata); });
+  data::Recipe recipe = with_context(model.label(), [&] { return data::recipe_in(model.metadata); });
   for (const onnx::NodeDef& node : model.graph.nodes) {
     if (recipe.classes.empty()) recipe.classes = onnx::attribute_or(node, "classlabels_strings", onnx::Names());
   }

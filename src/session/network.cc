@@ -3,10 +3,10 @@
 #include "base/suggest.h"
 #include "onnx/classifier.h"
 #include "onnx/default_inputs.h"
-#include "onnx/file.h"
 #include "onnx/reinitialize.h"
 #include "onnx/restore.h"
 #include "session/layer_forms.h"
+#include "session/model_access.h"
 
 namespace gradloom {
 namespace {
@@ -22,9 +22,7 @@ bool is_computed(const onnx::GraphDef& graph, const std::string& name) {
 }
 
 std::string suggest_tensor(const onnx::GraphDef& graph, const std::string& typed) {
-  Names names = onnx::names_of(graph.outputs);
-  for (const onnx::NodeDef& node : graph.nodes) names = chain(std::move(names), node.outputs);
-  return suggest(typed, names);
+  return suggest(typed, onnx::tensor_names(graph));
 }
 
 std::vector<Port> inputs_needed(const onnx::GraphDef& graph, const Names& outputs) {
@@ -47,7 +45,7 @@ onnx::Form form_of(LayerMode mode) {
 Forms Forms::training(const Tuning& tuning) { return {form_of(tuning.batch_norm), form_of(tuning.dropout)}; }
 
 void check_objective(const Objective& objective) {
-  if (objective.losses.empty() && objective.loss_model.empty()) {
+  if (objective.losses.empty() && !objective.loss_model) {
     throw UsageError("there is no loss; give --loss or --loss-model");
   }
   if (objective.top_k < 1) throw UsageError(strf("--top-k is {}; expected at least 1", objective.top_k));
@@ -68,35 +66,11 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
       workspace_(workspace),
       is_training_(tuning.has_value()) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
-  const bool has_loss = !objective.losses.empty() || !objective.loss_model.empty();
+  const bool has_loss = !objective.losses.empty() || objective.loss_model;
   if (tuning) prepare_for_training(*tuning, objective, data);
   if (!tuning && has_loss) onnx::restore_dropouts(restored_);
   for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
-  model_ = restored_;
-  adaptation_.apply(model_);
-  bind_defaults(data);
-  std::vector<Port> targets;
-  for (const Loss& loss : objective.losses) {
-    with_context(model.path, [&] { attach_loss(loss); });
-    if (needs_target(loss)) targets.push_back({.name = loss.target});
-  }
-  if (!objective.loss_model.empty()) {
-    for (const Port& input : loss_model_.emplace(onnx::read_model(objective.loss_model)).graph.inputs) {
-      is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
-    }
-    loss_of_loss_model_ = onnx::peel_reduction(*loss_model_, loss_model_->graph.outputs[0].name);
-  }
-  if (has_loss) {
-    for (const std::string& note : notes_on_randomness(model_, tensors_)) notify(note);
-  } else {
-    tensors_ = onnx::names_of(model_.graph.outputs);
-  }
-
-  ports_ = with_context(model.path, [&] { return inputs_needed(model_.graph, tensors_); });
-  input_count_ = ports_.size();
-  for (const Port& target : targets) {
-    if (!has(onnx::names_of(ports_), target.name)) ports_.push_back(target);
-  }
+  bind(objective, data);
   // A tensor is told from a constant by what reads it, and the nodes that were added for the losses have no say.
   const std::set<std::string> needed = onnx::needed_names(model_.graph, tuning ? tensors_ : Names());
   weights_ = choose_weights(restored_, tuning.value_or(Tuning()), needed);
@@ -107,6 +81,40 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
     if (is_computed(model_.graph, name)) continue;
     fail("--stop-gradient: no node computes '{}'{}", name, suggest_tensor(model_.graph, name));
   }
+}
+
+void Network::bind(const Objective& objective, const Dataset& data) {
+  model_ = restored_;
+  adaptation_.apply(model_);
+  bind_defaults(data);
+  std::vector<Port> targets;
+  for (const Loss& loss : objective.losses) {
+    with_context(model_.label(), [&] { attach_loss(loss); });
+    if (needs_target(loss)) targets.push_back({.name = loss.target});
+  }
+  if (objective.loss_model) {
+    for (const Port& input : loss_model_.emplace(ModelAccess::of(*objective.loss_model)).graph.inputs) {
+      is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
+    }
+    loss_of_loss_model_ = onnx::peel_reduction(*loss_model_, loss_model_->graph.outputs[0].name);
+  }
+  if (!losses_.empty() || loss_model_) {
+    for (const std::string& note : notes_on_randomness(model_, tensors_)) notify(note);
+  } else {
+    tensors_ = onnx::names_of(model_.graph.outputs);
+  }
+
+  ports_ = with_context(model_.label(), [&] { return inputs_needed(model_.graph, tensors_); });
+  input_count_ = ports_.size();
+  for (const Port& target : targets) {
+    if (!has(onnx::names_of(ports_), target.name)) ports_.push_back(target);
+  }
+}
+
+Network Network::rebound(const Objective& objective, const Dataset& data) const {
+  Network other = giving({});
+  other.bind(objective, data);
+  return other;
 }
 
 void Network::prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data) {
@@ -170,9 +178,18 @@ onnx::Model Network::trained_model() const {
   return trained;
 }
 
+onnx::Model Network::snapshot() const {
+  onnx::Model copy = restored_;
+  store_weights(weights_, workspace_.state(), copy);
+  onnx::unshare(copy);
+  adaptation_.finish(copy);
+  return copy;
+}
+
 Network Network::giving(Names tensors) const {
   Network other = *this;
   other.losses_.clear();
+  other.labels_.clear();
   other.loss_model_.reset();
   other.tensors_ = std::move(tensors);
   return other;
@@ -211,7 +228,7 @@ void Network::inspect_loss(double loss) const {
 }
 
 void Network::notify(const std::string& message) const {
-  if (options_.notify && told_.insert(message).second) options_.notify(message);
+  if (options_.notify && told_->insert(message).second) options_.notify(message);
 }
 
 }  // namespace gradloom

@@ -55,6 +55,10 @@ class Network {
   // Without those additions, and with the weights that the state holds, or their averages. LoRA's factors are
   // merged in place, so nothing may be run after this.
   onnx::Model trained_model() const;
+  // The same, but as a copy, after which the network can go on.
+  onnx::Model snapshot() const;
+  // The same weights, with other losses, or for data that leaves other inputs to their defaults.
+  Network rebound(const Objective& objective, const Dataset& data) const;
   // The same network without its losses, giving these tensors of the model instead.
   Network giving(onnx::Names tensors) const;
   const std::vector<Loss>& losses() const { return losses_; }
@@ -67,9 +71,11 @@ class Network {
   int64_t batch_size() const;
   Feed feed(const Dataset& data, bool is_whole) const;
 
-  // `step` and `first_sample` are i64 scalars that say which random numbers to draw. The feed's labels are checked.
-  Forward build(StepGraph& graph, const Feed& feed, Forms forms, Value step, Value first_sample = {}) const;
+  // `step` and `first_sample` are i64 scalars that say which random numbers to draw.
+  Forward build(StepGraph& graph, Forms forms, Value step, Value first_sample = {}) const;
 
+  // Fails on a target that its loss cannot take. It needs the number of classes, so it comes after a step is built.
+  void check_targets(const Feed& feed) const;
   // Tells the user of labels that are all ignored.
   void inspect_labels(const Feed& feed) const;
   // Tells the user of a value that the loss has only when it reads the wrong tensor.
@@ -87,6 +93,7 @@ class Network {
   };
 
   void prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data);
+  void bind(const Objective& objective, const Dataset& data);
   void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss);
   void attach_own_loss(const Loss& loss);
@@ -109,7 +116,8 @@ class Network {
   bool is_training_;
   size_t input_count_ = 0;  // the leading ports are the model's own
   std::vector<Weight> weights_;
-  mutable std::set<std::string> told_;
+  mutable std::map<size_t, int64_t> classes_;  // of each loss that takes labels, in the last step that was built
+  std::shared_ptr<std::set<std::string>> told_ = std::make_shared<std::set<std::string>>();
 };
 
 // The model with the parameters that a Network would train, whose names patterns are matched against.

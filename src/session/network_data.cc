@@ -36,6 +36,15 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
   return feed;
 }
 
+void Network::check_targets(const Feed& feed) const {
+  for (size_t i = 0; i < losses_.size(); ++i) {
+    const Loss& loss = losses_[i];
+    const auto port = std::ranges::find(ports_, loss.target, &Port::name) - ports_.begin();
+    if (classes_[i] > 0) check_labels(loss.target, feed.array(port), classes_[i], loss.ignore_index);
+    if (loss.kind == "bce") check_probabilities(loss.target, feed.array(port));
+  }
+}
+
 void Network::inspect_labels(const Feed& feed) const {
   for (const Loss& loss : losses_) {
     if (loss.kind != "cross-entropy" && loss.kind != "nll") continue;

@@ -54,14 +54,14 @@ Loss assumed_loss(const onnx::Model& model) {
 
 void describe(const Network& network, const Training& training, const TrainOptions& options, TrainingPlan& plan) {
   plan.batch_size = training.order.batch_size(0);
-  plan.micro_batches = std::min(training.trainer.parts(), plan.batch_size);
+  plan.micro_batches = std::min(training.stepper.parts(), plan.batch_size);
   plan.uses_batch_statistics = uses_batch_statistics(network.model(), options.tuning);
   plan.precision = options.run.precision;
   const DType half = plan.precision == Precision::kBf16 ? DType::kBF16 : DType::kF16;
   plan.arithmetic = cpu::has_arithmetic(half) ? plan.precision : Precision::kFp32;
   plan.flops = training.flops;
   for (TrainingPlan::Parameter& parameter : plan.parameters) {
-    if (!parameter.trainable || training.trainer.reaches(parameter.name)) continue;
+    if (!parameter.trainable || training.stepper.reaches(parameter.name)) continue;
     parameter.trainable = false;
     parameter.reason = "no gradient reaches it";
   }
@@ -69,7 +69,7 @@ void describe(const Network& network, const Training& training, const TrainOptio
 
 void write_step(const std::string& path, const Model& model, const Dataset& data, const Network& network,
                 const Feed& feed, Training& training, Workspace& workspace) {
-  if (training.trainer.parts() > 1 && !training.trainer.caveats().empty()) {
+  if (training.stepper.parts() > 1 && !training.stepper.caveats().empty()) {
     network.notify("the written step takes the batch whole, so its numbers may differ from those of micro-batches");
   }
   for (const std::string& name : renumbered_arrays(network, feed, data)) {
@@ -78,7 +78,7 @@ void write_step(const std::string& path, const Model& model, const Dataset& data
   LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
   feed.load(training.order.samples(0), loaded);
   const PlannedStep step = {network, feed, loaded, workspace};
-  onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.trainer); });
+  onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.stepper); });
   emitted.data_files = model.files();  // so that its own external data takes none of their names
   onnx::write_model(emitted, path);
 }
@@ -91,7 +91,7 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   const onnx::Model& file = ModelAccess::of(model);
   TrainOptions completed = options;
   std::vector<Loss>& losses = completed.objective.losses;
-  if (losses.empty() && options.objective.loss_model.empty()) {
+  if (losses.empty() && !options.objective.loss_model) {
     losses = {assumed_loss(file)};
     if (options.run.notify) options.run.notify(strf("assuming that the loss is the mean of '{}'", losses[0].output));
   }

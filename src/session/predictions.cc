@@ -110,10 +110,10 @@ void add_classes(const Tensor& scores, const Head& head, const Strings& targets,
   add_columns(from_doubles({DType::kF32, {rows, width}}, values), "probability", names, table);
 }
 
-data::OutputColumn identify(const Inference& inference, int64_t first, int64_t count) {
-  const std::string kind = inference.origin(first).kind;
+data::OutputColumn identify(const Feed& feed, int64_t first, int64_t count) {
+  const std::string kind = feed.origin(first).kind;
   Strings names;
-  for (int64_t i = 0; i < count; ++i) names.push_back(inference.origin(first + i).name);
+  for (int64_t i = 0; i < count; ++i) names.push_back(feed.origin(first + i).name);
   if (kind == "file") return {kind, names};
   Ints numbers;
   for (const std::string& name : names) numbers.push_back(std::stoll(name));
@@ -127,15 +127,17 @@ bool is_table_name(const std::string& path) { return data::is_table(path); }
 void write_predictions(const std::string& path, const Model& model, const Dataset& data, const RunOptions& options) {
   onnx::Model runnable = ModelAccess::of(model);
   const data::Recipe recipe = data.metadata().empty() ? recipe_of(runnable) : data::recipe_in(data.metadata());
-  const std::optional<Head> head = with_context(runnable.path, [&] { return find_head(runnable, recipe); });
-  Inference inference(runnable, data, options);
+  const std::optional<Head> head = with_context(runnable.label(), [&] { return find_head(runnable, recipe); });
+  Workspace workspace(options);
+  const Network network(runnable, {}, std::nullopt, data, options, workspace);
+  Inference inference(network, Forms::as_specified(), options, workspace);
 
   AtomicFile file(path);
   const std::string writing = "cannot write " + path;
   const auto writer = with_context(writing, [&] { return data::create_table(path, file.descriptor()); });
-  inference.stream([&](int64_t first, const std::vector<Tensor>& outputs) {
+  inference.stream(data, [&](const Feed& feed, int64_t first, const std::vector<Tensor>& outputs) {
     with_context(writing, [&] {
-      Columns table = {identify(inference, first, outputs[0].shape()[0])};
+      Columns table = {identify(feed, first, outputs[0].shape()[0])};
       if (head) {
         add_classes(outputs[0], *head, recipe.targets, table);
       } else if (outputs.size() == 1) {

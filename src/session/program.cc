@@ -77,6 +77,11 @@ Value StepGraph::read(const std::string& name, const Type& type) {
   return reads_[name];
 }
 
+int StepGraph::position_of(const std::string& name) const {
+  const ValueIds& inputs = builder_.graph().inputs;
+  return static_cast<int>(std::ranges::lower_bound(inputs, reads_.at(name).id()) - inputs.begin());
+}
+
 bool Program::Variant::suits(const Batch& batch) const {
   return types == batch.types && whole_samples == batch.whole_samples &&
          std::ranges::all_of(specialized, [&](const auto& entry) {
@@ -94,9 +99,8 @@ Program::Variant Program::compile(const Batch& batch) {
   for (const Value value : values) outputs.push_back(results.emplace_back(uninitialized(value.type())).data());
   StateUpdates updates;
   for (const auto& [name, next] : step.writes_) {
-    const ValueId old = step.read(name, next.type()).id();
-    const ValueIds& inputs = step.builder_.graph().inputs;
-    const auto input = static_cast<int>(std::ranges::lower_bound(inputs, old) - inputs.begin());
+    step.read(name, next.type());
+    const int input = step.position_of(name);
     updates.push_back({static_cast<int>(values.size()), input});
     values.push_back(next);
     outputs.push_back(step.inputs_[input]);
@@ -123,6 +127,12 @@ Program::Variant& Program::variant_for(const Batch& batch) {
     variants_.push_front(compile(batch));
   }
   return variants_.front();
+}
+
+void Program::renew_results() {
+  Variant& last = variants_.front();
+  for (size_t i = 0; i < last.results.size(); ++i)
+    last.outputs[i] = (last.results[i] = uninitialized(type_of(last.results[i]))).data();
 }
 
 const std::vector<Tensor>& Program::run(const Batch& batch) {

@@ -95,6 +95,10 @@ class StepGraph final : public StateAccess {
 
   Value read(const std::string& name, const Type& type) override;
   void write(const std::string& name, Value next) override { writes_[name] = next; }
+  // Among the graph's inputs, of state that has been read.
+  int position_of(const std::string& name) const;
+  // Of the batch's arrays and of that state, in the same order.
+  const std::vector<void*>& addresses() const { return inputs_; }
   const std::map<std::string, Value>& writes() const { return writes_; }
 
  private:
@@ -123,6 +127,8 @@ class Program {
   void forget() { variants_.clear(); }
   // Allocates nothing once prepared. The results are overwritten by the next run.
   const std::vector<Tensor>& run(const Batch& batch);
+  // Leaves the last run's results to whoever holds them.
+  void renew_results();
 
  private:
   struct Variant {

@@ -175,8 +175,8 @@ class Reader {
                                   .notify = std::bind_front(&Reader::notify, this)};
     if (source.name != "target") {
       for (const Port& port : source.name.empty() ? inputs_for(source) : std::vector{input_for(source)}) {
-        check(port.dtype.has_value(), "{}: the input '{}' is no tensor of numbers, which is not supported", model_.path,
-              port.name);
+        check(port.dtype.has_value(), "{}: the input '{}' is no tensor of numbers, which is not supported",
+              model_.label(), port.name);
         request.inputs.push_back({port.name, *port.dtype, sample_size(port)});
       }
     }

@@ -15,7 +15,7 @@ namespace {
 using onnx::kRoleKey;
 using onnx::role_name;
 
-// Among the results of Trainer::build_whole.
+// Among the results of Stepper::build_whole.
 constexpr size_t kLearningRate = 1;
 constexpr size_t kSkipped = 3;
 
@@ -28,8 +28,8 @@ class StepEmitter {
     }
   }
 
-  onnx::Model run(Trainer& trainer) {
-    const Graph training = trace_training(trainer);
+  onnx::Model run(Stepper& stepper) {
+    const Graph training = trace_training(stepper);
     const InferenceForm inference = trace_inference_form(step_, training);
     const Graph both = overlay(training, inference.graph);
 
@@ -49,9 +49,9 @@ class StepEmitter {
 
  private:
   // Gives the loss, the next value of each input that changes, in their order, and then the reports.
-  Graph trace_training(Trainer& trainer) {
+  Graph trace_training(Stepper& stepper) {
     StepGraph traced(step_.workspace, step_.loaded.batch);
-    const Values results = trainer.build_whole(traced);
+    const Values results = stepper.build_whole(traced);
     for (const auto& [key, next] : traced.writes()) traced.read(key, next.type());
     Values outputs = {results[0]};
     for (const std::string& key : traced.builder().graph().input_names) {
@@ -144,6 +144,6 @@ class StepEmitter {
 
 }  // namespace
 
-onnx::Model emit_step(const PlannedStep& step, Trainer& trainer) { return StepEmitter(step).run(trainer); }
+onnx::Model emit_step(const PlannedStep& step, Stepper& stepper) { return StepEmitter(step).run(stepper); }
 
 }  // namespace gradloom

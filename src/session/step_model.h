@@ -2,10 +2,10 @@
 #pragma once
 
 #include "session/inference_form.h"
-#include "session/trainer.h"
+#include "session/stepper.h"
 
 namespace gradloom {
 
-onnx::Model emit_step(const PlannedStep& step, Trainer& trainer);
+onnx::Model emit_step(const PlannedStep& step, Stepper& stepper);
 
 }  // namespace gradloom

@@ -34,15 +34,16 @@ void check_options(const TrainOptions& options) {
 Training::Training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace)
     : order({feed.samples(), network.batch_size(), options.shuffle, options.drop_last, options.run.seed}),
       steps(options.steps.value_or(options.epochs * order.batches_per_epoch())),
-      trainer(network, feed, options, std::max<int64_t>(steps, 1), workspace) {
+      stepper(network, options, std::max<int64_t>(steps, 1), workspace) {
   if (options.validation.keep_best) reserve_best(network, workspace);
   const auto prepare = [&](int64_t step) {
     LoadedBatch room = feed.make_room(order.batch_size(step));
     feed.load(order.samples(step), room);
-    return trainer.prepare(room);
+    return stepper.prepare(room);
   };
   flops = prepare(0);
   prepare(std::clamp<int64_t>(steps, 1, order.batches_per_epoch()) - 1);
+  network.check_targets(feed);
 }
 
 }  // namespace gradloom

@@ -1,7 +1,7 @@
 // All that comes before the first step of training.
 #pragma once
 
-#include "session/trainer.h"
+#include "session/stepper.h"
 
 namespace gradloom {
 
@@ -14,7 +14,7 @@ struct Training {
 
   data::BatchOrder order;
   int64_t steps;
-  Trainer trainer;
+  Stepper stepper;
   double flops = 0;  // of the first step
 };
 

@@ -1,205 +1,183 @@
-#include "session/trainer.h"
+#include "gradloom/trainer.h"
 
+#include <chrono>
 #include <cmath>
+#include <cstring>
 
-#include "ir/rewrite.h"
-#include "ops/ops.h"
-#include "session/budget.h"
+#include "base/exclusive.h"
+#include "gradloom/files.h"
+#include "session/checkpoint.h"
 #include "session/evaluator.h"
-#include "session/layer_forms.h"
-#include "session/update.h"
-#include "training/loss_scale.h"
+#include "session/inference.h"
+#include "session/model_access.h"
+#include "training/schedule.h"
 
 namespace gradloom {
 namespace {
 
-Type index_type() { return {DType::kI64, {}}; }
-Type sum_type() { return {DType::kF64, {}}; }
-
-std::string count_key(size_t loss) { return strf("batch/count/{}", loss); }
-std::string gradient_key(const std::string& weight) { return "batch/gradient/" + weight; }
-std::string before_key(const std::string& statistic) { return "batch/before/" + statistic; }
-constexpr const char* kLossKey = "batch/loss";
-constexpr const char* kFirstSampleKey = "batch/first_sample";
-
-// By then an automatic scale has fallen from 2^16 to 2^-16, so the scale is not the cause.
-constexpr int64_t kMostOverflows = 32;
-
-void add_to(StepGraph& step, const std::string& key, Value term) {
-  step.write(key, step.read(key, term.type()) + term);
+Dataset all_inputs(const onnx::Model& model) {
+  Arrays arrays;
+  for (const onnx::Port& port : model.graph.inputs) arrays[port.name] = {};
+  return arrays;
 }
 
-// Reads a sum over the batch's parts, and clears it for the next batch.
-Value take(StepGraph& step, const std::string& key, const Type& type) {
-  step.write(key, full(step.builder(), type, 0));
-  return step.read(key, type);
+TrainOptions checked(TrainOptions options) {
+  check_options(options);
+  require(options.steps || !depends_on_length(options.optimizer),
+          "the schedule '{}' needs the length of the run; set the options' `steps`", options.optimizer.schedule);
+  require(options.tuning.new_head != 0,
+          "a trainer has no data to count the classes of a new head in; give their number");
+  return options;
 }
+
+// The network for data of some names, with its programs. Other names may leave other inputs to their defaults.
+template <class Runner>
+class Bound {
+ public:
+  template <class Make>
+  Runner& get(const Network& base, const Objective& objective, const Dataset& data, const Make& make) {
+    if (!runner_ || data.names() != names_) {
+      runner_.reset();
+      runner_ = make(network_.emplace(base.rebound(objective, data)));
+      names_ = data.names();
+    }
+    return *runner_;
+  }
+  const Network& network() const { return network_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+
+ private:
+  onnx::Names names_;
+  std::optional<Network> network_;
+  std::unique_ptr<Runner> runner_;
+};
 
 }  // namespace
 
-Trainer::Trainer(const Network& network, const Feed& feed, const TrainOptions& options, int64_t steps,
-                 Workspace& workspace)
-    : network_(network),
-      feed_(feed),
-      options_(options),
-      steps_(steps),
-      workspace_(workspace),
-      loss_scale_(loss_scale_of(options.run)),
-      trainable_(trainable_names(network)),
-      whole_(workspace, std::bind_front(&Trainer::build_whole, this)),
-      count_(workspace, std::bind_front(&Trainer::build_count, this)),
-      accumulate_(workspace, std::bind_front(&Trainer::build_part, this)),
-      update_(workspace, std::bind_front(&Trainer::build_update, this)) {
-  workspace.state()[kFirstSampleKey] = zeros(index_type());
-  first_sample_ = workspace.state()[kFirstSampleKey].data<int64_t>();
-  workspace.parts = options.micro_batches;
-  if (loss_scale_) workspace.state()[kLossScaleKey] = filled({DType::kF32, {}}, loss_scale_->initial);
-}
-
-Forward Trainer::build_forward(StepGraph& step, bool is_part) {
-  const Value first_sample = is_part ? step.read(kFirstSampleKey, index_type()) : Value();
-  Forward forward =
-      network_.build(step, feed_, Forms::training(options_.tuning), step.read("step", index_type()), first_sample);
-  if (is_part && uses_batch_statistics(network_.model(), options_.tuning)) {
-    caveats_.insert("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
+class Trainer::State {
+ public:
+  State(const onnx::Model& model, TrainOptions given)
+      : options(checked(std::move(given))),
+        identity(identify(model)),
+        workspace(options.run),
+        network(model, options.objective, options.tuning, all_inputs(model), options.run, workspace) {
+    identity.merge(identify(options, options.steps.value_or(0)));
+    Stepper::start(network, options, workspace);
   }
-  caveats_.insert(forward.caveats.begin(), forward.caveats.end());
-  return forward;
-}
 
-Differentiated Trainer::add_backward(StepGraph& step, const Forward& forward, const Values& counts) {
-  const Value scale = loss_scale_ ? read_loss_scale(step) : Value();
-  Differentiated result = differentiate(step.builder(), forward, trainable_, counts, scale);
-  check(!result.gradients.empty(),
-        "no gradient reaches any parameter: each path to the loss is cut, by an integer, a "
-        "rounding or a stopped gradient; read an earlier tensor with --output");
-  // A graph that is specialised on its data speaks only for that data.
-  if (reached_.empty() && forward.specialized.empty()) report_unreached(network_, trainable_, result);
-  for (const auto& [name, gradient] : result.gradients) {
-    if (reached_.emplace(name, gradient.type()).second) update_.forget();
+  static Exclusive<State> use(const Trainer& trainer) {
+    require(trainer.state_ != nullptr, "the trainer has been moved from");
+    return {*trainer.state_, trainer.state_->is_busy, "trainer"};
   }
-  return result;
-}
 
-Values Trainer::add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const {
-  const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
-  Moment moment = {.step = count_steps(step, "step"), .steps = steps_};
-  moment.updates = moment.step;
-  if (!loss_scale_) {
-    for (const auto& [key, value] : statistics) step.write(key, value.after);
-    return {loss, update_weights(network_, options_.optimizer, gradients, moment, step)};
-  }
-  ScaledUpdate update(*loss_scale_, loss, gradients, step);
-  for (const auto& [key, value] : statistics) step.write(key, select(update.is_finite(), value.after, value.before));
-  moment.updates = step.read("updates", index_type());
-  update.write("updates", moment.updates + 1);
-  const Value rate = update_weights(network_, options_.optimizer, gradients, moment, update);
-  return {loss, rate, convert(read_loss_scale(step), DType::kF64), convert(~update.is_finite(), DType::kF64)};
-}
+  int64_t steps() { return *workspace.state().at("step").data<int64_t>(); }
 
-Values Trainer::build_whole(StepGraph& step) {
-  const Forward forward = build_forward(step, false);
-  const Differentiated result = add_backward(step, forward, {});
-  Statistics statistics;
-  for (const auto& [key, output] : forward.statistics) {
-    statistics[key] = {step.read(key, result.outputs[output].type()), result.outputs[output]};
-  }
-  return add_update(step, result.loss, result.gradients, statistics);
-}
-
-Values Trainer::build_count(StepGraph& step) {
-  const Forward forward = build_forward(step, true);
-  const Values outputs = replay(step.builder(), forward.graph, forward.arguments);
-  const Builder::Scope scope(step.builder(), {.role = Role::kLoss});
-  loss_count_ = forward.losses.size();
-  for (size_t i = 0; i < loss_count_; ++i) add_to(step, count_key(i), outputs[forward.losses[i].count]);
-  for (const auto& [key, output] : forward.statistics) {
-    const Type& type = statistics_[key] = outputs[output].type();
-    if (loss_scale_) step.write(before_key(key), step.read(key, type));
-  }
-  return {};
-}
-
-Values Trainer::build_part(StepGraph& step) {
-  Values counts;
-  for (size_t i = 0; i < loss_count_; ++i) counts.push_back(step.read(count_key(i), sum_type()));
-  const Forward forward = build_forward(step, true);
-  const Differentiated result = add_backward(step, forward, counts);
-  for (const auto& [key, output] : forward.statistics) step.write(key, result.outputs[output]);
-  const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
-  add_to(step, kLossKey, result.loss);
-  for (const auto& [name, gradient] : result.gradients) add_to(step, gradient_key(name), gradient);
-  return {};
-}
-
-Values Trainer::build_update(StepGraph& step) {
-  const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
-  for (size_t i = 0; i < loss_count_; ++i) take(step, count_key(i), sum_type());
-  NamedValues gradients;
-  for (const auto& [name, type] : reached_) gradients[name] = take(step, gradient_key(name), type);
-  Statistics statistics;
-  if (loss_scale_) {
-    for (const auto& [key, type] : statistics_)
-      statistics[key] = {take(step, before_key(key), type), step.read(key, type)};
-  }
-  return add_update(step, take(step, kLossKey, sum_type()), gradients, statistics);
-}
-
-// The parts' sizes differ by one at most, and none is empty.
-template <class Visit>
-void Trainer::for_each_part(const LoadedBatch& loaded, const Visit& visit) {
-  const int64_t parts = std::min(workspace_.parts, loaded.samples);
-  for (int64_t part = 0; part < parts; ++part) {
-    *first_sample_ = loaded.samples * part / parts;
-    Feed::select(loaded, *first_sample_, loaded.samples * (part + 1) / parts, part_);
-    visit(part_);
-  }
-}
-
-Cost Trainer::estimate(const LoadedBatch& loaded) {
-  if (parts() == 1) return whole_.prepare(loaded.batch);
-  part_ = loaded.batch;
-  Cost cost;
-  for_each_part(loaded, [&](const Batch& part) {
-    cost += count_.prepare(part);
-    cost += accumulate_.prepare(part);
-  });
-  cost += update_.prepare({});
-  return cost;
-}
-
-double Trainer::prepare(const LoadedBatch& loaded) {
-  if (options_.run.memory_budget && !std::exchange(is_fitted_, true)) {
-    const Fit fit = fit_budget(network_, feed_, options_, loaded, workspace_.state());
-    workspace_.parts = fit.parts;
-    workspace_.limit_arena(fit.state);
-    if (fit.parts > options_.micro_batches) {
-      network_.notify(strf("to fit the memory budget, each batch is computed in {} micro-batches", fit.parts));
+  // Those that are in the state: not the constants that are folded into the programs.
+  Arrays weights() {
+    Arrays shared;
+    for (const Weight& weight : network.weights()) {
+      if (weight.is_state()) shared[weight.name] = workspace.state().at(weight.key());
     }
+    return shared;
   }
-  const Cost cost = estimate(loaded);
-  for (const std::string& caveat : caveats_) network_.notify(caveat);
-  return cost.flops;
+
+  const TrainOptions options;
+  Identity identity;
+  Workspace workspace;
+  const Network network;
+  Bound<Stepper> stepper;
+  Bound<Evaluator> evaluator;
+  Bound<Inference> predictor;
+  std::set<std::string> replaced;  // the keys of weights that are no longer the file's, frozen ones too
+  std::atomic<bool> is_busy = false;
+};
+
+Trainer::Trainer(Model model, TrainOptions options)
+    : state_(std::make_unique<State>(ModelAccess::of(model), std::move(options))) {}
+Trainer::Trainer(Trainer&& other) noexcept = default;
+Trainer& Trainer::operator=(Trainer&& other) noexcept = default;
+Trainer::~Trainer() = default;
+
+std::vector<std::string> Trainer::names() const { return onnx::names_of(State::use(*this)->network.ports()); }
+
+Progress Trainer::step(const Arrays& batch) {
+  const auto start = std::chrono::steady_clock::now();
+  const auto own = State::use(*this);
+  const TrainOptions& options = own->options;
+  const int64_t length = options.steps.value_or(0);
+  require(own->steps() < length || !depends_on_length(options.optimizer), "the schedule has ended, after {} steps",
+          length);
+  const Dataset data = batch;
+  Stepper& stepper = own->stepper.get(own->network, options.objective, data, [&](const Network& network) {
+    return std::make_unique<Stepper>(network, options, std::max<int64_t>(length, 1), own->workspace);
+  });
+  const Network& network = own->stepper.network();
+  const Feed feed = network.feed(data, false);
+  const LoadedBatch loaded = feed.whole();
+  stepper.prepare(loaded);
+  network.check_targets(feed);
+  const auto [loss, rate, loss_scale, skipped] = stepper.step(loaded);
+  check(std::isfinite(loss) || skipped,
+        "the loss is {} at step {}; if the data is finite, lower the learning rate or clip the gradients", loss,
+        own->steps());
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  return {own->steps(), length, 0, loaded.samples, loss, rate, time.count(), loss_scale, skipped};
 }
 
-StepResult Trainer::step(const LoadedBatch& loaded) {
-  if (parts() > 1) {
-    for_each_part(loaded, [&](const Batch& part) { count_.run(part); });
-    for_each_part(loaded, [&](const Batch& part) { accumulate_.run(part); });
-    *first_sample_ = 0;
-  }
-  const std::vector<Tensor>& results = parts() > 1 ? update_.run({}) : whole_.run(loaded.batch);
-  const auto result = [&](size_t index) { return *results[index].data<double>(); };
-  if (!loss_scale_) return {result(0), result(1)};
-  const bool is_skipped = result(3) != 0;
-  if (is_skipped && *workspace_.state().at(kOverflowsKey).data<int64_t>() >= kMostOverflows) {
-    fail("{} steps in a row have overflowed, the last with a loss of {} at a loss scale of {}; {}", kMostOverflows,
-         result(0), result(2),
-         !loss_scale_->is_automatic && std::isfinite(result(0))
-             ? "lower --loss-scale, or make it auto"
-             : "look for infinity in the data, lower --lr, or use --precision bf16, which has fp32's range");
-  }
-  return {result(0), result(1), result(2), is_skipped};
+std::int64_t Trainer::steps() const { return State::use(*this)->steps(); }
+
+Metrics Trainer::evaluate(const Dataset& data) {
+  const auto own = State::use(*this);
+  const auto make = [&](const Network& network) { return std::make_unique<Evaluator>(network, data, own->workspace); };
+  Evaluator& evaluator = own->evaluator.get(own->network, own->options.objective, data, make);
+  evaluator.take(data);
+  return evaluator.run();
 }
+
+Arrays Trainer::predict(const Dataset& data) {
+  const auto own = State::use(*this);
+  const auto make = [&](const Network& network) {
+    return std::make_unique<Inference>(network, Forms::inference(), own->options.run, own->workspace);
+  };
+  return own->predictor.get(own->network, {}, data, make).run(data);
+}
+
+Arrays Trainer::weights() const { return cloned(State::use(*this)->weights()); }
+
+void Trainer::set_weights(const Arrays& weights) {
+  const auto own = State::use(*this);
+  overwrite(own->weights(), weights);
+  for (const auto& [name, value] : weights) own->replaced.insert(Weight{{name}}.key());
+}
+
+void Trainer::save_checkpoint(const std::string& path) const {
+  const auto own = State::use(*this);
+  check_output(path, onnx::files_of(own->network.model()));
+  Checkpoint checkpoint =
+      take_checkpoint(own->network, own->workspace.state(), own->identity, own->options.tuning.lora.adapter);
+  for (const std::string& key : own->replaced) checkpoint.state[key] = own->workspace.state().at(key);
+  write_checkpoint(path, checkpoint);
+}
+
+void Trainer::load_checkpoint(const std::string& path) {
+  const auto own = State::use(*this);
+  Checkpoint checkpoint = read_checkpoint(path);
+  with_context(path, [&] {
+    check_same(without_loop(checkpoint.identity), without_loop(own->identity), "",
+               "Give the trainer that model and those options");
+    for (const std::string& key : own->replaced) {
+      check(checkpoint.state.contains(key), "it needs the file's own '{}', which has been set since; use a new trainer",
+            key);
+    }
+    restore_state(checkpoint, own->workspace.state());
+  });
+  // What an optimizer had not yet made when the checkpoint was taken starts as zeros.
+  for (auto& [key, tensor] : own->workspace.state()) {
+    const bool is_weight = key.starts_with(Weight().key());
+    if (is_weight && checkpoint.state.contains(key)) own->replaced.insert(key);
+    if (!is_weight && !checkpoint.state.contains(key)) std::memset(tensor.data(), 0, tensor.bytes());
+  }
+}
+
+Model Trainer::model() const { return ModelAccess::make(State::use(*this)->network.snapshot()); }
 
 }  // namespace gradloom

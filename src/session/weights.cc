@@ -12,13 +12,6 @@ namespace {
 
 using Kind = onnx::Parameter::Kind;
 
-bool is_finite(const Tensor& tensor) {
-  return visit_dtype(tensor.dtype(), [&]<class T>() {
-    return std::all_of(tensor.data<T>(), tensor.data<T>() + tensor.size(),
-                       [](T x) { return std::isfinite(static_cast<Arithmetic<T>>(x)); });
-  });
-}
-
 }  // namespace
 
 bool glob_matches(const std::string& pattern, const std::string& name) {
@@ -82,6 +75,33 @@ onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns)
     if (matches_any(patterns, parameter)) names.push_back(parameter.name);
   }
   return names;
+}
+
+bool is_finite(const Tensor& tensor) {
+  return visit_dtype(tensor.dtype(), [&]<class T>() {
+    return std::all_of(tensor.data<T>(), tensor.data<T>() + tensor.size(),
+                       [](T x) { return std::isfinite(static_cast<Arithmetic<T>>(x)); });
+  });
+}
+
+Arrays cloned(Arrays arrays) {
+  for (auto& [name, array] : arrays) array = array.clone();
+  return arrays;
+}
+
+void overwrite(Arrays tensors, const Arrays& values) {
+  for (const auto& [name, value] : values) {
+    if (!tensors.contains(name)) {
+      onnx::Names known;
+      for (const auto& [other, tensor] : tensors) known.push_back(other);
+      throw UsageError(strf("there is no weight '{}'{}", name, suggest(name, known)));
+    }
+    require(value.shape() == tensors[name].shape(), "the weight '{}' is {}, but its new value is {}", name,
+            type_of(tensors[name]), type_of(value));
+  }
+  for (const auto& [name, value] : values) {
+    convert_elements(value.dtype(), value.data(), tensors[name].dtype(), tensors[name].data(), value.size());
+  }
 }
 
 void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state) {

@@ -32,6 +32,12 @@ bool matches_any(const onnx::Names& patterns, const onnx::Parameter& parameter);
 void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters,
                     const char* what = "parameter");
 
+bool is_finite(const Tensor& tensor);
+Arrays cloned(Arrays arrays);
+// Converts each of `values` into the tensor of its name. Fails with a UsageError, before it changes any, on another
+// name or shape.
+void overwrite(Arrays tensors, const Arrays& values);
+
 // Puts the weights in the state. They share the model's memory, but that 16-bit ones train in an f32 copy, since an
 // update is often too small to change a 16-bit number.
 void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state);

@@ -86,11 +86,11 @@ Value widened(Value output) {
 void check_loss(const Loss& loss) {
   const bool has_classes = kind_of(loss).add == classification;
   require(has_classes || loss.class_weights.empty(),
-          strf("--class-weights belongs to cross-entropy and nll, and the loss is {}", loss.kind));
+          "--class-weights belongs to cross-entropy and nll, and the loss is {}", loss.kind);
   require(loss.kind == "cross-entropy" || loss.label_smoothing == 0,
-          strf("--label-smoothing belongs to cross-entropy, and the loss is {}", loss.kind));
-  require(loss.label_smoothing >= 0 && loss.label_smoothing <= 1,
-          strf("--label-smoothing is {}; expected 0 to 1", loss.label_smoothing));
+          "--label-smoothing belongs to cross-entropy, and the loss is {}", loss.kind);
+  require(loss.label_smoothing >= 0 && loss.label_smoothing <= 1, "--label-smoothing is {}; expected 0 to 1",
+          loss.label_smoothing);
   for (const double weight : loss.class_weights) require_range("a class's weight", weight);
 }
 

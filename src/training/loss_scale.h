@@ -12,6 +12,10 @@ namespace gradloom {
 // In the state, beside the scale: how many steps in a row have overflowed, up to the last.
 constexpr const char* kOverflowsKey = "loss_scale/overflows";
 
+// Overflows in a row that end a run. By then an automatic scale has fallen from 2^16 to 2^-16, so the scale is not the
+// cause.
+constexpr int64_t kMostOverflows = 32;
+
 // The one that these options ask for, if any. Fails with a UsageError on a scale that is out of range.
 std::optional<LossScale> loss_scale_of(const RunOptions& options);
 

@@ -32,8 +32,8 @@ void check_belongs(const UpdateRule& chosen, const char* option, bool is_given,
       owners.push_back(rule.name);
     }
   }
-  require(!is_given || std::ranges::count(owners, chosen.name) > 0,
-          strf("{} belongs to {}, and the optimizer is {}", option, join(owners), chosen.name));
+  require(!is_given || std::ranges::count(owners, chosen.name) > 0, "{} belongs to {}, and the optimizer is {}", option,
+          join(owners), chosen.name);
 }
 
 void check_settings(const Optimizer& options) {
@@ -79,7 +79,7 @@ void check_optimizer(const Optimizer& optimizer) {
   require_range("the decay of the average", optimizer.average_decay.value_or(0), 1);
   for (const ParameterGroup& group : optimizer.groups) {
     require(group.learning_rate || group.weight_decay,
-            strf("--group '{0}' sets nothing; write '{0},lr=X' or '{0},weight-decay=Y'", group.pattern));
+            "--group '{0}' sets nothing; write '{0},lr=X' or '{0},weight-decay=Y'", group.pattern);
     require_range("a group's learning rate", group.learning_rate.value_or(0));
     require_range("a group's weight decay", group.weight_decay.value_or(0));
   }

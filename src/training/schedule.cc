@@ -47,7 +47,7 @@ void check_schedule(const Optimizer& optimizer) {
   require_range("--warmup", static_cast<double>(optimizer.warmup));
   require_range("--gamma", optimizer.gamma.value_or(0));
   const int64_t step_size = optimizer.step_size.value_or(1);
-  require(step_size > 0, strf("--step-size is {}; expected at least 1", step_size));
+  require(step_size > 0, "--step-size is {}; expected at least 1", step_size);
 }
 
 Value rate_factor(const Optimizer& optimizer, Value step, int64_t steps) {
@@ -59,6 +59,10 @@ Value rate_factor(const Optimizer& optimizer, Value step, int64_t steps) {
   if (warmup == 0) return factor;
   const Value rising = now / warmup;
   return select(now < warmup, rising, factor);
+}
+
+bool depends_on_length(const Optimizer& optimizer) {
+  return optimizer.schedule != "constant" && !(optimizer.schedule == "step" && optimizer.step_size);
 }
 
 }  // namespace gradloom

@@ -12,4 +12,7 @@ void check_schedule(const Optimizer& optimizer);
 // What every rate is multiplied by, as an f64 scalar. `step` is an i64 scalar that counts from 0.
 Value rate_factor(const Optimizer& optimizer, Value step, int64_t steps);
 
+// Whether the rate at a step depends on how many steps there are.
+bool depends_on_length(const Optimizer& optimizer);
+
 }  // namespace gradloom

@@ -8,12 +8,8 @@
 
 namespace gradloom {
 
-inline void require(bool holds, const std::string& message) {
-  if (!holds) throw UsageError(message);
-}
-
 inline void require_range(const char* option, double value, double end = INFINITY) {
-  require(value >= 0 && value < end, strf("{} is {}; expected at least 0 and less than {}", option, value, end));
+  require(value >= 0 && value < end, "{} is {}; expected at least 0 and less than {}", option, value, end);
 }
 
 // The row of a table that has this name.

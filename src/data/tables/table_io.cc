@@ -13,20 +13,16 @@ namespace fs = std::filesystem;
 
 constexpr const char* kModuleName = "gradloom-arrow.so";
 
-// That of the library, or of the program that it is linked into.
 fs::path own_folder() {
   Dl_info info = {};
-  const bool is_known = dladdr(static_cast<const void*>(&kModuleName), &info) != 0 && info.dli_fname[0] == '/';
-  return fs::weakly_canonical(is_known ? info.dli_fname : "/proc/self/exe").parent_path();
+  check(dladdr(static_cast<const void*>(&kModuleName), &info) != 0, "the library cannot find its own folder");
+  return fs::weakly_canonical(info.dli_fname).parent_path();
 }
 
 const TableModule& load_module() {
-  const fs::path beside = own_folder() / kModuleName;
-  const fs::path installed = own_folder().parent_path() / "lib" / "gradloom" / kModuleName;
-  const fs::path path = fs::exists(beside) ? beside : installed;
-  check(fs::exists(path),
-        "tables need the Arrow module, which is neither {} nor {}; build with GRADLOOM_ARROW on, or use .npz files",
-        beside.string(), installed.string());
+  const fs::path path = own_folder() / "gradloom" / kModuleName;
+  check(fs::exists(path), "tables need the Arrow module, {}; build with GRADLOOM_ARROW on, or use .npz files",
+        path.string());
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   const void* symbol = handle ? dlsym(handle, "gradloom_tables_1") : nullptr;
   // NOLINTNEXTLINE(concurrency-mt-unsafe): each thread has its own message.

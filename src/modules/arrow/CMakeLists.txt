@@ -6,4 +6,4 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(gradloom_arrow MODULE ${sources})
 target_link_libraries(gradloom_arrow PRIVATE gradloom_data Arrow::arrow_shared Parquet::parquet_shared)
 set_target_properties(gradloom_arrow PROPERTIES PREFIX "" OUTPUT_NAME gradloom-arrow
-                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/gradloom)

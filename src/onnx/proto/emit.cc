@@ -21,7 +21,11 @@ void store_port(const Port& port, pb::ValueInfoProto& proto) {
   if (port.dtype) type.set_elem_type(code_of(*port.dtype));
   if (!port.shape) return;
   pb::TensorShapeProto& shape = *type.mutable_shape();
-  for (const int64_t length : *port.shape) shape.add_dim()->set_dim_value(length);
+  for (size_t axis = 0; axis < port.shape->size(); ++axis) {
+    pb::TensorShapeProto::Dimension& dimension = *shape.add_dim();
+    if ((*port.shape)[axis] != kDynamic) dimension.set_dim_value((*port.shape)[axis]);
+    if (axis < port.axis_names.size() && !port.axis_names[axis].empty()) dimension.set_dim_param(port.axis_names[axis]);
+  }
 }
 
 void store_graph(const GraphDef& graph, const std::string& name, pb::GraphProto& proto);
@@ -40,6 +44,7 @@ void store_attribute(const AttributeDef& value, pb::AttributeProto& proto) {
 
 void store_operation(const NodeDef& node, pb::NodeProto& proto) {
   proto.set_op_type(node.op_type);
+  if (!node.domain.empty()) proto.set_domain(node.domain);
   proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
 }
 
@@ -69,7 +74,27 @@ void declare_initializers(const GraphDef& graph, pb::GraphProto& proto) {
     tensor.set_name(name);
     tensor.set_data_type(code_of(initializer.value.dtype()));
     tensor.mutable_dims()->Assign(initializer.value.shape().begin(), initializer.value.shape().end());
+    store_metadata(initializer.metadata, *tensor.mutable_metadata_props());
   }
+}
+
+void store_opsets(const Opsets& opsets, google::protobuf::RepeatedPtrField<pb::OperatorSetIdProto>& entries) {
+  for (const auto& [domain, version] : opsets) {
+    pb::OperatorSetIdProto& entry = *entries.Add();
+    entry.set_domain(domain);
+    entry.set_version(version);
+  }
+}
+
+// Its key is that of a domain with no colon in it, and of no overload.
+void store_function(const std::string& key, const FunctionDef& function, pb::FunctionProto& proto) {
+  const size_t name = key.find("::") + 2;
+  proto.set_domain(key.substr(0, name - 2));
+  proto.set_name(key.substr(name, key.size() - name - 2));
+  store_opsets(function.opsets, *proto.mutable_opset_import());
+  for (const Port& input : function.body.inputs) proto.add_input(input.name);
+  for (const Port& output : function.body.outputs) proto.add_output(output.name);
+  for (const NodeDef& node : function.body.nodes) store_node(node, *proto.add_node());
 }
 
 template <class Messages>
@@ -104,16 +129,23 @@ void keep_part(const GraphDef& part, pb::GraphProto& proto) {
 
 }  // namespace
 
-Model emit_model(GraphDef graph) {
+void attach_source(Model& model) {
   const auto source = std::make_shared<Source>();
   pb::ModelProto& proto = source->proto;
   proto.set_ir_version(kEmittedIrVersion);
-  proto.set_producer_name(kEmittedProducer);
-  proto.add_opset_import()->set_version(kEmittedOpset);
-  store_metadata({{kFormatKey, kFormatVersion}}, *proto.mutable_metadata_props());
-  store_graph(graph, "main", *proto.mutable_graph());
-  declare_initializers(graph, *proto.mutable_graph());
-  return {.producer = kEmittedProducer, .opsets = {{"", kEmittedOpset}}, .graph = std::move(graph), .source = source};
+  proto.set_producer_name(model.producer = kEmittedProducer);
+  store_opsets(model.opsets, *proto.mutable_opset_import());
+  store_graph(model.graph, "main", *proto.mutable_graph());
+  declare_initializers(model.graph, *proto.mutable_graph());
+  for (const auto& [key, function] : model.functions) store_function(key, function, *proto.add_functions());
+  model.source = source;
+}
+
+Model emit_model(GraphDef graph) {
+  Model model = {
+      .metadata = {{kFormatKey, kFormatVersion}}, .opsets = {{"", kEmittedOpset}}, .graph = std::move(graph)};
+  attach_source(model);
+  return model;
 }
 
 Model part_of_model(const Model& model, GraphDef part, Metadata metadata) {

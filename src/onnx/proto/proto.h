@@ -37,7 +37,7 @@ inline bool is_external(const pb::TensorProto& proto) { return proto.data_locati
 void drop_elements(pb::TensorProto& proto);
 // Sets its type, its shape and its elements, inside the message.
 void store_tensor(const Tensor& tensor, pb::TensorProto& proto);
-// A number, a string or a list of integers. Fails on any other kind.
+// A number, a string, or a list of either. Fails on any other kind.
 void store_plain_attribute(const AttributeDef& value, pb::AttributeProto& proto);
 
 // The values of tensors in a message that holds only their names, types and shapes.

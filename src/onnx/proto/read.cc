@@ -198,6 +198,13 @@ Model read_model(const std::string& path) {
   return with_context(path, [&] { return read_source(source, path); });
 }
 
+Model read_model(std::span<const std::byte> bytes) {
+  const auto source = std::make_shared<Source>();
+  check(bytes.size() <= INT_MAX && source->proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
+        "the {} bytes are not an ONNX model, or it is cut short", bytes.size());
+  return read_source(source, "");
+}
+
 Metadata graph_metadata(const Model& model) {
   return model.source ? read_metadata(model.source->proto.graph().metadata_props()) : Metadata();
 }

@@ -18,6 +18,12 @@ void store_plain_attribute(const AttributeDef& value, pb::AttributeProto& proto)
   } else if (const auto* integers = std::get_if<Ints>(&value)) {
     proto.set_type(pb::AttributeProto::INTS);
     proto.mutable_ints()->Assign(integers->begin(), integers->end());
+  } else if (const auto* numbers = std::get_if<std::vector<double>>(&value)) {
+    proto.set_type(pb::AttributeProto::FLOATS);
+    for (const double element : *numbers) proto.add_floats(static_cast<float>(element));
+  } else if (const auto* texts = std::get_if<Names>(&value)) {
+    proto.set_type(pb::AttributeProto::STRINGS);
+    proto.mutable_strings()->Assign(texts->begin(), texts->end());
   } else {
     fail("its attribute '{}' is of an unexpected kind", proto.name());
   }

@@ -171,7 +171,8 @@ std::string field_header(int field, size_t bytes) {
 }
 
 // Fields may come in any order, so the top-level initializers go last, straight from the model's own memory.
-void write_message(pb::ModelProto& model, const Elements& elements, AtomicFile& file) {
+template <class File>
+void write_message(pb::ModelProto& model, const Elements& elements, File& file) {
   std::vector<std::pair<std::string, Tensor>> initializers;
   size_t bytes = 0;
   for (const pb::TensorProto& proto : model.graph().initializer()) {
@@ -193,7 +194,35 @@ void write_message(pb::ModelProto& model, const Elements& elements, AtomicFile& 
   }
 }
 
+struct MemoryFile {
+  std::vector<std::byte> bytes;
+
+  void write(const std::byte* data, size_t count) { bytes.insert(bytes.end(), data, data + count); }
+  void write(const std::string& text) { write(reinterpret_cast<const std::byte*>(text.data()), text.size()); }
+};
+
 }  // namespace
+
+std::vector<std::byte> serialize_model(const Model& model) {
+  pb::ModelProto proto = model.source->proto;
+  Elements elements = update_source(model, proto);
+  to_inference_form(proto);
+  std::set<const pb::TensorProto*> top_level;
+  for (const pb::TensorProto& tensor : proto.graph().initializer()) top_level.insert(&tensor);
+  TensorReader reader(model.path);
+  for (pb::TensorProto* tensor : all_tensors(proto)) {
+    if (is_external(*tensor) && !elements.contains(tensor)) elements[tensor] = reader.read_bytes(*tensor);
+    tensor->clear_data_location();
+    tensor->clear_external_data();
+    if (!elements.contains(tensor) || top_level.contains(tensor)) continue;
+    const Tensor value = elements.extract(tensor).mapped();
+    tensor->set_raw_data(value.data<char>(), value.bytes());
+  }
+  check(fits_in_one_file(proto, elements), "the model is past ONNX's limit of 2 GiB; save it to a file instead");
+  MemoryFile file;
+  write_message(proto, elements, file);
+  return std::move(file.bytes);
+}
 
 void write_model(const Model& model, const std::string& path) {
   AtomicFile file(path);

@@ -16,10 +16,13 @@ struct StepResult {
 //
 // A whole batch is one program. In parts it is three: one counts each part's valid targets, so that the next can add
 // each part's share of the batch's mean to the gradients, and the last applies those.
-class Trainer {
+class Stepper {
  public:
   // `steps` is the length of the run, which the schedule needs.
-  Trainer(const Network& network, const Feed& feed, const TrainOptions& options, int64_t steps, Workspace& workspace);
+  Stepper(const Network& network, const TrainOptions& options, int64_t steps, Workspace& workspace);
+
+  // Puts in the state what does not start as zeros, unless it is there, and the count of steps.
+  static void start(const Network& network, const TrainOptions& options, Workspace& workspace);
 
   // Compiles for such a batch, unless that is done. Returns the flops of its step.
   double prepare(const LoadedBatch& loaded);
@@ -39,7 +42,6 @@ class Trainer {
   Values build_whole(StepGraph& step);
 
  private:
-  using NamedValues = std::map<std::string, Value>;
   // A running statistic, around the whole batch.
   struct Change {
     Value before;
@@ -55,11 +57,11 @@ class Trainer {
   Differentiated add_backward(StepGraph& step, const Forward& forward, const Values& counts);
   // Gives the step's results.
   Values add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const;
+  void accumulate(const LoadedBatch& loaded);
   template <class Visit>
   void for_each_part(const LoadedBatch& loaded, const Visit& visit);
 
   const Network& network_;
-  const Feed& feed_;
   const TrainOptions& options_;
   int64_t steps_;
   Workspace& workspace_;

@@ -1,0 +1,17 @@
+# What is installed. Every path is relative to the prefix, so the result can be moved.
+include(CMakePackageConfigHelpers)
+
+install(TARGETS gradloom EXPORT gradloom LIBRARY DESTINATION lib)
+install(TARGETS gradloom_cli DESTINATION bin)
+set_target_properties(gradloom_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+if(GRADLOOM_ARROW)
+  install(TARGETS gradloom_arrow DESTINATION lib/gradloom)
+endif()
+install(DIRECTORY include/gradloom DESTINATION include)
+install(FILES LICENSE DESTINATION share/doc/gradloom)
+
+install(EXPORT gradloom FILE gradloom-config.cmake NAMESPACE gradloom:: DESTINATION lib/cmake/gradloom)
+write_basic_package_version_file(gradloom-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/gradloom-config-version.cmake DESTINATION lib/cmake/gradloom)
+configure_file(cmake/gradloom.pc.in gradloom.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/gradloom.pc DESTINATION lib/pkgconfig)

@@ -1,0 +1,103 @@
+"""Makes a relocatable archive and a self-contained wheel, in build/package. `./dev package` builds, and runs this."""
+
+import argparse
+import hashlib
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TOOLCHAIN = Path(sys.prefix).resolve()
+
+
+def run(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def is_binary(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF"
+
+
+def dependencies(binary: Path) -> dict[str, Path]:
+    """The libraries that come from the toolchain, by the names that they are loaded under."""
+    found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/.+) \(0x", run("ldd", binary))}
+    return {name: path for name, path in found.items() if path.is_relative_to(TOOLCHAIN)}
+
+
+def copy_licenses(libraries: list[Path], folder: Path) -> None:
+    """Those of the conda packages that the libraries belong to."""
+    wanted = {str(path.relative_to(TOOLCHAIN)) for path in libraries}
+    for record in map(json.loads, map(Path.read_text, sorted(TOOLCHAIN.glob("conda-meta/*.json")))):
+        if wanted.isdisjoint(record["files"]):
+            continue
+        (own := folder / record["name"]).mkdir(parents=True)
+        (own / "PACKAGE").write_text(f"{record['name']} {record['version']}: {record.get('license', '')}\n")
+        if (texts := Path(record.get("extracted_package_dir", "")) / "info/licenses").is_dir():
+            shutil.copytree(texts, own, dirs_exist_ok=True)
+
+
+def bundle(prefix: Path) -> None:
+    """Copies what the binaries need to lib/gradloom, under names that no other copy in a process can have."""
+    own = [path for path in prefix.rglob("*") if is_binary(path)]
+    needed = {name: path for binary in own for name, path in dependencies(binary).items()}
+    private = prefix / "lib/gradloom"
+    private.mkdir(exist_ok=True)
+    names = {}
+    for name, path in needed.items():
+        names[name] = name.replace(".so", f"-{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}.so", 1)
+        shutil.copy(path, private / names[name])
+    copies = [private / name for name in names.values()]
+    for binary in own + copies:
+        run("strip", "--strip-unneeded", binary)
+        folders = (f"$ORIGIN/{os.path.relpath(folder, binary.parent)}" for folder in (private, private.parent))
+        edits = ["--set-soname", binary.name] if binary in copies else []
+        for name in run("patchelf", "--print-needed", binary).split():
+            edits += ["--replace-needed", name, names[name]] if name in names else []
+        run("patchelf", *edits, "--set-rpath", ":".join(folders), "--force-rpath", binary)
+    copy_licenses(list(needed.values()), prefix / "share/doc/gradloom/bundled")
+
+
+def make_archive(scratch: Path, destination: Path) -> None:
+    version = run(ROOT / "build/bin/gradloom", "--version").split()[1]
+    prefix = scratch / f"gradloom-{version}-{platform.system().lower()}-{platform.machine()}"
+    run("cmake", "--install", ROOT / "build", "--prefix", prefix)
+    bundle(prefix)
+    with tarfile.open(destination / f"{prefix.name}.tar.gz", "w:gz", compresslevel=6) as archive:
+        archive.add(prefix, prefix.name)
+
+
+def make_wheel(scratch: Path, destination: Path) -> None:
+    # With the same flags, in a folder at the same depth, ccache has every object already.
+    settings = ["-Cbuild-dir=build-wheel", "-Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON"]
+    run(sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps", *settings, "-w", scratch, ROOT)
+    run(sys.executable, "-m", "wheel", "unpack", "-d", scratch / "wheel", next(scratch.glob("*.whl")))
+    contents = next((scratch / "wheel").iterdir())
+    bundle(contents / "gradloom")
+    run(sys.executable, "-m", "wheel", "pack", "-d", destination, contents)
+
+
+def main() -> None:
+    argparse.ArgumentParser("./dev package", description=__doc__).parse_args()
+    destination = ROOT / "build/package"
+    with tempfile.TemporaryDirectory(dir=ROOT / "build") as folder:
+        (made := Path(folder) / "package").mkdir()
+        make_archive(Path(folder), made)
+        make_wheel(Path(folder), made)
+        shutil.rmtree(destination, ignore_errors=True)
+        made.rename(destination)
+    for path in sorted(destination.iterdir()):
+        print(f"{path.relative_to(ROOT)}  {path.stat().st_size / 2**20:.1f} MiB")
+
+
+if __name__ == "__main__":
+    main()

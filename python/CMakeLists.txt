@@ -1,0 +1,26 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# The build folder holds a package that can be imported, for the tests.
+set(package ${PROJECT_BINARY_DIR}/python/gradloom)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+nanobind_add_module(gradloom_python NB_SUPPRESS_WARNINGS ${sources})
+set_target_properties(gradloom_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+target_link_libraries(gradloom_python PRIVATE gradloom)
+file(GLOB modules CONFIGURE_DEPENDS gradloom/*.py gradloom/*.pyi gradloom/py.typed)
+file(MAKE_DIRECTORY ${package})
+foreach(module ${modules})
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+endforeach()
+
+set(GRADLOOM_PYTHON_DESTINATION "" CACHE STRING "Where to install the Python package; nowhere if empty")
+if(GRADLOOM_PYTHON_DESTINATION)
+  cmake_path(ABSOLUTE_PATH GRADLOOM_PYTHON_DESTINATION BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE folder)
+  file(RELATIVE_PATH library ${folder} ${CMAKE_INSTALL_PREFIX}/lib)
+  set_target_properties(gradloom_python PROPERTIES INSTALL_RPATH $ORIGIN/${library})
+  install(TARGETS gradloom_python DESTINATION ${GRADLOOM_PYTHON_DESTINATION})
+  install(FILES ${modules} DESTINATION ${GRADLOOM_PYTHON_DESTINATION})
+endif()

@@ -1,0 +1,104 @@
+"""The keyword options, for type checkers and editors."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from ._native import Dataset, Model
+
+Path = str | os.PathLike[str]
+Patterns = str | Sequence[str]
+
+
+class Loss(TypedDict, total=False):
+    loss: str
+    output: str
+    target: str
+    weight: float
+    ignore_index: int
+    class_axis: int
+    label_smoothing: float
+    class_weights: Sequence[float]
+
+
+class Group(TypedDict, total=False):
+    pattern: str
+    lr: float
+    weight_decay: float
+
+
+class Options(Loss, total=False):
+    losses: Sequence[Loss]
+    loss_model: "Model | Path | bytes"
+    top_k: int
+
+    batch_size: int
+    seed: int
+    threads: int
+    precision: Literal["fp32", "bf16", "fp16"]
+    loss_scale: float | Literal["auto"]
+    memory_budget: int
+
+    freeze: Patterns
+    trainable: Patterns
+    reinit: Patterns
+    new_head: int
+    lora: int
+    lora_alpha: float
+    lora_targets: Patterns
+    adapter: Mapping[str, Any]
+    keep_merged: bool
+    stop_gradient: Patterns
+    batch_norm: Literal["as-exported", "train", "frozen"]
+    dropout: Literal["as-exported", "on", "off"]
+
+    optimizer: str
+    lr: float
+    schedule: str
+    warmup: int
+    step_size: int
+    gamma: float
+    momentum: float
+    nesterov: bool
+    betas: tuple[float, float]
+    alpha: float
+    centered: bool
+    eps: float
+    weight_decay: float
+    clip_norm: float
+    ema: float
+    groups: Sequence[Group]
+    steps: int
+    micro_batches: int
+
+    # For `train` alone.
+    epochs: int
+    shuffle: bool
+    drop_last: bool
+    checkpoint: Path
+    checkpoint_every: int
+    checkpoint_keep: int
+    resume: bool
+    validate_every: int
+    patience: int
+    keep_best: bool
+    find_nan: bool
+    trace: Path
+
+
+class DataOptions(TypedDict, total=False):
+    classes: Sequence[str]
+    new_classes: bool
+    like: "Dataset"
+    image_size: Sequence[int]
+    resize: int
+    mean: Sequence[float]
+    std: Sequence[float]
+    random_crop: float
+    flip: bool
+    seed: int
+    target: Patterns
+    columns: Patterns
+    drop_columns: Patterns
+    sequence_length: int

@@ -1,0 +1,88 @@
+// What the C interface's files share. They use only the public C++ interface.
+#pragma once
+
+#include <atomic>
+#include <cstring>
+
+#include "gradloom/c_api.h"
+#include "gradloom/gradloom.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct gradloom_error {
+  int32_t status;
+  std::string message;
+};
+struct gradloom_arrays {
+  gradloom::Arrays arrays;
+};
+struct gradloom_dataset {
+  gradloom::Dataset data;
+};
+struct gradloom_model {
+  gradloom::Model model;
+  std::vector<gradloom::Model::Port> inputs = model.inputs();
+  std::vector<gradloom::Model::Port> outputs = model.outputs();
+};
+struct gradloom_cancellation {
+  std::shared_ptr<std::atomic<bool>> is_cancelled = std::make_shared<std::atomic<bool>>();
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace gradloom::c_api {
+
+// For the exception in flight.
+gradloom_error* current_error() noexcept;
+
+template <class Work>
+gradloom_error* guarded(const Work& work) noexcept {
+  try {
+    work();
+    return nullptr;
+  } catch (...) {
+    return current_error();
+  }
+}
+
+template <class T>
+T& given(T* pointer, const char* name) {
+  if (pointer == nullptr) throw UsageError(std::string("`") + name + "` is null");
+  return *pointer;
+}
+inline std::string text(const char* pointer, const char* name) { return &given(pointer, name); }
+std::vector<std::string> list_of(const char* const* strings);
+
+// Runs `make`, and hands the caller a new handle that holds what it gives.
+template <class Handle, class Make>
+gradloom_error* produce(Handle** result, const Make& make) noexcept {
+  return guarded([&] {
+    Handle*& place = given(result, "result");
+    place = new Handle{make()};
+  });
+}
+
+// The fields that the caller's version of a struct has, over the defaults of the others. Null gives the defaults.
+template <class Struct>
+Struct upgraded(const Struct* theirs, void (*init)(Struct*, size_t)) {
+  Struct ours;
+  init(&ours, sizeof ours);
+  if (theirs == nullptr) return ours;
+  if (theirs->size <= sizeof theirs->size || theirs->size > sizeof ours) {
+    throw UsageError("an options struct has the size " + std::to_string(theirs->size) +
+                     "; call its init function, and use a library that is no older than the header");
+  }
+  std::memcpy(&ours, theirs, theirs->size);
+  return ours;
+}
+
+template <class Struct>
+void initialize(Struct* theirs, size_t size, Struct defaults) {
+  defaults.size = size;
+  if (theirs != nullptr) std::memcpy(theirs, &defaults, std::min(size, sizeof defaults));
+}
+
+gradloom_array view_of(const std::string& name, const Tensor& tensor);
+TrainOptions options_of(const gradloom_options* theirs);
+// For callers that have no loss to give.
+inline RunOptions run_options_of(const gradloom_options* theirs) { return options_of(theirs).run; }
+
+}  // namespace gradloom::c_api

@@ -1,0 +1,112 @@
+#include "session/executor/bound_model.h"
+
+#include <charconv>
+
+#include "base/suggest.h"
+#include "ir/rewrite.h"
+
+namespace gradloom {
+namespace {
+
+using Kind = onnx::Parameter::Kind;
+
+void check_declared(const onnx::Port& port, const Tensor& buffer) {
+  Type expected = {port.dtype.value_or(buffer.dtype()), port.shape.value_or(buffer.shape())};
+  // A batch size that the file fixes can be followed through the graph.
+  for (size_t axis = 0; axis < std::min(expected.shape.size(), buffer.shape().size()); ++axis) {
+    if (axis == 0 || expected.shape[axis] == kDynamic) expected.shape[axis] = buffer.shape()[axis];
+  }
+  check_buffer("the input", port.name, buffer, expected);
+}
+
+}  // namespace
+
+void check_buffer(const char* what, const std::string& name, const Tensor& buffer, const Type& type) {
+  require(type_of(buffer) == type, "{} '{}' is {}, expected {}", what, name, type_of(buffer), type);
+  require(buffer.data() != nullptr || buffer.size() == 0, "{} '{}' has no memory", what, name);
+}
+
+onnx::Model with_ports(onnx::Model model, const Arrays& inputs, const onnx::Names& outputs) {
+  onnx::GraphDef& graph = model.graph;
+  for (const auto& [name, buffer] : inputs) {
+    if (onnx::has(onnx::names_of(graph.inputs), name)) continue;
+    graph.inputs.push_back({.name = name, .dtype = buffer.dtype()});
+    graph.initializers.erase(name);
+    for (onnx::NodeDef& node : graph.nodes) std::ranges::replace(node.outputs, name, name + ":replaced");
+  }
+  graph.outputs.clear();
+  for (const std::string& name : outputs) graph.outputs.push_back({.name = name});
+  return model;
+}
+
+Arguments bind_arguments(const onnx::Model& model, const Binding& binding, const onnx::Names& outputs) {
+  const onnx::GraphDef& graph = model.graph;
+  const onnx::Names known = onnx::tensor_names(graph);
+  const auto check_known = [&](const std::string& name) {
+    if (!onnx::has(known, name)) throw UsageError(strf("the model has no tensor '{}'{}", name, suggest(name, known)));
+  };
+  std::ranges::for_each(outputs, check_known);
+  for (const auto& [name, buffer] : binding.arguments) {
+    check_known(name);
+    const auto port = std::ranges::find(graph.inputs, name, &onnx::Port::name);
+    check_declared(port != graph.inputs.end() ? *port : onnx::Port{name}, buffer);
+    if (graph.initializers.contains(name))
+      check_buffer("the argument", name, buffer, type_of(graph.initializers.at(name).value));
+  }
+
+  Arguments bound = {.inputs = binding.arguments};
+  for (const onnx::Parameter& parameter : onnx::find_parameters(model)) {
+    const std::string& name = parameter.name;
+    const auto given = bound.inputs.extract(name);
+    const Tensor& buffer = given ? given.mapped() : graph.initializers.at(name).value;
+    if (parameter.kind == Kind::kWeight) bound.requests[name] = GradientRequest::kWrite;
+    if (parameter.kind != Kind::kConstant) {
+      (parameter.kind == Kind::kWeight ? bound.weights : bound.statistics)[name] = buffer;
+    } else if (given || binding.requests.contains(name)) {
+      bound.inputs[name] = buffer;
+    }
+  }
+  for (const auto& [name, request] : binding.requests) {
+    check_known(name);
+    bound.requests[name] = request;
+  }
+  std::erase_if(bound.requests, [](const auto& entry) { return entry.second == GradientRequest::kNone; });
+  for (const auto& [name, buffer] : binding.gradients) {
+    require(bound.requests.contains(name), "there is a buffer for the gradient of '{}', but no request for it", name);
+  }
+  for (const auto& [name, request] : bound.requests) {
+    const Arrays& among = bound.weights.contains(name) ? bound.weights : bound.inputs;
+    require(among.contains(name), "a gradient is requested for '{}', which is no argument; bind it", name);
+    const Type type = type_of(among.at(name));
+    require(is_float(type.dtype), "a gradient is requested for '{}', which is {}; expected floats", name, type);
+    bound.gradients[name] = binding.gradients.contains(name) ? binding.gradients.at(name) : zeros(type);
+    check_buffer("the gradient of", name, bound.gradients[name], type);
+  }
+  return bound;
+}
+
+std::vector<std::pair<std::string, int>> number_devices(const ExecutorOptions& options) {
+  std::vector<std::pair<std::string, int>> numbers;
+  for (const auto& [pattern, device] : options.devices) {
+    constexpr std::string_view kPrefix = "cpu:";
+    std::uint16_t number = 0;
+    if (device.starts_with(kPrefix))
+      std::from_chars(device.data() + kPrefix.size(), device.data() + device.size(), number);
+    require(device == "cpu" || device == strf("cpu:{}", number), "there is no device '{}'; expected cpu or cpu:N",
+            device);
+    numbers.emplace_back(pattern, number);
+  }
+  return numbers;
+}
+
+Graph place_nodes(const Graph& graph, const std::vector<std::pair<std::string, int>>& devices) {
+  return rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {
+    const auto found =
+        std::ranges::find_if(devices, [&](const auto& entry) { return glob_matches(entry.first, node.origin.source); });
+    const Builder::Scope scope(builder,
+                               {node.origin.role, found != devices.end() ? found->second : 0, node.origin.source});
+    return builder.copy(node, operands);
+  });
+}
+
+}  // namespace gradloom
