@@ -3,7 +3,8 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS gradloom EXPORT gradloom LIBRARY DESTINATION lib)
 install(TARGETS gradloom_cli DESTINATION bin)
-set_target_properties(gradloom_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+# The same path serves the build folder. CMake's own would have an empty entry, which means the working folder.
+set_target_properties(gradloom_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib BUILD_WITH_INSTALL_RPATH ON)
 if(GRADLOOM_ARROW)
   install(TARGETS gradloom_arrow DESTINATION lib/gradloom)
 endif()

@@ -77,8 +77,8 @@ const char* numpy_name(DType dtype) { return kElements[static_cast<size_t>(dtype
 
 Arrays arrays_of(nb::handle mapping, Access access) {
   Arrays arrays;
-  for (const auto& [key, value] : nb::isinstance<nb::dict>(mapping) ? nb::borrow<nb::dict>(mapping)
-                                                                    : nb::dict(nb::handle(&PyDict_Type)(mapping))) {
+  for (const auto& [key, value] :
+       nb::isinstance<nb::dict>(mapping) ? nb::borrow<nb::dict>(mapping) : copied_dict(mapping)) {
     std::string name;
     if (!nb::try_cast(key, name)) throw UsageError("an array's name must be a string");
     arrays[name] = tensor_of(name, value, access);

@@ -9,6 +9,8 @@ namespace gradloom::python {
 
 namespace nb = nanobind;
 
+inline nb::dict copied_dict(nb::handle mapping) { return nb::borrow<nb::dict>(nb::handle(&PyDict_Type)(mapping)); }
+
 // From a mapping of names to whatever has the buffer protocol or DLPack. The memory is shared, and kept alive. An array
 // that is not contiguous is copied, unless it is being bound, when it must be writable too.
 enum class Access : std::uint8_t { kRead, kWrite };

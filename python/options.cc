@@ -13,7 +13,7 @@ namespace {
 // Each keyword is taken out as it is read, so what is left is unknown. None is the default.
 class Keywords {
  public:
-  explicit Keywords(nb::handle given) : left_(nb::handle(&PyDict_Type)(given)) {}
+  explicit Keywords(nb::handle given) : left_(copied_dict(given)) {}
 
   nb::object take(const char* name) { return left_.attr("pop")(name, nb::none()); }
 

@@ -29,13 +29,17 @@ using Symbols = std::vector<Symbol>;
 
 /// These broadcast as NumPy does. A number takes the other operand's type.
 GRADLOOM_API Symbol operator-(const Symbol& x);
-GRADLOOM_API Symbol operator+(const Symbol& a, const std::variant<Symbol, double>& b);
-GRADLOOM_API Symbol operator-(const Symbol& a, const std::variant<Symbol, double>& b);
-GRADLOOM_API Symbol operator*(const Symbol& a, const std::variant<Symbol, double>& b);
-GRADLOOM_API Symbol operator/(const Symbol& a, const std::variant<Symbol, double>& b);
+GRADLOOM_API Symbol operator+(const Symbol& a, const Symbol& b);
+GRADLOOM_API Symbol operator+(const Symbol& a, double b);
 GRADLOOM_API Symbol operator+(double a, const Symbol& b);
+GRADLOOM_API Symbol operator-(const Symbol& a, const Symbol& b);
+GRADLOOM_API Symbol operator-(const Symbol& a, double b);
 GRADLOOM_API Symbol operator-(double a, const Symbol& b);
+GRADLOOM_API Symbol operator*(const Symbol& a, const Symbol& b);
+GRADLOOM_API Symbol operator*(const Symbol& a, double b);
 GRADLOOM_API Symbol operator*(double a, const Symbol& b);
+GRADLOOM_API Symbol operator/(const Symbol& a, const Symbol& b);
+GRADLOOM_API Symbol operator/(const Symbol& a, double b);
 GRADLOOM_API Symbol operator/(double a, const Symbol& b);
 
 /// How a parameter starts. Its numbers are drawn from the builder's seed and its name.

@@ -150,7 +150,8 @@ class Chunker {
 
 Graph chunk_logits(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    const std::optional<Head> head = node.is(op::kCrossEntropy) ? find_head(graph, node) : std::nullopt;
+    const bool reads_logits = node.is(op::kCrossEntropy) || node.is(op::kCrossEntropyGrad);
+    const std::optional<Head> head = reads_logits ? find_head(graph, node) : std::nullopt;
     if (head) return chunk_logits(Chunker(graph, *head).run());
   }
   return graph;

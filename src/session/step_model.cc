@@ -123,7 +123,8 @@ class StepEmitter {
     const bool has_switch = emitted.initializers.contains(switch_);
     onnx::Model model = onnx::emit_model(std::move(emitted));
     model.metadata = step_.network.model().metadata;
-    for (const char* key : {onnx::kFormatKey, onnx::kSwitchKey}) model.metadata.erase(key);
+    model.metadata.erase(onnx::kSwitchKey);
+    model.metadata[onnx::kFormatKey] = onnx::kFormatVersion;
     model.metadata[onnx::kStateKey] = pairs.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
     model.metadata[onnx::kLossKey] = outputs_[0].name;
     if (has_switch) model.metadata[onnx::kSwitchKey] = switch_;

@@ -117,8 +117,8 @@ TEST_F(CApi, SharesDlpackTensorsAndReleasesThemOnce) {
 TEST_F(CApi, RunsForwardAndBackward) {
   const auto inputs = made(gradloom_arrays_free, gradloom_arrays_new);
   gradloom_array array = {};
-  EXPECT_EQ(
-      outcome(gradloom_arrays_get(batch_.get(), "x", &array)) + outcome(gradloom_arrays_set(inputs.get(), &array)), "");
+  EXPECT_EQ(outcome(gradloom_arrays_get(batch_.get(), "x", &array)), "");
+  EXPECT_EQ(outcome(gradloom_arrays_set(inputs.get(), &array)), "");
   gradloom_binding binding;
   gradloom_binding_init(&binding, sizeof binding);
   binding.arguments = inputs.get();

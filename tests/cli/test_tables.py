@@ -191,7 +191,9 @@ def test_a_scikit_learn_model_brings_its_class_names_and_fills_gaps(cli):
 
 
 def test_only_tables_need_the_module(cli, monkeypatch):
-    Path("bin").mkdir()
-    monkeypatch.setitem(type(cli).__call__.__globals__, "PROGRAM", Path(shutil.copy(cli.program, "bin")).resolve())
+    for part in ("bin/gradloom", "lib/libgradloom.so.1"):
+        Path(part).parent.mkdir()
+        shutil.copy(cli.program.parents[1] / part, part)
+    monkeypatch.setitem(type(cli).__call__.__globals__, "PROGRAM", Path("bin/gradloom").resolve())
     cli.run()
     cli.fails(f"run model.onnx --data {write(CLEAN)} --out out.npz", "t.csv", "Arrow module")

@@ -54,4 +54,4 @@ def test_the_library_exports_only_what_its_headers_mark():
         "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", BUILD / "lib/libgradloom.so"
     )
     exported = {re.match(r"(?:.* for )?(?:gradloom::)?(\w+[-+*/]?)", line)[1] for line in symbols.splitlines()}
-    assert exported == marked
+    assert exported == marked - {"Symbol"}  # which is all inline

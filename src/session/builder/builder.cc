@@ -35,13 +35,17 @@ std::vector<Probes> probes_of(const ModelDraft& draft, const Symbols& symbols) {
 }  // namespace
 
 Symbol operator-(const Symbol& x) { return ModelDraft::of(x).add("Neg", {x}); }
-Symbol operator+(const Symbol& a, const Operand& b) { return arithmetic("Add", a, b); }
-Symbol operator-(const Symbol& a, const Operand& b) { return arithmetic("Sub", a, b); }
-Symbol operator*(const Symbol& a, const Operand& b) { return arithmetic("Mul", a, b); }
-Symbol operator/(const Symbol& a, const Operand& b) { return arithmetic("Div", a, b); }
+Symbol operator+(const Symbol& a, const Symbol& b) { return arithmetic("Add", a, b); }
+Symbol operator+(const Symbol& a, double b) { return arithmetic("Add", a, b); }
 Symbol operator+(double a, const Symbol& b) { return arithmetic("Add", a, b); }
+Symbol operator-(const Symbol& a, const Symbol& b) { return arithmetic("Sub", a, b); }
+Symbol operator-(const Symbol& a, double b) { return arithmetic("Sub", a, b); }
 Symbol operator-(double a, const Symbol& b) { return arithmetic("Sub", a, b); }
+Symbol operator*(const Symbol& a, const Symbol& b) { return arithmetic("Mul", a, b); }
+Symbol operator*(const Symbol& a, double b) { return arithmetic("Mul", a, b); }
 Symbol operator*(double a, const Symbol& b) { return arithmetic("Mul", a, b); }
+Symbol operator/(const Symbol& a, const Symbol& b) { return arithmetic("Div", a, b); }
+Symbol operator/(const Symbol& a, double b) { return arithmetic("Div", a, b); }
 Symbol operator/(double a, const Symbol& b) { return arithmetic("Div", a, b); }
 
 ModelBuilder::ModelBuilder(std::uint64_t seed) : draft_(std::make_shared<ModelDraft>(seed)) {}
