@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from typing import Any
 
 import gradloom
 import numpy as np
@@ -16,7 +17,8 @@ def main() -> None:
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.zeros((8, 4), np.float32), "w"))
     trainer = gradloom.Trainer(model.SerializeToString(), loss="cross-entropy")
     batch = {"x": np.ones((4, 8), np.float32), "target": np.arange(4)}
-    for form, given in [("dict", batch), ("tuple", tuple(batch.values()))]:
+    forms: dict[str, Any] = {"dict": batch, "tuple": tuple(batch.values())}
+    for form, given in forms.items():
         inside, beyond = [], []
         for _ in range(STEPS):
             start = time.perf_counter()

@@ -125,11 +125,12 @@ def test_pip_builds_it_from_git(cached):
 
 
 def test_a_project_fetches_it(cached):
+    commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
     Path("CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.25)
         project(user CXX)
         include(FetchContent)
-        FetchContent_Declare(gradloom GIT_REPOSITORY file://{ROOT} GIT_TAG {run("git", "-C", ROOT, "rev-parse", "HEAD")})
+        FetchContent_Declare(gradloom GIT_REPOSITORY file://{ROOT} GIT_TAG {commit})
         FetchContent_MakeAvailable(gradloom)
         add_executable(user {ROOT}/examples/cpp/fine_tune.cc)
         target_link_libraries(user PRIVATE gradloom::gradloom)""")
