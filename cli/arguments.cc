@@ -55,8 +55,15 @@ void add_precision_and_memory(CLI::App& app, RunOptions& run) {
     }
   };
   app.add_option_function<std::string>("--loss-scale", set_scale, "A number, or auto, which is the default with fp16");
-  app.add_option("--memory-budget", run.memory_budget, "Such as 600MiB: recompute or split the batch to stay within it")
-      ->transform(CLI::AsSizeValue(true).description(""))
+  const std::map<std::string, double> units = {{"b", 1},        {"k", 1e3},      {"m", 1e6},      {"g", 1e9},
+                                               {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},     {"tb", 1e12},
+                                               {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const auto set_budget = [&run](double bytes) {
+    run.memory_budget = bytes > 0 ? std::llround(std::min(bytes, 0x1p62)) : 0;
+  };
+  app.add_option_function<double>("--memory-budget", set_budget,
+                                  "Such as 600MiB: recompute or split the batch to stay within it")
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
       ->type_name("SIZE");
 }
 

@@ -90,9 +90,10 @@ nb::object to_numpy(const Tensor& tensor) {
   auto* own = new Tensor(tensor.dtype() == DType::kBF16 ? widened(tensor) : tensor);
   const nb::capsule owner(own, [](void* held) noexcept { delete static_cast<Tensor*>(held); });
   const std::vector<size_t> shape(own->shape().begin(), own->shape().end());
-  return nb::ndarray<nb::numpy>(own->data(), shape.size(), shape.data(), owner, nullptr,
-                                kElements[static_cast<size_t>(own->dtype())].dtype())
-      .cast();
+  const nb::dlpack::dtype dtype = kElements[static_cast<size_t>(own->dtype())].dtype();
+  nb::object array = nb::ndarray<nb::numpy>(own->data(), shape.size(), shape.data(), owner, nullptr, dtype).cast();
+  if (own->dtype() != tensor.dtype()) array.attr("setflags")(false);  // a write to the copy would be lost
+  return array;
 }
 
 nb::dict to_numpy(const Arrays& arrays) {

@@ -16,7 +16,7 @@ inline nb::dict copied_dict(nb::handle mapping) { return nb::borrow<nb::dict>(nb
 enum class Access : std::uint8_t { kRead, kWrite };
 Arrays arrays_of(nb::handle mapping, Access access = Access::kRead);
 
-// NumPy arrays that share the memory. NumPy has no bfloat16, so that is copied to float32.
+// NumPy arrays that share the memory. NumPy has no bfloat16, so that is a read-only copy in float32.
 nb::object to_numpy(const Tensor& tensor);
 nb::dict to_numpy(const Arrays& arrays);
 const char* numpy_name(DType dtype);

@@ -45,7 +45,7 @@ void create(Executor* self, nb::handle source, nb::handle arguments, const Reque
 
 void add_executor(nb::module_& m) {
   using Released = nb::call_guard<nb::gil_scoped_release>;
-  nb::class_<Executor> executor(m, "Executor");
+  nb::class_<Executor> executor(m, "Executor", nb::dynamic_attr());
   executor
       .def("__init__", create, "model"_a, "arguments"_a, "requests"_a = Requests(), "gradients"_a = nb::dict(),
            "outputs"_a = Strings(), "options"_a)
@@ -75,10 +75,12 @@ void add_executor(nb::module_& m) {
       .def(
           "set_monitor",
           [](Executor& self, const Strings& patterns, const nb::callable& monitor) {
-            self.set_monitor(patterns, [monitor](const std::string& name, const Tensor& value) {
+            self.set_monitor(patterns, [monitor = nb::handle(monitor)](const std::string& name, const Tensor& value) {
               const nb::gil_scoped_acquire acquire;
               monitor(name, to_numpy(value.clone()));
             });
+            // Held where the garbage collector sees it, since it may refer to the executor.
+            nb::setattr(nb::find(self), "_monitor", monitor);
           },
           "patterns"_a, "monitor"_a)
       .def(

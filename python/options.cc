@@ -40,7 +40,7 @@ class Keywords {
   }
 
   void finish() const {
-    if (left_.size() > 0) throw nb::type_error(nb::str("there is no option {}").format(left_.keys()[0]).c_str());
+    if (!left_.empty()) throw nb::type_error(nb::str("there is no option {}").format(left_.keys()[0]).c_str());
   }
 
  private:

@@ -78,6 +78,10 @@ class GRADLOOM_API ModelBuilder {
   };
 
   explicit ModelBuilder(std::uint64_t seed = 0);
+  /// Copies add to the same model.
+  ModelBuilder(const ModelBuilder&) = default;
+  ModelBuilder& operator=(const ModelBuilder&) = default;
+  ~ModelBuilder() = default;
 
   /// kDynamic in the shape stands for the batch size.
   Symbol input(const std::string& name, const TensorType& type);

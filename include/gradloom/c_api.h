@@ -41,7 +41,7 @@ enum {
   GRADLOOM_FAILED,      ///< a bad file, bad data or a failed run
   GRADLOOM_WRONG_CALL,  ///< such as a null handle, an option out of range, or backward before forward
   GRADLOOM_CANCELLED,
-  GRADLOOM_OUT_OF_MEMORY,
+  GRADLOOM_OUT_OF_MEMORY,  ///< with too little left for a message; a tensor that is too large is GRADLOOM_FAILED
 };
 /// For null, these give GRADLOOM_OK and "". The message lasts as long as the error.
 GRADLOOM_API int32_t gradloom_error_status(const gradloom_error* error);
@@ -79,7 +79,8 @@ GRADLOOM_API gradloom_error* gradloom_arrays_new(gradloom_arrays** arrays);
 GRADLOOM_API void gradloom_arrays_free(gradloom_arrays* arrays);
 /// Adds or replaces one. Its elements are not copied, and must outlive every handle that they are passed on to.
 GRADLOOM_API gradloom_error* gradloom_arrays_set(gradloom_arrays* arrays, const gradloom_array* array);
-/// The same, but on success it takes the tensor over, and calls its deleter once nothing uses it.
+/// The same, but on success it takes the tensor over, and calls its deleter once nothing uses it. An executor writes to
+/// its gradients, outputs and statistics even if they are flagged read-only.
 GRADLOOM_API gradloom_error* gradloom_arrays_set_dlpack(gradloom_arrays* arrays, const char* name,
                                                         struct DLManagedTensorVersioned* tensor);
 GRADLOOM_API size_t gradloom_arrays_count(const gradloom_arrays* arrays);
@@ -194,7 +195,8 @@ GRADLOOM_API gradloom_error* gradloom_model_save(const gradloom_model* model, co
 GRADLOOM_API gradloom_error* gradloom_model_to_bytes(const gradloom_model* model, gradloom_arrays** bytes);
 GRADLOOM_API size_t gradloom_model_input_count(const gradloom_model* model);
 GRADLOOM_API size_t gradloom_model_output_count(const gradloom_model* model);
-/// As the model declares them, with no data. A type, a rank or a length that it leaves open is -1.
+/// As the model declares them, with no data. A type, a rank or a length that it leaves open is -1. The pointers are
+/// good until the model is trained or freed.
 GRADLOOM_API gradloom_error* gradloom_model_input(const gradloom_model* model, size_t index, gradloom_array* port);
 GRADLOOM_API gradloom_error* gradloom_model_output(const gradloom_model* model, size_t index, gradloom_array* port);
 

@@ -26,6 +26,9 @@ struct Binding {
 class GRADLOOM_API MemoryPool {
  public:
   MemoryPool();
+  MemoryPool(const MemoryPool&) = default;
+  MemoryPool& operator=(const MemoryPool&) = default;
+  ~MemoryPool() = default;
   std::int64_t bytes() const;
 
  private:

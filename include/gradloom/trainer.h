@@ -11,7 +11,8 @@ namespace gradloom {
 class GRADLOOM_API Trainer {
  public:
   /// `options.steps` is the length of the schedule, and is needed unless that is constant. The options for the loop
-  /// (epochs, order, validation, checkpoints and the trace) do not apply.
+  /// (epochs, order, validation, checkpoints and the trace) do not apply. A memory budget chooses its micro-batches for
+  /// the first batch.
   Trainer(Model model, TrainOptions options);
   Trainer(Trainer&& other) noexcept;
   Trainer& operator=(Trainer&& other) noexcept;
@@ -31,7 +32,7 @@ class GRADLOOM_API Trainer {
 
   /// Copies of the parameters, under the names that `plan` lists, and of the running statistics.
   Arrays weights() const;
-  /// Any of those. Values are converted to each one's type.
+  /// Any of those. Values are converted to each one's type, and replace its average too.
   void set_weights(const Arrays& weights);
 
   /// One file, written whole or not at all, that lets a trainer of the same model and options go on to the same bits.

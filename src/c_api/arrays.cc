@@ -63,7 +63,7 @@ struct Exported {
   Tensor tensor;
   Shape shape = tensor.shape();
   Shape strides = Shape(shape.size(), 1);
-  DLManagedTensorVersioned managed = {};
+  DLManagedTensorVersioned managed = {.dl_tensor = {.device = {kDLCPU, 0}}};
 };
 
 }  // namespace

@@ -56,7 +56,7 @@ template <class Handle, class Make>
 gradloom_error* produce(Handle** result, const Make& make) noexcept {
   return guarded([&] {
     Handle*& place = given(result, "result");
-    place = new Handle{make()};
+    place = new Handle{make()};  // NOLINT(bugprone-unhandled-exception-at-new): `guarded` catches it
   });
 }
 

@@ -12,7 +12,7 @@ namespace gradloom::data {
 int64_t permuted(int64_t position, int64_t count, std::uint64_t key) {
   constexpr int kRounds = 12;
   const auto limit = static_cast<std::uint64_t>(count);
-  const int bits = std::max(6, static_cast<int>(std::bit_width(limit - 1)));
+  const int bits = std::max<int>(6, std::bit_width(limit - 1));
   const int low_bits = bits / 2;
   const std::uint64_t low_mask = (std::uint64_t{1} << low_bits) - 1;
   const std::uint64_t high_mask = (std::uint64_t{1} << (bits - low_bits)) - 1;

@@ -30,6 +30,8 @@ inline std::string role_name(Role role) { return std::string(kRoleNames[static_c
 // a constant is a Constant node. Fails, naming the node, on what ONNX cannot express.
 GraphDef emit_graph(const Graph& graph, const Names& outputs, const std::map<std::string, Tensor>& weights = {});
 
+// Fails with a UsageError on a standard operator's node that ONNX's checker would refuse.
+void check_schema(const NodeDef& node, const Opsets& opsets);
 // Readies a model that was read from no file for write_model.
 void attach_source(Model& model);
 // An emitted graph as a model for write_model.

@@ -39,6 +39,7 @@ Graph fuse_addends(const Graph& graph) {
       const ValueId old = before_reshapes_of(node.operands[i], true);
       const Node* producer = graph.producer(old);
       if (producer == nullptr || uses[old] > 1 || !producer->is(op::kMatmul) || producer->operands.size() > 2) continue;
+      if (producer->origin.placement != node.origin.placement) continue;
       const Value product = before_reshapes(operands[i]);
       // A gradient that is summed over micro-batches is still the backward pass's work.
       const Role role = node.origin.role == Role::kOptimize ? producer->origin.role : node.origin.role;

@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "ops/control.h"
 #include "ops/flops.h"
+#include "ops/storage.h"
 #include "ops/views.h"
 #include "passes/passes.h"
 
@@ -151,7 +152,9 @@ class Recomputation {
 
   Recipe recipe(const Work& work, size_t result) const {
     const Node& node = graph_.nodes[work.node];
-    Recipe made = node.is(op::kFused) && node.results.size() > 1 ? Recipe{pruned(node, result)} : Recipe{node, result};
+    // A kernel of its own writes all its results, also when conversions are fused around it.
+    const bool can_prune = core_of(node).is(op::kFused) && node.results.size() > 1;
+    Recipe made = can_prune ? Recipe{pruned(node, result)} : Recipe{node, result};
     made.extra_bytes = work.scratch_bytes - bytes_[node.results[result]];
     for (const ValueId value : made.node.results) made.extra_bytes += round_up(graph_.type(value).bytes(), kAlignment);
     made.in_place_bytes = std::min(work.in_place_bytes, bytes_[node.results[result]]);

@@ -5,11 +5,17 @@
 
 namespace gradloom {
 
-Passes split_passes(const Graph& graph, int64_t forward_outputs) {
+Passes split_passes(const Graph& graph, int64_t forward_inputs, int64_t forward_outputs) {
   const std::vector<View> views = find_views(graph);
+  Flags is_late(graph.values.size());
+  for (const ValueId input : sublist(graph.inputs, forward_inputs)) is_late[input] = true;
+  for (const Node& node : graph.nodes) {
+    const bool reads_late = any(look_up(is_late, node.operands));
+    for (const ValueId result : node.results) is_late[result] = reads_late;
+  }
   // Views and constants cost nothing, so each half has its own.
   const auto is_forward_kernel = [&](const Node& node) {
-    return node.origin.role <= Role::kLoss && needs_kernel(node, views);
+    return node.origin.role <= Role::kLoss && !is_late[node.results[0]] && needs_kernel(node, views);
   };
   Flags is_read_late(graph.values.size());
   for (const ValueId output : sublist(graph.outputs, forward_outputs)) is_read_late[output] = true;

@@ -10,7 +10,7 @@ struct Passes {
   Graph backward;  // takes what is saved too, and gives the other outputs
 };
 
-// The first `forward_outputs` outputs must not depend on the backward pass.
-Passes split_passes(const Graph& graph, int64_t forward_outputs);
+// The forward pass reads only the first `forward_inputs` inputs. The first `forward_outputs` outputs must need no more.
+Passes split_passes(const Graph& graph, int64_t forward_inputs, int64_t forward_outputs);
 
 }  // namespace gradloom

@@ -1,5 +1,6 @@
 #include "session/budget.h"
 
+#include "session/evaluator.h"
 #include "session/memory.h"
 
 namespace gradloom {
@@ -18,8 +19,8 @@ struct Trial {
   int64_t total() const { return state.total() + arena_bytes; }
 };
 
-Trial try_parts(const Network& network, TrainOptions options, const LoadedBatch& loaded, const Arrays& state,
-                int64_t parts) {
+Trial try_parts(const Network& network, TrainOptions options, const LoadedBatch& loaded, const Dataset& validation,
+                const Arrays& state, int64_t parts) {
   const int64_t budget = std::exchange(options.run.memory_budget, std::nullopt).value_or(INT64_MAX);
   options.run.dump_folder.clear();
   options.micro_batches = parts;
@@ -34,6 +35,7 @@ Trial try_parts(const Network& network, TrainOptions options, const LoadedBatch&
     };
     Stepper stepper(network, options, 1, workspace);
     trial.time = stepper.estimate(loaded).time;
+    if (!validation.empty()) with_context("the validation data", [&] { Evaluator(network, validation, workspace); });
     trial.is_exact = stepper.caveats().empty();
     trial.recomputes = is_limited;
     trial.state = count_state(network, workspace);
@@ -45,14 +47,19 @@ Trial try_parts(const Network& network, TrainOptions options, const LoadedBatch&
 
 }  // namespace
 
-Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded, const Arrays& state) {
+Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded,
+               const Dataset& validation, const Arrays& state) {
   const int64_t budget = options.run.memory_budget.value_or(INT64_MAX);
   const auto rank = [&](const Trial& trial) { return std::pair(std::max(trial.total(), budget), trial.time); };
-  Trial last = try_parts(network, options, loaded, state, options.micro_batches);
+  Trial last = try_parts(network, options, loaded, validation, state, options.micro_batches);
   Trial best = last;
   // Once nothing is recomputed, more parts only take longer.
   while (last.is_exact && last.recomputes && last.parts < loaded.samples) {
-    last = try_parts(network, options, loaded, state, std::min(2 * last.parts, loaded.samples));
+    try {
+      last = try_parts(network, options, loaded, validation, state, std::min(2 * last.parts, loaded.samples));
+    } catch (const Error&) {  // the model runs on the whole batch, but not on such parts
+      last.is_exact = false;
+    }
     if (last.is_exact && rank(last) < rank(best)) best = last;
     if (best.total() <= budget && last.total() <= budget && last.time > best.time) break;
   }

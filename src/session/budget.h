@@ -11,7 +11,8 @@ struct Fit {
 };
 
 // The number of micro-batches that makes such a batch's step fastest, with whatever it must then recompute. Fails, with
-// the least budget and what fills it, if nothing fits.
-Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded, const Arrays& state);
+// the least budget and what fills it, if nothing fits. `validation` must fit too, and may be empty.
+Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded,
+               const Dataset& validation, const Arrays& state);
 
 }  // namespace gradloom

@@ -14,6 +14,7 @@ Dataset::Dataset() : Dataset(Arrays()) {}
 Dataset::Dataset(const Arrays& arrays) {
   Content content;
   for (const auto& [name, array] : arrays) {
+    require(array.data() != nullptr || array.size() == 0, "the array '{}' has no memory", name);
     content.arrays.try_emplace(name, data::StoredArray(array), data::counted_in(""));
   }
   content_ = std::make_shared<Content>(std::move(content));

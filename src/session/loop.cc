@@ -63,7 +63,7 @@ class Loop {
         workspace_(options.run, instruments.outer),
         network_(model, options.objective, options.tuning, data, options.run, workspace_),
         feed_(network_.feed(data, false)),
-        training_(network_, feed_, options, workspace_) {
+        training_(network_, feed_, validation, options, workspace_) {
     network_.inspect_labels(feed_);
     if (!validation.empty()) {
       with_context("the validation data", [&] { evaluator_.emplace(network_, validation, workspace_); });

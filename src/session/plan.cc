@@ -119,8 +119,9 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   std::optional<Training> training;
   workspace.on_plan = PlanListing(plan);
   if (attempt(plan, [&] { trainable_names(network); }) && can_compile) {
-    attempt(plan,
-            [&] { describe(network, training.emplace(network, feed.value(), completed, workspace), completed, plan); });
+    attempt(plan, [&] {
+      describe(network, training.emplace(network, feed.value(), validation, completed, workspace), completed, plan);
+    });
   } else {
     attempt(plan, [&] { assume_output_types(network); });  // for the operators that would block it next
   }

@@ -171,15 +171,18 @@ Cost Stepper::estimate(const LoadedBatch& loaded) {
   return cost;
 }
 
-double Stepper::prepare(const LoadedBatch& loaded) {
-  if (options_.run.memory_budget && !std::exchange(is_fitted_, true)) {
-    const Fit fit = fit_budget(network_, options_, loaded, workspace_.state());
-    workspace_.parts = fit.parts;
-    workspace_.limit_arena(fit.state);
-    if (fit.parts > options_.micro_batches) {
-      network_.notify(strf("to fit the memory budget, each batch is computed in {} micro-batches", fit.parts));
-    }
+void Stepper::fit(const LoadedBatch& loaded, const Dataset& validation) {
+  if (!options_.run.memory_budget || is_fitted_) return;
+  const auto [parts, state] = fit_budget(network_, options_, loaded, validation, workspace_.state());
+  is_fitted_ = true;
+  workspace_.parts = parts;
+  workspace_.limit_arena(state);
+  if (parts > options_.micro_batches) {
+    network_.notify(strf("to fit the memory budget, each batch is computed in {} micro-batches", parts));
   }
+}
+
+double Stepper::prepare(const LoadedBatch& loaded) {
   const Cost cost = estimate(loaded);
   for (const std::string& caveat : caveats_) network_.notify(caveat);
   return cost.flops;

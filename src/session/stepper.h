@@ -24,6 +24,9 @@ class Stepper {
   // Puts in the state what does not start as zeros, unless it is there, and the count of steps.
   static void start(const Network& network, const TrainOptions& options, Workspace& workspace);
 
+  // Chooses the parts that keep such a batch, and the validation data, within the memory budget, if there is one. Only
+  // the first call that succeeds counts.
+  void fit(const LoadedBatch& loaded, const Dataset& validation = {});
   // Compiles for such a batch, unless that is done. Returns the flops of its step.
   double prepare(const LoadedBatch& loaded);
   // Whether a gradient reaches this weight, in what has been prepared.

@@ -31,7 +31,8 @@ void check_options(const TrainOptions& options) {
   }
 }
 
-Training::Training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace)
+Training::Training(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
+                   Workspace& workspace)
     : order({feed.samples(), network.batch_size(), options.shuffle, options.drop_last, options.run.seed}),
       steps(options.steps.value_or(options.epochs * order.batches_per_epoch())),
       stepper(network, options, std::max<int64_t>(steps, 1), workspace) {
@@ -39,6 +40,7 @@ Training::Training(const Network& network, const Feed& feed, const TrainOptions&
   const auto prepare = [&](int64_t step) {
     LoadedBatch room = feed.make_room(order.batch_size(step));
     feed.load(order.samples(step), room);
+    stepper.fit(room, validation);
     return stepper.prepare(room);
   };
   flops = prepare(0);

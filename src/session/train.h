@@ -10,7 +10,8 @@ void check_options(const TrainOptions& options);
 
 // Everything is compiled first, so that what can be refused is refused before any work.
 struct Training {
-  Training(const Network& network, const Feed& feed, const TrainOptions& options, Workspace& workspace);
+  Training(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
+           Workspace& workspace);
 
   data::BatchOrder order;
   int64_t steps;

@@ -71,6 +71,20 @@ class Trainer::State {
 
   int64_t steps() { return *workspace.state().at("step").data<int64_t>(); }
 
+  // An index that is out of range shows only in the forward pass, when earlier layers have moved their statistics on.
+  StepResult step_or_restore(Stepper& runner, const LoadedBatch& loaded) {
+    Arrays before;
+    for (const Weight& weight : network.weights()) {
+      if (weight.kind == Weight::Kind::kStatistic) before[weight.key()] = workspace.state().at(weight.key()).clone();
+    }
+    try {
+      return runner.step(loaded);
+    } catch (...) {
+      overwrite(workspace.state(), before);
+      throw;
+    }
+  }
+
   // Those that are in the state: not the constants that are folded into the programs.
   Arrays weights() {
     Arrays shared;
@@ -113,9 +127,10 @@ Progress Trainer::step(const Arrays& batch) {
   const Network& network = own->stepper.network();
   const Feed feed = network.feed(data, false);
   const LoadedBatch loaded = feed.whole();
+  stepper.fit(loaded);
   stepper.prepare(loaded);
   network.check_targets(feed);
-  const auto [loss, rate, loss_scale, skipped] = stepper.step(loaded);
+  const auto [loss, rate, loss_scale, skipped] = own->step_or_restore(stepper, loaded);
   check(std::isfinite(loss) || skipped,
         "the loss is {} at step {}; if the data is finite, lower the learning rate or clip the gradients", loss,
         own->steps());
@@ -146,7 +161,13 @@ Arrays Trainer::weights() const { return cloned(State::use(*this)->weights()); }
 void Trainer::set_weights(const Arrays& weights) {
   const auto own = State::use(*this);
   overwrite(own->weights(), weights);
-  for (const auto& [name, value] : weights) own->replaced.insert(Weight{{name}}.key());
+  Arrays& state = own->workspace.state();
+  for (const auto& [name, value] : weights) {
+    const Weight weight = {{name}};
+    own->replaced.insert(weight.key());
+    const Tensor& now = state.at(weight.key());
+    if (state.contains(weight.average_key())) std::copy_n(now.data(), now.bytes(), state[weight.average_key()].data());
+  }
 }
 
 void Trainer::save_checkpoint(const std::string& path) const {

@@ -96,6 +96,7 @@ void overwrite(Arrays tensors, const Arrays& values) {
       for (const auto& [other, tensor] : tensors) known.push_back(other);
       throw UsageError(strf("there is no weight '{}'{}", name, suggest(name, known)));
     }
+    require(value.data() != nullptr || value.size() == 0, "the new value of '{}' has no memory", name);
     require(value.shape() == tensors[name].shape(), "the weight '{}' is {}, but its new value is {}", name,
             type_of(tensors[name]), type_of(value));
   }

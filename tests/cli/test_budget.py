@@ -80,6 +80,38 @@ def test_the_batch_is_cut_where_that_changes_nothing(cli):
     np.testing.assert_allclose(tight.losses, whole.losses, rtol=1e-6)
 
 
+def test_a_kernel_of_several_results_is_recomputed_in_16_bits(cli):
+    layers = " ".join(
+        f"c{i} = Conv<pads=[1,1,1,1]>(h{i}, w{i})  n{i}, m{i}, v{i} = BatchNormalization<training_mode=1>(c{i}, s, b, mean{i}, var{i})"
+        f"  h{i + 1} = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(n{i})"
+        for i in range(6)
+    )
+    random = np.random.default_rng(0)
+    weights = {f"w{i}": random.normal(size=(4, 4, 3, 3)).astype("f") for i in range(6)}
+    weights |= {name: np.ones(4, "f") for i in range(6) for name in ("s", "b", f"mean{i}", f"var{i}")}
+    cli.model(f"g (float[N,4,16,16] h0) => (float[N,4,16,16] h6) {{ {layers} }}", **weights)
+    x = random.normal(size=(8, 4, 16, 16)).astype("f")
+    cli.data(h0=x, target=x)
+    options = f"{OPTIONS} --steps 2 --precision bf16"
+    assert (
+        cli.train(f"{options} --memory-budget {least_budget(cli, '--precision bf16')}").losses
+        == cli.train(options).losses
+    )
+
+
+def test_the_least_budget_has_room_for_validation(cli):
+    cli.model("g (float[N,4] x) => (float[N,3000] y) { y = MatMul(x, w) }", w=np.ones((4, 3000), "f"))
+    cli.data(x=np.ones((16, 4), "f"), target=np.arange(16))
+    command = "train model.onnx --data data.npz --val data.npz --loss cross-entropy --precision bf16 --out o.onnx"
+    least = re.search(r"the least is (\w+)", cli.fails(f"{command} --memory-budget 1"))[1]
+    cli(f"{command} --memory-budget {least}")
+
+
+def test_a_batch_that_cannot_run_in_parts_is_refused_for_its_size(cli):
+    chain(cli, 2, normed=True)
+    cli.fails("plan model.onnx --loss mse --batch-size 2 --memory-budget 0.5KiB", "of 512B is too small")
+
+
 def test_a_refusal_says_what_fills_the_least_budget(cli):
     chain(cli, 4, normed=True)
     for command in ("train model.onnx --data data.npz --out o.onnx", "plan model.onnx"):

@@ -79,6 +79,9 @@ TEST(Builder, RefusesAMistakeAndGoesOn) {
   expect_refusal([&] { b.conv("conv", x, 4, 5); }, "Conv");
   expect_refusal([&] { b.op("MatMul", {x, b.constant(floats({3}, {1, 2, 3}))}); }, "inner lengths differ");
   expect_refusal([&] { b.op("Nonesuch", {x}); }, "not supported");
+  expect_refusal([&] { b.op("Softmax", {x}, {{"axes", 0}}); }, "axes");
+  expect_refusal([&] { b.call("f", {x}, [&](const Symbols& s) { return Symbols{b.conv("conv", s[0], 9, 1), {}}; }); },
+                 "empty");
   expect_refusal([&] { b.input("x", {}); }, "taken");
   expect_refusal([&] { x + ModelBuilder().input("z", {}); }, "another builder");
   expect_refusal([&] { Symbol() + 1; }, "empty");

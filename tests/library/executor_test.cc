@@ -119,6 +119,18 @@ TEST(Executor, PutsGroupsOfNodesOnDevices) {
   EXPECT_EQ(values_of(executor.backward().at("w")), Floats{12});
 }
 
+TEST(Executor, AddsSixteenBitGradients) {
+  ModelBuilder b;
+  const Model model = b.build({{"y", -b.input("x", {DType::kF16, {1}})}});
+  std::array<std::uint16_t, 3> bits = {0x3c00, 0x3c00, 0};  // 1, 1 and 0
+  const auto half = [&](int i) { return Tensor(DType::kF16, {1}, {std::shared_ptr<void>(), &bits[i]}); };
+  Executor executor(model.clone(), {{{"x", half(0)}}, {{"x", kAdd}}, {{"x", half(2)}}});
+  executor.forward(kTraining);
+  executor.backward({{"y", half(1)}});
+  executor.backward({{"y", half(1)}});
+  EXPECT_EQ(bits[2], 0xc000);  // -2
+}
+
 TEST(Executor, NamesEachMistakeAndGoesOn) {
   const auto bind = [](const Binding& binding, const ExecutorOptions& options = {}) {
     return [=] { Executor(Chain().model(), binding, options); };
@@ -130,6 +142,8 @@ TEST(Executor, NamesEachMistakeAndGoesOn) {
   expect_refusal(bind({x, {{"q", kAdd}}}), "no tensor 'q'");
   expect_refusal(bind({x, {}, {{"w", column({0})}}}), "the gradient of 'w' is f32[1,1], expected f32[1]");
   expect_refusal(bind({x, {}, {}, {{"y", column({0})}}}), "the output 'y'");
+  expect_refusal(bind({x, {}, {}, {{"y", x.at("x")}}}), "overlap");
+  expect_refusal(bind({x}, {.outputs = {"y", "y"}}), "twice");
   expect_refusal(bind({x}, {.devices = {{"*", "tpu"}}}), "no device 'tpu'");
 
   Executor executor(Chain().model(), {x});

@@ -64,6 +64,7 @@ TEST(Trainer, RefusesABadCallAndChangesNothing) {
   };
   for (int round = 0; round < 2; ++round) {
     expect_refusal<Error>(with("x", floats({4, 3}, Floats(12))), "[4,3]");
+    expect_refusal(with("x", Tensor::borrow<float>({4, 2}, nullptr)), "no memory");
     expect_refusal<Error>(with("x", floats({4, 2}, Floats(8, NAN))), "'x'");
     expect_refusal<Error>(with("target", Tensor::of<std::int64_t>({4}, {0, 1, 2, -1})), "sample 3");
     expect_refusal<Error>(with("target", Tensor::of<std::int64_t>({3}, {0, 1, 2})), "3 samples");
@@ -76,6 +77,22 @@ TEST(Trainer, RefusesABadCallAndChangesNothing) {
   expect_same(trainer.weights(), untouched.weights());
   const Trainer moved = std::move(trainer);
   expect_refusal([&] { trainer.steps(); }, "moved from");  // NOLINT(*-use-after-move,*.Move)
+}
+
+TEST(Trainer, PredictsWithTheWeightsThatWereSetDespiteAnAverage) {
+  TrainOptions chosen = options();
+  chosen.optimizer.average_decay = 0.9;
+  Trainer trainer(classifier(), chosen);
+  trainer.step(quadrants(8));
+  trainer.set_weights({{"second.weight", floats({4, 16}, Floats(64))}, {"second.bias", floats({4}, {1, 2, 3, 4})}});
+  EXPECT_EQ(values_of(trainer.predict(quadrants(1)).at("logits")), (Floats{1, 2, 3, 4}));
+}
+
+TEST(Trainer, GoesOnRefusingABudgetThatIsTooSmall) {
+  TrainOptions chosen = options();
+  chosen.run.memory_budget = 100;
+  Trainer trainer(classifier(), chosen);
+  for (int i = 0; i < 2; ++i) expect_refusal<Error>([&] { trainer.step(quadrants(8)); }, "too small");
 }
 
 TEST(Trainer, CanBeCancelledBetweenBatches) {

@@ -1,6 +1,8 @@
 // An emitted graph as protobuf's messages.
 #include "onnx/emit.h"
 
+#include <onnx/defs/schema.h>
+
 #include "onnx/proto/proto.h"
 
 namespace gradloom::onnx {
@@ -128,6 +130,19 @@ void keep_part(const GraphDef& part, pb::GraphProto& proto) {
 }
 
 }  // namespace
+
+void check_schema(const NodeDef& node, const Opsets& opsets) {
+  const pb::OpSchema* schema =
+      pb::OpSchemaRegistry::Schema(node.op_type, static_cast<int>(opsets.at(node.domain)), node.domain);
+  if (schema == nullptr) return;
+  pb::NodeProto proto;
+  store_node(node, proto);
+  try {
+    schema->Verify(proto);
+  } catch (const std::runtime_error& error) {
+    throw UsageError(strf("node '{}': {}", node.label(), error.what()));
+  }
+}
 
 void attach_source(Model& model) {
   const auto source = std::make_shared<Source>();

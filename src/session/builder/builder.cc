@@ -65,59 +65,68 @@ Symbols ModelBuilder::op(const std::string& type, const Symbols& inputs, const N
   for (const auto& [name, attribute] : attributes) {
     node.attributes[name] = std::visit([](const auto& value) { return onnx::AttributeDef(value); }, attribute);
   }
+  for (auto& [name, attribute] : node.attributes) {
+    if (auto* tensor = std::get_if<Tensor>(&attribute)) *tensor = tensor->clone();
+  }
   return draft_->add(std::move(node), inputs, outputs);
 }
 
 Symbols ModelBuilder::call(const std::string& name, const Symbols& arguments, const Body& body) {
-  return draft_->call(name, arguments, body);
+  return draft_->whole_or_not([&] { return draft_->call(name, arguments, body); });
 }
 
 Symbols ModelBuilder::branch(const Symbol& condition, const std::function<Symbols()>& then,
                              const std::function<Symbols()>& otherwise) {
-  const onnx::GraphDef first = draft_->subgraph({}, [&](const Symbols& /*none*/) { return then(); });
-  const onnx::GraphDef second = draft_->subgraph({}, [&](const Symbols& /*none*/) { return otherwise(); });
-  const auto types = [](const onnx::GraphDef& graph) {
-    Types list;
-    for (const onnx::Port& port : graph.outputs)
-      list.push_back({port.dtype.value_or(DType()), port.shape.value_or(Shape())});
-    return list;
-  };
-  require(types(first) == types(second), "a branch gives {} on one side, and {} on the other", join(types(first)),
-          join(types(second)));
-  return draft_->add(
-      {.op_type = "If", .attributes = {{"then_branch", attribute_of(first)}, {"else_branch", attribute_of(second)}}},
-      {condition}, first.outputs.size());
+  return draft_->whole_or_not([&] {
+    const onnx::GraphDef first = draft_->subgraph({}, [&](const Symbols& /*none*/) { return then(); });
+    const onnx::GraphDef second = draft_->subgraph({}, [&](const Symbols& /*none*/) { return otherwise(); });
+    const auto types = [](const onnx::GraphDef& graph) {
+      Types list;
+      for (const onnx::Port& port : graph.outputs)
+        list.push_back({port.dtype.value_or(DType()), port.shape.value_or(Shape())});
+      return list;
+    };
+    require(types(first) == types(second), "a branch gives {} on one side, and {} on the other", join(types(first)),
+            join(types(second)));
+    return draft_->add(
+        {.op_type = "If", .attributes = {{"then_branch", attribute_of(first)}, {"else_branch", attribute_of(second)}}},
+        {condition}, first.outputs.size());
+  });
 }
 
 Symbols ModelBuilder::scan(const Symbols& carried, const Symbols& scanned, const Body& body, std::int64_t axis) {
-  require(!scanned.empty(), "a scan needs something to scan");
-  std::vector<Probes> rows = probes_of(*draft_, scanned);
-  for (Probes& row : rows) {
-    require(axis >= 0 && axis < row[0].rank(), "{} has no axis {} to scan", row[0], axis);
-    for (Type& type : row) type.shape = without(type.shape, {axis});
-  }
-  const onnx::GraphDef graph = draft_->subgraph(chain(probes_of(*draft_, carried), rows), body);
-  require(graph.outputs.size() >= carried.size(), "the body gives {} results for {} carried values",
-          graph.outputs.size(), carried.size());
-  onnx::NodeDef node = {.op_type = "Scan",
-                        .attributes = {{"body", attribute_of(graph)},
-                                       {"num_scan_inputs", std::ssize(scanned)},
-                                       {"scan_input_axes", Ints(scanned.size(), axis)}}};
-  if (const size_t stacked = graph.outputs.size() - carried.size(); stacked > 0)
-    node.attributes["scan_output_axes"] = Ints(stacked, axis);
-  return draft_->add(std::move(node), chain(carried, scanned), graph.outputs.size());
+  return draft_->whole_or_not([&] {
+    require(!scanned.empty(), "a scan needs something to scan");
+    std::vector<Probes> rows = probes_of(*draft_, scanned);
+    for (Probes& row : rows) {
+      require(axis >= 0 && axis < row[0].rank(), "{} has no axis {} to scan", row[0], axis);
+      for (Type& type : row) type.shape = without(type.shape, {axis});
+    }
+    const onnx::GraphDef graph = draft_->subgraph(chain(probes_of(*draft_, carried), rows), body);
+    require(graph.outputs.size() >= carried.size(), "the body gives {} results for {} carried values",
+            graph.outputs.size(), carried.size());
+    onnx::NodeDef node = {.op_type = "Scan",
+                          .attributes = {{"body", attribute_of(graph)},
+                                         {"num_scan_inputs", std::ssize(scanned)},
+                                         {"scan_input_axes", Ints(scanned.size(), axis)}}};
+    if (const size_t stacked = graph.outputs.size() - carried.size(); stacked > 0)
+      node.attributes["scan_output_axes"] = Ints(stacked, axis);
+    return draft_->add(std::move(node), chain(carried, scanned), graph.outputs.size());
+  });
 }
 
 Symbols ModelBuilder::loop(const Symbol& condition, std::int64_t limit, const Symbols& carried, const Body& body) {
-  const Type count = {DType::kI64, {}};
-  const std::vector<Probes> inputs =
-      chain(std::vector{Probes{count, count}, draft_->probes(condition)}, probes_of(*draft_, carried));
-  const onnx::GraphDef graph =
-      draft_->subgraph(inputs, [&](const Symbols& values) { return body(sublist(values, 2)); });
-  require(graph.outputs.size() == carried.size() + 1, "the body gives {} results; expected a condition and {} values",
-          graph.outputs.size(), carried.size());
-  return draft_->add({.op_type = "Loop", .attributes = {{"body", attribute_of(graph)}}},
-                     chain(Symbols{draft_->constant(from_ints(count, {limit})), condition}, carried), carried.size());
+  return draft_->whole_or_not([&] {
+    const Type count = {DType::kI64, {}};
+    const std::vector<Probes> inputs =
+        chain(std::vector{Probes{count, count}, draft_->probes(condition)}, probes_of(*draft_, carried));
+    const onnx::GraphDef graph =
+        draft_->subgraph(inputs, [&](const Symbols& values) { return body(sublist(values, 2)); });
+    require(graph.outputs.size() == carried.size() + 1, "the body gives {} results; expected a condition and {} values",
+            graph.outputs.size(), carried.size());
+    return draft_->add({.op_type = "Loop", .attributes = {{"body", attribute_of(graph)}}},
+                       chain(Symbols{draft_->constant(from_ints(count, {limit})), condition}, carried), carried.size());
+  });
 }
 
 void ModelBuilder::scope(const Placement& placement, const std::function<void()>& body) {

@@ -11,12 +11,6 @@ namespace {
 constexpr std::array<int64_t, 2> kProbeSizes = {2, 3};
 constexpr const char* kFunctionDomain = "local";
 
-onnx::Port port_of(const std::string& name, const Type& type) {
-  onnx::Names axes;
-  for (const int64_t length : type.shape) axes.emplace_back(length == kDynamic && axes.empty() ? "batch" : "");
-  return {name, type.dtype, type.shape, axes};
-}
-
 }  // namespace
 
 ModelDraft::ModelDraft(std::uint64_t seed) : seed_(seed), model_{.opsets = {{"", onnx::kEmittedOpset}}} {}
@@ -49,6 +43,16 @@ Symbol ModelDraft::symbol(const std::string& name) {
   return made;
 }
 
+// Runtimes take axes of one name to be as long as each other.
+onnx::Port ModelDraft::port_of(const std::string& name, const Symbol& symbol) const {
+  const auto& [first, second] = values_of(symbol);
+  onnx::Port port = {name, symbol.type().dtype, symbol.type().shape, onnx::Names(symbol.type().shape.size())};
+  const bool is_batched =
+      first.rank() > 0 && second.rank() > 0 && std::array{first.dim(0), second.dim(0)} == kProbeSizes;
+  if (is_batched) port.axis_names[0] = "batch";
+  return port;
+}
+
 Symbol ModelDraft::declare(const std::string& name, const Probes& types) {
   values_[name] = {probes_[0].input(types[0], name), probes_[1].input(types[1], name)};
   return symbol(name);
@@ -67,7 +71,7 @@ Symbol ModelDraft::input(const std::string& name, const Type& type) {
   Probes types = {type, type};
   for (size_t i = 0; i < types.size(); ++i) std::ranges::replace(types[i].shape, kDynamic, kProbeSizes[i]);
   Symbol made = declare(name, types);
-  model_.graph.inputs.push_back(port_of(name, type));
+  model_.graph.inputs.push_back(port_of(name, made));
   return made;
 }
 
@@ -118,6 +122,7 @@ Symbols ModelDraft::add(onnx::NodeDef node, const Symbols& inputs, size_t output
       throw UsageError(strf("{} (with a batch of {})", error.what(), kProbeSizes[i]));
     }
   }
+  onnx::check_schema(node, alone.opsets);
   model_.opsets = alone.opsets;
   Symbols symbols;
   for (size_t i = 0; i < outputs; ++i) {
@@ -137,6 +142,7 @@ void ModelDraft::forget_nodes(size_t first) {
 
 void ModelDraft::scope(const onnx::Metadata& entries, const std::function<void()>& work) {
   const onnx::Metadata outer = metadata_;
+  const auto captures = captures_;
   const size_t nodes = model_.graph.nodes.size();
   const auto first_value = static_cast<ValueId>(probes_[0].graph().values.size());
   for (const auto& [key, value] : entries) metadata_[key] = value;
@@ -144,6 +150,8 @@ void ModelDraft::scope(const onnx::Metadata& entries, const std::function<void()
     work();
   } catch (...) {
     metadata_ = outer;
+    captures_ = captures;
+    std::erase_if(model_.functions, [&](const auto& entry) { return !captures.contains(entry.first); });
     forget_nodes(nodes);
     std::erase_if(values_, [&](const auto& entry) { return entry.second[0].id() >= first_value; });
     std::erase_if(model_.graph.initializers, [&](const auto& entry) { return !values_.contains(entry.first); });
@@ -160,12 +168,12 @@ onnx::GraphDef ModelDraft::subgraph(const std::vector<Probes>& inputs, const Mod
     Symbols arguments;
     for (const Probes& types : inputs) {
       const Symbol& argument = arguments.emplace_back(declare(fresh_name("argument"), types));
-      graph.inputs.push_back(port_of(argument.name(), argument.type()));
+      graph.inputs.push_back(port_of(argument.name(), argument));
     }
     // ONNX wants each output of a body to be made by a node of its own.
     for (const Symbol& result : body(arguments)) {
       values_of(result);
-      graph.outputs.push_back(port_of(add("Identity", {result}).name(), result.type()));
+      graph.outputs.push_back(port_of(add("Identity", {result}).name(), result));
     }
     require(!graph.outputs.empty(), "a body gave no result");
   });
@@ -207,7 +215,7 @@ onnx::Model ModelDraft::finish(const std::vector<std::pair<std::string, Symbol>>
     check_new(name);
     require(!onnx::has(onnx::names_of(graph.outputs), name), "there are two outputs named '{}'", name);
     graph.nodes.push_back({.name = name, .op_type = "Identity", .inputs = {symbol.name()}, .outputs = {name}});
-    graph.outputs.push_back(port_of(name, symbol.type()));
+    graph.outputs.push_back(port_of(name, symbol));
   }
   const std::set<std::string> needed = onnx::needed_names(graph, onnx::names_of(graph.outputs));
   std::erase_if(graph.nodes, [&](const onnx::NodeDef& node) { return !node.defines_any(needed); });

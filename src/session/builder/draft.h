@@ -39,6 +39,13 @@ class ModelDraft : public std::enable_shared_from_this<ModelDraft> {
   // Runs `work` with these entries in the metadata of all that it adds, and takes all that back if it fails.
   void scope(const onnx::Metadata& entries, const std::function<void()>& work);
 
+  template <class Add>
+  auto whole_or_not(const Add& add) {
+    decltype(add()) result;
+    scope({}, [&] { result = add(); });
+    return result;
+  }
+
   onnx::Model finish(const std::vector<std::pair<std::string, Symbol>>& outputs) const;
 
  private:
@@ -46,6 +53,7 @@ class ModelDraft : public std::enable_shared_from_this<ModelDraft> {
 
   const ProbeValues& values_of(const Symbol& symbol) const;
   Symbol symbol(const std::string& name);
+  onnx::Port port_of(const std::string& name, const Symbol& symbol) const;
   Symbol declare(const std::string& name, const Probes& types);
   std::string fresh_name(const std::string& stem);
   void check_new(const std::string& name) const;

@@ -19,6 +19,24 @@ void check_declared(const onnx::Port& port, const Tensor& buffer) {
   check_buffer("the input", port.name, buffer, expected);
 }
 
+// What is written must have memory of its own. The first two kinds are only read.
+void check_apart(const std::vector<const Arrays*>& kinds) {
+  std::vector<std::tuple<const std::byte*, const std::byte*, bool, const std::string*>> ranges;
+  for (size_t kind = 0; kind < kinds.size(); ++kind) {
+    for (const auto& [name, buffer] : *kinds[kind]) {
+      if (buffer.size() > 0) ranges.emplace_back(buffer.data(), buffer.data() + buffer.bytes(), kind >= 2, &name);
+    }
+  }
+  std::ranges::sort(ranges);
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    const auto& [begin, end, is_written, name] = ranges[i];
+    for (size_t j = i + 1; j < ranges.size() && std::get<0>(ranges[j]) < end; ++j) {
+      require(!is_written && !std::get<2>(ranges[j]), "buffers for '{}' and '{}' overlap, and one is written", *name,
+              *std::get<3>(ranges[j]));
+    }
+  }
+}
+
 }  // namespace
 
 void check_buffer(const char* what, const std::string& name, const Tensor& buffer, const Type& type) {
@@ -45,7 +63,10 @@ Arguments bind_arguments(const onnx::Model& model, const Binding& binding, const
   const auto check_known = [&](const std::string& name) {
     if (!onnx::has(known, name)) throw UsageError(strf("the model has no tensor '{}'{}", name, suggest(name, known)));
   };
-  std::ranges::for_each(outputs, check_known);
+  for (const std::string& name : outputs) {
+    check_known(name);
+    require(std::ranges::count(outputs, name) == 1, "the output '{}' is asked for twice", name);
+  }
   for (const auto& [name, buffer] : binding.arguments) {
     check_known(name);
     const auto port = std::ranges::find(graph.inputs, name, &onnx::Port::name);
@@ -82,6 +103,7 @@ Arguments bind_arguments(const onnx::Model& model, const Binding& binding, const
     bound.gradients[name] = binding.gradients.contains(name) ? binding.gradients.at(name) : zeros(type);
     check_buffer("the gradient of", name, bound.gradients[name], type);
   }
+  check_apart({&bound.inputs, &bound.weights, &bound.statistics, &bound.gradients, &binding.outputs});
   return bound;
 }
 

@@ -11,11 +11,13 @@ struct MemoryPool::State {
   std::shared_ptr<void> memory;
   const void* user = nullptr;  // the passes whose values it holds
 
-  void reserve(int64_t more) {
-    if (memory && more <= bytes) return;
-    memory = allocate(std::max<int64_t>(bytes, more));
-    bytes = std::max<int64_t>(bytes, more);
-    user = nullptr;
+  int64_t allocated = 0;
+
+  // It grows only when a forward pass starts, since until then it may hold what a backward pass needs.
+  void take(const void* passes) {
+    if (!memory || allocated < bytes) memory = allocate(bytes);
+    allocated = bytes;
+    user = passes;
   }
 };
 
@@ -37,7 +39,7 @@ class Executor::State {
       require(onnx::has(options.outputs, name), "there is a buffer for '{}', which is no output", name);
       given_outputs_.insert(name);
     }
-    passes(bound.requests.empty() ? Mode::kInference : Mode::kTraining);
+    passes(first_mode());
   }
 
   TwoPasses& passes(Mode mode) {
@@ -53,7 +55,7 @@ class Executor::State {
         outputs[name] = zeros(type);
       check_buffer("the output", name, outputs[name], type);
     }
-    pool_.reserve(compiled->pool_bytes());
+    pool_.bytes = std::max<int64_t>(pool_.bytes, compiled->pool_bytes());
     return *compiled;
   }
 
@@ -109,9 +111,13 @@ class Executor::State {
       require(!names.empty(), "the pattern '{}' matches no tensor that the outputs need", pattern);
       matched.insert(names.begin(), names.end());
     }
-    watched_ = {matched.begin(), matched.end()};
+    const onnx::Names names(matched.begin(), matched.end());
+    const Mode mode = first_mode();
+    auto checked = std::make_unique<TwoPasses>(TwoPasses::Request{*model, bound, options, names, mode, step});
+    watched_ = names;
     monitor_ = std::move(monitor);
-    for (auto& [mode, compiled] : passes_) forget(compiled);
+    for (auto& [other, compiled] : passes_) forget(compiled);
+    passes_[mode] = std::move(checked);
   }
 
   static Exclusive<State> use(const Executor& executor) {
@@ -127,6 +133,8 @@ class Executor::State {
   Tensor step;
 
  private:
+  // The one that is compiled at once, so that what can be refused is refused early.
+  Mode first_mode() const { return bound.requests.empty() ? Mode::kInference : Mode::kTraining; }
   bool holds_pool() const { return current_ != nullptr && pool_.user == current_; }
 
   void forget(std::unique_ptr<TwoPasses>& compiled) {
@@ -135,8 +143,9 @@ class Executor::State {
   }
 
   void start(Mode mode) {
-    current_ = &passes(mode);
-    pool_.user = current_;
+    TwoPasses& next = passes(mode);
+    pool_.take(&next);
+    current_ = &next;
     done_ = 0;
     if (mode == Mode::kTraining) ++*step.data<int64_t>();
     const Types& types = current_->types();

@@ -89,6 +89,7 @@ TwoPasses::TwoPasses(const Request& request) {
     results.push_back(tape.outputs()[output]);
     statistics_.push_back(state.at(key).data());
   }
+  const int64_t forward_inputs = std::ssize(step.addresses());
   const int64_t forward_results = std::ssize(results);
 
   NamedValues buffers;
@@ -103,7 +104,7 @@ TwoPasses::TwoPasses(const Request& request) {
   if (is_training) results = chain(results, add_gradients(step, forward, tape, heads, arguments, buffers));
 
   Compiler& compiler = workspace.compiler();
-  Passes passes = split_passes(compiler.lower(step.builder().finish(results)), forward_results);
+  Passes passes = split_passes(compiler.lower(step.builder().finish(results)), forward_inputs, forward_results);
   for (const Type& type : passes.forward.types(sublist(passes.forward.outputs, forward_results))) {
     saved_offsets_.push_back(saved_offsets_.back() + round_up(type.bytes(), kAlignment));
   }
