@@ -7,13 +7,13 @@
 
 namespace gradloom {
 
-// NOLINTBEGIN(modernize-type-traits,readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
 NLOHMANN_JSON_SERIALIZE_ENUM(Precision,
                              {{Precision::kFp32, "fp32"}, {Precision::kBf16, "bf16"}, {Precision::kFp16, "fp16"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(LayerMode, {{LayerMode::kAsExported, "as-exported"},
                                          {LayerMode::kTraining, "training"},
                                          {LayerMode::kInference, "inference"}})
-// NOLINTEND(modernize-type-traits,readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, initial, is_automatic)
 
 namespace {

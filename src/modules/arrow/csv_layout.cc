@@ -96,7 +96,7 @@ CsvLayout find_layout(std::string_view start) {
   const Row& first = find_header(best);
   CsvLayout layout = {.separator = best.separator, .has_header = is_header(first), .columns = first.cells};
   for (size_t i = 0; !layout.has_header && i < layout.columns.size(); ++i) layout.columns[i] = std::to_string(i + 1);
-  const std::string_view skipped(start.data(), first.text.data() + (layout.has_header ? first.text.size() : 0));
+  const std::string_view skipped(start.begin(), layout.has_header ? first.text.end() : first.text.begin());
   for (size_t i = 0; i < skipped.size(); ++i) {
     if (skipped[i] == '\n' || (skipped[i] == '\r' && !skipped.substr(i).starts_with("\r\n"))) ++layout.skipped_lines;
   }

@@ -10,7 +10,7 @@ using Operand = std::variant<Symbol, double>;
 using Probes = ModelDraft::Probes;
 
 Symbol arithmetic(const char* op, const Operand& a, const Operand& b) {
-  const Symbol& typed = std::get<Symbol>(std::holds_alternative<Symbol>(a) ? a : b);
+  const auto& typed = std::get<Symbol>(std::holds_alternative<Symbol>(a) ? a : b);
   ModelDraft& draft = ModelDraft::of(typed);
   const auto symbol = [&](const Operand& x) {
     const auto* number = std::get_if<double>(&x);

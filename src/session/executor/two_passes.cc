@@ -143,7 +143,7 @@ void TwoPasses::backward(std::span<Tensor> heads, void* pool) {
 }
 
 std::string TwoPasses::describe() const {
-  const std::string forward = list_kernels("forward", forward_);
+  std::string forward = list_kernels("forward", forward_);
   if (gradients_.empty()) return forward;
   return strf("{}saved: {} tensors, in {} bytes\n{}", forward, saved_offsets_.size() - 1, saved_offsets_.back(),
               list_kernels("backward", backward_));

@@ -138,11 +138,9 @@ int64_t Attention::scratch_bytes() const { return threads_ * (thread_bytes(shape
 void Attention::forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, FloatPtr out,
                         void* scratch) const {
   const int64_t per_group = blocks_per_kv_head(shape_), blocks = shape_.batch * shape_.kv_heads * per_group;
-  parallel(threads_, [&](int thread, int threads) {
+  parallel_jobs(threads_, blocks, [&](int64_t i, int64_t /*previous*/, int thread) {
     std::byte* own = static_cast<std::byte*>(scratch) + thread * thread_bytes(shape_);
-    for (int64_t i = blocks * thread / threads; i < blocks * (thread + 1) / threads; ++i) {
-      Block(shape_, i / per_group, i % per_group, mask, own).forward(q, k, v, out);
-    }
+    Block(shape_, i / per_group, i % per_group, mask, own).forward(q, k, v, out);
   });
 }
 
@@ -157,16 +155,14 @@ void Attention::backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, cons
     copy_rows(sums + s.keys * s.depth, s.value_depth, dv + v_rows.offset, v_rows.stride, s.keys, s.value_depth);
   };
   const int64_t groups = s.batch * s.kv_heads, tasks = groups * parts_;
-  parallel(threads_, [&](int thread, int threads) {
-    for (int64_t task = tasks * thread / threads; task < tasks * (thread + 1) / threads; ++task) {
-      float* sums = all_sums + (parts_ > 1 ? task : thread) * sums_size(s);
-      std::fill_n(sums, sums_size(s), 0.0F);
-      for (int64_t index = task % parts_; index < blocks_per_kv_head(s); index += parts_) {
-        Block(s, task / parts_, index, mask, bytes + thread * thread_bytes(s))
-            .backward(q, k, v, dout, dq, sums, sums + s.keys * s.depth);
-      }
-      if (parts_ == 1) store(task, sums);
+  parallel_jobs(threads_, tasks, [&](int64_t task, int64_t /*previous*/, int thread) {
+    float* sums = all_sums + (parts_ > 1 ? task : thread) * sums_size(s);
+    std::fill_n(sums, sums_size(s), 0.0F);
+    for (int64_t index = task % parts_; index < blocks_per_kv_head(s); index += parts_) {
+      Block(s, task / parts_, index, mask, bytes + thread * thread_bytes(s))
+          .backward(q, k, v, dout, dq, sums, sums + s.keys * s.depth);
     }
+    if (parts_ == 1) store(task, sums);
   });
   for (int64_t group = 0; group < groups && parts_ > 1; ++group) {
     float* sums = all_sums + group * parts_ * sums_size(s);

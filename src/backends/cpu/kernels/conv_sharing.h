@@ -41,12 +41,10 @@ class BlockedWeightGrad final : public Conv {
     const int64_t jobs = parts_ * blocks;
     auto* floats = static_cast<float*>(scratch);
     float* partials = parts_ > 1 ? floats + threads_ * method_.scratch_size() : dw.floats();
-    parallel(threads_, [&](int thread, int threads) {
-      for (int64_t job = jobs * thread / threads; job < jobs * (thread + 1) / threads; ++job) {
-        const int64_t part = job / blocks;
-        method_.sum(job % blocks, {terms * part / parts_, terms * (part + 1) / parts_}, x, dy,
-                    partials + part * dw_size, floats + thread * method_.scratch_size());
-      }
+    parallel_jobs(threads_, jobs, [&](int64_t job, int64_t /*previous*/, int thread) {
+      const int64_t part = job / blocks;
+      method_.sum(job % blocks, {terms * part / parts_, terms * (part + 1) / parts_}, x, dy, partials + part * dw_size,
+                  floats + thread * method_.scratch_size());
     });
     if (parts_ > 1) sum_partials(partials, parts_, dw_size, dw, dw_size);
   }

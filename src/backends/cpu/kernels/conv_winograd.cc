@@ -65,9 +65,8 @@ class WinogradConv final : public Conv {
   int64_t scratch_bytes() const override { return threads_ * thread_size_ * int64_t{sizeof(float)}; }
 
   void run(ConstFloatPtr source, ConstFloatPtr w, FloatPtr result, void* scratch) const override {
-    parallel(threads_, [&](int thread, int threads) {
-      run_jobs(jobs_ * thread / threads, jobs_ * (thread + 1) / threads, source, w.floats(), result,
-               static_cast<float*>(scratch) + thread * thread_size_);
+    parallel_jobs(threads_, jobs_, [&](int64_t job, int64_t previous, int thread) {
+      run_job(job, previous, source, w.floats(), result, static_cast<float*>(scratch) + thread * thread_size_);
     });
   }
 
@@ -75,24 +74,23 @@ class WinogradConv final : public Conv {
   // Filters that make a single block are transformed once for all of a thread's jobs.
   bool keeps_filters() const { return source_.channels <= kBlock && result_.channels <= kBlock; }
 
-  void run_jobs(int64_t begin, int64_t end, ConstFloatPtr source, const float* w, FloatPtr result,
-                float* scratch) const {
+  void run_job(int64_t job, int64_t previous, ConstFloatPtr source, const float* w, FloatPtr result,
+               float* scratch) const {
     float* filter_space = scratch + output_size_ + ceil_div(source_.channels, kBlock) * input_size_;
-    for (int64_t job = begin; job < end; ++job) {
-      const int64_t tile = job / blocks_ * group_;
-      const int64_t out = job % blocks_ * kBlock;
-      const Planes outputs{scratch, std::min(group_, tiles_ - tile), std::min(kBlock, result_.channels - out)};
-      for (int64_t in = 0; in < source_.channels; in += kBlock) {
-        const Planes filters{filter_space, std::min(kBlock, source_.channels - in), outputs.columns};
-        const Planes inputs{scratch + output_size_ + in / kBlock * input_size_, outputs.rows, filters.rows};
-        if (job == begin || out == 0) transform_inputs(source_, source + in, tile, inputs);
-        if (job == begin || !keeps_filters()) {
-          transform_filters(filters_, w + in * filters_.row_stride + out * filters_.column_stride, filters);
-        }
-        multiply_planes(inputs, /*transpose_a=*/false, filters, outputs, /*accumulate=*/in > 0);
+    const bool has_inputs = previous >= 0 && previous / blocks_ == job / blocks_;
+    const int64_t tile = job / blocks_ * group_;
+    const int64_t out = job % blocks_ * kBlock;
+    const Planes outputs{scratch, std::min(group_, tiles_ - tile), std::min(kBlock, result_.channels - out)};
+    for (int64_t in = 0; in < source_.channels; in += kBlock) {
+      const Planes filters{filter_space, std::min(kBlock, source_.channels - in), outputs.columns};
+      const Planes inputs{scratch + output_size_ + in / kBlock * input_size_, outputs.rows, filters.rows};
+      if (!has_inputs) transform_inputs(source_, source + in, tile, inputs);
+      if (previous < 0 || !keeps_filters()) {
+        transform_filters(filters_, w + in * filters_.row_stride + out * filters_.column_stride, filters);
       }
-      restore_outputs(result_, result + out, tile, outputs);
+      multiply_planes(inputs, /*transpose_a=*/false, filters, outputs, /*accumulate=*/in > 0);
     }
+    restore_outputs(result_, result + out, tile, outputs);
   }
 
   TiledImages source_;

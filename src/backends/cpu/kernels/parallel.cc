@@ -27,12 +27,14 @@ class Pool {
   }
 
   int size() const { return size_; }
+  std::span<detail::Queue> queues() { return queues_; }
 
   void resize(int threads) {
     while (std::ssize(seats_) + 1 < threads) {
       Seat& seat = seats_.emplace_back();
       seat.thread = std::jthread([this, &seat, share = static_cast<int>(seats_.size())] { serve(seat, share); });
     }
+    if (std::ssize(queues_) < threads) queues_ = std::vector<detail::Queue>(threads);
     size_ = threads;
   }
 
@@ -90,6 +92,7 @@ class Pool {
     int shares;
   } job_ = {};
   int size_ = 1;
+  std::vector<detail::Queue> queues_ = std::vector<detail::Queue>(1);
   std::deque<Seat> seats_;
 };
 
@@ -112,6 +115,8 @@ int available_cores() {
 #endif
   return static_cast<int>(std::max<int64_t>(cores, 1));
 }
+
+std::span<detail::Queue> detail::queues() { return pool.queues(); }
 
 void detail::fork(int threads, Work work, const void* context) { pool.run(threads, work, context); }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <utility>
 
 #include "base/shape.h"
 
@@ -29,6 +31,13 @@ int available_cores();
 
 namespace detail {
 void fork(int threads, void (*work)(const void* context, int thread, int threads), const void* context);
+// The jobs that one thread has yet to start.
+struct alignas(128) Queue {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
+// One for each thread, of the calling thread's pool.
+std::span<Queue> queues();
 }  // namespace detail
 
 // Calls `work(thread, threads)` once for each of at most `threads` threads. The calls may run one after another, so
@@ -39,6 +48,27 @@ void parallel(int threads, const Work& work) {
   detail::fork(
       threads, [](const void* context, int thread, int count) { (*static_cast<const Work*>(context))(thread, count); },
       &work);
+}
+
+// Calls `work(job, previous, thread)` for each job in [0, jobs), where `previous` is that thread's job before, or -1.
+// Each thread starts on an even share, and then helps the others, so one that runs slowly holds nobody up. No result
+// may depend on which thread does a job.
+template <class Work>
+void parallel_jobs(int threads, int64_t jobs, const Work& work) {
+  const std::span<detail::Queue> queues = detail::queues().first(std::clamp(threads, 1, thread_count()));
+  const int64_t count = std::ssize(queues);
+  for (int64_t i = 0; i < count; ++i) {
+    queues[i].next = jobs * i / count;
+    queues[i].end = jobs * (i + 1) / count;
+  }
+  parallel(static_cast<int>(count), [&](int thread, int /*threads*/) {
+    int64_t previous = -1;
+    for (int64_t turn = 0; turn < count; ++turn) {
+      detail::Queue& queue = queues[(thread + turn) % count];
+      for (int64_t job = queue.next++; job < queue.end; job = queue.next++)
+        work(job, std::exchange(previous, job), thread);
+    }
+  });
 }
 
 // Waking a thread costs about as much as this many simple operations on floats.
