@@ -85,20 +85,18 @@ void Matmul::run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr c, void* scratch, Co
   auto* packing = static_cast<std::byte*>(scratch);
   const FloatPtr results = k_parts > 1 ? reinterpret_cast<float*>(packing + threads_ * packing_bytes_) : c;
 
-  parallel(threads_, [&](int thread, int threads) {
-    for (int64_t index = pieces * thread / threads; index < pieces * (thread + 1) / threads; ++index) {
-      const int64_t j = index % n_parts * piece_.n;
-      const int64_t i = index / n_parts % m_parts * piece_.m;
-      const int64_t k_part = index / (n_parts * m_parts) % k_parts, p = k_part * piece_.k;
-      const int64_t sample = index / (n_parts * m_parts * k_parts);
-      const MatrixView left = view(a + sample * m * k, m, k, shape_.transpose_a);
-      const MatrixView right = view(b + sample * k * n, k, n, shape_.transpose_b);
-      const MatrixView added = shape_.adds_matrix ? MatrixView{addend + sample * m * n, n} : MatrixView{addend, 0};
-      const Gemm whole{m, n, k, left, right, results + (k_part * c_size + sample * m * n), n, added};
-      Gemm piece = whole.rows(i, piece_.m).columns(j, piece_.n).terms(p, piece_.k);
-      if (k_part > 0) piece.addend = {};
-      gemm(as_row ? transposed(piece) : piece, packing + thread * packing_bytes_);
-    }
+  parallel_jobs(threads_, pieces, [&](int64_t index, int64_t /*previous*/, int thread) {
+    const int64_t j = index % n_parts * piece_.n;
+    const int64_t i = index / n_parts % m_parts * piece_.m;
+    const int64_t k_part = index / (n_parts * m_parts) % k_parts, p = k_part * piece_.k;
+    const int64_t sample = index / (n_parts * m_parts * k_parts);
+    const MatrixView left = view(a + sample * m * k, m, k, shape_.transpose_a);
+    const MatrixView right = view(b + sample * k * n, k, n, shape_.transpose_b);
+    const MatrixView added = shape_.adds_matrix ? MatrixView{addend + sample * m * n, n} : MatrixView{addend, 0};
+    const Gemm whole{m, n, k, left, right, results + (k_part * c_size + sample * m * n), n, added};
+    Gemm piece = whole.rows(i, piece_.m).columns(j, piece_.n).terms(p, piece_.k);
+    if (k_part > 0) piece.addend = {};
+    gemm(as_row ? transposed(piece) : piece, packing + thread * packing_bytes_);
   });
   if (k_parts > 1) sum_partials(results.floats(), k_parts, c_size, c, c_size);
 }
