@@ -34,6 +34,20 @@ def dependencies(binary: Path) -> dict[str, Path]:
     return {name: path for name, path in found.items() if path.is_relative_to(TOOLCHAIN)}
 
 
+def weaken_unique_symbols(library: Path) -> None:
+    """The loader lets a process have one definition of each GNU unique symbol, whatever the libraries are called. A
+    libstdc++ that is loaded later would then take half of its locale from the bundled one, and crash."""
+    unique, weak, entry_bytes, binding_byte = 10, 2, 24, 4
+    table = re.search(r"\.dynsym +DYNSYM +\w+ (\w+) (\w+)", run("readelf", "--section-headers", "--wide", library))
+    assert table, f"{library} has no dynamic symbols"
+    start, size = (int(field, 16) for field in table.groups())
+    content = bytearray(library.read_bytes())
+    for at in range(start + binding_byte, start + size, entry_bytes):
+        if content[at] >> 4 == unique:
+            content[at] = weak << 4 | content[at] & 0xF
+    library.write_bytes(content)
+
+
 def copy_licenses(libraries: list[Path], folder: Path) -> None:
     """Those of the conda packages that the libraries belong to."""
     wanted = {str(path.relative_to(TOOLCHAIN)) for path in libraries}
@@ -59,6 +73,7 @@ def bundle(prefix: Path) -> None:
     copies = [private / name for name in names.values()]
     for binary in own + copies:
         run("strip", "--strip-unneeded", binary)
+        weaken_unique_symbols(binary)
         folders = (f"$ORIGIN/{os.path.relpath(folder, binary.parent)}" for folder in (private, private.parent))
         edits = ["--set-soname", binary.name] if binary in copies else []
         for name in run("patchelf", "--print-needed", binary).split():

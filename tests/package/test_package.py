@@ -1,5 +1,6 @@
 """What `./dev package` leaves, and the other ways to install, used from outside the checkout."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -107,6 +108,11 @@ def check_python(*requirement, **options):
 def test_the_wheel_needs_no_toolchain():
     check_python(next(ROOT.glob("build/package/*.whl")))
     assert sys.prefix not in run("ldd", next(Path("venv").rglob("_native*.so")))
+    # PyPI's wheels bring a second libstdc++ and a second protobuf into the process.
+    run("venv/bin/pip", "install", "--no-compile", "onnx", "onnxruntime")
+    for order in itertools.permutations(["gradloom", "onnx", "onnxruntime"]):
+        use = "gradloom.evaluate('model.onnx', dict(numpy.load('data.npz')), loss='cross-entropy')"
+        run("venv/bin/python", "-c", f"import {', '.join(order)}, numpy; {use}", env={})
 
 
 @pytest.fixture
