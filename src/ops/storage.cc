@@ -5,11 +5,12 @@
 namespace gradloom {
 
 const Node& core_of(const Node& node) {
-  if (!node.is(op::kFused)) return node;
-  for (const Node& inner : node.regions[0]->nodes) {
-    if (inner.op->kind == OpKind::kOther && !inner.is(op::kReshape) && !inner.is(op::kIota)) return inner;
+  if (node.is(op::kFused)) {
+    for (const Node& inner : node.regions[0]->nodes) {
+      if (inner.op->kind == OpKind::kOther && !inner.is(op::kReshape) && !inner.is(op::kIota)) return inner;
+    }
   }
-  return node;
+  return node;  // NOLINT(bugprone-return-const-ref-from-parameter): a node lives in its graph
 }
 
 Values add_stored(Builder& builder, const Node& core, const Values& operands, const Types& results) {

@@ -58,6 +58,7 @@ onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
   return restored;
 }
 
+// NOLINTNEXTLINE(modernize-pass-by-value): every caller keeps its model
 Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
                  const Dataset& data, const RunOptions& options, Workspace& workspace)
     : restored_(model),

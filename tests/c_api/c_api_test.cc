@@ -80,7 +80,7 @@ TEST_F(CApi, NamesEachMistake) {
   EXPECT_EQ(outcome(gradloom_model_load(nullptr, &model)), "2: `path` is null");
   EXPECT_THAT(outcome(gradloom_model_load("missing.onnx", &model)), testing::StartsWith("1: cannot read missing.onnx"));
   EXPECT_EQ(model, nullptr);
-  const gradloom_array odd = {"x", 99, 0, nullptr, &model};
+  const gradloom_array odd = {"x", 99, 0, nullptr, file_.data()};
   EXPECT_THAT(outcome(gradloom_arrays_set(batch_.get(), &odd)), testing::HasSubstr("no known element type"));
   options_.precision = "fp8";
   EXPECT_THAT(outcome(gradloom_trainer_new(model_.get(), &options_, &none)), testing::HasSubstr("fp8"));
