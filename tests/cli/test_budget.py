@@ -82,7 +82,8 @@ def test_the_batch_is_cut_where_that_changes_nothing(cli):
 
 def test_a_kernel_of_several_results_is_recomputed_in_16_bits(cli):
     layers = " ".join(
-        f"c{i} = Conv<pads=[1,1,1,1]>(h{i}, w{i})  n{i}, m{i}, v{i} = BatchNormalization<training_mode=1>(c{i}, s, b, mean{i}, var{i})"
+        f"c{i} = Conv<pads=[1,1,1,1]>(h{i}, w{i})"
+        f"  n{i}, m{i}, v{i} = BatchNormalization<training_mode=1>(c{i}, s, b, mean{i}, var{i})"
         f"  h{i + 1} = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(n{i})"
         for i in range(6)
     )
