@@ -10,7 +10,7 @@ gradloom_layer(onnx USES reference LINKS ONNX::onnx protobuf::libprotobuf)
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize=thread)
   # Protobuf would add a field to each message, which the installed libraries do not have.
   file(GLOB proto_sources onnx/proto/*.cc)
-  set_source_files_properties(${proto_sources} PROPERTIES COMPILE_OPTIONS -U__SANITIZE_THREAD__)
+  set_source_files_properties(${proto_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 endif()
 gradloom_layer(training USES autodiff)
 gradloom_layer(passes USES reference)
