@@ -39,6 +39,8 @@ void drop_elements(pb::TensorProto& proto);
 void store_tensor(const Tensor& tensor, pb::TensorProto& proto);
 // A number, a string, or a list of either. Fails on any other kind.
 void store_plain_attribute(const AttributeDef& value, pb::AttributeProto& proto);
+// Its operator, inputs, outputs and such attributes.
+void store_plain_node(const NodeDef& node, pb::NodeProto& proto);
 
 // The values of tensors in a message that holds only their names, types and shapes.
 using Elements = std::map<const pb::TensorProto*, Tensor>;

@@ -29,11 +29,7 @@ void store_plain_attribute(const AttributeDef& value, pb::AttributeProto& proto)
   }
 }
 
-namespace {
-
-bool build_for_node(const pb::OpSchema& schema, const NodeDef& node, const std::vector<std::optional<Type>>& inputs,
-                    int opset, pb::FunctionProto& body) {
-  pb::NodeProto proto;
+void store_plain_node(const NodeDef& node, pb::NodeProto& proto) {
   proto.set_op_type(node.op_type);
   proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
   proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
@@ -42,6 +38,14 @@ bool build_for_node(const pb::OpSchema& schema, const NodeDef& node, const std::
     attribute.set_name(name);
     store_plain_attribute(value, attribute);
   }
+}
+
+namespace {
+
+bool build_for_node(const pb::OpSchema& schema, const NodeDef& node, const std::vector<std::optional<Type>>& inputs,
+                    int opset, pb::FunctionProto& body) {
+  pb::NodeProto proto;
+  store_plain_node(node, proto);
   std::vector<pb::TypeProto> types;
   for (const std::optional<Type>& input : inputs) {
     pb::TypeProto& type = types.emplace_back();

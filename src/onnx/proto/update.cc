@@ -14,17 +14,6 @@ void describe(const Tensor& value, pb::TensorProto& proto) {
   proto.mutable_dims()->Assign(value.shape().begin(), value.shape().end());
 }
 
-void store_node(const NodeDef& node, pb::NodeProto& proto) {
-  proto.set_op_type(node.op_type);
-  proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
-  proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
-  for (const auto& [name, value] : node.attributes) {
-    pb::AttributeProto& attribute = *proto.add_attribute();
-    attribute.set_name(name);
-    store_plain_attribute(value, attribute);
-  }
-}
-
 class Updater {
  public:
   explicit Updater(const Model& model) : model_(model) {}
@@ -82,7 +71,7 @@ class Updater {
         after = chain(branch.mapped(), after);
       }
       for (const NodeDef* node : after) {
-        store_node(*node, *nodes.Add());
+        store_plain_node(*node, *nodes.Add());
         for (const std::string& name : node->inputs) {
           if (model_.graph.initializers.contains(name) && !in_file_.contains(name)) added_[name] = false;
         }
@@ -95,7 +84,7 @@ class Updater {
   void replace_node(const NodeDef& node, pb::NodeProto& proto) {
     proto.clear_attribute();
     proto.clear_metadata_props();
-    store_node(node, proto);
+    store_plain_node(node, proto);
     if (!node.is("Dropout")) return;
     for (const std::string& setting : sublist(node.inputs, 1)) added_[setting] = false;
   }
