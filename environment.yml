@@ -9,6 +9,7 @@ dependencies:
   - libhwy=1.4
   - libonnx=1.22
   - libprotobuf
+  - mpich=5
   - cli11
   - fmt
   - nlohmann_json

@@ -54,13 +54,20 @@ class GRADLOOM_API Tensor {
   /// Takes over these elements. Fails unless they fill the shape.
   template <class T>
   static Tensor of(Shape shape, std::vector<T> elements) {
-    const auto owner = std::make_shared<std::vector<T>>(std::move(elements));
+    // A vector of bool holds bits.
+    using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+    const auto owner = std::make_shared<std::vector<Stored>>();
+    if constexpr (std::is_same_v<T, bool>) {
+      owner->assign(elements.begin(), elements.end());
+    } else {
+      *owner = std::move(elements);
+    }
     return Tensor(element_type<T>(), {std::ssize(*owner)}, {owner, owner->data()}).reshaped(std::move(shape));
   }
-  /// Refers to elements that the caller keeps alive.
+  /// Refers to elements that the caller keeps alive. Const ones may be given only as data, which is never written.
   template <class T>
-  static Tensor borrow(Shape shape, T* elements) {
-    return {element_type<T>(), std::move(shape), {std::shared_ptr<void>(), elements}};
+  static Tensor borrow(Shape shape, const T* elements) {
+    return {element_type<T>(), std::move(shape), {std::shared_ptr<void>(), const_cast<T*>(elements)}};
   }
 
   DType dtype() const { return dtype_; }
