@@ -1,4 +1,4 @@
-gradloom_layer(base)
+gradloom_layer(base LINKS ${CMAKE_DL_LIBS})
 target_include_directories(gradloom_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(gradloom_base PUBLIC fmt::fmt)
 
@@ -15,9 +15,10 @@ endif()
 gradloom_layer(training USES autodiff)
 gradloom_layer(passes USES reference)
 gradloom_layer(runtime USES base LINKS nlohmann_json::nlohmann_json Threads::Threads)
+gradloom_layer(comm USES base LINKS Threads::Threads)
 gradloom_layer(plan USES ops runtime)
 gradloom_layer(data USES base
-               LINKS libzip::zip ZLIB::ZLIB JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
+               LINKS libzip::zip ZLIB::ZLIB JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json Threads::Threads)
 set_source_files_properties(data/images/resize.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)

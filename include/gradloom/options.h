@@ -28,8 +28,12 @@ struct RunOptions {
   /// exported with if that is fixed, and otherwise 32.
   std::int64_t batch_size = 0;
   std::uint64_t seed = 0;
-  /// 0 is as many as the cores that the process may use.
+  /// Of each rank. 0 is as many as the cores that the process may use, divided among the ranks that use them too.
   int threads = 0;
+  /// "cpu", "cuda" or "cuda:N". With "cuda", the ranks on one host take its GPUs in turn.
+  std::string device = "cpu";
+  /// Lets a GPU round the factors of fp32 products to TF32.
+  bool tf32 = false;
   Precision precision = Precision::kFp32;
   /// By default automatic with fp16, and otherwise none.
   std::optional<LossScale> loss_scale;

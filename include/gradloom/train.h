@@ -4,6 +4,7 @@
 #include "gradloom/learning.h"
 #include "gradloom/model.h"
 #include "gradloom/options.h"
+#include "gradloom/parallel.h"
 
 namespace gradloom {
 
@@ -46,6 +47,7 @@ struct TrainOptions {
   Validation validation;
   /// Checks every operator's results, slowly, so that the error for a NaN or an infinity names where it came from.
   bool find_nan = false;
+  Parallel parallel;
 };
 
 struct Progress {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "runtime/device.h"
 #include "runtime/task.h"
 
 namespace gradloom {
@@ -33,6 +34,11 @@ class Backend {
   // For any node of a legalized graph, but constants, views and control flow, which the planner sees to.
   virtual PreparedKernel prepare(const Graph& graph, const Node& node) const = 0;
   virtual void copy(void* destination, const void* source, int64_t bytes) const = 0;
+
+  // Where kernels and copies are queued. Null if they run on the host, as they are called.
+  virtual Device* device() const { return nullptr; }
+  // Waits for what is queued. Fails if a kernel met an index that is out of range.
+  virtual void finish() const {}
 };
 
 }  // namespace gradloom

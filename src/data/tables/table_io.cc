@@ -1,38 +1,15 @@
 #include "data/tables/table_io.h"
 
-#include <dlfcn.h>
-
-#include <filesystem>
-
+#include "base/module.h"
 #include "data/file.h"
 
 namespace gradloom::data {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr const char* kModuleName = "gradloom-arrow.so";
-
-fs::path own_folder() {
-  Dl_info info = {};
-  check(dladdr(static_cast<const void*>(&kModuleName), &info) != 0, "the library cannot find its own folder");
-  return fs::weakly_canonical(info.dli_fname).parent_path();
-}
-
-const TableModule& load_module() {
-  const fs::path path = own_folder() / "gradloom" / kModuleName;
-  check(fs::exists(path), "tables need the Arrow module, {}; build with GRADLOOM_ARROW on, or use .npz files",
-        path.string());
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  const void* symbol = handle ? dlsym(handle, "gradloom_tables_1") : nullptr;
-  // NOLINTNEXTLINE(concurrency-mt-unsafe): each thread has its own message.
-  if (!symbol) fail("the Arrow module cannot be loaded ({}); install it and Arrow again", dlerror());
-  return *static_cast<const TableModule*>(symbol);
-}
-
 const TableModule& table_module() {
-  static const TableModule& module = load_module();
-  return module;
+  static const void* const module = load_module("arrow", "gradloom_tables_1", "tables need the Arrow module",
+                                                "install it and Arrow, or use .npz files");
+  return *static_cast<const TableModule*>(module);
 }
 
 bool is_parquet(const std::string& path) { return extension_of(path) == ".parquet" || extension_of(path) == ".pq"; }

@@ -1,0 +1,48 @@
+// An accelerator: memory of its own, and lanes on which queued work runs in order while the host goes on.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/tensor.h"
+
+namespace gradloom {
+
+// Any thread may use one, but each lane is used by one thread at a time.
+class Device {
+ public:
+  enum class Memory : std::uint8_t {
+    kPrivate,  // on the device, where the host cannot touch it
+    kShared,   // on the device. The host may touch it, slowly, while no queued work does
+    kPinned,   // on the host, where queued work can reach it too
+  };
+  // Kernels run on the first. The second brings the next batch meanwhile.
+  enum class Lane : std::uint8_t { kCompute, kInput };
+
+  // A point in a lane's work. One that was never recorded has passed.
+  class Event {
+   public:
+    virtual ~Event() = default;
+    // Moves it to the end of what the lane has been given so far.
+    virtual void record(Lane lane) = 0;
+    // What the lane is given from now on waits until the point last recorded has passed.
+    virtual void hold(Lane lane) = 0;
+    // The calling thread waits for that.
+    virtual void wait() = 0;
+  };
+
+  virtual ~Device() = default;
+
+  // Uninitialised, and aligned to 256 bytes. It may outlive the device. Fails with an Error when there is none.
+  virtual std::shared_ptr<void> allocate(int64_t bytes, Memory memory) = 0;
+  // Queues a copy. Where either side is ordinary host memory, that side is done with when this returns.
+  virtual void copy(Lane lane, void* destination, const void* source, int64_t bytes) = 0;
+  virtual std::unique_ptr<Event> make_event() = 0;
+  // Waits for a lane's work.
+  virtual void finish(Lane lane) = 0;
+  // Records what `work` queues on the compute lane, without running it. The result queues all of that in one call.
+  // `work` must not wait for the device, or copy ordinary host memory.
+  virtual std::function<void()> capture(const std::function<void()>& work) = 0;
+};
+
+}  // namespace gradloom
