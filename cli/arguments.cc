@@ -36,7 +36,8 @@ void add_model_and_data(CLI::App& app, Arguments& arguments) {
   app.add_option("--seed", run.seed, "For shuffling, dropout and --reinit")->capture_default_str();
   app.add_option("--threads", run.threads, "By default, the cores that the process may use")
       ->check(CLI::PositiveNumber.description(""));
-  app.add_option("--device", "Where to run")->check(CLI::IsMember({"cpu"}));
+  app.add_option("--device", run.device, "cpu, cuda or cuda:N")->capture_default_str()->type_name("NAME");
+  app.add_flag("--tf32", run.tf32, "Let a GPU round the factors of fp32 products to TF32");
   app.add_option("--dump", run.dump_folder, "Write the IR after each pass to this folder")
       ->type_name("DIR")
       ->group("Debugging");
@@ -83,6 +84,33 @@ void add_checkpoints(CLI::App& app, Checkpoints& checkpoints) {
   app.add_flag("--resume", checkpoints.resume, "Go on from the newest checkpoint, or start afresh if there is none");
 }
 
+void add_parallel(CLI::App& app, Arguments& arguments) {
+  Parallel& parallel = arguments.options.parallel;
+  app.option_defaults()->group("Several ranks");
+  const auto set_layout = [&](const std::string& text) {
+    parse_layout(text, parallel);
+    arguments.has_layout = true;
+  };
+  app.add_option_function<std::string>("--parallel", set_layout,
+                                       "Such as data=2,tensor=2,pipeline=2: mpirun's ranks, or else threads")
+      ->type_name("LAYOUT");
+  app.add_option("--zero", parallel.zero,
+                 "Divide among the data ranks: 1 the optimizer's state, 2 gradients too, 3 weights too");
+  add_repeated(app, "--split", parallel.splits, "GLOB=AXIS",
+               "How the tensor ranks must split these parameters; the axis may be none");
+  add_repeated(app, "--stage-start", parallel.stage_starts, "GLOB",
+               "Begin the next stage at the first layer that matches");
+  app.add_option("--pipeline-schedule", parallel.schedule, "1f1b or gpipe")->capture_default_str()->type_name("NAME");
+  app.add_option("--in-flight", parallel.in_flight, "The most micro-batches whose activations a stage may hold");
+  app.add_option("--timeout", parallel.timeout, "End the run when a rank keeps the others waiting this long")
+      ->capture_default_str()
+      ->type_name("SECONDS");
+  const auto set_speed = [&parallel](double gigabits) { parallel.link_speed = gigabits * 1e9 / 8; };
+  app.add_option_function<double>("--link-speed", set_speed,
+                                  "For plan's forecast; by default that of ranks on one host")
+      ->type_name("GBIT/S");
+}
+
 void add_training(CLI::App& app, Arguments& arguments) {
   TrainOptions& options = arguments.options;
   add_optimizer(app, options.optimizer);
@@ -96,6 +124,7 @@ void add_training(CLI::App& app, Arguments& arguments) {
   add_training_data(app, arguments.data);
   add_validation(app, options.validation);
   add_checkpoints(app, options.checkpoints);
+  add_parallel(app, arguments);
   app.option_defaults()->group("Watching");
   app.add_option("--log", arguments.log, "Write a line of JSON for each step")->type_name("FILE");
   app.add_option("--tensorboard", arguments.tensorboard, "Write curves for TensorBoard")->type_name("DIR");

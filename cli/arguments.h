@@ -22,6 +22,7 @@ struct Arguments {
   std::string tensorboard;
   bool json = false;
   bool profile = false;
+  bool has_layout = false;
   std::vector<std::string> wrt;
   std::vector<std::string> passes;
   TrainOptions options;

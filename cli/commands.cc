@@ -7,6 +7,7 @@
 
 #include "gradloom/gradloom.h"
 #include "inspect.h"
+#include "launch.h"
 #include "log.h"
 #include "terminal.h"
 #include "train_command.h"
@@ -15,6 +16,16 @@ namespace gradloom::cli {
 namespace {
 
 void note(const std::string& message) { say("note", message); }
+
+// One rank would train alone on each process, without a word to the others.
+void check_launch(const Process& process, const Arguments& arguments) {
+  const Parallel& layout = arguments.options.parallel;
+  if (arguments.command != "train" || process.count == 1 || layout.data != 1 || layout.tensor != 1 ||
+      layout.pipeline != 1)
+    return;
+  throw UsageError(
+      fmt::format("the layout has 1 rank, but the launcher started {}; change one of them", process.count));
+}
 
 void eval_command(const Arguments& arguments, const Model& model) {
   const Metrics metrics =
@@ -62,7 +73,17 @@ int run_command(Arguments arguments) {
     opt_command(arguments);
     return 0;
   }
+  if (const std::optional<Process> process = launched_process()) {
+    if (!arguments.has_layout) arguments.options.parallel.data = process->count;
+    // Only training is shared. Every rank would write the same files.
+    if (process->rank > 0 && arguments.command != "train") return 0;
+    check_launch(*process, arguments);
+  }
   arguments.options.run.notify = note;
+  if (is_follower()) arguments.options.run.notify = nullptr;
+  if (arguments.options.run.device.starts_with("cuda") && !is_follower()) {
+    say("warning", "the CUDA back end has not yet been run on a GPU; check its results against --device cpu");
+  }
   Model model(arguments.file);
   if (const std::string& path = arguments.learning.loss_model; !path.empty()) {
     arguments.options.objective.loss_model = std::make_shared<Model>(path);

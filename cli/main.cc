@@ -4,12 +4,16 @@
 
 #include "commands.h"
 #include "gradloom/error.h"
-#include "terminal.h"
+#include "launch.h"
 
 int main(int argc, char** argv) {
   using namespace gradloom;
   // Past a limit on file size, a write should fail with a message instead of killing the process.
   std::signal(SIGXFSZ, SIG_IGN);
+  const cli::Witness witness;
+  const auto report = [&](const char* message) {
+    cli::report_failure(message, argc > 1 && argv[1] == std::string("train"));
+  };
   try {
     const auto parsed = cli::parse_arguments(argc, argv);
     if (std::holds_alternative<int>(parsed)) return std::get<int>(parsed);
@@ -17,12 +21,14 @@ int main(int argc, char** argv) {
     if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
     return status;
   } catch (const UsageError& error) {
-    cli::say("error", error.what());
+    report(error.what());
     return cli::kWrongCall;
+  } catch (const Cancelled& error) {
+    if (!cli::is_follower()) report(error.what());
   } catch (const std::bad_alloc&) {
-    cli::say("error", "out of memory");
+    report("out of memory");
   } catch (const std::exception& error) {
-    cli::say("error", error.what());
+    report(error.what());
   }
   return cli::kFailed;
 }

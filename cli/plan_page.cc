@@ -5,6 +5,7 @@
 
 #include "html.h"
 #include "plan_chart.h"
+#include "plan_ranks.h"
 #include "plan_report.h"
 #include "plan_style.h"
 #include "plan_summary.h"
@@ -76,6 +77,23 @@ std::string overview(const TrainingPlan& plan, const PlanSummary& summary) {
       fmt::format(R"(<div class="stack">{}</div><ul class="legend">{}</ul><dl>{}</dl>)", stack, legend, list));
 }
 
+std::string ranks(const TrainingPlan& plan) {
+  if (!plan.forecast) return "";
+  const auto row = [](const RankGroup& group) {
+    std::string html;
+    for (const std::string& cell : cells_of(group)) html += html.empty() ? name_cell(cell) : number_cell(cell);
+    return html;
+  };
+  const std::string list =
+      section("Ranks", "The figures elsewhere on this page are those of the largest.",
+              table({"Ranks", ">Stage", ">Weights", ">Optimizer", ">Arena", ">Total", ">Sent in a step"},
+                    group_ranks(*plan.forecast), row));
+  if (plan.forecast->timeline.empty()) return list;
+  return section("Timeline", "One step, simulated for CPUs like this one. The numbers are micro-batches.",
+                 timeline_chart(*plan.forecast)) +
+         list;
+}
+
 std::string buffers(const TrainingPlan& plan) {
   const auto kernels = static_cast<double>(plan.kernels.size());
   const auto row = [&](const TrainingPlan::Buffer& buffer) {
@@ -113,10 +131,12 @@ std::string layers(const TrainingPlan& plan, const PlanSummary& summary) {
 
 std::string parameters(const TrainingPlan& plan, const PlanSummary& summary) {
   const auto row = [](const TrainingPlan::Parameter& parameter) {
-    return fmt::format("{}<td>{}</td>{}{}{}", name_cell(parameter.name), shape_text(parameter.shape),
-                       number_cell(with_commas(element_count(parameter.shape))),
-                       parameter.trainable ? "<td>yes</td>" : R"(<td class="frozen">no</td>)",
-                       name_cell(parameter.reason));
+    return fmt::format(
+        "{}<td>{}</td>{}{}{}", name_cell(parameter.name), shape_text(parameter.shape),
+        number_cell(with_commas(element_count(parameter.shape))),
+        parameter.trainable ? "<td>yes</td>" : R"(<td class="frozen">no</td>)",
+        name_cell(parameter.reason + (parameter.reason.empty() || place_text(parameter).empty() ? "" : "; ") +
+                  place_text(parameter)));
   };
   const auto listed = [&](std::span<const TrainingPlan::Parameter> some) {
     return table({"Name", "Shape", ">Numbers", "Trains", "Reason"}, some, row);
@@ -140,7 +160,7 @@ std::string step(const TrainingPlan& plan, const PlanSummary& summary) {
   const std::string remark =
       fmt::format("The arena's contents, by the role of the kernel that made them. They are packed into {}.",
                   size_text(plan.memory.arena));
-  return cards(plan, summary) + overview(plan, summary) +
+  return cards(plan, summary) + overview(plan, summary) + ranks(plan) +
          section(plan.micro_batches > 1 ? "Memory over one micro-batch" : "Memory over the step", remark,
                  memory_chart(plan)) +
          buffers(plan) + layers(plan, summary);

@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "plan_ranks.h"
 #include "plan_summary.h"
 #include "terminal.h"
 
@@ -36,10 +37,13 @@ std::string table(std::string_view alignments, std::vector<Row> rows) {
 
 std::string parameter_table(const TrainingPlan& plan, const PlanSummary& summary) {
   std::vector<Row> rows = {{"parameter", "shape", "trains", "reason"}};
-  for (const auto& [name, shape, trainable, reason] : plan.parameters) {
-    rows.push_back({name, shape_text(shape), trainable ? "yes" : "no", reason});
+  if (plan.forecast) rows[0].insert(rows[0].end() - 1, "where");
+  for (const TrainingPlan::Parameter& parameter : plan.parameters) {
+    Row& row = rows.emplace_back(Row{parameter.name, shape_text(parameter.shape), parameter.trainable ? "yes" : "no"});
+    if (plan.forecast) row.push_back(place_text(parameter));
+    row.push_back(parameter.reason);
   }
-  return table("<<<<", rows) + fmt::format("\n{} of {} numbers train\n", summary.trained_numbers, summary.numbers);
+  return table("<<<<<", rows) + fmt::format("\n{} of {} numbers train\n", summary.trained_numbers, summary.numbers);
 }
 
 std::string layer_table(const PlanSummary& summary) {
@@ -69,6 +73,39 @@ std::string memory_table(const TrainingPlan::Memory& memory, const PlanSummary& 
                        {"  arena", size_text(memory.arena), arena}});
 }
 
+std::string rank_table(const TrainingPlan& plan) {
+  if (!plan.forecast) return "";
+  std::vector<Row> rows = {{"ranks", "stage", "weights", "optimizer", "arena", "total", "sent in a step"}};
+  for (const RankGroup& group : group_ranks(*plan.forecast)) rows.push_back(cells_of(group));
+  return "\n" + table("<>>>>>>", rows);
+}
+
+Json forecast_json(const TrainingPlan::Forecast& forecast) {
+  Json object = {{"ranks", Json::array()}, {"stages", Json::array()}};
+  for (const auto& [data, tensor, stage, memory, sent_bytes] : forecast.ranks) {
+    object["ranks"].push_back({{"data", data},
+                               {"tensor", tensor},
+                               {"stage", stage},
+                               {"total", memory.total},
+                               {"weights", memory.weights},
+                               {"optimizer", memory.optimizer},
+                               {"arena", memory.arena},
+                               {"sent_bytes", sent_bytes}});
+  }
+  for (const auto& [first_layer, count, least, greatest] : forecast.stages) {
+    object["stages"].push_back(
+        {{"first_layer", first_layer}, {"in_flight", count}, {"least", least}, {"greatest", greatest}});
+  }
+  if (forecast.timeline.empty()) return object;
+  object["step_seconds"] = forecast.seconds;
+  object["bubble"] = forecast.bubble;
+  for (const auto& [stage, work, micro_batch, start, end] : forecast.timeline) {
+    object["timeline"].push_back(
+        {{"stage", stage}, {"work", work}, {"micro_batch", micro_batch}, {"start", start}, {"end", end}});
+  }
+  return object;
+}
+
 void add_step(const TrainingPlan& plan, Json& object) {
   const PlanSummary summary(plan);
   const TrainingPlan::Memory& memory = plan.memory;
@@ -86,6 +123,7 @@ void add_step(const TrainingPlan& plan, Json& object) {
                       {"arena_lower_bound", memory.arena_lower_bound},
                       {"saved_activations", summary.all.saved_bytes}};
   if (memory.budget) object["memory"]["budget"] = *memory.budget;
+  if (plan.forecast) object["parallel"] = forecast_json(*plan.forecast);
   object["kernels"] = summary.all.kernels;
   object["recomputed"] = {{"kernels", summary.recomputed.kernels}, {"flops", summary.recomputed.flops}};
   Json& buffers = object["largest_buffers"] = Json::array();
@@ -112,14 +150,17 @@ std::string to_text(const TrainingPlan& plan) {
   if (!plan.blockers.empty()) return parameter_table(plan, summary);
   std::vector<Row> lines;
   for (const auto& [label, sentence] : facts(plan, summary)) lines.push_back({label, sentence});
-  return fmt::format("{}\n{}\n{}\n{}\n{}", parameter_table(plan, summary), layer_table(summary), buffer_table(plan),
-                     table("<<", lines), memory_table(plan.memory, summary));
+  return fmt::format("{}\n{}\n{}\n{}\n{}{}", parameter_table(plan, summary), layer_table(summary), buffer_table(plan),
+                     table("<<", lines), memory_table(plan.memory, summary), rank_table(plan));
 }
 
 std::string to_json(const TrainingPlan& plan) {
   Json object = {{"parameters", Json::array()}, {"blockers", plan.blockers}};
-  for (const auto& [name, shape, trainable, reason] : plan.parameters) {
-    object["parameters"].push_back({{"name", name}, {"shape", shape}, {"trainable", trainable}, {"reason", reason}});
+  for (const auto& [name, shape, trainable, reason, split_axis, stages] : plan.parameters) {
+    Json& own = object["parameters"].emplace_back(
+        Json{{"name", name}, {"shape", shape}, {"trainable", trainable}, {"reason", reason}});
+    if (split_axis) own["split_axis"] = *split_axis;
+    if (!stages.empty()) own["stages"] = stages;
   }
   if (plan.blockers.empty()) add_step(plan, object);
   // A name in a file need not be UTF-8.

@@ -8,13 +8,13 @@ constexpr const char* kPlanStyle = R"css(
 @media (prefers-color-scheme: dark) {
   :root { --page: #101318; --card: #191d25; --text: #e4e8ef; --dim: #97a1b2; --line: #2b313c; --bad: #ff8279; }
 }
-.saved, .arena, .work { --c: #3b74d9; }
+.saved, .arena, .work, .step { --c: #3b74d9; }
 .forward { --c: #82b8f2; }
 .loss { --c: #d9558f; }
-.recompute { --c: #9a72dd; }
+.recompute, .weight { --c: #9a72dd; }
 .backward { --c: #ee9434; }
-.communicate { --c: #d6c02f; }
-.optimize, .optimizer { --c: #2fa883; }
+.communicate, .transfer { --c: #d6c02f; }
+.optimize, .optimizer, .update { --c: #2fa883; }
 .schedule { --c: #9bcf6a; }
 .scratch, .weights { --c: #98a1b0; }
 * { box-sizing: border-box; }
@@ -55,6 +55,11 @@ dd { margin: 0; }
   text-overflow: ellipsis; pointer-events: none; }
 .columns div:not(:hover) span, .columns:hover + .peak { display: none; }
 .axis { display: flex; justify-content: space-between; margin-left: 72px; }
+.lane { position: relative; height: 30px; margin: 0 0 8px 72px; border-radius: 4px; background: var(--page); }
+.lane > span { position: absolute; right: calc(100% + 8px); color: var(--dim); line-height: 30px; white-space: nowrap; }
+.lane div { position: absolute; height: 100%; overflow: hidden; border-radius: 3px; background: var(--c); color: #101318;
+  box-shadow: inset -1px 0 var(--card); font-size: 12px; line-height: 30px; text-align: center; }
+.lane .transfer { top: 100%; height: 4px; min-width: 2px; box-shadow: none; }
 table { width: 100%; border-collapse: collapse; }
 th { color: var(--dim); font-size: 12px; font-weight: 500; text-align: left; }
 th, td { padding: 5px 16px 5px 0; border-bottom: 1px solid var(--line); white-space: nowrap; }

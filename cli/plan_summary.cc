@@ -7,6 +7,8 @@
 #include <numeric>
 #include <utility>
 
+#include "plan_ranks.h"
+
 namespace gradloom::cli {
 namespace {
 
@@ -100,6 +102,7 @@ std::vector<std::pair<std::string, std::string>> facts(const TrainingPlan& plan,
       {"precision", precision_text(plan)},
       {"batch", batch_text(plan)},
       {"work", fmt::format("{} for each batch", flops_text(plan.flops))}};
+  if (plan.forecast) add_parallel_facts(*plan.forecast, lines);
   if (plan.memory.budget) lines.emplace_back("budget", size_text(*plan.memory.budget));
   if (plan.memory.budget || summary.recomputed.kernels > 0) {
     lines.emplace_back("recomputed",

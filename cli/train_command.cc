@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "event_file.h"
+#include "launch.h"
 #include "log.h"
 #include "progress_bar.h"
 #include "signals.h"
@@ -102,9 +103,19 @@ class Audience {
   ProgressBar bar_;
 };
 
+// Rank 0 alone speaks and writes, and its exit status is the job's.
+int follow(const Arguments& arguments, Model& model) {
+  const Data data = read_data(arguments, model);
+  train(model, data.main, data.validation, arguments.options,
+        {.on_start = [](std::int64_t /*step*/) { catch_stop_signals(); },
+         .should_stop = [] { return stop_signal() != 0; }});
+  return 0;
+}
+
 }  // namespace
 
 int train_command(const Arguments& arguments, Model& model) {
+  if (is_follower()) return follow(arguments, model);
   const std::string& checkpoints = arguments.options.checkpoints.folder;
   // The other outputs may lie in these.
   for (const std::string& folder : {checkpoints, arguments.tensorboard}) make_folder(folder);

@@ -51,6 +51,8 @@ void read(Keywords& k, RunOptions& run) {
   k.read("batch_size", run.batch_size);
   k.read("seed", run.seed);
   k.read("threads", run.threads);
+  k.read("device", run.device);
+  k.read("tf32", run.tf32);
   k.read_word("precision", run.precision, parse_precision);
   if (const nb::object scale = k.take("loss_scale"); !scale.is_none()) {
     run.loss_scale =
@@ -144,6 +146,16 @@ void read(Keywords& k, Optimizer& optimizer) {
   }
 }
 
+void read(Keywords& k, Parallel& parallel) {
+  if (std::string layout; k.read("parallel", layout)) parse_layout(layout, parallel);
+  k.read("zero", parallel.zero);
+  k.read("split", parallel.splits);
+  k.read("stage_start", parallel.stage_starts);
+  k.read("pipeline_schedule", parallel.schedule);
+  k.read("in_flight", parallel.in_flight);
+  k.read("timeout", parallel.timeout);
+}
+
 }  // namespace
 
 TrainOptions options_of(const nb::dict& keywords) {
@@ -153,6 +165,7 @@ TrainOptions options_of(const nb::dict& keywords) {
   read(k, options.objective);
   read(k, options.tuning);
   read(k, options.optimizer);
+  read(k, options.parallel);
   k.read("steps", options.steps);
   k.read("micro_batches", options.micro_batches);
   k.read("epochs", options.epochs);

@@ -16,6 +16,7 @@ gradloom_layer(training USES autodiff)
 gradloom_layer(passes USES reference)
 gradloom_layer(runtime USES base LINKS nlohmann_json::nlohmann_json Threads::Threads)
 gradloom_layer(comm USES base LINKS Threads::Threads)
+gradloom_layer(shard USES passes comm)
 gradloom_layer(plan USES ops runtime)
 gradloom_layer(data USES base
                LINKS libzip::zip ZLIB::ZLIB JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json Threads::Threads)
@@ -33,7 +34,7 @@ endif()
 gradloom_layer(backends/cpu/lower USES plan backends/cpu/kernels)
 gradloom_layer(backends/cuda USES plan comm)
 
-gradloom_layer(session USES onnx training passes backends/cpu/lower data LINKS nlohmann_json::nlohmann_json)
+gradloom_layer(session USES onnx training shard backends/cpu/lower backends/cuda data LINKS nlohmann_json::nlohmann_json)
 set_source_files_properties(session/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
 
 # The library as its users see it: include/gradloom, and no internal header or symbol.

@@ -11,6 +11,7 @@ function(gradloom_test folder)
 endfunction()
 
 gradloom_test(base gradloom_base)
+gradloom_test(runtime gradloom_runtime gradloom_comm)
 gradloom_test(data gradloom_data libzip::zip ZLIB::ZLIB)
 gradloom_test(kernels gradloom_backends_cpu_kernels hwy::hwy)
 # Highway includes a test again for each instruction set, by its path.
@@ -37,7 +38,7 @@ target_compile_definitions(emit_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_pa
 
 add_subdirectory(fuzz)
 
-add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/cli)
+add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet --numprocesses auto ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")
 
 if(GRADLOOM_PYTHON)

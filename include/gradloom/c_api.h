@@ -180,6 +180,13 @@ typedef struct {
   void (*on_note)(void* context, const char* message);
   void* context;
   const gradloom_cancellation* cancellation;
+
+  const char* device;  ///< "cpu", "cuda" or "cuda:N"
+  bool tf32;
+  // For `gradloom_train` alone.
+  const char* parallel;  ///< such as "data=2,tensor=2"
+  int64_t zero;
+  double timeout;
 } gradloom_options;
 
 /// Call it as gradloom_options_init(&options, sizeof options).

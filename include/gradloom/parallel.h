@@ -45,4 +45,8 @@ struct Process {
 /// Nothing if no launcher started it.
 GRADLOOM_API std::optional<Process> launched_process();
 
+/// For a launched process that has failed before `train` could join it to the others, who would wait for it. Their
+/// `train` then ends with Cancelled. Returns whether rank 0 has withdrawn too. It does nothing once they are joined.
+GRADLOOM_API bool withdraw_process();
+
 }  // namespace gradloom

@@ -11,6 +11,8 @@ struct TrainingPlan {
     Shape shape;
     bool trainable = false;
     std::string reason;
+    std::optional<std::int64_t> split_axis;  ///< along which the tensor ranks split it
+    std::vector<int> stages;                 ///< of a pipeline, that hold it
   };
   /// In bytes. The data, and constants that compiling derives, are not counted.
   struct Memory {
@@ -36,10 +38,43 @@ struct TrainingPlan {
     bool is_saved = false;  ///< by the forward pass, for the backward pass
   };
 
+  /// Of a parallel run, from a simulation.
+  struct Forecast {
+    struct Rank {
+      int data = 0;  ///< its place along each axis of the layout
+      int tensor = 0;
+      int stage = 0;
+      Memory memory;                ///< the arena is that of the stage's largest rank
+      std::int64_t sent_bytes = 0;  ///< in a step, by that rank
+    };
+    struct Stage {
+      std::string first_layer;
+      /// The micro-batches whose activations it holds, the least that would do, and the most that would be of use.
+      std::int64_t in_flight = 0;
+      std::int64_t least_in_flight = 0;
+      std::int64_t greatest_in_flight = 0;
+    };
+    /// In seconds from the start of the step.
+    struct Span {
+      int stage = 0;
+      std::string work;  ///< forward, backward, weight gradients, update or transfer; without a pipeline, step
+      std::int64_t micro_batch = 0;
+      double start = 0;
+      double end = 0;
+    };
+
+    std::vector<Rank> ranks;
+    std::vector<Stage> stages;  ///< if there is a pipeline
+    /// These three are for CPUs like this one. The timeline is empty for a GPU.
+    std::vector<Span> timeline;
+    double seconds = 0;
+    double bubble = 0;  ///< the share of that time for which ranks are idle
+  };
+
   std::vector<Parameter> parameters;
   /// All that keeps the model from training. If there is any, the fields below are unspecified.
   std::vector<std::string> blockers;
-  Memory memory;
+  Memory memory;  ///< of the largest rank, as the kernels and the buffers are
   std::int64_t batch_size = 0;
   std::int64_t micro_batches = 1;
   /// Whether BatchNormalization takes its statistics from the samples, which are then those of a micro-batch.
@@ -52,6 +87,7 @@ struct TrainingPlan {
   std::vector<Kernel> kernels;
   /// What those kernels use, the largest first.
   std::vector<Buffer> buffers;
+  std::optional<Forecast> forecast;
 };
 
 /// Compiles what `train` would run, without running it or allocating its memory. Without data it assumes the shapes

@@ -88,6 +88,10 @@ struct TrainResult {
 
 /// Updates the model's weights, also when it is interrupted. `validation` may be empty. If it fails, the weights are
 /// unspecified.
+///
+/// Under an MPI launcher every process makes the same call, has its observer told, and gets the weights. Rank 0 alone
+/// gives notes and writes files. Where the ranks are threads, the callbacks come on the caller's thread, but a custom
+/// operator or pass is called on all of them at once.
 GRADLOOM_API TrainResult train(Model& model, const Dataset& data, const Dataset& validation,
                                const TrainOptions& options, const Observer& observer = {});
 

@@ -36,6 +36,8 @@ class Options(Loss, total=False):
     batch_size: int
     seed: int
     threads: int
+    device: str
+    tf32: bool
     precision: Literal["fp32", "bf16", "fp16"]
     loss_scale: float | Literal["auto"]
     memory_budget: int
@@ -85,6 +87,13 @@ class Options(Loss, total=False):
     keep_best: bool
     find_nan: bool
     trace: Path
+    parallel: str
+    zero: int
+    split: Patterns
+    stage_start: Patterns
+    pipeline_schedule: Literal["1f1b", "gpipe"]
+    in_flight: int
+    timeout: float
 
 
 class DataOptions(TypedDict, total=False):

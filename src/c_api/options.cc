@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "handles.h"
@@ -16,6 +17,8 @@ std::optional<int64_t> unless_zero(int64_t value) { return value == 0 ? std::nul
 RunOptions how_to_run(const gradloom_options& o) {
   RunOptions run = {
       .batch_size = o.batch_size, .seed = o.seed, .threads = o.threads, .memory_budget = unless_zero(o.memory_budget)};
+  set(run.device, o.device);
+  run.tf32 = o.tf32;
   if (o.precision != nullptr) run.precision = parse_precision(o.precision);
   if (!std::isnan(o.loss_scale)) run.loss_scale = o.loss_scale == 0 ? LossScale() : LossScale{o.loss_scale, false};
   if (o.on_note != nullptr) {
@@ -64,6 +67,13 @@ Optimizer optimizer_of(const gradloom_options& o) {
   return optimizer;
 }
 
+Parallel parallel_of(const gradloom_options& o) {
+  Parallel parallel = {.zero = static_cast<int>(std::clamp<int64_t>(o.zero, INT32_MIN, INT32_MAX)),
+                       .timeout = o.timeout};
+  if (o.parallel != nullptr) parse_layout(o.parallel, parallel);
+  return parallel;
+}
+
 }  // namespace
 
 std::vector<std::string> c_api::list_of(const char* const* strings) {
@@ -86,7 +96,8 @@ TrainOptions c_api::options_of(const gradloom_options* theirs) {
           .checkpoints = {.folder = o.checkpoint != nullptr ? o.checkpoint : "",
                           .every = unless_zero(o.checkpoint_every),
                           .resume = o.resume},
-          .validation = {.patience = unless_zero(o.patience), .keep_best = o.keep_best}};
+          .validation = {.patience = unless_zero(o.patience), .keep_best = o.keep_best},
+          .parallel = parallel_of(o)};
 }
 
 void gradloom_options_init(gradloom_options* options, size_t size) {
@@ -103,7 +114,8 @@ void gradloom_options_init(gradloom_options* options, size_t size) {
               .ema = NAN,
               .micro_batches = 1,
               .epochs = 1,
-              .shuffle = true});
+              .shuffle = true,
+              .timeout = Parallel().timeout});
 }
 
 void gradloom_data_options_init(gradloom_data_options* options, size_t size) { initialize(options, size, {}); }

@@ -174,6 +174,8 @@ class ThreadCommunicator final : public Communicator {
     job_.wake();
   }
 
+  void abandon() override { job_.fail_with(std::current_exception()); }
+
  private:
   int64_t rank() const { return group_->ranks[member_]; }
 

@@ -41,13 +41,20 @@ double count_flops(const Graph& graph) {
   return flops;
 }
 
+double count_traffic(const Graph& graph, const Node& node) {
+  ValueIds touched = chain(node.operands, node.results);
+  if (node.is(op::kGather)) touched[0] = node.results[0];
+  if (is_scatter(*node.op)) touched[0] = touched[3] = node.operands[2];
+  double bytes = 0;
+  for (const ValueId value : touched) bytes += static_cast<double>(graph.type(value).bytes());
+  return bytes;
+}
+
 double estimate_time(const Graph& graph, const Node& node) {
   // About what processors and accelerators manage in the time of one byte, and take to start a kernel.
   constexpr double kFlopsPerByte = 12;
   constexpr double kLaunchTime = 1 << 14;
-  double time = kLaunchTime + count_flops(graph, node) / kFlopsPerByte;
-  for (const Type& type : graph.types(chain(node.operands, node.results))) time += static_cast<double>(type.bytes());
-  return time;
+  return kLaunchTime + count_flops(graph, node) / kFlopsPerByte + count_traffic(graph, node);
 }
 
 double estimate_time(const Graph& graph) {

@@ -9,6 +9,9 @@ namespace gradloom {
 double count_flops(const Graph& graph);
 double count_flops(const Graph& graph, const Node& node);
 
+// The bytes that its kernel reads and writes. Of a table it touches only the rows that are indexed.
+double count_traffic(const Graph& graph, const Node& node);
+
 // Only for comparing: the time of the work, counted in bytes of memory traffic.
 double estimate_time(const Graph& graph);
 double estimate_time(const Graph& graph, const Node& node);

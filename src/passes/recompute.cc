@@ -119,13 +119,13 @@ class Recomputation {
       const Node& node = *graph_.producer(value);
       const Values operands = node.operands.empty() ? Values() : Values{get(node.operands[0], is_late)};
       Origin origin = node.origin;
-      if (is_again) origin.role = Role::kRecompute;
+      if (is_again) origin = {Role::kRecompute, again[root(value)].producer()->origin.placement, origin.source};
       const Builder::Scope scope(builder, origin);
       return known = builder.copy(node, operands)[0];
     };
     for (const Step& step : schedule(dropped)) {
       Origin origin = node_of(step).origin;
-      if (step.recomputed != kNone) origin.role = Role::kRecompute;
+      if (step.recomputed != kNone) origin = {Role::kRecompute, node_of({step.work}).origin.placement, origin.source};
       Values operands;
       for (const ValueId operand : node_of(step).operands) operands.push_back(get(operand, is_late(step)));
       const Builder::Scope scope(builder, origin);

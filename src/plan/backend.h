@@ -20,6 +20,7 @@ struct PreparedKernel {
   int64_t scratch_bytes = 0;
   std::vector<InPlace> in_place;  // in order of preference
   std::string slow_path;          // if it is not a tuned kernel, what it is instead
+  bool waits = false;             // for what is queued on a device, so that it cannot be captured
 };
 
 class Backend {
@@ -39,6 +40,28 @@ class Backend {
   virtual Device* device() const { return nullptr; }
   // Waits for what is queued. Fails if a kernel met an index that is out of range.
   virtual void finish() const {}
+};
+
+// For a back end that adds something to another, which must outlive it.
+class WrappingBackend : public Backend {
+ public:
+  explicit WrappingBackend(const Backend& inner) : inner_(inner) {}
+
+  bool keeps(const Graph& graph, const Node& node) const override { return inner_.keeps(graph, node); }
+  bool converts(const Node& node, const Types& operands, const Types& results) const override {
+    return inner_.converts(node, operands, results);
+  }
+  void copy(void* destination, const void* source, int64_t bytes) const override {
+    inner_.copy(destination, source, bytes);
+  }
+  Device* device() const override { return inner_.device(); }
+  void finish() const override { inner_.finish(); }
+
+ protected:
+  const Backend& inner() const { return inner_; }
+
+ private:
+  const Backend& inner_;
 };
 
 }  // namespace gradloom

@@ -15,13 +15,14 @@ Ints sizes_of(const Graph& graph, const ValueIds& values) {
 bool holds(const Backend& backend, const void* condition) {
   bool value = false;
   backend.copy(&value, condition, 1);
+  backend.finish();
   return value;
 }
 
 // A loop's region. The carried values are state that it updates in place, in the memory of the node's results.
 struct Body {
   Body(const Graph& region, int carried, int first_output, const Backend& backend)
-      : task(make_plan(region, updates(carried, first_output), backend).task),
+      : plan(make_plan(region, updates(carried, first_output), backend)),
         input_bytes(sizes_of(region, region.inputs)),
         output_bytes(sizes_of(region, region.outputs)),
         inputs(region.inputs.size()),
@@ -43,7 +44,7 @@ struct Body {
     }
   }
 
-  Task task;
+  Plan plan;
   Ints input_bytes;
   Ints output_bytes;
   std::vector<void*> inputs;
@@ -63,10 +64,10 @@ PreparedKernel prepare_scan(const Node& node, const Backend& backend) {
       for (size_t i = layout.carried; i < buffers.results.size(); ++i) {
         body->outputs[i] = buffers.out<std::byte>(i) + row * body->output_bytes[i];
       }
-      body->task.run(body->inputs, body->outputs, buffers.scratch);
+      body->plan.task.run(body->inputs, body->outputs, buffers.scratch);
     }
   };
-  return {kernel, body->task.arena_bytes()};
+  return {.kernel = kernel, .scratch_bytes = body->plan.task.arena_bytes(), .waits = body->plan.waits};
 }
 
 // The condition is kept in the scratch, after the region's arena.
@@ -74,12 +75,12 @@ PreparedKernel prepare_while(const Node& node, const Backend& backend) {
   const auto body = std::make_shared<Body>(*node.regions[0], static_cast<int>(node.results.size()), 1, backend);
   const Kernel kernel = [=, &backend](const Buffers& buffers) {
     body->start(backend, buffers.operands.subspan(1), buffers.results, 1);
-    body->outputs[0] = static_cast<std::byte*>(buffers.scratch) + body->task.arena_bytes();
+    body->outputs[0] = static_cast<std::byte*>(buffers.scratch) + body->plan.task.arena_bytes();
     for (const void* condition = buffers.operands[0]; holds(backend, condition); condition = body->outputs[0]) {
-      body->task.run(body->inputs, body->outputs, buffers.scratch);
+      body->plan.task.run(body->inputs, body->outputs, buffers.scratch);
     }
   };
-  return {kernel, body->task.arena_bytes() + 1};
+  return {.kernel = kernel, .scratch_bytes = body->plan.task.arena_bytes() + 1, .waits = true};
 }
 
 PreparedKernel prepare_call_or_if(const Node& node, const Backend& backend) {
@@ -93,7 +94,7 @@ PreparedKernel prepare_call_or_if(const Node& node, const Backend& backend) {
     Task& task = is_if && !holds(backend, buffers.operands[0]) ? tasks->back() : tasks->front();
     task.run(buffers.operands.subspan(is_if ? 1 : 0), buffers.results, buffers.scratch);
   };
-  return {kernel, arena_bytes};
+  return {.kernel = kernel, .scratch_bytes = arena_bytes, .waits = true};
 }
 
 }  // namespace

@@ -17,7 +17,20 @@ bool grows(const Graph& graph, const std::vector<View>& views, const Node& node)
 
 }  // namespace
 
-std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>& views, const StateUpdates& updates) {
+std::vector<int> find_phases(const Graph& graph, int count) {
+  std::vector<int> phases(graph.nodes.size(), count - 1);
+  for (int node = static_cast<int>(phases.size()); node-- > 0;) {
+    phases[node] = std::min(phases[node], graph.nodes[node].origin.placement);
+    for (const ValueId operand : graph.nodes[node].operands) {
+      const int producer = graph.values[operand].producer;
+      if (producer != Graph::kNoProducer) phases[producer] = std::min(phases[producer], phases[node]);
+    }
+  }
+  return phases;
+}
+
+std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>& views, const StateUpdates& updates,
+                                    const std::vector<int>& phases) {
   struct Waits {
     int for_operands = 0;
     int for_readers = 0;
@@ -62,15 +75,15 @@ std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>&
   enum Urgency : std::uint8_t { kAtOnce, kInTurn, kLastResort };
   const auto entry = [&](int node) {
     const Urgency urgency = graph.nodes[node].origin.role == Role::kOptimize ? kAtOnce : kInTurn;
-    return std::tuple(waits[node].for_readers > 0 ? kLastResort : urgency, waits[node].turn, node);
+    return std::tuple(phases[node], waits[node].for_readers > 0 ? kLastResort : urgency, waits[node].turn, node);
   };
-  std::set<std::tuple<Urgency, int, int>> ready;
+  std::set<std::tuple<int, Urgency, int, int>> ready;
   for (int node = 0; node < std::ssize(waits); ++node) {
     if (is_work(node) && waits[node].for_operands == 0) ready.insert(entry(node));
   }
   std::vector<const Node*> order;
   while (!ready.empty()) {
-    const int node = std::get<2>(ready.extract(ready.begin()).value());
+    const int node = std::get<3>(ready.extract(ready.begin()).value());
     order.push_back(&graph.nodes[node]);
     for (const int writer : waits[node].overwriters) {
       const bool was_ready = ready.erase(entry(writer)) > 0;

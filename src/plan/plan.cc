@@ -4,6 +4,7 @@
 #include "ops/host.h"
 #include "plan/arena.h"
 #include "plan/control_flow.h"
+#include "plan/on_host.h"
 #include "plan/order.h"
 
 namespace gradloom {
@@ -22,11 +23,13 @@ std::vector<Tensor> borrowed(const Types& types, std::span<void* const> addresse
 // Until the arena is packed, an arena address's index names a buffer.
 class Planner {
  public:
-  Planner(const Graph& graph, const StateUpdates& updates, const Backend& backend)
+  Planner(const Graph& graph, const StateUpdates& updates, const Backend& backend, int phases)
       : graph_(graph),
         backend_(backend),
         views_(find_views(graph)),
-        work_(order_work(graph, views_, updates)),
+        phases_(find_phases(graph, phases)),
+        work_(order_work(graph, views_, updates, phases_)),
+        phase_ends_(phases),
         last_read_(graph.values.size(), kNever),
         output_of_(graph.values.size(), kNever),
         replaces_(graph.outputs.size(), kNever),
@@ -48,14 +51,21 @@ class Planner {
     for (const Node& node : graph_.nodes) {
       if (!node.is(op::kConstant)) continue;
       addresses_[node.results[0]] = {Space::kConstant, static_cast<int>(constants_.size())};
-      constants_.push_back(node.attributes.tensor("value"));
+      constants_.push_back(within_reach(node.attributes.tensor("value")));
     }
     for (int step = 0; step < end(); ++step) add_launch(step);
     add_output_copies();
 
-    const Packing packing = pack(buffers_);
+    for (int step = 0; step < end(); ++step)
+      std::fill(phase_ends_.begin() + phase_of(step), phase_ends_.end(), step + 1);
+    phase_ends_.back() = std::ssize(launches_);
+
+    const Packing packing = pack(buffers_in(Space::kArena));
+    const Packing kept = pack(buffers_in(Space::kKept));
     const auto place = [&](Address& address) {
-      if (address.space == Space::kArena) address = {Space::kArena, 0, packing.offsets[address.index] + address.offset};
+      if (address.space != Space::kArena) return;
+      const Space space = space_of(buffers_[address.index]);
+      address = {space, 0, (space == Space::kKept ? kept : packing).offsets[address.index] + address.offset};
     };
     for (Launch& launch : launches_) {
       std::ranges::for_each(launch.operands, place);
@@ -64,8 +74,14 @@ class Planner {
     }
     std::vector<int> steps;
     for (const Node* node : work_) steps.push_back(graph_.values[node->results[0]].producer);
-    return {Task(std::move(launches_), std::move(constants_), packing.bytes), packing.lower_bound, std::move(steps),
-            std::move(buffers_), std::move(writers_)};
+    return {Task(std::move(launches_), std::move(constants_), packing.bytes),
+            packing.lower_bound,
+            std::move(steps),
+            std::move(buffers_),
+            std::move(writers_),
+            std::move(phase_ends_),
+            kept.bytes,
+            waits_};
   }
 
  private:
@@ -74,6 +90,32 @@ class Planner {
   int end() const { return static_cast<int>(work_.size()); }
   int64_t bytes(ValueId value) const { return graph_.type(value).bytes(); }
   bool is_whole(ValueId value) const { return bytes(value) == bytes(views_[value].root); }
+
+  int phase_of(int step) const {
+    return step < end() ? phases_[graph_.values[work_[step]->results[0]].producer]
+                        : static_cast<int>(phase_ends_.size()) - 1;
+  }
+  Space space_of(const Allocation& buffer) const {
+    return phase_of(buffer.first) == phase_of(buffer.last) ? Space::kArena : Space::kKept;
+  }
+  // The others are there too, with no bytes.
+  std::vector<Allocation> buffers_in(Space space) const {
+    std::vector<Allocation> buffers;
+    buffers.reserve(buffers_.size());
+    for (const Allocation& buffer : buffers_) {
+      buffers.push_back({space_of(buffer) == space ? buffer.bytes : 0, buffer.first, buffer.last});
+    }
+    return buffers;
+  }
+
+  Tensor within_reach(const Tensor& constant) const {
+    Device* device = backend_.device();
+    if (device == nullptr) return constant;
+    const auto size = static_cast<int64_t>(constant.bytes());
+    Tensor copy(constant.dtype(), constant.shape(), device->allocate(size, Device::Memory::kPrivate));
+    backend_.copy(copy.data(), constant.data(), size);
+    return copy;
+  }
 
   Address address_of(ValueId value) const {
     Address address = addresses_[views_[value].root];
@@ -124,14 +166,18 @@ class Planner {
     if (is_control_flow(node)) return prepare_control_flow(node, backend_);
     const HostOp* host = HostOp::of(*node.op);
     if (host == nullptr) return backend_.prepare(graph_, node);
-    return {[host, operands = graph_.types(node.operands), results = graph_.types(node.results)](const Buffers& b) {
+    const Types operands = graph_.types(node.operands);
+    const Types results = graph_.types(node.results);
+    const Kernel kernel = [=](const Buffers& b) {
       host->run(borrowed(operands, b.operands), borrowed(results, b.results));
-    }};
+    };
+    return on_host({kernel}, operands, results, backend_);
   }
 
   void add_launch(int step) {
     const Node& node = *work_[step];
     const PreparedKernel kernel = prepare(node);
+    waits_ = waits_ || kernel.waits;
     Launch launch = {
         .kernel = kernel.kernel, .scratch = new_buffer(kernel.scratch_bytes, step, step), .source = node.origin.source};
     for (const ValueId operand : node.operands) launch.operands.push_back(address_of(operand));
@@ -173,7 +219,10 @@ class Planner {
   const Graph& graph_;
   const Backend& backend_;
   std::vector<View> views_;
+  std::vector<int> phases_;  // by node
   std::vector<const Node*> work_;
+  Ints phase_ends_;
+  bool waits_ = false;
   std::vector<int> last_read_;  // the step, for each root
   std::vector<int> output_of_;  // an output that is all of it, for each root
   ValueIds replaces_;           // the state that shares its memory, for each output
@@ -186,8 +235,8 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const StateUpdates& updates, const Backend& backend) {
-  return Planner(graph, updates, backend).run();
+Plan make_plan(const Graph& graph, const StateUpdates& updates, const Backend& backend, int phases) {
+  return Planner(graph, updates, backend, phases).run();
 }
 
 }  // namespace gradloom

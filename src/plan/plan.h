@@ -20,9 +20,13 @@ struct Plan {
   std::vector<int> steps;  // the graph's nodes that have a kernel, in the order in which they run
   std::vector<Allocation> allocations;
   std::vector<int> writers;  // for each output, the launch that completes it
+  Ints phase_ends;           // the launch after each phase's last
+  int64_t kept_bytes = 0;    // that pass from one phase to another
+  bool waits = false;        // as some kernel does
 };
 
 // The graph must be legalized, and the back end must outlive the task. No other input is written to.
-Plan make_plan(const Graph& graph, const StateUpdates& updates, const Backend& backend);
+// With several phases, a node's placement is the last in which it may run, and state is replaced in the last of all.
+Plan make_plan(const Graph& graph, const StateUpdates& updates, const Backend& backend, int phases = 1);
 
 }  // namespace gradloom

@@ -11,10 +11,11 @@ Task::Task(std::vector<Launch> launches, std::vector<Tensor> constants, int64_t 
   }
 }
 
-void Task::run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena, int64_t begin, int64_t end) {
+void Task::run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena, int64_t begin, int64_t end,
+               void* kept) {
   const auto resolve = [&](const Address& address) -> void* {
     using enum Address::Space;
-    void* base = arena;
+    void* base = address.space == kKept ? kept : arena;
     if (address.space == kInput) base = inputs[address.index];
     if (address.space == kOutput) base = outputs[address.index];
     if (address.space == kConstant) base = constants_[address.index].data();

@@ -30,7 +30,7 @@ struct Buffers {
 using Kernel = std::function<void(const Buffers&)>;
 
 struct Address {
-  enum class Space : std::uint8_t { kArena, kInput, kOutput, kConstant };
+  enum class Space : std::uint8_t { kArena, kKept, kInput, kOutput, kConstant };
 
   Space space = Space::kArena;
   int index = 0;  // which input, output or constant
@@ -56,8 +56,10 @@ class Task {
   void run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena) {
     run(inputs, outputs, arena, 0, size());
   }
-  // The launches in [begin, end). The arena must be as those before left it.
-  void run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena, int64_t begin, int64_t end);
+  // The launches in [begin, end). The arena must be as those before left it, unless a phase begins there: what passes
+  // from one phase to another is in `kept`.
+  void run(std::span<void* const> inputs, std::span<void* const> outputs, void* arena, int64_t begin, int64_t end,
+           void* kept = nullptr);
   int64_t size() const { return std::ssize(launches_); }
 
  private:

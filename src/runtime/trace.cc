@@ -22,28 +22,34 @@ void Trace::reset_counts() {
   }
 }
 
-void Trace::write(const std::string& path) const {
+void Trace::print(int rank, const Sink& sink) const {
   using Microseconds = std::chrono::duration<double, std::micro>;
   constexpr size_t kBufferBytes = 1 << 20;
-  AtomicFile file(path);
-  std::string text = R"({"traceEvents": [)";
-  const char* separator = "\n";
+  std::string text;
   for (const auto& [activity, start, duration] : events_) {
     const nlohmann::json event = {
         {"name", activity->name},
         {"cat", activity->role},
         {"ph", "X"},
-        {"pid", 0},
+        {"pid", rank},
         {"tid", 0},
         {"ts", Microseconds(start - origin_).count()},
         {"dur", Microseconds(duration).count()},
         {"args", {{"source", activity->source}, {"flops", activity->flops}, {"bytes", activity->bytes}}},
     };
     // A model's names need not be UTF-8.
-    text += std::exchange(separator, ",\n") + event.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-    if (text.size() > kBufferBytes) file.write(std::exchange(text, ""));
+    text += ",\n" + event.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    if (text.size() > kBufferBytes) sink(std::exchange(text, ""));
   }
-  file.write(text + "\n]}\n");
+  if (!text.empty()) sink(text);
+}
+
+void Trace::write(const std::string& path, const std::function<void(const Sink&)>& print) {
+  AtomicFile file(path);
+  file.write(R"({"traceEvents": [)");
+  size_t skipped = 1;  // the first comma
+  print([&](std::string_view text) { file.write(text.substr(std::exchange(skipped, 0))); });
+  file.write("\n]}\n");
   file.commit();
 }
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <deque>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -41,8 +42,14 @@ class Trace {
   void record(Entry& entry, Clock::time_point start);
   void reset_counts();
 
-  // As Chrome's trace JSON, which Perfetto opens.
-  void write(const std::string& path) const;
+  // Times count from here.
+  void start_clock() { origin_ = Clock::now(); }
+
+  using Sink = std::function<void(const std::string&)>;
+  // Its events in Chrome's trace JSON, as those of this rank, some at a time. Each has a comma before it.
+  void print(int rank, const Sink& sink) const;
+  // A file that Perfetto opens, of the events that `print` gives its sink.
+  static void write(const std::string& path, const std::function<void(const Sink&)>& print);
 
  private:
   struct Event {

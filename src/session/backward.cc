@@ -25,9 +25,11 @@ Differentiated differentiate(Builder& builder, const Forward& forward, const onn
     cotangents[terms.total] = convert(scale ? factor * convert(scale, DType::kF64) : factor, total.dtype());
   }
   const Builder::Scope backward_scope(builder, {.role = Role::kBackward});
-  const Values gradients = tape.backward(cotangents);
+  const Values& gradients = result.by_argument = tape.backward(cotangents);
   for (size_t i = 0; i < gradients.size(); ++i) {
-    if (gradients[i]) result.gradients[forward.names[i]] = gradients[i];
+    if (!gradients[i]) continue;
+    Value& sum = result.gradients[forward.names[i]];
+    sum = sum ? sum + gradients[i] : gradients[i];
   }
   return result;
 }

@@ -9,6 +9,7 @@ struct Differentiated {
   Value loss;      // an f64 scalar
   // By the name of the weight or the array. One that no gradient reaches is left out.
   std::map<std::string, Value> gradients;
+  Values by_argument;  // of the forward graph. In a pipeline, each stage has its own term of a gradient
 };
 
 // Adds the forward and backward passes to a step. Each loss is divided by its own count, unless `counts` are given:

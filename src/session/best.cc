@@ -11,8 +11,6 @@ T& scalar_in(Arrays& state, const std::string& name) {
   return *state.try_emplace("validation/" + name, zeros(type)).first->second.data<T>();
 }
 
-std::string best_key(const Weight& weight) { return "best/" + weight.name; }
-
 void copy(const Tensor& from, Tensor& to) { std::copy_n(from.data(), from.bytes(), to.data()); }
 
 }  // namespace
@@ -20,9 +18,8 @@ void copy(const Tensor& from, Tensor& to) { std::copy_n(from.data(), from.bytes(
 bool can_change(const Weight& weight) { return weight.is_trainable || weight.kind == Weight::Kind::kStatistic; }
 
 void reserve_best(const Network& network, Workspace& workspace) {
-  Arrays& state = workspace.state();
   for (const Weight& weight : network.weights()) {
-    if (can_change(weight)) state[best_key(weight)] = workspace.make_state(type_of(state.at(weight.key())));
+    if (can_change(weight)) workspace.add_state(weight.best_key(), workspace.whole_type(weight.key()));
   }
 }
 
@@ -32,7 +29,7 @@ BestSoFar::BestSoFar(const Network& network, Arrays& state)
       closing_{scalar_in<int64_t>(state_, "closing_step"), scalar_in<double>(state_, "closing_loss")},
       waited_(scalar_in<int64_t>(state_, "waited")) {
   for (const Weight& weight : network.weights()) {
-    if (state.contains(best_key(weight))) kept_.push_back(weight);
+    if (state.contains(weight.best_key())) kept_.push_back(weight);
   }
 }
 
@@ -47,13 +44,13 @@ void BestSoFar::add(int64_t step, double loss, bool is_regular) {
   record.step = step;
   record.loss = loss;
   if (!is_regular) return;
-  for (const Weight& weight : kept_) copy(state_.at(weight.result_key(state_)), state_.at(best_key(weight)));
+  for (const Weight& weight : kept_) copy(state_.at(weight.result_key(state_)), state_.at(weight.best_key()));
 }
 
 std::optional<TrainResult::Best> BestSoFar::finish(int64_t step) {
   if (step > 0 && closing_.step == step) return TrainResult::Best{step, closing_.loss};
   if (lowest_.step == 0) return std::nullopt;
-  for (const Weight& weight : kept_) copy(state_.at(best_key(weight)), state_.at(weight.result_key(state_)));
+  for (const Weight& weight : kept_) copy(state_.at(weight.best_key()), state_.at(weight.result_key(state_)));
   return TrainResult::Best{lowest_.step, lowest_.loss};
 }
 

@@ -2,13 +2,14 @@
 
 #include "session/evaluator.h"
 #include "session/memory.h"
+#include "session/parallel/arrangement.h"
 
 namespace gradloom {
 namespace {
 
 // One way to run the step.
 struct Trial {
-  int64_t parts = 1;
+  Fit fit;
   bool is_exact = true;  // its parts compute what the whole batch would
   bool recomputes = false;
   StateBytes state;
@@ -19,56 +20,97 @@ struct Trial {
   int64_t total() const { return state.total() + arena_bytes; }
 };
 
-Trial try_parts(const Network& network, TrainOptions options, const LoadedBatch& loaded, const Dataset& validation,
-                const Arrays& state, int64_t parts) {
-  const int64_t budget = std::exchange(options.run.memory_budget, std::nullopt).value_or(INT64_MAX);
-  options.run.dump_folder.clear();
-  options.micro_batches = parts;
-  Trial trial = {parts};
-  // How much room the arena has is known only once every program has made its state.
-  for (const bool is_limited : {false, true}) {
-    Workspace workspace(options.run, Workspace::Purpose::kPlanning);
-    workspace.state() = state;
-    if (is_limited) workspace.compiler().limit_arena(budget - trial.state.total());
-    workspace.on_plan = [&](const Graph& lowered, const Plan& plan) {
-      if (plan.task.arena_bytes() > workspace.arena_bytes()) trial.largest_buffer = describe_largest(lowered, plan);
-    };
-    Stepper stepper(network, options, 1, workspace);
-    trial.time = stepper.estimate(loaded).time;
-    if (!validation.empty()) with_context("the validation data", [&] { Evaluator(network, validation, workspace); });
-    trial.is_exact = stepper.caveats().empty();
-    trial.recomputes = is_limited;
-    trial.state = count_state(network, workspace);
-    trial.arena_bytes = workspace.arena_bytes();
-    if (trial.total() <= budget) break;
+struct Search {
+  const Network& network;
+  const TrainOptions& options;
+  const LoadedBatch& loaded;
+  const Dataset& validation;
+  const Workspace& workspace;
+  int64_t budget = options.run.memory_budget.value_or(INT64_MAX);
+
+  Trial try_rank(const Position& position, int64_t parts, int64_t in_flight) const {
+    TrainOptions own = options;
+    own.run.memory_budget.reset();
+    own.run.dump_folder.clear();
+    own.micro_batches = parts;
+    own.parallel.in_flight = in_flight;
+    Trial trial = {{parts, in_flight}};
+    // How much room the arena has is known only once every program has made its state.
+    for (const bool is_limited : {false, true}) {
+      const std::unique_ptr<Workspace> room = workspace.trial(own.run, position);
+      if (is_limited) room->compiler().limit_arena(budget - trial.state.total());
+      int64_t most = 0;
+      room->on_plan = [&](const Graph& lowered, const Plan& plan) {
+        if (plan.task.arena_bytes() + plan.kept_bytes <= most) return;
+        most = plan.task.arena_bytes() + plan.kept_bytes;
+        trial.largest_buffer = describe_largest(lowered, plan);
+      };
+      Stepper stepper(network, own, 1, *room);
+      trial.time = stepper.estimate(loaded).cost.time;
+      if (!validation.empty()) with_context("the validation data", [&] { Evaluator(network, validation, *room); });
+      trial.is_exact = stepper.caveats().empty();
+      trial.recomputes = is_limited;
+      trial.state = count_state(network, *room);
+      trial.arena_bytes = room->arena_bytes();
+      if (trial.total() <= budget) break;
+    }
+    return trial;
   }
-  return trial;
-}
+
+  // As the fullest stage finds it, but as slow as the slowest.
+  Trial try_parts(int64_t parts, int64_t in_flight) const {
+    const Mesh& mesh = workspace.position().mesh;
+    std::vector<Trial> stages;
+    stages.reserve(mesh[kStageAxis]);
+    for (int stage = 0; stage < mesh[kStageAxis]; ++stage)
+      stages.push_back(try_rank(largest_rank(mesh, stage), parts, in_flight));
+    Trial all = std::ranges::max(stages, {}, &Trial::total);
+    for (const Trial& stage : stages) {
+      all.fit.states.push_back(stage.state);
+      all.time = std::max(all.time, stage.time);
+      all.recomputes = all.recomputes || stage.recomputes;
+    }
+    return all;
+  }
+
+  // `is_stuck` says that more parts would change what is computed.
+  Trial best_parts(int64_t in_flight, bool& is_stuck) const {
+    const auto rank = [&](const Trial& trial) { return std::pair(std::max(trial.total(), budget), trial.time); };
+    Trial last = try_parts(options.micro_batches, in_flight);
+    Trial best = last;
+    // Once nothing is recomputed, more parts only take longer.
+    while (last.is_exact && last.recomputes && last.fit.parts < loaded.samples) {
+      try {
+        last = try_parts(std::min(2 * last.fit.parts, loaded.samples), in_flight);
+      } catch (const Error&) {  // the model runs on the whole batch, but not on such parts
+        last.is_exact = false;
+      }
+      if (last.is_exact && rank(last) < rank(best)) best = last;
+      if (best.total() <= budget && last.total() <= budget && last.time > best.time) break;
+    }
+    is_stuck = !last.is_exact;
+    return best;
+  }
+};
 
 }  // namespace
 
 Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded,
-               const Dataset& validation, const Arrays& state) {
-  const int64_t budget = options.run.memory_budget.value_or(INT64_MAX);
-  const auto rank = [&](const Trial& trial) { return std::pair(std::max(trial.total(), budget), trial.time); };
-  Trial last = try_parts(network, options, loaded, validation, state, options.micro_batches);
-  Trial best = last;
-  // Once nothing is recomputed, more parts only take longer.
-  while (last.is_exact && last.recomputes && last.parts < loaded.samples) {
-    try {
-      last = try_parts(network, options, loaded, validation, state, std::min(2 * last.parts, loaded.samples));
-    } catch (const Error&) {  // the model runs on the whole batch, but not on such parts
-      last.is_exact = false;
-    }
-    if (last.is_exact && rank(last) < rank(best)) best = last;
-    if (best.total() <= budget && last.total() <= budget && last.time > best.time) break;
+               const Dataset& validation, const Workspace& workspace) {
+  const Search search = {network, options, loaded, validation, workspace};
+  bool is_stuck = false;
+  Trial best = search.best_parts(workspace.in_flight, is_stuck);
+  // A pipeline that holds fewer micro-batches stands idle for longer, so that is the last resort.
+  while (best.total() > search.budget && options.parallel.pipeline > 1) {
+    const int64_t held = workspace.arrangement()->stage(0, best.fit.parts, best.fit.in_flight).saved;
+    if (held == 1) break;
+    best = search.best_parts(held / 2, is_stuck);
   }
-  if (best.total() > budget) {
-    fail("{}{}", describe_shortfall(budget, best.state, best.arena_bytes, best.largest_buffer),
-         last.is_exact ? ""
-                       : ". The batch is not cut into more micro-batches, since that would change what is computed");
+  if (best.total() > search.budget) {
+    fail("{}{}", describe_shortfall(search.budget, best.state, best.arena_bytes, best.largest_buffer),
+         is_stuck ? ". The batch is not cut into more micro-batches, since that would change what is computed" : "");
   }
-  return {best.parts, best.state};
+  return best.fit;
 }
 
 }  // namespace gradloom

@@ -60,7 +60,8 @@ onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tu
 // An automatic scale falls until the gradients fit, as it would over training's first steps.
 std::vector<Tensor> run_scaled(Program& backward, const GradientStep& step, const std::optional<LossScale>& scaling) {
   if (!scaling) return backward.run(step.loaded.batch);
-  float& scale = *(step.workspace.state()[kLossScaleKey] = filled({DType::kF32, {}}, scaling->initial)).data<float>();
+  step.workspace.state()[kLossScaleKey] = filled({DType::kF32, {}}, scaling->initial);
+  float& scale = *static_cast<float*>(step.workspace.address_of(kLossScaleKey));
   for (int overflows = 1;; ++overflows, scale /= 2) {
     const std::vector<Tensor>& results = backward.run(step.loaded.batch);
     if (!is_finite(results.back()) || std::ranges::all_of(results, is_finite)) return results;

@@ -97,12 +97,17 @@ Graph Compiler::portable(Graph graph) {
   return graph;
 }
 
-Graph Compiler::lower(Graph graph) {
+Graph Compiler::tidy(Graph graph) {
   inspect("step", graph);
   const bool has_gradients =
       std::ranges::any_of(graph.nodes, [](const Node& node) { return node.origin.role == Role::kBackward; });
   if (has_gradients || precision_ != Precision::kFp32) apply({"widen"}, graph);
   apply({"inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
+  return graph;
+}
+
+Graph Compiler::lower(Graph graph) {
+  graph = tidy(std::move(graph));
   choose_kernels(graph);
   const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
   apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
@@ -110,26 +115,27 @@ Graph Compiler::lower(Graph graph) {
   return graph;
 }
 
-Compiled Compiler::plan(Graph lowered, const StateUpdates& updates) {
+Compiled Compiler::plan(Graph lowered, const StateUpdates& updates, const Overlap& overlap) {
   const auto planned = [&](Graph graph) {
-    Plan plan = make_plan(graph, updates, backend_);
+    Plan plan = make_plan(graph, updates, backend_, overlap.phases);
     return Compiled{std::move(graph), std::move(plan)};
   };
   Compiled whole = planned(std::move(lowered));
-  if (whole.plan.task.arena_bytes() <= arena_limit_ || is_disabled("recompute")) return whole;
+  if (overlap.bytes(whole.plan) <= arena_limit_ || is_disabled("recompute")) return whole;
   const std::vector<Work> order = work_of(whole.graph, whole.plan);
-  int64_t limit = arena_limit_;
+  const int64_t slots = std::max<int64_t>(overlap.slots, 1);
+  int64_t limit = (arena_limit_ - overlap.other_bytes) / slots;
   for (int attempt = 0; attempt < kPackingAttempts; ++attempt) {
     std::optional<Graph> graph = recompute_within(whole.graph, order, limit);
     if (!graph) break;
     inspect("recompute", *graph);
     Compiled smaller = planned(std::move(*graph));
-    if (smaller.plan.task.arena_bytes() <= arena_limit_) return smaller;
-    limit -= (smaller.plan.task.arena_bytes() - arena_limit_) << attempt;
+    if (overlap.bytes(smaller.plan) <= arena_limit_) return smaller;
+    limit -= ceil_div(overlap.bytes(smaller.plan) - arena_limit_, slots) << attempt;
   }
   Compiled least = planned(recompute_most(whole.graph, order));
   inspect("recompute", least.graph);
-  return std::move(least.plan.task.arena_bytes() < whole.plan.task.arena_bytes() ? least : whole);
+  return std::move(overlap.bytes(least.plan) < overlap.bytes(whole.plan) ? least : whole);
 }
 
 void Compiler::choose_kernels(Graph& graph) {

@@ -7,6 +7,15 @@
 
 namespace gradloom {
 
+// For a step that a pipeline runs in phases, on several micro-batches at once.
+struct Overlap {
+  int phases = 1;
+  int64_t slots = 0;        // each holds what one micro-batch keeps between phases
+  int64_t other_bytes = 0;  // of the links to other stages
+
+  int64_t bytes(const Plan& plan) const { return plan.task.arena_bytes() + slots * plan.kept_bytes + other_bytes; }
+};
+
 struct Compiled {
   Graph graph;
   Plan plan;
@@ -23,10 +32,12 @@ class Compiler {
   Graph customize(Graph forward);
   // A step in the chosen precision, tidied, but not fused.
   Graph portable(Graph graph);
+  // A step with nothing left in it that need not run. Composites are still whole.
+  Graph tidy(Graph graph);
   // Ready for the planner.
   Graph lower(Graph graph);
   // Recomputes what it must to keep the arena within its limit, or failing that to make it as small as it can.
-  Compiled plan(Graph lowered, const StateUpdates& updates);
+  Compiled plan(Graph lowered, const StateUpdates& updates, const Overlap& overlap = {});
   void limit_arena(int64_t bytes) { arena_limit_ = bytes; }
 
  private:

@@ -50,12 +50,13 @@ void Evaluator::prepare() {
 
 Metrics Evaluator::run() {
   std::vector<double> sums;
-  for_each_batch(feed_, order_, 0, order_.batches_per_epoch(), [&](int64_t /*step*/, const LoadedBatch& loaded) {
-    workspace_.poll();
-    const std::vector<Tensor>& results = program_.run(loaded.batch);
-    sums.resize(results.size());
-    for (size_t i = 0; i < results.size(); ++i) sums[i] += to_doubles(results[i])[0];
-  });
+  for_each_batch(feed_, order_, {0, order_.batches_per_epoch()}, workspace_, 1,
+                 [&](int64_t /*step*/, const LoadedBatch& loaded) {
+                   workspace_.poll();
+                   const std::vector<Tensor>& results = program_.run(loaded.batch);
+                   sums.resize(results.size());
+                   for (size_t i = 0; i < results.size(); ++i) sums[i] += to_doubles(results[i])[0];
+                 });
   Metrics metrics;
   for (const Forward::Terms& terms : losses_) {
     metrics.loss += terms.weight * sums[terms.total] / divisor(sums[terms.count]);

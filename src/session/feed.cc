@@ -67,6 +67,60 @@ void add_buffer(const Tensor& buffer, LoadedBatch& loaded) {
   loaded.batch.data.push_back(loaded.buffers.emplace_back(buffer).data());
 }
 
+// In memory that is laid out as this array of the batch.
+void* row_in(void* memory, const LoadedBatch& loaded, size_t array, int64_t row) {
+  return static_cast<std::byte*>(memory) + loaded.batch.types[array].bytes() / loaded.samples * row;
+}
+
+// One of the loader's. The register orders the threads, and on a device events order the lanes in the same way.
+class Slot {
+ public:
+  Slot(LoadedBatch made, Device* device) : room(std::move(made)), device_(device) {
+    if (device == nullptr) return;
+    filled_ = device->make_event();
+    emptied_ = device->make_event();
+    filled_->record(Lane::kInput);
+  }
+  Slot(const Slot&) = delete;
+  Slot& operator=(const Slot&) = delete;
+  ~Slot() {
+    try {
+      if (filled_) filled_->wait();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed copies no more
+    }
+  }
+
+  void begin_filling() {
+    if (device_ == nullptr) return;
+    filled_->wait();
+    emptied_->hold(Lane::kInput);
+  }
+  void upload(Share rows) {
+    for (size_t i = 0; i < room.batch.uploaded.size(); ++i) {
+      const Type& type = room.batch.types[i];
+      if (type.rank() == 0) continue;
+      device_->copy(Lane::kInput, row_in(room.batch.uploaded[i], room, i, rows.begin),
+                    row_in(room.batch.data[i], room, i, rows.begin), type.bytes() / room.samples * rows.size());
+    }
+    if (device_ != nullptr) filled_->record(Lane::kInput);
+  }
+  void begin_reading() {
+    if (device_ != nullptr) filled_->hold(Lane::kCompute);
+  }
+  void end_reading() {
+    if (device_ != nullptr) emptied_->record(Lane::kCompute);
+  }
+
+  LoadedBatch room;
+
+ private:
+  using Lane = Device::Lane;
+
+  Device* device_;
+  std::unique_ptr<Device::Event> filled_;
+  std::unique_ptr<Device::Event> emptied_;
+};
+
 }  // namespace
 
 Feed::Feed(const std::vector<Port>& ports, const data::NamedSamples& arrays, bool is_whole) {
@@ -101,49 +155,76 @@ LoadedBatch Feed::whole() const {
   return loaded;
 }
 
-LoadedBatch Feed::make_room(int64_t samples) const {
+LoadedBatch Feed::make_room(int64_t samples, Device* device) const {
   LoadedBatch room = {.samples = samples};
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    const Shape& shape = arrays_[i].shape();
-    add_buffer(
-        shape.empty() ? arrays_[i].tensor(dtypes_[i]) : Tensor(dtypes_[i], chain(Shape{samples}, sublist(shape, 1))),
-        room);
+    Type type = {dtypes_[i], arrays_[i].shape()};
+    if (type.rank() > 0) type.shape[0] = samples;
+    const auto memory = [&](Device::Memory kind) { return device->allocate(type.bytes(), kind); };
+    add_buffer({type.dtype, type.shape, device != nullptr ? memory(Device::Memory::kPinned) : allocate(type.bytes())},
+               room);
+    if (device != nullptr)
+      room.batch.uploaded.push_back(room.on_device.emplace_back(memory(Device::Memory::kPrivate)).get());
+    if (type.rank() > 0) continue;
+    arrays_[i].read(Ints{0}, data::kPlain, type.dtype, room.batch.data[i]);
+    if (device != nullptr) device->copy(Device::Lane::kInput, room.batch.uploaded[i], room.batch.data[i], type.bytes());
   }
   return room;
 }
 
-void Feed::load(std::span<const int64_t> samples, LoadedBatch& room, int64_t epoch) const {
+void Feed::load(std::span<const int64_t> samples, Share rows, LoadedBatch& room, int64_t epoch) const {
   room.samples = std::ssize(samples);
   for (size_t i = 0; i < arrays_.size(); ++i) {
     if (arrays_[i].shape().empty()) continue;
     room.batch.types[i].shape[0] = room.samples;
-    arrays_[i].read(samples, epoch, dtypes_[i], room.batch.data[i]);
+    arrays_[i].read(samples.subspan(rows.begin, rows.size()), epoch, dtypes_[i],
+                    row_in(room.batch.data[i], room, i, rows.begin));
   }
 }
 
 void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& part) {
   part.whole_samples = loaded.samples;
+  part.uploaded = loaded.batch.uploaded;
   for (size_t i = 0; i < loaded.buffers.size(); ++i) {
-    const Type& type = loaded.batch.types[i];
     part.data[i] = loaded.batch.data[i];
-    if (type.shape.empty()) continue;
+    if (loaded.batch.types[i].shape.empty()) continue;
     part.types[i].shape[0] = end - begin;
-    part.data[i] = static_cast<std::byte*>(part.data[i]) + type.bytes() / loaded.samples * begin;
+    part.data[i] = row_in(part.data[i], loaded, i, begin);
+    if (!part.uploaded.empty()) part.uploaded[i] = row_in(part.uploaded[i], loaded, i, begin);
   }
 }
 
-void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t first, int64_t end,
+void for_each_batch(const Feed& feed, data::BatchOrder order, Share steps, const Workspace& workspace, int64_t parts,
                     const std::function<void(int64_t, const LoadedBatch&)>& consume) {
+  Device* device = workspace.backend().device();
   Register batches(2);
-  std::vector<LoadedBatch> slots;
-  slots.reserve(batches.depth());
-  for (int64_t slot = 0; slot < batches.depth(); ++slot) slots.push_back(feed.make_room(order.batch_size(0)));
-  const Actor loader = {{}, {&batches}, end - first, [&](int64_t turn) {
-                          feed.load(order.samples(first + turn), slots[batches.slot(turn)], order.epoch(first + turn));
-                        }};
-  const Actor consumer = {
-      {&batches}, {}, end - first, [&](int64_t turn) { consume(first + turn, slots[batches.slot(turn)]); }};
-  run_actors({loader, consumer});
+  std::deque<Slot> slots;
+  for (int64_t slot = 0; slot < batches.depth(); ++slot)
+    slots.emplace_back(feed.make_room(order.batch_size(0), device), device);
+  // It is read here, since the other thread may compile.
+  const bool is_shared = workspace.position().mesh[kDataAxis] > 1 && !workspace.reads_batches_whole;
+  const auto load = [&](int64_t turn) {
+    Slot& slot = slots[batches.slot(turn)];
+    const std::span<const int64_t> samples = order.samples(steps.begin + turn);
+    const int64_t count = is_shared ? std::min(parts, std::ssize(samples)) : 1;
+    slot.begin_filling();
+    for (int64_t part = 0; part < count; ++part) {
+      Share rows = Share::of(std::ssize(samples), part, count);
+      if (is_shared && layout_of_samples(rows.size(), workspace.position().mesh).is_split()) {
+        const Share own = workspace.position().share(kDataAxis, rows.size());
+        rows = {rows.begin + own.begin, rows.begin + own.end};
+      }
+      feed.load(samples, rows, slot.room, order.epoch(steps.begin + turn));
+      slot.upload(rows);
+    }
+  };
+  const auto use = [&](int64_t turn) {
+    Slot& slot = slots[batches.slot(turn)];
+    slot.begin_reading();
+    consume(steps.begin + turn, slot.room);
+    slot.end_reading();
+  };
+  run_actors({{{}, {&batches}, steps.size(), load}, {{&batches}, {}, steps.size(), use}});
 }
 
 }  // namespace gradloom

@@ -12,6 +12,7 @@ namespace gradloom {
 // A batch and the memory that it lives in.
 struct LoadedBatch {
   std::vector<Tensor> buffers;
+  std::vector<std::shared_ptr<void>> on_device;
   Batch batch;
   int64_t samples = 0;
 };
@@ -30,10 +31,14 @@ class Feed {
 
   // All the arrays as one batch.
   LoadedBatch whole() const;
-  // Room for a batch of up to this many samples.
-  LoadedBatch make_room(int64_t samples) const;
-  // These two allocate nothing, except to decode images. `part` must be a copy of the loaded batch.
-  void load(std::span<const int64_t> samples, LoadedBatch& room, int64_t epoch = data::kPlain) const;
+  // Room for a batch of up to this many samples. For a device it is pinned, and there is as much room on the device.
+  LoadedBatch make_room(int64_t samples, Device* device = nullptr) const;
+  // These allocate nothing, except to decode images. `part` must be a copy of the loaded batch.
+  void load(std::span<const int64_t> samples, LoadedBatch& room, int64_t epoch = data::kPlain) const {
+    load(samples, {0, std::ssize(samples)}, room, epoch);
+  }
+  // Fills only these rows.
+  void load(std::span<const int64_t> samples, Share rows, LoadedBatch& room, int64_t epoch) const;
   static void select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& part);
 
  private:
@@ -42,8 +47,10 @@ class Feed {
   int64_t samples_ = 1;
 };
 
-// Calls `consume(step, batch)` on this thread for each step in [first, end), while another thread loads the next batch.
-void for_each_batch(const Feed& feed, data::BatchOrder order, int64_t first, int64_t end,
+// Calls `consume(step, batch)` on this thread for each of the steps, while another thread loads the next batch.
+// That loads only the rows that the workspace's rank reads, in a batch of so many `parts`, and brings them to its
+// device.
+void for_each_batch(const Feed& feed, data::BatchOrder order, Share steps, const Workspace& workspace, int64_t parts,
                     const std::function<void(int64_t, const LoadedBatch&)>& consume);
 
 }  // namespace gradloom

@@ -1,6 +1,7 @@
 // Tracing a network for one shape of batch.
 #include "ops/ops.h"
 #include "session/network.h"
+#include "session/parallel/arrangement.h"
 #include "session/rebatching.h"
 
 namespace gradloom {
@@ -36,6 +37,7 @@ class Network::Tracer {
     forward_.graph = with_context(network_.model_.label(), [&] {
       return step_.compiler().customize(step_.compiler().prepare_forward(builder_.finish(outputs_)));
     });
+    if (const Arrangement* arrangement = step_.workspace().arrangement()) arrangement->place_in_stages(forward_);
     return std::move(forward_);
   }
 
@@ -133,7 +135,7 @@ class Network::Tracer {
     for (const Weight& weight : network_.weights_) {
       if (!weight.is_state()) continue;
       const std::string key = is_averaged ? weight.result_key(state) : weight.key();
-      const Value stored = add_input(weight.name, step_.read(key, type_of(state.at(key))));
+      const Value stored = add_input(weight.name, step_.read(key, network_.workspace_.whole_type(key)));
       request_.values[weight.name] = convert(stored, network_.model_.graph.initializers.at(weight.name).value.dtype());
     }
   }

@@ -77,7 +77,7 @@ void add_effects(const TrainOptions& options, const Training& training, Identity
   if (options.validation.patience) identity["option/--patience"] = "true";
 }
 
-std::string difference(const std::string& key, const Identity& saved, const Identity& current) {
+std::string difference(const std::string& key, const Identity& saved, const Identity& current, const char* wording) {
   static constexpr std::pair<std::string_view, const char*> kSubjects[] = {
       {"option/", "{}"},
       {"model/graph", "the model's graph"},
@@ -95,8 +95,8 @@ std::string difference(const std::string& key, const Identity& saved, const Iden
     return value == "null" || value == "false" || value == "[]" || value == R"("")" ? "absent" : value;
   };
   const std::string name = key.substr(prefix.size());
-  return strf("{} was {}, and is now {}", format_arguments(subject, fmt::make_format_args(name)), value_in(saved),
-              value_in(current));
+  const std::array words = {format_arguments(subject, fmt::make_format_args(name)), value_in(saved), value_in(current)};
+  return format_arguments(wording, fmt::make_format_args(words[0], words[1], words[2]));
 }
 
 }  // namespace
@@ -165,7 +165,32 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   return identity;
 }
 
-void check_same(const Identity& saved, const Identity& current, std::string_view prefix, std::string_view remedy) {
+Identity identify_work(const TrainOptions& options, const Training& training, const Network& network,
+                       const Dataset& validation) {
+  const Parallel& parallel = options.parallel;
+  const auto text = [](std::optional<int64_t> number) { return number ? std::to_string(*number) : "null"; };
+  Identity identity = {
+      {"option/--parallel", strf("data={},tensor={},pipeline={}", parallel.data, parallel.tensor, parallel.pipeline)},
+      {"option/--zero", text(parallel.zero)},
+      {"option/--split", strf("[{}]", join(parallel.splits))},
+      {"option/--stage-start", strf("[{}]", join(parallel.stage_starts))},
+      {"option/--pipeline-schedule", parallel.schedule},
+      {"option/--in-flight", text(parallel.in_flight)},
+      {"option/--micro-batches", text(training.stepper.parts())},
+      {"option/--memory-budget", text(options.run.memory_budget)},
+      {"option/--disable-pass", strf("[{}]", join(options.run.disabled_passes))},
+      {"option/--device", options.run.device.substr(0, options.run.device.find(':'))},
+      {"option/--tf32", strf("{}", options.run.tf32)},
+      {"option/--validate-every", text(options.validation.every)},
+      {"option/--patience", text(options.validation.patience)},
+      {"option/--trace", strf("{}", !options.trace_file.empty())},
+      {"the number of steps", text(training.steps)}};
+  if (!validation.empty()) add_data("data/validation/", network, network.feed(validation, false), identity);
+  return identity;
+}
+
+std::string list_differences(const Identity& saved, const Identity& current, std::string_view prefix,
+                             const char* wording) {
   // An option that is newer than the checkpoint had its default there.
   const Identity defaults = write_settings({.objective = {.losses = {Loss()}}});
   const auto value_in = [&](const Identity& identity, const std::string& key) {
@@ -176,14 +201,19 @@ void check_same(const Identity& saved, const Identity& current, std::string_view
   onnx::Names differences;
   for (const auto& [key, value] : both) {
     if (key.starts_with(prefix) && value_in(saved, key) != value_in(current, key)) {
-      differences.push_back(difference(key, saved, current));
+      differences.push_back(difference(key, saved, current, wording));
     }
   }
   if (differences.size() > kMaxDifferences + 1) {
     differences[kMaxDifferences] = strf("and {} more", differences.size() - kMaxDifferences);
     differences.resize(kMaxDifferences + 1);
   }
-  check(differences.empty(), "it is from another run:\n  {}\n{}", join(differences, "\n  "), remedy);
+  return join(differences, "\n  ");
+}
+
+void check_same(const Identity& saved, const Identity& current, std::string_view prefix, std::string_view remedy) {
+  const std::string differences = list_differences(saved, current, prefix, "{} was {}, and is now {}");
+  check(differences.empty(), "it is from another run:\n  {}\n{}", differences, remedy);
 }
 
 onnx::Metadata metadata_of(const Identity& identity) {

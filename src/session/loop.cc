@@ -2,13 +2,13 @@
 #include <chrono>
 #include <cmath>
 
-#include "backends/cpu/lower/backend.h"
 #include "gradloom/files.h"
 #include "session/best.h"
 #include "session/checkpoint_folder.h"
 #include "session/evaluator.h"
 #include "session/model_access.h"
 #include "session/nan_finder.h"
+#include "session/parallel/shared_state.h"
 #include "session/profiler.h"
 
 namespace gradloom {
@@ -39,28 +39,32 @@ class Stopwatch {
 
 // The back end, inside those that watch it. A run that wants neither pays nothing.
 struct Instruments {
-  Instruments(const TrainOptions& options, const Observer& observer)
-      : finder(cpu::backend()),
-        inner(options.find_nan ? finder : cpu::backend()),
+  Instruments(const TrainOptions& options, const Observer& observer, Rank& rank)
+      : backend(open_backend(options.run, &rank)),
+        finder(*backend),
+        inner(options.find_nan ? finder : *backend),
         profiler(inner, !options.trace_file.empty()),
         outer(!options.trace_file.empty() || observer.on_profile ? profiler : inner) {}
 
+  std::shared_ptr<const Backend> backend;
   NanFinder finder;
   const Backend& inner;
   Profiler profiler;
   const Backend& outer;
 };
 
+// One rank's. All the ranks take the same steps, and the first alone keeps checkpoints.
 class Loop {
  public:
-  // `folder` is null if no checkpoints are kept.
+  // `folder` is null if this rank keeps no checkpoints.
   Loop(const onnx::Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-       const Observer& observer, Instruments& instruments, const CheckpointFolder* folder)
+       const Observer& observer, Instruments& instruments, const CheckpointFolder* folder, Rank& rank)
       : options_(options),
         observer_(observer),
         instruments_(instruments),
         folder_(folder),
-        workspace_(options.run, instruments.outer),
+        rank_(rank),
+        workspace_(options.run, instruments.outer, &rank),
         network_(model, options.objective, options.tuning, data, options.run, workspace_),
         feed_(network_.feed(data, false)),
         training_(network_, feed_, validation, options, workspace_) {
@@ -69,28 +73,37 @@ class Loop {
       with_context("the validation data", [&] { evaluator_.emplace(network_, validation, workspace_); });
       best_.emplace(network_, workspace_.state());
     }
-    if (folder_ == nullptr) return;
+    if (folder_ == nullptr && rank.is_alone()) return;
     identity_ = identify(model, data, validation, options, network_, feed_, training_);
-    if (const auto found = find_checkpoint(options.checkpoints.folder, options.run.notify)) {
-      with_context("cannot resume from " + found->path, [&] { resume(found->checkpoint); });
-      network_.notify(strf("resuming after step {} of {}, from {}", done_, training_.steps, found->path));
+    if (!rank.is_alone()) {
+      Identity facts = identify_work(options, training_, network_, validation);
+      facts.insert(identity_.begin(), identity_.end());
+      check_agreement(facts, rank);
+      rank.connect();
+      release_weights(network_, workspace_, rank);
     }
-    folder_->start_after(done_);
+    resume();
   }
 
   TrainResult run() {
     if (observer_.on_start) observer_.on_start(done_);
     std::optional<Ending> ending = natural_ending();
     step_time_ = since_saving_ = {};
+    instruments_.profiler.trace().start_clock();
     try {
-      for_each_batch(feed_, training_.order, done_, ending ? done_ : training_.steps,
+      for_each_batch(feed_, training_.order, {done_, ending ? done_ : training_.steps}, workspace_, workspace_.parts,
                      [&](int64_t /*step*/, const LoadedBatch& loaded) {
                        ending = advance(loaded);
                        if (ending) throw Ended();
                      });
     } catch (const Ended&) {  // NOLINT(bugprone-empty-catch): it only stops the loader
+    } catch (...) {
+      rank_.abandon();
+      throw;
     }
-    return {*ending, done_, best_ ? best_->finish(done_) : std::nullopt};
+    const TrainResult result = {*ending, done_, best_ ? best_->finish(done_) : std::nullopt};
+    collect_weights(network_, workspace_, rank_);
+    return result;
   }
 
   const Network& network() const { return network_; }
@@ -98,13 +111,22 @@ class Loop {
  private:
   struct Ended : std::exception {};
 
-  void resume(const Checkpoint& checkpoint) {
-    check_same(checkpoint.identity, identity_, "",
-               "Give the model, data and options of that run, or give --checkpoint another folder");
-    done_ = checkpoint.step();
-    check(done_ <= training_.steps, "it is at step {}, past this run's {}; ask for more --steps or --epochs", done_,
-          training_.steps);
-    restore_state(checkpoint, workspace_.state());
+  void resume() {
+    const auto found =
+        folder_ != nullptr ? find_checkpoint(options_.checkpoints.folder, options_.run.notify) : std::nullopt;
+    with_context(found ? "cannot resume from " + found->path : "cannot resume", [&] {
+      if (found) {
+        check_same(found->checkpoint.identity, identity_, "",
+                   "Give the model, data and options of that run, or give --checkpoint another folder");
+        check(found->checkpoint.step() <= training_.steps,
+              "it is at step {}, past this run's {}; ask for more --steps or --epochs", found->checkpoint.step(),
+              training_.steps);
+      }
+      restore_shares(found ? found->checkpoint.state : Arrays(), workspace_, rank_);
+    });
+    done_ = *workspace_.state().at("step").data<int64_t>();
+    if (found) network_.notify(strf("resuming after step {} of {}, from {}", done_, training_.steps, found->path));
+    if (folder_ != nullptr) folder_->start_after(done_);
   }
 
   std::optional<Ending> natural_ending() const {
@@ -123,8 +145,13 @@ class Loop {
     if (observer_.on_step) observer_.on_step(progress);
     if (evaluator_) validate_if_due(progress);
     std::optional<Ending> ending = natural_ending();
-    if (!ending && observer_.should_stop && observer_.should_stop()) ending = Ending::kInterrupted;
-    if (folder_ != nullptr && (ending || is_checkpoint_due())) save();
+    // Signals and clocks differ from rank to rank.
+    std::array<std::int32_t, 3> flags = {!ending && observer_.should_stop && observer_.should_stop(),
+                                         folder_ != nullptr, folder_ != nullptr && is_checkpoint_due()};
+    rank_.join_flags(flags);
+    const auto [stops, keeps_checkpoints, is_due] = flags;
+    if (stops != 0) ending = Ending::kInterrupted;
+    if (is_due != 0 || (keeps_checkpoints != 0 && ending)) save();
     return ending;
   }
 
@@ -165,7 +192,11 @@ class Loop {
       check(!weight.is_trainable || fault_in(workspace_.state().at(weight.key())) == Fault::kNone,
             "'{}' is not finite after step {}; {}", weight.name, done_, kNanRemedy);
     }
-    folder_->add(take_checkpoint(network_, workspace_.state(), identity_, options_.tuning.lora.adapter));
+    Checkpoint checkpoint = take_checkpoint(network_, workspace_.state(), identity_, options_.tuning.lora.adapter);
+    // No rank may go on until all have found their shares finite.
+    rank_.meet();
+    collect(checkpoint, workspace_, rank_);
+    if (folder_ != nullptr) folder_->add(checkpoint);
     seconds_to_save_ = since_saving_.lap();
   }
 
@@ -173,6 +204,7 @@ class Loop {
   const Observer& observer_;
   Instruments& instruments_;
   const CheckpointFolder* folder_;
+  Rank& rank_;
   Workspace workspace_;
   const Network network_;
   const Feed feed_;
@@ -188,9 +220,44 @@ class Loop {
 
 void check_has_data(const Validation& options, const Dataset& validation) {
   const char* option = options.patience ? "--patience" : options.keep_best ? "--keep-best" : "--validate-every";
-  if (validation.empty() && (options.patience || options.keep_best || options.every)) {
-    throw UsageError(strf("{} needs validation data; give --val or --val-split", option));
+  require(!validation.empty() || (!options.patience && !options.keep_best && !options.every),
+          "{} needs validation data; give --val or --val-split", option);
+}
+
+TrainOptions options_for(const Rank& rank, TrainOptions options) {
+  RunOptions& run = options.run;
+  if (options.find_nan)
+    run.disabled_passes = chain(run.disabled_passes, onnx::Names{"fuse", "fuse-addends", "chunk-logits"});
+  if (run.threads == 0) run.threads = rank.cores();
+  if (run.device == "cuda") run.device = strf("cuda:{}", rank.place_on_host() % cuda::count_devices());
+  if (!rank.is_first_in_process()) run.is_cancelled = nullptr;
+  if (rank.is_first()) return options;
+  run.notify = nullptr;
+  run.dump_folder.clear();
+  options.checkpoints = {};
+  return options;
+}
+
+void write_traces(const std::string& path, const Trace& own, Communicator& world) {
+  const auto send = [&](const std::string& text) {
+    const int64_t size = std::ssize(text);
+    world.send(0, &size, sizeof size);
+    if (size > 0) world.send(0, text.data(), size);
+  };
+  if (world.member() > 0) {
+    own.print(world.member(), send);
+    return send("");
   }
+  Trace::write(path, [&](const Trace::Sink& sink) {
+    own.print(0, sink);
+    for (int rank = 1; rank < world.members();) {
+      int64_t size = 0;
+      world.receive(rank, &size, sizeof size);
+      std::string text(size, ' ');
+      size > 0 ? world.receive(rank, text.data(), size) : void(++rank);
+      if (size > 0) sink(text);
+    }
+  });
 }
 
 }  // namespace
@@ -199,21 +266,24 @@ TrainResult train(Model& model, const Dataset& data, const Dataset& validation, 
                   const Observer& observer) {
   check_options(options);
   check_has_data(options.validation, validation);
-  if (!options.trace_file.empty()) check_output(options.trace_file, model.files());
-  std::optional<CheckpointFolder> folder;
-  if (!options.checkpoints.folder.empty()) folder.emplace(options.checkpoints);
-  TrainOptions completed = options;
-  if (options.find_nan) {
-    completed.run.disabled_passes =
-        chain(options.run.disabled_passes, onnx::Names{"fuse", "fuse-addends", "chunk-logits"});
-  }
+  TrainResult result;
+  run_ranks(options.parallel, [&](Rank& rank) {
+    const TrainOptions own = options_for(rank, options);
+    const Observer told = rank.is_first_in_process() ? observer : Observer();
+    if (rank.is_first() && !own.trace_file.empty()) check_output(own.trace_file, model.files());
+    std::optional<CheckpointFolder> folder;
+    if (!own.checkpoints.folder.empty()) folder.emplace(own.checkpoints);
 
-  Instruments instruments(options, observer);
-  Loop loop(ModelAccess::of(model), data, validation, completed, observer, instruments, folder ? &*folder : nullptr);
-  const TrainResult result = loop.run();
-  ModelAccess::of(model) = loop.network().trained_model();
-  if (!options.trace_file.empty()) instruments.profiler.trace().write(options.trace_file);
-  if (observer.on_profile) observer.on_profile(instruments.profiler.table());
+    Instruments instruments(own, told, rank);
+    Loop loop(ModelAccess::of(model), data, validation, own, told, instruments, folder ? &*folder : nullptr, rank);
+    const TrainResult ended = loop.run();
+    if (rank.is_first_in_process()) {
+      result = ended;
+      ModelAccess::of(model) = loop.network().trained_model();
+    }
+    if (!own.trace_file.empty()) write_traces(own.trace_file, instruments.profiler.trace(), rank.world());
+    if (told.on_profile) told.on_profile(instruments.profiler.table());
+  });
   return result;
 }
 

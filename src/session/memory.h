@@ -1,11 +1,16 @@
 // Counting memory, and saying what fills it.
 #pragma once
 
+#include "gradloom/plan.h"
 #include "session/network.h"
 
 namespace gradloom {
 
-StateBytes count_state(const Network& network, Workspace& workspace);
+// Of that rank, or of the workspace's own.
+StateBytes count_state(const Network& network, Workspace& workspace, std::optional<Position> position = {});
+// With the workspace's arena.
+TrainingPlan::Memory count_memory(const Network& network, Workspace& workspace, const Position& position,
+                                  std::optional<int64_t> budget);
 
 // The largest buffer of a plan, and the node that makes it.
 std::string describe_largest(const Graph& lowered, const Plan& plan);

@@ -64,7 +64,7 @@ PreparedKernel NanFinder::prepare(const Graph& graph, const Node& node) const {
     const Tensor& value = producer->attributes.tensor("value");
     op.constants = std::max(op.constants, fault_in(value));
   }
-  PreparedKernel prepared = backend_.prepare(graph, node);
+  PreparedKernel prepared = inner().prepare(graph, node);
   prepared.kernel = [this, op = std::move(op), kernel = std::move(prepared.kernel)](const Buffers& buffers) {
     kernel(buffers);
     follow(op, buffers);
@@ -73,7 +73,7 @@ PreparedKernel NanFinder::prepare(const Graph& graph, const Node& node) const {
 }
 
 void NanFinder::copy(void* destination, const void* source, int64_t bytes) const {
-  backend_.copy(destination, source, bytes);
+  inner().copy(destination, source, bytes);
   const Taint* taint = worst_in(source, bytes);
   mark(destination, bytes, taint ? taint->fault : Fault::kNone, taint ? taint->cause : "");
 }

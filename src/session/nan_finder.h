@@ -17,14 +17,10 @@ const char* name_of(Fault fault);
 //
 // To make one is no fault: a mask's -inf ends in a softmax, and a Where drops the branch that it does not choose. So
 // each result that holds one remembers where it came from, and only what reaches the loss or the state is reported.
-class NanFinder final : public Backend {
+class NanFinder final : public WrappingBackend {
  public:
-  explicit NanFinder(const Backend& backend) : backend_(backend) {}
+  explicit NanFinder(const Backend& backend) : WrappingBackend(backend) {}
 
-  bool keeps(const Graph& graph, const Node& node) const override { return backend_.keeps(graph, node); }
-  bool converts(const Node& node, const Types& operands, const Types& results) const override {
-    return backend_.converts(node, operands, results);
-  }
   PreparedKernel prepare(const Graph& graph, const Node& node) const override;
   void copy(void* destination, const void* source, int64_t bytes) const override;
 
@@ -47,7 +43,6 @@ class NanFinder final : public Backend {
   void mark(const void* memory, int64_t bytes, Fault fault, std::string cause) const;
   void follow(const Operator& op, const Buffers& buffers) const;
 
-  const Backend& backend_;
   mutable std::vector<Taint> taints_;
   mutable std::string loss_cause_;
 };

@@ -172,19 +172,12 @@ void Network::attach_own_loss(const Loss& loss) {
   }
 }
 
-onnx::Model Network::trained_model() const {
+onnx::Model Network::trained_model(bool is_copy) const {
   onnx::Model trained = restored_;
   store_weights(weights_, workspace_.state(), trained);
+  if (is_copy) onnx::unshare(trained);
   adaptation_.finish(trained);
   return trained;
-}
-
-onnx::Model Network::snapshot() const {
-  onnx::Model copy = restored_;
-  store_weights(weights_, workspace_.state(), copy);
-  onnx::unshare(copy);
-  adaptation_.finish(copy);
-  return copy;
 }
 
 Network Network::giving(Names tensors) const {
@@ -201,7 +194,7 @@ void Network::keep_averages() const {
   for (const Weight& weight : weights_) {
     if (!weight.is_trainable || state.contains(weight.average_key())) continue;
     const Tensor& value = state.at(weight.key());
-    Tensor& average = state[weight.average_key()] = workspace_.make_state(type_of(value));
+    Tensor& average = workspace_.add_state(weight.average_key(), workspace_.whole_type(weight.key()));
     if (average.data() != nullptr) std::copy_n(value.data(), value.bytes(), average.data());
   }
 }

@@ -35,8 +35,9 @@ struct Forward {
   };
 
   Graph graph;
-  Values arguments;   // values of the step's graph, for the graph's inputs
-  onnx::Names names;  // of those: each is a weight, an array of the batch, or "" for the rest
+  Values arguments;         // values of the step's graph, for the graph's inputs
+  onnx::Names names;        // of those: each is a weight, an array of the batch, or "" for the rest
+  std::vector<int> stages;  // in a pipeline, the one that reads each. A weight that two read is there twice
   std::vector<Terms> losses;
   onnx::Names specialized;                              // the arguments whose contents a shape depends on
   std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
@@ -52,11 +53,9 @@ class Network {
 
   // As it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
-  // Without those additions, and with the weights that the state holds, or their averages. LoRA's factors are
-  // merged in place, so nothing may be run after this.
-  onnx::Model trained_model() const;
-  // The same, but as a copy, after which the network can go on.
-  onnx::Model snapshot() const;
+  // Without those additions, and with the weights that the state holds, or their averages. Unless it is a copy,
+  // LoRA's factors are merged in place, so nothing may be run after this.
+  onnx::Model trained_model(bool is_copy = false) const;
   // The same weights, with other losses, or for data that leaves other inputs to their defaults.
   Network rebound(const Objective& objective, const Dataset& data) const;
   // The same network without its losses, giving these tensors of the model instead.

@@ -1,13 +1,17 @@
 // What training would do, found by compiling it.
+#include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
 #include "gradloom/gradloom.h"
 #include "onnx/file.h"
 #include "session/assumed_data.h"
+#include "session/devices.h"
 #include "session/emitting.h"
 #include "session/evaluator.h"
 #include "session/layer_forms.h"
 #include "session/memory.h"
 #include "session/model_access.h"
+#include "session/parallel/arrangement.h"
+#include "session/parallel/forecast.h"
 #include "session/plan_listing.h"
 #include "session/step_model.h"
 #include "session/train.h"
@@ -58,7 +62,8 @@ void describe(const Network& network, const Training& training, const TrainOptio
   plan.uses_batch_statistics = uses_batch_statistics(network.model(), options.tuning);
   plan.precision = options.run.precision;
   const DType half = plan.precision == Precision::kBf16 ? DType::kBF16 : DType::kF16;
-  plan.arithmetic = cpu::has_arithmetic(half) ? plan.precision : Precision::kFp32;
+  plan.arithmetic =
+      DeviceName::parse(options.run.device).is_gpu || cpu::has_arithmetic(half) ? plan.precision : Precision::kFp32;
   plan.flops = training.flops;
   for (TrainingPlan::Parameter& parameter : plan.parameters) {
     if (!parameter.trainable || training.stepper.reaches(parameter.name)) continue;
@@ -96,6 +101,9 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
     if (options.run.notify) options.run.notify(strf("assuming that the loss is the mean of '{}'", losses[0].output));
   }
   check_options(completed);
+  const int ranks = count_ranks(mesh_of(options.parallel));
+  require(ranks == 1 || emit.empty(), "--emit writes the step of one device; leave out --parallel");
+  if (completed.run.threads == 0) completed.run.threads = std::max(1, cpu::available_cores() / ranks);
 
   TrainingPlan plan;
   Workspace workspace(completed.run, Workspace::Purpose::kPlanning);
@@ -128,13 +136,11 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   if (!validation.empty() && plan.blockers.empty()) {
     attempt(plan, [&] { with_context("the validation data", [&] { Evaluator(network, validation, workspace); }); });
   }
-  const StateBytes held = count_state(network, workspace);
-  plan.memory = {.total = held.weights + held.optimizer + workspace.arena_bytes(),
-                 .weights = held.weights,
-                 .optimizer = held.optimizer,
-                 .arena = workspace.arena_bytes(),
-                 .arena_lower_bound = workspace.arena_lower_bound(),
-                 .budget = options.run.memory_budget};
+  plan.memory = count_memory(network, workspace, workspace.position(), options.run.memory_budget);
+  if (ranks > 1 && plan.blockers.empty()) {
+    attempt(plan,
+            [&] { add_forecast(network, feed.value(), validation, completed, training.value(), workspace, plan); });
+  }
   if (!emit.empty() && plan.blockers.empty()) {
     write_step(emit, model, samples, network, feed.value(), training.value(), workspace);
   }

@@ -61,24 +61,25 @@ std::vector<Row> longest_rows(const Trace& trace, const Trace::Entry& step, std:
 }  // namespace
 
 Profiler::Profiler(const Backend& backend, bool keeps_events)
-    : backend_(backend), trace_(keeps_events ? kMaxEvents : 0), step_(trace_.add({.name = "step", .role = "step"})) {}
+    : WrappingBackend(backend),
+      trace_(keeps_events ? kMaxEvents : 0),
+      step_(trace_.add({.name = "step", .role = "step"})) {}
 
 PreparedKernel Profiler::prepare(const Graph& graph, const Node& node) const {
   threads_ = cpu::thread_count();
-  PreparedKernel prepared = backend_.prepare(graph, node);
+  PreparedKernel prepared = inner().prepare(graph, node);
   Activity activity = {name_of(node),
                        std::string(kRoleNames[static_cast<size_t>(node.origin.role)]),
                        node.origin.source,
                        count_flops(graph, node),
-                       0,
+                       count_traffic(graph, node),
                        prepared.slow_path};
-  for (const Type& type : graph.types(chain(node.operands, node.results))) {
-    activity.bytes += static_cast<double>(type.bytes());
-  }
+  prepared.waits = true;
   prepared.kernel = [this, &entry = trace_.add(std::move(activity)),
                      kernel = std::move(prepared.kernel)](const Buffers& buffers) {
     const Trace::Clock::time_point start = Trace::Clock::now();
     kernel(buffers);
+    finish();
     if (step_start_) trace_.record(entry, start);
   };
   return prepared;

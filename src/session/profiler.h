@@ -6,30 +6,22 @@
 namespace gradloom {
 
 // A back end that times another's kernels, so that a run without it pays nothing.
-class Profiler final : public Backend {
+class Profiler final : public WrappingBackend {
  public:
   Profiler(const Backend& backend, bool keeps_events);
 
-  bool keeps(const Graph& graph, const Node& node) const override { return backend_.keeps(graph, node); }
-  bool converts(const Node& node, const Types& operands, const Types& results) const override {
-    return backend_.converts(node, operands, results);
-  }
   PreparedKernel prepare(const Graph& graph, const Node& node) const override;
-  void copy(void* destination, const void* source, int64_t bytes) const override {
-    backend_.copy(destination, source, bytes);
-  }
 
   // Only the kernels between these two count. The first step touches its memory for the first time, so the table
   // leaves it out unless it is the only one.
   void begin_step();
   void end_step();
 
-  const Trace& trace() const { return trace_; }
+  Trace& trace() { return trace_; }
   // Time by kernel, by role and by source node, beside this machine's ceilings, which it measures.
   std::string table() const;
 
  private:
-  const Backend& backend_;
   mutable Trace trace_;
   Trace::Entry& step_;
   std::optional<Trace::Clock::time_point> step_start_;

@@ -7,6 +7,7 @@
 #include "session/budget.h"
 #include "session/evaluator.h"
 #include "session/layer_forms.h"
+#include "session/parallel/arrangement.h"
 #include "session/update.h"
 #include "training/loss_scale.h"
 
@@ -17,9 +18,7 @@ Type index_type() { return {DType::kI64, {}}; }
 Type sum_type() { return {DType::kF64, {}}; }
 
 std::string count_key(size_t loss) { return strf("batch/count/{}", loss); }
-std::string gradient_key(const std::string& weight) { return "batch/gradient/" + weight; }
 std::string before_key(const std::string& statistic) { return "batch/before/" + statistic; }
-constexpr const char* kLossKey = "batch/loss";
 constexpr const char* kFirstSampleKey = "batch/first_sample";
 
 void add_to(StepGraph& step, const std::string& key, Value term) {
@@ -44,10 +43,12 @@ Stepper::Stepper(const Network& network, const TrainOptions& options, int64_t st
       whole_(workspace, std::bind_front(&Stepper::build_whole, this)),
       count_(workspace, std::bind_front(&Stepper::build_count, this)),
       accumulate_(workspace, std::bind_front(&Stepper::build_part, this)),
-      update_(workspace, std::bind_front(&Stepper::build_update, this)) {
+      update_(workspace, std::bind_front(&Stepper::build_update, this)),
+      pipelined_(workspace, accumulate_) {
   workspace.state()[kFirstSampleKey] = zeros(index_type());
-  first_sample_ = workspace.state()[kFirstSampleKey].data<int64_t>();
+  first_sample_ = static_cast<int64_t*>(workspace.address_of(kFirstSampleKey));
   workspace.parts = options.micro_batches;
+  workspace.in_flight = options.parallel.in_flight.value_or(INT64_MAX);
   start(network, options, workspace);
 }
 
@@ -78,9 +79,7 @@ Differentiated Stepper::add_backward(StepGraph& step, const Forward& forward, co
         "rounding or a stopped gradient; read an earlier tensor with --output");
   // A graph that is specialised on its data speaks only for that data.
   if (reached_.empty() && forward.specialized.empty()) report_unreached(network_, trainable_, result);
-  for (const auto& [name, gradient] : result.gradients) {
-    if (reached_.emplace(name, gradient.type()).second) update_.forget();
-  }
+  for (const auto& [name, gradient] : result.gradients) reached_.emplace(name, gradient.type());
   return result;
 }
 
@@ -111,7 +110,7 @@ Values Stepper::build_whole(StepGraph& step) {
 }
 
 Values Stepper::build_count(StepGraph& step) {
-  const Forward forward = build_forward(step, true);
+  const Forward forward = build_forward(step, parts() > 1);
   const Values outputs = replay(step.builder(), forward.graph, forward.arguments);
   const Builder::Scope scope(step.builder(), {.role = Role::kLoss});
   loss_count_ = forward.losses.size();
@@ -126,12 +125,17 @@ Values Stepper::build_count(StepGraph& step) {
 Values Stepper::build_part(StepGraph& step) {
   Values counts;
   for (size_t i = 0; i < loss_count_; ++i) counts.push_back(step.read(count_key(i), sum_type()));
-  const Forward forward = build_forward(step, true);
+  const Forward forward = build_forward(step, parts() > 1);
   const Differentiated result = add_backward(step, forward, counts);
   for (const auto& [key, output] : forward.statistics) step.write(key, result.outputs[output]);
   const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
-  add_to(step, kLossKey, result.loss);
-  for (const auto& [name, gradient] : result.gradients) add_to(step, gradient_key(name), gradient);
+  add_to(step, kLossSumKey, result.loss);
+  for (size_t i = 0; i < forward.names.size(); ++i) {
+    if (!result.by_argument[i]) continue;
+    const int stage = forward.stages.empty() ? 0 : forward.stages[i];
+    add_to(step, gradient_sum_key(forward.names[i], stage), result.by_argument[i]);
+    if (summed_.emplace(forward.names[i], stage).second) update_.forget();
+  }
   return {};
 }
 
@@ -139,71 +143,106 @@ Values Stepper::build_update(StepGraph& step) {
   const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
   for (size_t i = 0; i < loss_count_; ++i) take(step, count_key(i), sum_type());
   NamedValues gradients;
-  for (const auto& [name, type] : reached_) gradients[name] = take(step, gradient_key(name), type);
+  for (const auto& [name, stage] : summed_) {
+    const Value term = take(step, gradient_sum_key(name, stage), reached_.at(name));
+    gradients[name] = gradients[name] ? gradients[name] + term : term;
+  }
   Statistics statistics;
   if (loss_scale_) {
     for (const auto& [key, type] : statistics_)
       statistics[key] = {take(step, before_key(key), type), step.read(key, type)};
   }
-  return add_update(step, take(step, kLossKey, sum_type()), gradients, statistics);
+  return add_update(step, take(step, kLossSumKey, sum_type()), gradients, statistics);
 }
 
 // The parts' sizes differ by one at most, and none is empty.
-template <class Visit>
-void Stepper::for_each_part(const LoadedBatch& loaded, const Visit& visit) {
-  const int64_t parts = std::min(workspace_.parts, loaded.samples);
-  for (int64_t part = 0; part < parts; ++part) {
-    *first_sample_ = loaded.samples * part / parts;
-    Feed::select(loaded, *first_sample_, loaded.samples * (part + 1) / parts, part_);
-    visit(part_);
-  }
+const Batch& Stepper::select_part(const LoadedBatch& loaded, int64_t part) {
+  const Share samples = Share::of(loaded.samples, part, count_parts(loaded));
+  *first_sample_ = samples.begin;
+  Feed::select(loaded, samples.begin, samples.end, part_);
+  return part_;
 }
 
-Cost Stepper::estimate(const LoadedBatch& loaded) {
-  if (parts() == 1) return whole_.prepare(loaded.batch);
+Stepper::Estimate Stepper::estimate(const LoadedBatch& loaded) {
+  Estimate sum;
+  const auto add = [&](const std::shared_ptr<Executable>& one) {
+    sum.flops += one->flops();
+    sum.cost += one->cost();
+    if (one->unshared().empty()) return;
+    network_.notify(
+        strf("the data ranks cannot share the work of '{}', so each runs it on all the samples", one->unshared()));
+  };
+  if (!is_in_parts()) {
+    add(whole_.prepare(loaded.batch));
+    return sum;
+  }
   part_ = loaded.batch;
-  Cost cost;
-  for_each_part(loaded, [&](const Batch& part) {
-    cost += count_.prepare(part);
-    cost += accumulate_.prepare(part);
-  });
-  cost += update_.prepare({});
-  return cost;
+  for (int64_t part = 0; part < count_parts(loaded); ++part) {
+    add(count_.prepare(select_part(loaded, part)));
+    if (!is_pipelined()) add(accumulate_.prepare(part_));
+  }
+  if (is_pipelined()) {
+    for (const auto& part :
+         pipelined_.prepare(count_parts(loaded), std::bind_front(&Stepper::select_part, this, std::cref(loaded)))) {
+      add(part);
+      for (int phase = 0; phase < kPhases; ++phase) sum.phases[phase] += part->phases().costs[phase];
+      for (const auto& [link, bytes] : part->phases().links) sum.links[link] = std::max(sum.links[link], bytes);
+    }
+  }
+  add(update_.prepare({}));
+  return sum;
 }
 
 void Stepper::fit(const LoadedBatch& loaded, const Dataset& validation) {
-  if (!options_.run.memory_budget || is_fitted_) return;
-  const auto [parts, state] = fit_budget(network_, options_, loaded, validation, workspace_.state());
-  is_fitted_ = true;
-  workspace_.parts = parts;
-  workspace_.limit_arena(state);
-  if (parts > options_.micro_batches) {
-    network_.notify(strf("to fit the memory budget, each batch is computed in {} micro-batches", parts));
+  if (!options_.run.memory_budget || fit_) return;
+  adopt(fit_budget(network_, options_, loaded, validation, workspace_));
+  if (parts() > options_.micro_batches) {
+    network_.notify(strf("to fit the memory budget, each batch is computed in {} micro-batches", parts()));
   }
+  if (workspace_.in_flight < options_.parallel.in_flight.value_or(INT64_MAX)) {
+    network_.notify(strf("to fit the memory budget, a stage holds at most {} of them at once", workspace_.in_flight));
+  }
+}
+
+void Stepper::adopt(const Fit& fit) {
+  fit_ = fit;
+  workspace_.parts = fit.parts;
+  workspace_.in_flight = fit.in_flight;
+  workspace_.limit_arena(fit.states[workspace_.position().stage()]);
 }
 
 double Stepper::prepare(const LoadedBatch& loaded) {
-  const Cost cost = estimate(loaded);
+  const double flops = estimate(loaded).flops;
   for (const std::string& caveat : caveats_) network_.notify(caveat);
-  return cost.flops;
+  return flops;
 }
 
-void Stepper::accumulate(const LoadedBatch& loaded) {
+const std::vector<Tensor>& Stepper::run_in_parts(const LoadedBatch& loaded) {
+  const std::vector<Tensor>* results = nullptr;
+  const auto update = [&] { results = &update_.run({}); };
   try {
-    for_each_part(loaded, [&](const Batch& part) { count_.run(part); });
-    for_each_part(loaded, [&](const Batch& part) { accumulate_.run(part); });
+    for (int64_t part = 0; part < count_parts(loaded); ++part) count_.run(select_part(loaded, part));
+    if (is_pipelined()) {
+      const Pipelined::Select select = std::bind_front(&Stepper::select_part, this, std::cref(loaded));
+      pipelined_.prepare(count_parts(loaded), select);
+      pipelined_.run(select, update);
+    } else {
+      for (int64_t part = 0; part < count_parts(loaded); ++part) accumulate_.run(select_part(loaded, part));
+      update();
+    }
   } catch (...) {
-    // The next batch must not add to this one's sums.
+    // The next batch must not add to this one's sums. A parallel run has no next batch.
     for (auto& [key, sum] : workspace_.state()) {
-      if (key.starts_with("batch/")) std::fill_n(sum.data(), sum.bytes(), std::byte());
+      if (key.starts_with("batch/") && workspace_.arrangement() == nullptr)
+        std::fill_n(sum.data(), sum.bytes(), std::byte());
     }
     throw;
   }
+  return *results;
 }
 
 StepResult Stepper::step(const LoadedBatch& loaded) {
-  if (parts() > 1) accumulate(loaded);
-  const std::vector<Tensor>& results = parts() > 1 ? update_.run({}) : whole_.run(loaded.batch);
+  const std::vector<Tensor>& results = is_in_parts() ? run_in_parts(loaded) : whole_.run(loaded.batch);
   const auto result = [&](size_t index) { return *results[index].data<double>(); };
   if (!loss_scale_) return {result(0), result(1)};
   const bool is_skipped = result(3) != 0;

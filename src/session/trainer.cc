@@ -10,6 +10,7 @@
 #include "session/evaluator.h"
 #include "session/inference.h"
 #include "session/model_access.h"
+#include "session/parallel/arrangement.h"
 #include "training/schedule.h"
 
 namespace gradloom {
@@ -23,11 +24,21 @@ Dataset all_inputs(const onnx::Model& model) {
 
 TrainOptions checked(TrainOptions options) {
   check_options(options);
+  require(count_ranks(mesh_of(options.parallel)) == 1, "a trainer has one rank; use `train` for a parallel run");
   require(options.steps || !depends_on_length(options.optimizer),
           "the schedule '{}' needs the length of the run; set the options' `steps`", options.optimizer.schedule);
   require(options.tuning.new_head != 0,
           "a trainer has no data to count the classes of a new head in; give their number");
   return options;
+}
+
+// A batch is an argument of the call, so one that does not fit is the caller's mistake.
+Feed feed_of(const Network& network, const Dataset& batch) {
+  try {
+    return network.feed(batch, false);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
 }
 
 // The network for data of some names, with its programs. Other names may leave other inputs to their defaults.
@@ -125,7 +136,7 @@ Progress Trainer::step(const Arrays& batch) {
     return std::make_unique<Stepper>(network, options, std::max<int64_t>(length, 1), own->workspace);
   });
   const Network& network = own->stepper.network();
-  const Feed feed = network.feed(data, false);
+  const Feed feed = feed_of(network, data);
   const LoadedBatch loaded = feed.whole();
   stepper.fit(loaded);
   stepper.prepare(loaded);
@@ -199,6 +210,6 @@ void Trainer::load_checkpoint(const std::string& path) {
   }
 }
 
-Model Trainer::model() const { return ModelAccess::make(State::use(*this)->network.snapshot()); }
+Model Trainer::model() const { return ModelAccess::make(State::use(*this)->network.trained_model(/*is_copy=*/true)); }
 
 }  // namespace gradloom

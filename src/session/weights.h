@@ -12,6 +12,7 @@ struct Weight : onnx::Parameter {
   // Its name in the state.
   std::string key() const { return "weight/" + name; }
   std::string average_key() const { return "average/" + name; }
+  std::string best_key() const { return "best/" + name; }
   // That of what is validated and written: its average, if the state has one.
   std::string result_key(const Arrays& state) const { return state.contains(average_key()) ? average_key() : key(); }
   // The others are constants of the graph, which can be folded.

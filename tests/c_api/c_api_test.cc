@@ -166,6 +166,27 @@ TEST_F(CApi, LetsATrainerMoveBetweenThreadsButServeOneAtATime) {
   EXPECT_EQ(loss_after(shared.get(), 1), loss_after(trainer().get(), steps + 1));
 }
 
+TEST_F(CApi, TrainsOnSeveralRanksAsOnOne) {
+  const auto last_loss = [&](const char* layout) {
+    const auto model = made(gradloom_model_free, gradloom_trainer_model, trainer().get());
+    double loss = 0;
+    gradloom_options options = options_;
+    options.steps = 4;
+    options.micro_batches = 2;
+    options.parallel = layout;
+    options.zero = 2;
+    options.context = &loss;
+    options.on_step = [](void* last, const gradloom_progress* progress) {
+      *static_cast<double*>(last) = progress->loss;
+    };
+    EXPECT_EQ(outcome(gradloom_train(model.get(), data_.get(), nullptr, &options)), "");
+    return loss;
+  };
+  const double expected = last_loss(nullptr);
+  EXPECT_GT(expected, 0);
+  EXPECT_NEAR(last_loss("data=2,pipeline=2"), expected, 1e-5 * expected);
+}
+
 TEST_F(CApi, CancelsARunFromAnotherThread) {
   const auto cancellation = made(gradloom_cancellation_free, gradloom_cancellation_new);
   std::atomic<bool> has_started = false;

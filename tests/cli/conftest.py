@@ -44,6 +44,7 @@ class Trained:
 
 class Cli:
     program = PROGRAM
+    launcher = ()
 
     def model(self, text, /, *, path="model.onnx", opset=21, **initializers):
         """Writes and returns a model given in ONNX's text form, whose <header> may be left out."""
@@ -60,7 +61,11 @@ class Cli:
     def __call__(self, command, status=0):
         """Runs a command line, given without the program's name, and checks its exit status."""
         done = subprocess.run(
-            [PROGRAM, *shlex.split(command)], capture_output=True, text=True, errors="replace", timeout=120
+            [*self.launcher, PROGRAM, *shlex.split(command)],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=120,
         )
         assert done.returncode == status, done.stderr
         return done

@@ -134,7 +134,7 @@ void ModelBuilder::scope(const Placement& placement, const std::function<void()>
   const int64_t stage = placement.stage.value_or(0);
   require(stage >= 0 && stage <= UINT16_MAX, "the stage is {}; expected 0 to {}", stage, UINT16_MAX);
   if (placement.stage) entries[onnx::kStageKey] = std::to_string(stage);
-  if (placement.shard_axis) entries["gradloom.shard_axis"] = std::to_string(*placement.shard_axis);
+  if (placement.shard_axis) entries[onnx::kShardAxisKey] = std::to_string(*placement.shard_axis);
   draft_->scope(entries, body);
 }
 

@@ -1,0 +1,127 @@
+#include "session/parallel/forecast.h"
+
+#include "backends/cpu/kernels/ceilings.h"
+#include "backends/cpu/kernels/parallel.h"
+#include "session/evaluator.h"
+#include "session/memory.h"
+#include "session/parallel/arrangement.h"
+#include "session/plan_listing.h"
+
+namespace gradloom {
+namespace {
+
+// How long work takes on one rank, from this machine's ceilings.
+class Clock {
+ public:
+  Clock(int threads, std::optional<double> link_speed) {
+    const cpu::ThreadScope scope(threads);
+    flops_ = kShareOfPeak * cpu::measure_peak_flops();
+    bytes_ = cpu::measure_peak_bytes();
+    link_ = link_speed.value_or(bytes_ / kPassesToExchange);
+  }
+
+  double to_send(double bytes) const { return bytes / link_; }
+  // Exchanges are taken to overlap with nothing.
+  double operator()(const Cost& cost) const {
+    return cost.flops / flops_ + cost.traffic / bytes_ + cost.kernels * kLaunchSeconds + to_send(cost.sent_bytes) +
+           cost.exchanges * kLatencySeconds;
+  }
+
+ private:
+  // What the products of transformers reach, and the rest for ranks on one host.
+  static constexpr double kShareOfPeak = 0.8;
+  static constexpr double kPassesToExchange = 6;
+  static constexpr double kLaunchSeconds = 2e-6;
+  static constexpr double kLatencySeconds = 2e-5;
+
+  double flops_;
+  double bytes_;
+  double link_;
+};
+
+struct StageTrial {
+  std::unique_ptr<Workspace> workspace;
+  TrainingPlan listing;
+  Stepper::Estimate estimate;
+};
+
+void try_stage(int stage, const Network& network, const LoadedBatch& loaded, const Dataset& validation,
+               const TrainOptions& options, const Stepper& fitted, const Workspace& workspace, StageTrial& trial) {
+  RunOptions quiet = options.run;
+  quiet.dump_folder.clear();
+  trial.workspace = workspace.trial(quiet, largest_rank(workspace.position().mesh, stage));
+  trial.workspace->on_plan = PlanListing(trial.listing);
+  Stepper stepper(network, options, 1, *trial.workspace);
+  if (fitted.fitted()) stepper.adopt(*fitted.fitted());
+  trial.estimate = stepper.estimate(loaded);
+  if (!validation.empty()) Evaluator(network, validation, *trial.workspace);
+}
+
+void simulate_step(const std::vector<StageTrial>& trials, const Clock& clock, int64_t parts,
+                   TrainingPlan::Forecast& forecast) {
+  constexpr std::array kWork = {"forward", "backward", "weight gradients", "update", "transfer"};
+  const Workspace& first = *trials[0].workspace;
+  const Arrangement& arrangement = *first.arrangement();
+  std::vector<Pipeline::Stage> stages;
+  std::vector<Pipeline::Link> links;
+  for (const auto& [workspace, listing, estimate] : trials) {
+    const int index = workspace->position().stage();
+    Pipeline::Stage& stage = stages.emplace_back(arrangement.stage(index, parts, first.in_flight));
+    stage.times[Pipeline::kUpdate] = clock(estimate.cost);
+    for (int phase = 0; phase < kPhases; ++phase) {
+      stage.times[phase] = clock(estimate.phases[phase]) / static_cast<double>(parts);
+      stage.times[Pipeline::kUpdate] -= clock(estimate.phases[phase]);
+    }
+    for (const auto& [ends, bytes] : estimate.links) {
+      if (ends.first == index) links.push_back({ends.first, ends.second, clock.to_send(static_cast<double>(bytes))});
+    }
+    if (trials.size() == 1) break;
+    forecast.stages.push_back(
+        {arrangement.first_layers()[index], stage.saved, 1, arrangement.stage(index, parts).saved});
+  }
+  double busy = 0;
+  const Pipeline pipeline(stages, links, parts);
+  for (const auto& [stage, work, part, start, end] : pipeline.timeline()) {
+    if (end > start) forecast.timeline.push_back({stage, trials.size() > 1 ? kWork[work] : "step", part, start, end});
+    forecast.seconds = std::max(forecast.seconds, end);
+    busy += work == Pipeline::kTransfer ? 0 : end - start;
+  }
+  forecast.bubble = std::max(0.0, 1 - busy / forecast.seconds / static_cast<double>(stages.size()));
+}
+
+}  // namespace
+
+void add_forecast(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
+                  Training& training, const Workspace& workspace, TrainingPlan& plan) {
+  LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
+  feed.load(training.order.samples(0), loaded);
+  const Mesh& mesh = workspace.position().mesh;
+  std::vector<StageTrial> trials(mesh[kStageAxis]);
+  for (int stage = 0; stage < mesh[kStageAxis]; ++stage) {
+    try_stage(stage, network, loaded, validation, options, training.stepper, workspace, trials[stage]);
+  }
+
+  TrainingPlan::Forecast& forecast = plan.forecast.emplace();
+  plan.memory.total = 0;
+  for (int rank = 0; rank < count_ranks(mesh); ++rank) {
+    const Position position = Position::of(mesh, rank);
+    const StageTrial& trial = trials[position.stage()];
+    const TrainingPlan::Memory memory = count_memory(network, *trial.workspace, position, options.run.memory_budget);
+    forecast.ranks.push_back({position.index[kDataAxis], position.index[kTensorAxis], position.stage(), memory,
+                              static_cast<int64_t>(trial.estimate.cost.sent_bytes)});
+    if (memory.total <= plan.memory.total) continue;
+    plan.memory = memory;
+    plan.kernels = trial.listing.kernels;
+    plan.buffers = trial.listing.buffers;
+  }
+  for (TrainingPlan::Parameter& parameter : plan.parameters) {
+    const Arrangement::Parameter* own = workspace.arrangement()->parameter(parameter.name);
+    if (own != nullptr && own->tensor.is_split()) parameter.split_axis = own->tensor.axis;
+    if (own != nullptr) parameter.stages = own->stages;
+  }
+  // A GPU's ceilings are not measured.
+  if (workspace.backend().device() != nullptr) return;
+  simulate_step(trials, Clock(workspace.threads(), options.parallel.link_speed), plan.micro_batches, forecast);
+}
+
+}  // namespace gradloom

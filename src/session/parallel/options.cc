@@ -1,0 +1,76 @@
+// The parallel options, and the launcher's part in them.
+#include <charconv>
+#include <cstdlib>
+#include <ranges>
+
+#include "session/parallel/arrangement.h"
+
+namespace gradloom {
+namespace {
+
+constexpr int64_t kMaxRanks = 65536;
+
+std::optional<int> number_in(std::string_view text) {
+  int number = 0;
+  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && rest == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
+
+std::optional<int> number_in_environment(const char* name) {
+  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets a variable
+  return text != nullptr ? number_in(text) : std::nullopt;
+}
+
+}  // namespace
+
+void parse_layout(const std::string& text, Parallel& parallel) {
+  std::map<std::string_view, int*> unset = {
+      {"data", &parallel.data}, {"tensor", &parallel.tensor}, {"pipeline", &parallel.pipeline}};
+  for (const auto& [name, count] : unset) *count = 1;
+  for (const auto& part : std::views::split(text, ',')) {
+    const std::string_view item(part.begin(), part.end());
+    const std::string_view name = item.substr(0, item.find('='));
+    const auto axis = unset.extract(name);
+    const std::optional<int> count = name == item ? std::nullopt : number_in(item.substr(name.size() + 1));
+    require(axis && count, "the layout '{}' has '{}'; expected data=D, tensor=T or pipeline=P, each at most once", text,
+            item);
+    *axis.mapped() = count.value_or(1);
+  }
+}
+
+std::optional<Process> launched_process() {
+  // MPICH, Intel MPI and Slurm with PMI-2; Open MPI; Slurm with PMIx.
+  constexpr std::pair<const char*, const char*> kNames[] = {{"PMI_RANK", "PMI_SIZE"},
+                                                            {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                                            {"PMIX_RANK", "SLURM_STEP_NUM_TASKS"}};
+  for (const auto& [rank_name, count_name] : kNames) {
+    const std::optional<int> rank = number_in_environment(rank_name);
+    const std::optional<int> count = number_in_environment(count_name);
+    if (rank && count) return Process{*rank, *count};
+  }
+  return {};
+}
+
+Mesh mesh_of(const Parallel& options) {
+  const Mesh mesh = {options.data, options.tensor, options.pipeline};
+  const double ranks = 1.0 * options.data * options.tensor * options.pipeline;
+  require(std::ranges::min(mesh) >= 1 && ranks <= kMaxRanks,
+          "the layout is data={},tensor={},pipeline={}; expected at least 1 of each, and at most {} ranks",
+          options.data, options.tensor, options.pipeline, kMaxRanks);
+  require(options.zero >= 0 && options.zero <= 3, "--zero is {}; expected 0, 1, 2 or 3", options.zero);
+  require(options.splits.empty() || options.tensor > 1, "--split needs tensor ranks; give --parallel tensor=T");
+  for (const std::string& split : options.splits) {
+    require(split.find('=') != std::string::npos, "--split is '{}'; expected GLOB=AXIS or GLOB=none", split);
+  }
+  require(options.stage_starts.empty() || std::ssize(options.stage_starts) + 1 == options.pipeline,
+          "--stage-start is given {} times, which needs pipeline={}, but the layout has pipeline={}",
+          options.stage_starts.size(), options.stage_starts.size() + 1, options.pipeline);
+  require(options.schedule == "1f1b" || options.schedule == "gpipe",
+          "the pipeline's schedule is '{}'; expected 1f1b or gpipe", options.schedule);
+  require(options.in_flight.value_or(1) >= 1, "--in-flight is {}; expected at least 1", options.in_flight.value_or(1));
+  require(options.timeout > 0 && options.timeout <= 1e9, "--timeout is {}; expected some seconds", options.timeout);
+  require(options.link_speed.value_or(1) > 0, "--link-speed must be above 0");
+  return mesh;
+}
+
+}  // namespace gradloom

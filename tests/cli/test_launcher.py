@@ -1,0 +1,104 @@
+"""Ranks as processes under mpirun, and what happens when one of them fails."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import small_models
+from test_parallel import EVERYTHING, SGD, assert_same
+
+pytestmark = pytest.mark.skipif(not shutil.which("mpirun"), reason="there is no mpirun")
+
+TRAIN = "train model.onnx --data data.npz --out trained.onnx --log log.jsonl"
+LONG = "--loss cross-entropy --batch-size 8 --threads 1 --parallel data=2,pipeline=2 --micro-batches 2"
+
+
+@pytest.mark.parametrize(
+    ("ranks", "options"),
+    [
+        (2, ""),
+        (3, "--parallel data=3 --zero 2 --micro-batches 3"),
+        (8, f"{EVERYTHING} --micro-batches 2 --val data.npz --trace trace.json"),
+    ],
+)
+def test_processes_train_as_one_rank_does(cli, ranks, options):
+    small_models.transformer(cli)
+    expected = cli.train(SGD)
+    cli.launcher = ["mpirun", "-n", str(ranks)]
+    found = cli.train(f"{SGD} {options}")
+    assert_same(found, expected)
+    assert found.stderr.count("wrote") == 1
+
+
+@pytest.mark.parametrize("layout", ["data=1", "data=2,tensor=2"])
+def test_the_layout_must_fit_the_ranks(cli, layout):
+    small_models.convnet(cli)
+    cli.launcher = ["mpirun", "-n", "2"]
+    cli.fails(f"{TRAIN} {SGD} --parallel {layout}", "the launcher started 2", status=2)
+
+
+@pytest.mark.parametrize(
+    ("second", "words"),
+    [
+        ("--data data.npz --lr 0.5", ["rank 1", "--lr is 0.001 on rank 0, and 0.5 here"]),
+        ("--data data.npz --zero 1", ["rank 1", "--zero"]),
+        ("--data other.npz", ["rank 1", "the training data's 'x'"]),
+        ("--data missing.npz", ["error on rank 1", "missing.npz"]),
+    ],
+)
+def test_a_rank_with_other_options_or_data_is_named(cli, second, words):
+    small_models.convnet(cli, samples=13)
+    Path("data.npz").rename("other.npz")
+    small_models.convnet(cli)
+    each = [cli.program, "train", "model.onnx", "--loss", "cross-entropy", "--out", "out.onnx"]
+    command = ["mpirun", "-n", "1", *each, "--data", "data.npz", ":", "-n", "1", *each, *second.split()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode != 0
+    assert all(word in done.stderr for word in words), done.stderr
+    assert not Path("out.onnx").exists()
+
+
+class Job:
+    """Four ranks in the background, each of which leaves its process id in a file."""
+
+    def __init__(self, cli, options):
+        script = 'echo $$ > "rank-$PMI_RANK"; exec "$@"'
+        command = ["mpirun", "-n", "4", "sh", "-c", script, "sh", cli.program, *shlex.split(f"{TRAIN} {options}")]
+        self.launcher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        deadline = time.monotonic() + 60
+        while not Path("log.jsonl").exists() or Path("log.jsonl").read_text().count("\n") < 5:
+            assert self.launcher.poll() is None and time.monotonic() < deadline
+            time.sleep(0.01)
+
+    def signal(self, rank, number):
+        os.kill(int(Path(f"rank-{rank}").read_text()), number)
+        try:
+            output = self.launcher.communicate(timeout=60)[0]
+        finally:
+            self.launcher.terminate()
+        assert self.launcher.returncode != 0
+        return output
+
+
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [
+        (signal.SIGKILL, "rank 2 (process"),
+        (signal.SIGSTOP, "rank 2 has died or stalled"),
+        (signal.SIGTERM, "repeat the command with --resume"),
+    ],
+)
+def test_a_rank_that_dies_or_stalls_ends_the_job_which_resumes_to_the_same_bits(cli, number, words):
+    small_models.transformer(cli)
+    saving = "--checkpoint saved --checkpoint-every 2 --resume"
+    assert words in Job(cli, f"{LONG} {saving} --steps 1000000 --timeout 4").signal(2, number)
+    steps = Path("log.jsonl").read_text().count("\n") + 3
+    cli.launcher = ["mpirun", "-n", "4"]
+    resumed = cli.train(f"{LONG} {saving} --steps {steps}")
+    assert "resuming after step" in resumed.stderr
+    assert_same(resumed, cli.train(f"{LONG} --steps {steps}"), 0)
