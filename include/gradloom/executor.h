@@ -45,8 +45,9 @@ struct ExecutorOptions {
   /// The form of these layers in a forward pass for training.
   LayerMode batch_norm = LayerMode::kTraining;
   LayerMode dropout = LayerMode::kTraining;
-  /// Puts the nodes whose names match a pattern on a device, "cpu" or "cpu:N". Each device's nodes get kernels of their
-  /// own. The first pattern that matches holds, and the other nodes are on "cpu:0".
+  /// Puts the nodes whose names match a pattern on a device, "cpu", "cpu:N", "cuda" or "cuda:N". The first pattern that
+  /// matches holds, and the other nodes are on `run.device`. The buffers are the host's: what a group of nodes on a GPU
+  /// reads and writes is copied.
   std::vector<std::pair<std::string, std::string>> devices;
   MemoryPool pool;
 };

@@ -61,7 +61,7 @@ class Cli:
     def __call__(self, command, status=0):
         """Runs a command line, given without the program's name, and checks its exit status."""
         done = subprocess.run(
-            [*self.launcher, PROGRAM, *shlex.split(command)],
+            [*self.launcher, self.program, *shlex.split(command)],
             capture_output=True,
             text=True,
             errors="replace",

@@ -64,11 +64,11 @@ def test_a_rank_with_other_options_or_data_is_named(cli, second, words):
 
 
 class Job:
-    """Four ranks in the background, each of which leaves its process id in a file."""
+    """Ranks in the background, each of which leaves its process id in a file."""
 
     def __init__(self, cli, options):
         script = 'echo $$ > "rank-$PMI_RANK"; exec "$@"'
-        command = ["mpirun", "-n", "4", "sh", "-c", script, "sh", cli.program, *shlex.split(f"{TRAIN} {options}")]
+        command = [*cli.launcher, "sh", "-c", script, "sh", cli.program, *shlex.split(f"{TRAIN} {options}")]
         self.launcher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         deadline = time.monotonic() + 60
         while not Path("log.jsonl").exists() or Path("log.jsonl").read_text().count("\n") < 5:
@@ -96,9 +96,9 @@ class Job:
 def test_a_rank_that_dies_or_stalls_ends_the_job_which_resumes_to_the_same_bits(cli, number, words):
     small_models.transformer(cli)
     saving = "--checkpoint saved --checkpoint-every 2 --resume"
+    cli.launcher = ["mpirun", "-n", "4"]
     assert words in Job(cli, f"{LONG} {saving} --steps 1000000 --timeout 4").signal(2, number)
     steps = Path("log.jsonl").read_text().count("\n") + 3
-    cli.launcher = ["mpirun", "-n", "4"]
     resumed = cli.train(f"{LONG} {saving} --steps {steps}")
     assert "resuming after step" in resumed.stderr
     assert_same(resumed, cli.train(f"{LONG} --steps {steps}"), 0)

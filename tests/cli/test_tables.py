@@ -190,10 +190,10 @@ def test_a_scikit_learn_model_brings_its_class_names_and_fills_gaps(cli):
     assert [row["prediction"] for row in rows_of("out.csv")] == ["z", "a"]
 
 
-def test_only_tables_need_the_module(cli, monkeypatch):
+def test_only_tables_need_the_module(cli):
     for part in ("bin/gradloom", "lib/libgradloom.so.1"):
         Path(part).parent.mkdir()
         shutil.copy(cli.program.parents[1] / part, part)
-    monkeypatch.setitem(type(cli).__call__.__globals__, "PROGRAM", Path("bin/gradloom").resolve())
+    cli.program = Path("bin/gradloom").resolve()
     cli.run()
     cli.fails(f"run model.onnx --data {write(CLEAN)} --out out.npz", "t.csv", "Arrow module")

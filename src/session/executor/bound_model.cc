@@ -1,9 +1,7 @@
 #include "session/executor/bound_model.h"
 
-#include <charconv>
 
 #include "base/suggest.h"
-#include "ir/rewrite.h"
 
 namespace gradloom {
 namespace {
@@ -105,30 +103,6 @@ Arguments bind_arguments(const onnx::Model& model, const Binding& binding, const
   }
   check_apart({&bound.inputs, &bound.weights, &bound.statistics, &bound.gradients, &binding.outputs});
   return bound;
-}
-
-std::vector<std::pair<std::string, int>> number_devices(const ExecutorOptions& options) {
-  std::vector<std::pair<std::string, int>> numbers;
-  for (const auto& [pattern, device] : options.devices) {
-    constexpr std::string_view kPrefix = "cpu:";
-    std::uint16_t number = 0;
-    if (device.starts_with(kPrefix))
-      std::from_chars(device.data() + kPrefix.size(), device.data() + device.size(), number);
-    require(device == "cpu" || device == strf("cpu:{}", number), "there is no device '{}'; expected cpu or cpu:N",
-            device);
-    numbers.emplace_back(pattern, number);
-  }
-  return numbers;
-}
-
-Graph place_nodes(const Graph& graph, const std::vector<std::pair<std::string, int>>& devices) {
-  return rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {
-    const auto found =
-        std::ranges::find_if(devices, [&](const auto& entry) { return glob_matches(entry.first, node.origin.source); });
-    const Builder::Scope scope(builder,
-                               {node.origin.role, found != devices.end() ? found->second : 0, node.origin.source});
-    return builder.copy(node, operands);
-  });
 }
 
 }  // namespace gradloom

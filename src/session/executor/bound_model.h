@@ -24,9 +24,4 @@ Arguments bind_arguments(const onnx::Model& model, const Binding& binding, const
 // Fails with a UsageError unless the buffer has this type.
 void check_buffer(const char* what, const std::string& name, const Tensor& buffer, const Type& type);
 
-// For each pattern of the options, its device's number.
-std::vector<std::pair<std::string, int>> number_devices(const ExecutorOptions& options);
-// Puts each node on the device of the first pattern that matches its source, or else on the first device.
-Graph place_nodes(const Graph& graph, const std::vector<std::pair<std::string, int>>& devices);
-
 }  // namespace gradloom

@@ -36,7 +36,7 @@ std::string list_kernels(const char* title, const Compiled& compiled) {
                           compiled.plan.task.arena_bytes());
   for (const int index : compiled.plan.steps) {
     const Node& node = compiled.graph.nodes[index];
-    text += strf("  cpu:{}  {:<16} {:<24} {}\n", node.origin.placement, core_of(node).op->name, node.origin.source,
+    text += strf("  {}  {:<16} {:<24} {}\n", Placement::device_of(node), core_of(node).op->name, node.origin.source,
                  join(compiled.graph.types(node.results)));
   }
   return text;
@@ -44,10 +44,10 @@ std::string list_kernels(const char* title, const Compiled& compiled) {
 
 }  // namespace
 
-TwoPasses::TwoPasses(const Request& request) {
+TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
   const auto& [model, arguments, options, watched, mode, count] = request;
   const bool is_training = mode == Executor::Mode::kTraining;
-  Workspace workspace(options.run, Workspace::Purpose::kPlanning);
+  Workspace workspace(options.run, placement_, nullptr, Workspace::Purpose::kPlanning);
   threads_ = workspace.threads();
   const cpu::ThreadScope threads(threads_);
   const Tuning tuning = {.keep_merged = true, .batch_norm = options.batch_norm, .dropout = options.dropout};
@@ -70,7 +70,7 @@ TwoPasses::TwoPasses(const Request& request) {
   StepGraph step(workspace, batch);
   Forward forward = network.build(step, is_training ? Forms::training(tuning) : Forms::inference(),
                                   step.read(kStepKey, type_of(count)));
-  forward.graph = place_nodes(forward.graph, number_devices(options));
+  forward.graph = placement_.place_nodes(forward.graph);
   for (const std::string& name : forward.specialized) {
     if (arguments.inputs.contains(name))
       specialized_.emplace_back(arguments.inputs.at(name), arguments.inputs.at(name).clone());
@@ -104,12 +104,12 @@ TwoPasses::TwoPasses(const Request& request) {
   if (is_training) results = chain(results, add_gradients(step, forward, tape, heads, arguments, buffers));
 
   Compiler& compiler = workspace.compiler();
-  Passes passes = split_passes(compiler.lower(step.builder().finish(results)), forward_inputs, forward_results);
+  const Passes passes = split_passes(compiler.lower(step.builder().finish(results)), forward_inputs, forward_results);
   for (const Type& type : passes.forward.types(sublist(passes.forward.outputs, forward_results))) {
     saved_offsets_.push_back(saved_offsets_.back() + round_up(type.bytes(), kAlignment));
   }
-  forward_ = compiler.plan(std::move(passes.forward), statistics);
-  backward_ = compiler.plan(std::move(passes.backward), sums);
+  forward_ = compiler.plan(placement_.join_groups(passes.forward), statistics);
+  backward_ = compiler.plan(placement_.join_groups(passes.backward), sums);
 }
 
 bool TwoPasses::is_current() const {

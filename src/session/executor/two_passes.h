@@ -2,6 +2,7 @@
 #pragma once
 
 #include "session/executor/bound_model.h"
+#include "session/executor/placement.h"
 
 namespace gradloom {
 
@@ -38,6 +39,7 @@ class TwoPasses {
   // Adds where the saved values lie in the pool, and returns where the arena does.
   void* add_saved(void* pool, std::vector<void*>& addresses) const;
 
+  Placement placement_;
   int threads_ = 1;
   Types types_;
   std::vector<std::pair<Tensor, Tensor>> specialized_;  // an input, and the contents that it had

@@ -1,0 +1,45 @@
+// An executor's nodes on several devices. Its buffers are the host's, so what enters or leaves a GPU is copied.
+#pragma once
+
+#include "comm/communicator.h"
+#include "gradloom/executor.h"
+#include "ir/op.h"
+#include "plan/plan.h"
+
+namespace gradloom {
+
+// The CPU's back end, which also runs groups of nodes on GPUs.
+class Placement final : public WrappingBackend {
+ public:
+  // Fails with a UsageError on a name that is no device's. It opens the GPUs that are named.
+  explicit Placement(const ExecutorOptions& options);
+
+  // Puts each node on the device of the first pattern that matches its source, or else on the options' own.
+  Graph place_nodes(const Graph& forward) const;
+  // Makes one node of each run of a lowered graph's kernels that are on one GPU.
+  Graph join_groups(const Graph& lowered);
+  static std::string device_of(const Node& node);
+
+  bool keeps(const Graph& graph, const Node& node) const override { return backend_of(node).keeps(graph, node); }
+  bool converts(const Node& node, const Types& operands, const Types& results) const override {
+    return backend_of(node).converts(node, operands, results);
+  }
+  PreparedKernel prepare(const Graph& graph, const Node& node) const override;
+
+ private:
+  struct Group : Op {
+    Graph graph;
+  };
+
+  int open(const std::string& device, const RunOptions& options);
+  const Backend& backend_of(const Node& node) const;
+  void add_group(Builder& builder, const Graph& lowered, Share nodes, const Origin& origin, const Ints& last_reader,
+                 Values& values);
+  static Types infer_group(const Signature& n);
+
+  std::map<int, std::shared_ptr<const Backend>> gpus_;  // by placement
+  std::vector<std::pair<std::string, int>> patterns_;
+  std::deque<Group> groups_;
+};
+
+}  // namespace gradloom
