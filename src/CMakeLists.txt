@@ -31,7 +31,7 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize)
                          -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
 endif()
 gradloom_layer(backends/cpu/lower USES plan backends/cpu/kernels)
-gradloom_layer(backends/cuda USES plan comm)
+gradloom_layer(backends/cuda USES plan passes comm)
 
 gradloom_layer(session USES onnx training passes backends/cpu/lower data LINKS nlohmann_json::nlohmann_json)
 set_source_files_properties(session/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")

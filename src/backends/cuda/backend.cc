@@ -1,35 +1,114 @@
 #include "backends/cuda/backend.h"
 
-#include "ir/op.h"
+#include <unordered_map>
+
+#include "backends/cuda/lower/lowering.h"
+#include "ops/storage.h"
 
 namespace gradloom::cuda {
 namespace {
 
+using Lower = PreparedKernel (*)(const Lowering&);
+
+Lower lowering_for(const Op& op) {
+  static const std::unordered_map<const Op*, Lower> table = {
+      {&op::kFused, lower_fused},
+      {&op::kIota, lower_as_fused},
+      {&op::kPad, lower_pad},
+      {&op::kConcat, lower_concat},
+      {&op::kGather, lower_gather},
+      {&op::kCumSum, lower_cum_sum},
+      {&op::kArgSort, lower_arg_sort},
+      {&op::kMatmul, lower_matmul},
+      {&op::kConv, lower_conv},
+      {&op::kConvInputGrad, lower_conv},
+      {&op::kConvWeightGrad, lower_conv},
+      {&op::kMaxPool, lower_max_pool},
+      {&op::kMaxUnpool, lower_max_unpool},
+      {&op::kSoftmax, lower_softmax},
+      {&op::kLogSoftmax, lower_softmax},
+      {&op::kCrossEntropy, lower_cross_entropy},
+      {&op::kCrossEntropyGrad, lower_cross_entropy},
+      {&op::kLayerNorm, lower_norm},
+      {&op::kRmsNorm, lower_norm},
+      {&op::kLayerNormGrad, lower_norm_grad},
+      {&op::kRmsNormGrad, lower_norm_grad},
+      {&op::kMoments, lower_moments},
+      {&op::kAttention, lower_attention},
+      {&op::kAttentionGrad, lower_attention},
+  };
+  if (op.kind != OpKind::kOther) return lower_as_fused;
+  if (is_scatter(op)) return lower_scatter;
+  return table.contains(&op) ? table.at(&op) : nullptr;
+}
+
+// The 16-bit type among these, if there is only one.
+std::optional<DType> only_half(const Types& types) {
+  const auto has = [&](DType dtype) { return std::ranges::find(types, dtype, &Type::dtype) != types.end(); };
+  if (has(DType::kF16) == has(DType::kBF16)) return std::nullopt;
+  return has(DType::kF16) ? DType::kF16 : DType::kBF16;
+}
+
+Arrays arrays_of(const Types& types, Array::Space space) {
+  Arrays arrays;
+  for (const Type& type : types) arrays.push_back({type, space, std::ssize(arrays)});
+  return arrays;
+}
+
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(std::shared_ptr<Driver> driver) : driver_(std::move(driver)) {}
+  CudaBackend(std::shared_ptr<Driver> driver, bool allows_tf32)
+      : driver_(std::move(driver)), allows_tf32_(allows_tf32), faults_(*driver_) {}
 
-  bool keeps(const Graph& /*graph*/, const Node& /*node*/) const override { return false; }
-  bool converts(const Node& /*node*/, const Types& /*operands*/, const Types& /*results*/) const override {
-    return false;
+  bool keeps(const Graph& graph, const Node& node) const override {
+    const bool is_f32 = graph.type(node.operands[0]).dtype == DType::kF32;
+    return node.op->kind == OpKind::kElementwise || (is_f32 && lowering_for(*node.op) != nullptr);
   }
-  PreparedKernel prepare(const Graph& /*graph*/, const Node& node) const override {
-    fail("the CUDA back end has no kernel for {}", node.op->name);
+
+  bool converts(const Node& node, const Types& operands, const Types& results) const override {
+    const Lower lower = lowering_for(*node.op);
+    const std::optional<DType> half = only_half(chain(operands, results));
+    if (lower == nullptr || !half) return false;
+    const auto is_narrow = [&](const Type& type) { return type.dtype == half; };
+    if (lower == lower_matmul || lower == lower_conv) return std::ranges::any_of(sublist(operands, 0, 2), is_narrow);
+    if (lower == lower_attention) {
+      return std::ranges::all_of(sublist(operands, 0, node.is(op::kAttention) ? 3 : 4), is_narrow);
+    }
+    if (lower == lower_scatter) return !is_narrow(operands[0]) && !is_narrow(results[0]);
+    return lower != lower_pad && lower != lower_concat;
   }
+
+  PreparedKernel prepare(const Graph& graph, const Node& node) const override {
+    const Node& core = core_of(node);
+    const Lower lower = lowering_for(*core.op);
+    check(lower != nullptr, "the CUDA back end has no kernel for {}", core.op->name);
+    Sequence sequence(*driver_);
+    return lower({*this, sequence, faults_, allows_tf32_, graph, node, core,
+                  arrays_of(graph.types(node.operands), Array::Space::kOperand),
+                  arrays_of(graph.types(node.results), Array::Space::kResult)});
+  }
+
   void copy(void* destination, const void* source, int64_t bytes) const override {
-    driver_->copy(Device::Lane::kCompute, destination, source, bytes);
+    if (destination != source && bytes > 0) driver_->copy(Device::Lane::kCompute, destination, source, bytes);
   }
+
   Device* device() const override { return driver_.get(); }
-  void finish() const override { driver_->finish(Device::Lane::kCompute); }
+
+  void finish() const override {
+    driver_->finish(Device::Lane::kCompute);
+    faults_.raise();
+  }
 
  private:
   std::shared_ptr<Driver> driver_;
+  bool allows_tf32_;
+  mutable Faults faults_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_backend(std::shared_ptr<Driver> driver, bool /*allows_tf32*/) {
-  return std::make_unique<CudaBackend>(std::move(driver));
+std::unique_ptr<Backend> make_backend(std::shared_ptr<Driver> driver, bool allows_tf32) {
+  return std::make_unique<CudaBackend>(std::move(driver), allows_tf32);
 }
 
 }  // namespace gradloom::cuda

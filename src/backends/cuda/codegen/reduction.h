@@ -1,0 +1,27 @@
+// Kernels that fold the middle axis of [outer, length, inner] away, in an order that depends on the sizes alone.
+#pragma once
+
+#include "backends/cuda/codegen/code.h"
+#include "base/fold.h"
+#include "base/scalar_op.h"
+
+namespace gradloom::cuda {
+
+struct Total {
+  std::string type;
+  int64_t bytes;
+  std::string identity;
+  std::string combine;  // an expression in `a` and `b`
+  std::string finish;   // statements that store `total` at the position `at` of [outer, inner]
+
+  static Total of(ScalarOp op, DType dtype, std::string finish);
+};
+
+// The run of adjacent positions that a pack's width must divide.
+inline int64_t run_of(const Fold& fold) { return fold.inner > 1 ? fold.inner : fold.length; }
+
+// Runs the body once for each pack, whose first position is `i`, at (`outer`, `along`, `inner`). It gives a lane's term
+// to the first total by `add0(lane, term)`, and so on.
+void launch_reduction(Sequence& sequence, Code code, const Fold& fold, const std::vector<Total>& totals);
+
+}  // namespace gradloom::cuda

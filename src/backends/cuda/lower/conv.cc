@@ -1,0 +1,95 @@
+#include "backends/cuda/codegen/reduction.h"
+#include "backends/cuda/codegen/scalar.h"
+#include "backends/cuda/codegen/window.h"
+#include "backends/cuda/lower/lowering.h"
+
+namespace gradloom::cuda {
+namespace {
+
+using Pass = Convolution::Pass;
+
+// Each pass is a reduction. A group has kIns input and kOuts output channels.
+constexpr const char* kForwardTerm = R"(
+      const Index sample = outer / kPlaces, place = outer % kPlaces, tap = along / kIns, in = along % kIns, out = inner;
+      const Index pixel = pixel_of(place, tap);
+      if (pixel >= 0) add0(0, Sum(a[x_at(sample, pixel, in, out)]) * Sum(b[w_at(out, tap, in)]));)";
+constexpr const char* kInputGradientTerm = R"(
+      const Index sample = outer / kPixels, pixel = outer % kPixels, tap = along / kOuts, in = inner % kIns;
+      const Index out = inner / kIns * kOuts + along % kOuts, place = place_of(pixel, tap);
+      if (place >= 0) add0(0, Sum(a[y_at(sample, place, out)]) * Sum(b[w_at(out, tap, in)]));)";
+constexpr const char* kWeightGradientTerm = R"(
+      const Index out = outer / kTaps, tap = outer % kTaps, sample = along / kPlaces, place = along % kPlaces, in = inner;
+      const Index pixel = pixel_of(place, tap);
+      if (pixel >= 0) add0(0, Sum(a[x_at(sample, pixel, in, out)]) * Sum(b[y_at(sample, place, out)]));)";
+
+constexpr const char* kAddresses = R"(
+DEVICE Index x_at(Index sample, Index pixel, Index in, Index out) {
+  return ((sample * kPixels + pixel) * kGroups + out / kOuts) * kIns + in;
+}
+DEVICE Index w_at(Index out, Index tap, Index in) { return (out * kTaps + tap) * kIns + in; }
+DEVICE Index y_at(Index sample, Index place, Index out) { return (sample * kPlaces + place) * kGroups * kOuts + out; }
+)";
+
+// On the same arrays as the library's call.
+void launch_plain_convolution(Sequence& sequence, const Convolution& conv, const Arrays& arrays) {
+  const DType dtype = arithmetic_type(conv.dtype);
+  const int64_t ins = conv.w.back();
+  const int64_t outs = conv.w[0] / conv.groups;
+  const int64_t taps = element_count(conv.window.size);
+  Code code = {.parameters = {{"a", arrays[0]}, {"b", arrays[1]}, {"c", arrays[2]}},
+               .sizes = {{"kGroups", conv.groups}, {"kIns", ins}, {"kOuts", outs}},
+               .definitions = strf("using Sum = {};{}", dtype, kAddresses)};
+  define_window(code, spatial_shape(conv.x), conv.window);
+
+  const int64_t channels = arrays[2].shape.back();
+  Fold fold = {.outer = arrays[2].size() / channels, .inner = channels};
+  switch (conv.pass) {
+    case Pass::kForward: std::tie(code.body, fold.length) = std::pair(kForwardTerm, taps * ins); break;
+    case Pass::kInputGradient: std::tie(code.body, fold.length) = std::pair(kInputGradientTerm, taps * outs); break;
+    case Pass::kWeightGradient:
+      std::tie(code.body, fold.length) = std::pair(kWeightGradientTerm, element_count(conv.y) / conv.y.back());
+  }
+  launch_reduction(sequence, code, fold, {Total::of(ScalarOp::kAdd, dtype, "c[at] = c_t(total);")});
+}
+
+}  // namespace
+
+PreparedKernel lower_conv(const Lowering& n) {
+  Sequence& sequence = n.sequence;
+  const DType dtype = factor_type(n);
+  const Pass pass = n.node.is(op::kConv)            ? Pass::kForward
+                    : n.node.is(op::kConvInputGrad) ? Pass::kInputGradient
+                                                    : Pass::kWeightGradient;
+  // Where each is among the operands and the result.
+  const size_t x = pass == Pass::kInputGradient ? 2 : 0;
+  const size_t w = pass == Pass::kWeightGradient ? 2 : 1;
+  const size_t y = 3 - x - w;
+
+  // The library has one element type, and the weights' input channels last.
+  const Arrays given = chain(n.operands, n.results);
+  const Ints channels_last = chain(Ints{0}, iota(2, given[w].rank()), Ints{1});
+  const bool weights_move = given[w].shape[1] > 1 && element_count(sublist(given[w].shape, 2)) > 1;
+  Arrays arrays = given;
+  arrays[w].shape = pick(given[w].shape, channels_last);
+  const auto is_staged = [&](size_t i) { return given[i].dtype != dtype || (i == w && weights_move); };
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    if (!is_staged(i)) continue;
+    arrays[i] = sequence.scratch({dtype, arrays[i].shape});
+    if (i < 2) launch_conversion(sequence, arrays[i], given[i], i == w ? channels_last : Ints());
+  }
+
+  const Convolution conv = {.pass = pass,
+                            .x = arrays[x].shape,
+                            .w = arrays[w].shape,
+                            .y = arrays[y].shape,
+                            .window = window_of(n.attributes),
+                            .groups = n.attributes.integer("groups"),
+                            .dtype = dtype,
+                            .allows_tf32 = n.allows_tf32};
+  const auto library = suits_libraries(dtype) ? sequence.driver().prepare(conv) : std::nullopt;
+  library ? sequence.add(*library, arrays) : launch_plain_convolution(sequence, conv, arrays);
+  if (is_staged(2)) launch_conversion(sequence, n.result, arrays[2], w == 2 ? inverse_permutation(channels_last) : Ints());
+  return sequence.finish({}, library ? "" : strf("plain sums on {}", dtype));
+}
+
+}  // namespace gradloom::cuda

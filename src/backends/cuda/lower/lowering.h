@@ -1,0 +1,70 @@
+// From a node to what it queues: a function for each operator, which holds its kernels' bodies and gives them sizes.
+#pragma once
+
+#include "backends/cuda/codegen/code.h"
+#include "backends/cuda/codegen/faults.h"
+#include "ops/ops.h"
+
+namespace gradloom::cuda {
+
+struct Lowering {
+  const Backend& backend;
+  Sequence& sequence;
+  Faults& faults;
+  bool allows_tf32;
+  const Graph& graph;
+  const Node& outer;  // of the graph
+  const Node& node;   // its core: see ops/storage.h
+  Arrays operands;
+  Arrays results;
+  const Attributes& attributes = node.attributes;
+  const Array& result = results[0];
+
+  const Array& operator[](size_t operand) const { return operands[operand]; }
+};
+
+inline Parameter packed(std::string name, const Array& array) { return {std::move(name), array, Parameter::kInPacks}; }
+
+// fused.cc
+PreparedKernel lower_fused(const Lowering& n);
+// Any node that a fused region could hold, alone.
+PreparedKernel lower_as_fused(const Lowering& n);
+// Copies `from`, with its axes permuted if a permutation is given, converting the elements.
+void launch_conversion(Sequence& sequence, const Array& to, const Array& from, const Ints& permutation = {});
+// The array itself if it has this type, or else a copy in scratch.
+Array converted(Sequence& sequence, const Array& array, DType dtype);
+
+// decomposed.cc: a composite's decomposition, fused and planned in the node's scratch. Products take `factors`.
+PreparedKernel lower_decomposed(const Lowering& n, DType factors, std::string slow_path);
+
+// movement.cc
+PreparedKernel lower_pad(const Lowering& n);
+PreparedKernel lower_concat(const Lowering& n);
+PreparedKernel lower_gather(const Lowering& n);
+PreparedKernel lower_arg_sort(const Lowering& n);
+
+// A file each.
+PreparedKernel lower_scatter(const Lowering& n);
+PreparedKernel lower_cum_sum(const Lowering& n);
+PreparedKernel lower_matmul(const Lowering& n);
+PreparedKernel lower_conv(const Lowering& n);
+PreparedKernel lower_attention(const Lowering& n);
+
+// pool.cc
+PreparedKernel lower_max_pool(const Lowering& n);
+PreparedKernel lower_max_unpool(const Lowering& n);
+
+// softmax.cc
+PreparedKernel lower_softmax(const Lowering& n);
+PreparedKernel lower_cross_entropy(const Lowering& n);
+
+// norm.cc
+PreparedKernel lower_norm(const Lowering& n);
+PreparedKernel lower_norm_grad(const Lowering& n);
+PreparedKernel lower_moments(const Lowering& n);
+
+// Of a product or a convolution. If only one factor has 16 bits, the other is rounded to match.
+inline DType factor_type(const Lowering& n) { return is_half(n[0].dtype) ? n[0].dtype : n[1].dtype; }
+inline bool suits_libraries(DType dtype) { return dtype == DType::kF32 || is_half(dtype); }
+
+}  // namespace gradloom::cuda

@@ -1,0 +1,112 @@
+#include "backends/cuda/codegen/reduction.h"
+#include "backends/cuda/codegen/rows.h"
+#include "backends/cuda/codegen/scalar.h"
+#include "backends/cuda/lower/lowering.h"
+
+namespace gradloom::cuda {
+namespace {
+
+// Layer norm is RMS norm after centring.
+constexpr const char* kStatistics = R"(
+  const auto xs = matrix(x);
+  const f32 mean = kCenters ? sum([](f32 x) { return x; }, xs) / kColumns : 0;
+  const f32 factor = 1 / sqrtf(sum([&](f32 x) { return (x - mean) * (x - mean); }, xs) / kColumns + $epsilon);
+  const auto unit = [&](f32 x) { return (x - mean) * factor; };)";
+
+constexpr const char* kLayerNorm = R"(
+  write(y, [&](f32 x, f32 scale, f32 bias) { return unit(x) * scale + bias; }, xs, vector(scale), vector(bias));
+)";
+constexpr const char* kRmsNorm = R"(
+  write(y, [&](f32 x, f32 scale) { return unit(x) * scale; }, xs, vector(scale));
+)";
+
+// The product is rounded, as it was in the sum, so that equal terms cancel exactly.
+constexpr const char* kInputGradient = R"(
+  const auto dys = matrix(dy);
+  const auto scales = vector(scale);
+  const f32 offset = kCenters ? sum([](f32 dy, f32 scale) { return __fmul_rn(dy, scale); }, dys, scales) / kColumns : 0;
+  const f32 slope = sum([&](f32 x, f32 dy, f32 scale) { return dy * scale * unit(x); }, xs, dys, scales) / kColumns;
+  write(dx, [&](f32 x, f32 dy, f32 scale) { return factor * (__fmul_rn(dy, scale) - offset - unit(x) * slope); },
+        xs, dys, scales);
+  if (is_leader) statistics[2 * row] = mean, statistics[2 * row + 1] = factor;
+)";
+
+// A reduction of [1, rows, columns]. With one column, a pack's lanes are rows.
+constexpr const char* kVectorGradients = R"(
+      const auto xs = load<kWidth>(aligned, x + i);
+      const auto dys = load<kWidth>(aligned, dy + i);
+      FOR_LANES {
+        const Index row = kInner > 1 ? along : along + lane;
+        add0(lane, dys.lanes[lane] * ((xs.lanes[lane] - statistics[2 * row]) * statistics[2 * row + 1]));
+        $add_bias
+      })";
+
+// The update of Chan, Golub and LeVeque, which needs one pass and cancels nothing large.
+constexpr const char* kMoments = R"(
+struct Moments { f32 count, mean, squares; };
+DEVICE Moments merge(Moments a, Moments b) {
+  const f32 count = a.count + b.count, share = b.count / fmaxf(count, 1), gap = b.mean - a.mean;
+  return {count, a.mean + gap * share, a.squares + b.squares + gap * share * a.count * gap};
+}
+)";
+constexpr const char* kMomentsTerm = R"(
+      const auto xs = load<kWidth>(aligned, x + i);
+      FOR_LANES add0(lane, Moments{1, xs.lanes[lane], 0});)";
+
+Code row_code(const Lowering& n, std::vector<Parameter> parameters, const char* rest) {
+  const bool centers = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
+  const std::string epsilon = literal(filled({DType::kF32, {}}, n.attributes.number("epsilon")));
+  return {.parameters = chain(std::vector{packed("x", n[0]), packed("scale", n[1])}, parameters),
+          .sizes = {{"kCenters", centers ? 1 : 0}},
+          .body = substitute(kStatistics, {{"$epsilon", epsilon}}) + rest};
+}
+
+Fold over_rows(const Type& x) { return {1, x.size() / x.shape.back(), x.shape.back()}; }
+
+}  // namespace
+
+PreparedKernel lower_norm(const Lowering& n) {
+  const Parameter y = packed("y", n.result);
+  const Code code =
+      n.node.is(op::kLayerNorm) ? row_code(n, {packed("bias", n[2]), y}, kLayerNorm) : row_code(n, {y}, kRmsNorm);
+  launch_rows(n.sequence, code, n[0]);
+  return n.sequence.finish({{0, 0}});
+}
+
+PreparedKernel lower_norm_grad(const Lowering& n) {
+  const Fold fold = over_rows(n[0]);
+  const Parameter dy = packed("dy", n[2]);
+  const Parameter statistics = {"statistics", n.sequence.scratch({DType::kF32, {fold.length, 2}})};
+  launch_rows(n.sequence, row_code(n, {dy, packed("dx", n.result), statistics}, kInputGradient), n[0]);
+
+  const bool has_bias = n.node.is(op::kLayerNormGrad);
+  Code code = {.parameters = {packed("x", n[0]), dy, statistics, {"dscale", n.results[1]}},
+               .width = pack_width(run_of(fold), {n[0], n[2]}),
+               .body = substitute(kVectorGradients, {{"$add_bias", has_bias ? "add1(lane, dys.lanes[lane]);" : ""}})};
+  std::vector totals = {Total::of(ScalarOp::kAdd, DType::kF32, "dscale[at] = dscale_t(total);")};
+  if (has_bias) {
+    code.parameters.push_back({"dbias", n.results[2]});
+    totals.push_back(Total::of(ScalarOp::kAdd, DType::kF32, "dbias[at] = dbias_t(total);"));
+  }
+  launch_reduction(n.sequence, code, fold, totals);
+  return n.sequence.finish();
+}
+
+PreparedKernel lower_moments(const Lowering& n) {
+  const Fold fold = over_rows(n[0]);
+  const Code code = {.parameters = {packed("x", n[0]), {"mean", n.results[0]}, {"variance", n.results[1]}},
+                     .width = pack_width(run_of(fold), n.operands),
+                     .definitions = kMoments,
+                     .body = kMomentsTerm};
+  const Total moments = {
+      .type = "Moments",
+      .bytes = 3 * sizeof(float),
+      .identity = "Moments()",
+      .combine = "merge(a, b)",
+      .finish = "mean[at] = mean_t(total.mean), variance[at] = variance_t(total.squares / total.count);",
+  };
+  launch_reduction(n.sequence, code, fold, {moments});
+  return n.sequence.finish();
+}
+
+}  // namespace gradloom::cuda
