@@ -27,6 +27,10 @@ gradloom_test(c_api gradloom dlpack::dlpack)
 gradloom_test(compiler test_support hwy::hwy)
 gradloom_test(onnx test_support)
 
+add_subdirectory(cuda/host)
+gradloom_test(cuda test_support host_driver)
+target_sources(cuda_test PRIVATE compiler/operator_cases.cc compiler/random_graph.cc)
+
 find_package(Python REQUIRED COMPONENTS Interpreter)
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0], end='')"
                 OUTPUT_VARIABLE onnx_package COMMAND_ERROR_IS_FATAL ANY)

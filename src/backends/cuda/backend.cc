@@ -49,8 +49,8 @@ std::optional<DType> only_half(const Types& types) {
   return has(DType::kF16) ? DType::kF16 : DType::kBF16;
 }
 
-Arrays arrays_of(const Types& types, Array::Space space) {
-  Arrays arrays;
+ArrayList arrays_of(const Types& types, Array::Space space) {
+  ArrayList arrays;
   for (const Type& type : types) arrays.push_back({type, space, std::ssize(arrays)});
   return arrays;
 }

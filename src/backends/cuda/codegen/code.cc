@@ -41,7 +41,7 @@ std::string text_of(const Code& code, int block) {
 
 }  // namespace
 
-int pack_width(int64_t run, const Arrays& arrays) {
+int pack_width(int64_t run, const ArrayList& arrays) {
   int64_t width = 1;
   for (const Array& array : arrays) {
     if (array.size() >= kLeastPackedSize) width = std::clamp(kPackBytes / size_of(array.dtype), width, kMaxWidth);
@@ -52,7 +52,7 @@ int pack_width(int64_t run, const Arrays& arrays) {
 
 void launch(Sequence& sequence, const Code& code, const std::array<int64_t, 3>& grid, int block) {
   check(grid[0] <= INT32_MAX, "a CUDA kernel cannot have {} blocks", grid[0]);
-  Arrays arguments;
+  ArrayList arguments;
   for (const Parameter& parameter : code.parameters) arguments.push_back(parameter.array);
   sequence.add(sequence.driver().compile({text_of(code, block), grid, block}), std::move(arguments));
 }

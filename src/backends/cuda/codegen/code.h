@@ -29,7 +29,7 @@ struct Code {
 };
 
 // The widest pack that divides `run`, up to 16 bytes of the narrowest array. Small arrays are not worth packing.
-int pack_width(int64_t run, const Arrays& arrays);
+int pack_width(int64_t run, const ArrayList& arrays);
 
 void launch(Sequence& sequence, const Code& code, const std::array<int64_t, 3>& grid, int block);
 // Runs the body in a thread for each pack of `count` positions, the first of which is `i`.

@@ -20,7 +20,8 @@ Array Faults::site(const std::string& source, const char* noun, const std::strin
   const std::string after = " is out of range: expected " + expected;
   const std::scoped_lock lock(mutex_);
   // A node is prepared again for each shape and each plan.
-  auto found = std::ranges::find_if(sites_, [&](const Site& old) { return old.before == before && old.after == after; });
+  auto found =
+      std::ranges::find_if(sites_, [&](const Site& old) { return old.before == before && old.after == after; });
   if (found == sites_.end()) {
     const size_t slot = sites_.size() % kNotesPerPage;
     if (slot == 0) pages_.push_back(device_.allocate(kNotesPerPage * sizeof(Note), Device::Memory::kPinned));

@@ -89,7 +89,7 @@ int64_t power_of_two_from(int64_t least) { return std::bit_ceil<uint64_t>(least)
 void launch_rows(Sequence& sequence, Code code, const Type& like) {
   const int64_t columns = like.shape.back();
   const int64_t rows = like.size() / columns;
-  Arrays packed;
+  ArrayList packed;
   for (const Parameter& parameter : code.parameters) {
     if (parameter.access == Parameter::kInPacks) packed.push_back(parameter.array);
   }

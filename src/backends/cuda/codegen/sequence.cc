@@ -24,13 +24,13 @@ Array Sequence::scratch(const Type& type) {
   return {type, Array::Space::kScratch, offset};
 }
 
-void Sequence::add(Call call, Arrays arguments) {
+void Sequence::add(Call call, ArrayList arguments) {
   check(arguments.size() <= kMaxArguments, "a CUDA kernel cannot take {} arrays: the limit is {}", arguments.size(),
         kMaxArguments);
   steps_.push_back({std::move(call), std::move(arguments)});
 }
 
-void Sequence::add(const LibraryCall& library, Arrays arguments) {
+void Sequence::add(const LibraryCall& library, ArrayList arguments) {
   arguments.push_back(scratch({DType::kU8, {library.scratch_bytes}}));
   add(library.call, std::move(arguments));
 }

@@ -14,7 +14,7 @@ struct Array : Type {
   int64_t index = 0;        // which operand or result, or the offset in the scratch
   void* address = nullptr;  // if it is fixed
 };
-using Arrays = std::vector<Array>;
+using ArrayList = std::vector<Array>;
 
 class Sequence {
  public:
@@ -23,8 +23,8 @@ class Sequence {
   Driver& driver() const { return driver_; }
   Array scratch(const Type& type);
 
-  void add(Call call, Arrays arguments);
-  void add(const LibraryCall& library, Arrays arguments);
+  void add(Call call, ArrayList arguments);
+  void add(const LibraryCall& library, ArrayList arguments);
   // Does nothing when they turn out to be the same memory.
   void add_copy(const Array& destination, const Array& source);
 
@@ -34,7 +34,7 @@ class Sequence {
  private:
   struct Step {
     Call call;
-    Arrays arguments;
+    ArrayList arguments;
   };
 
   Driver& driver_;

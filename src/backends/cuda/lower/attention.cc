@@ -35,9 +35,9 @@ PreparedKernel lower_attention(const Lowering& n) {
   });
   if (!library) return lower_decomposed(n, dtype, strf("attention on {} stores its scores", dtype));
 
-  Arrays operands = n.operands;
+  ArrayList operands = n.operands;
   if (has_mask) operands.back() = rounded_mask(n.sequence, operands.back(), dtype);
-  Arrays results = n.results;
+  ArrayList results = n.results;
   for (Array& result : results) {
     if (result.dtype != dtype) result = n.sequence.scratch({dtype, result.shape});
   }

@@ -31,7 +31,7 @@ DEVICE Index y_at(Index sample, Index place, Index out) { return (sample * kPlac
 )";
 
 // On the same arrays as the library's call.
-void launch_plain_convolution(Sequence& sequence, const Convolution& conv, const Arrays& arrays) {
+void launch_plain_convolution(Sequence& sequence, const Convolution& conv, const ArrayList& arrays) {
   const DType dtype = arithmetic_type(conv.dtype);
   const int64_t ins = conv.w.back();
   const int64_t outs = conv.w[0] / conv.groups;
@@ -66,10 +66,10 @@ PreparedKernel lower_conv(const Lowering& n) {
   const size_t y = 3 - x - w;
 
   // The library has one element type, and the weights' input channels last.
-  const Arrays given = chain(n.operands, n.results);
+  const ArrayList given = chain(n.operands, n.results);
   const Ints channels_last = chain(Ints{0}, iota(2, given[w].rank()), Ints{1});
   const bool weights_move = given[w].shape[1] > 1 && element_count(sublist(given[w].shape, 2)) > 1;
-  Arrays arrays = given;
+  ArrayList arrays = given;
   arrays[w].shape = pick(given[w].shape, channels_last);
   const auto is_staged = [&](size_t i) { return given[i].dtype != dtype || (i == w && weights_move); };
   for (size_t i = 0; i < arrays.size(); ++i) {
@@ -88,7 +88,8 @@ PreparedKernel lower_conv(const Lowering& n) {
                             .allows_tf32 = n.allows_tf32};
   const auto library = suits_libraries(dtype) ? sequence.driver().prepare(conv) : std::nullopt;
   library ? sequence.add(*library, arrays) : launch_plain_convolution(sequence, conv, arrays);
-  if (is_staged(2)) launch_conversion(sequence, n.result, arrays[2], w == 2 ? inverse_permutation(channels_last) : Ints());
+  if (is_staged(2))
+    launch_conversion(sequence, n.result, arrays[2], w == 2 ? inverse_permutation(channels_last) : Ints());
   return sequence.finish({}, library ? "" : strf("plain sums on {}", dtype));
 }
 

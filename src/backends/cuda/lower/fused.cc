@@ -43,7 +43,7 @@ bool has_whole_packs(const StridedView& view, int width) {
 // A thread loads all that it needs before it stores anything.
 class Printer {
  public:
-  Printer(const Graph& region, const Arrays& operands, const Arrays& results)
+  Printer(const Graph& region, const ArrayList& operands, const ArrayList& results)
       : region_(region), sources_(region.values.size()), is_read_in_order_(operands.size(), true) {
     for (const Node& node : region.nodes) {
       if (node.op->kind == OpKind::kReduction) {
@@ -100,7 +100,8 @@ class Printer {
     if (view.strides != Ints{1} || view.offset != 0) is_read_in_order_[operand] = false;
     if (code_.width > 1 && has_whole_packs(view, code_.width)) {
       code_.parameters[operand].access = Parameter::kInPacks;
-      loads_ += strf("  const auto pack{} = load<kWidth>(aligned, in{} + ({}));\n", value, operand, offset_of(view, "i"));
+      loads_ +=
+          strf("  const auto pack{} = load<kWidth>(aligned, in{} + ({}));\n", value, operand, offset_of(view, "i"));
       return define(value, strf("pack{}.lanes[lane]", value));
     }
     const bool lanes_are_equal = view.strides.back() == 0 && view.shape.back() % code_.width == 0;

@@ -15,8 +15,8 @@ struct Lowering {
   const Graph& graph;
   const Node& outer;  // of the graph
   const Node& node;   // its core: see ops/storage.h
-  Arrays operands;
-  Arrays results;
+  ArrayList operands;
+  ArrayList results;
   const Attributes& attributes = node.attributes;
   const Array& result = results[0];
 

@@ -30,7 +30,7 @@ Product product_of(const Lowering& n) {
   };
 }
 
-void launch_plain_product(Sequence& sequence, const Product& product, const Arrays& operands, const Array& result) {
+void launch_plain_product(Sequence& sequence, const Product& product, const ArrayList& operands, const Array& result) {
   const DType dtype = arithmetic_type(product.factors);
   Code code = {
       .parameters = {{"a", operands[0]}, {"b", operands[1]}, {"c", result}},
@@ -53,7 +53,7 @@ void launch_plain_product(Sequence& sequence, const Product& product, const Arra
 
 PreparedKernel lower_matmul(const Lowering& n) {
   const Product product = product_of(n);
-  Arrays operands = n.operands;
+  ArrayList operands = n.operands;
   for (size_t i = 0; i < operands.size(); ++i) {
     operands[i] = converted(n.sequence, operands[i], i < 2 ? product.factors : product.result);
   }

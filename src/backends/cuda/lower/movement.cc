@@ -77,7 +77,8 @@ PreparedKernel lower_concat(const Lowering& n) {
       const int64_t length = part.size() / rows;
       if (length == 0) continue;
       code.parameters.push_back(packed(strf("x{}", code.parameters.size()), part));
-      choice += strf("at < {} ? {} + (row * {} + at - {}) :\n    ", run + length, code.parameters.back().name, length, run);
+      choice +=
+          strf("at < {} ? {} + (row * {} + at - {}) :\n    ", run + length, code.parameters.back().name, length, run);
       run += length;
     }
     code.sizes = {{"kRow", n.result.size() / rows}, {"kStart", start}, {"kRun", run}};
