@@ -5,7 +5,6 @@
 #include "compiler/operator_cases.h"
 #include "cuda/harness.h"
 #include "ops/ops.h"
-#include "ops/storage.h"
 
 namespace gradloom::test {
 namespace {
@@ -16,7 +15,6 @@ using testing::ThrowsMessage;
 
 class Kernels : public OnBackend {
  protected:
-  // The back end is given T as storage: the graph converts it to f32 and back.
   void add(const OperatorCase& c, std::initializer_list<DType> types = {DType::kF32, DType::kBF16}) {
     for (const DType t : types) {
       const Graph graph = parse(c.text(t));
@@ -68,6 +66,13 @@ TEST_P(Kernels, ReduceRowsColumnsAndEverything) {
   add(R"(graph(%x: f32[2100,16], %y: f32[2100,16]) {
     %p = mul(%x, %y) %q = exp(%p) %s = reduce_sum(%q) {axes=[0]} %m = reduce_min(%p) {axes=[0]}
     return %q, %s, %m })");
+  // More totals than shared memory would hold if each had its own.
+  Builder builder;
+  Value term = builder.input({DType::kF64, {64, 32}});
+  Values totals;
+  for (int i = 0; i < 30; ++i) totals.push_back(reduce_sum(term = sin(term), {0}));
+  const Graph many = builder.finish(totals);
+  expect_exact("many totals", many, random_inputs(many, random_));
   check_all();
 }
 
@@ -191,6 +196,31 @@ TEST_P(Kernels, ReachPastTwoBillionElements) {
   EXPECT_EQ(std::string(static_cast<char*>(output.get()), 3), "far");
 }
 
+// Too large to run here, but their grids must be legal and their texts must build.
+TEST_P(Kernels, BuildAtTheSizesOfLargeModels) {
+  const std::string window = "size=[3,3], strides=[2,2], dilations=[1,1], pads_begin=[1,1], pads_end=[1,1]";
+  for (const int64_t rows : {16384, 1 << 22}) {
+    const Input x = {strf("bf16[{},768]", rows)}, tokens = {strf("i64[{}]", rows)};
+    const Input logits = {strf("T[{},50257]", rows / 4)}, images = {strf("T[{},112,112,64]", rows / 64)};
+    for (const OperatorCase& c : std::vector<OperatorCase>{
+             {"gelu_grad", {x, x}},
+             {"softmax", {x}},
+             {"layer_norm_grad", {x, {"T[768]"}, x}, "{epsilon=0.00001}", 3},
+             {"cross_entropy_grad",
+              {logits, {strf("i64[{}]", rows / 4)}, {strf("T[{}]", rows / 4)}},
+              "{ignore_index=-1}"},
+             {"reduce_sum", {x}, "{axes=[0]}"},
+             {"gather", {{"T[50257,768]"}, tokens}, "{axis=0}"},
+             {"scatter_add", {{"f32[50257,768]"}, tokens, {strf("f32[{},768]", rows)}}, "{axis=0}"},
+             {"moments", {images}, "", 2},
+             {"max_pool", {images}, "{" + window + "}", 2}}) {
+      EXPECT_NO_THROW(compile(parse(c.text(DType::kBF16)))) << c.text(DType::kBF16);
+    }
+  }
+  add({"neg", {{"T[1]"}}});  // which has the test device build all the others
+  check_all();
+}
+
 TEST_P(Kernels, ReportAnIndexOrALabelOutOfRangeOnce) {
   const std::string index = "the index {} is out of range: expected 0 to 1, or a negative one down to -2";
   const std::string label = "the label {} is out of range: expected 0 to 1, or -100 to ignore";
@@ -237,11 +267,21 @@ class Products : public Kernels {
   }
 };
 
-TEST_P(Products, RoundTheirWeightsAndAddTheirAddends) {
+TEST_P(Products, AddTheirAddendsInEachPrecision) {
   add_step(R"(graph(%x: f32[40,24], %w: f32[32,24], %b: f32[32], %v: f32[32,24]) {
     %h = matmul(%x, %w, %b) {transpose_a=0, transpose_b=1} %t = tanh(%h) %s = sin(%x)
     %p = matmul(%t, %v) {transpose_a=0, transpose_b=0} %y = add(%p, %s) return %y })");
   add({"matmul", {{"T[2,5000,3]", 0, 1}, {"T[2,5000,4]", 0, 1}, {"T[4]"}}, "{transpose_a=1, transpose_b=0}"});
+  check_all();
+}
+
+TEST_P(Products, LeaveF32ActivationsUnroundedBesideWeightsStoredInSixteenBits) {
+  const Graph graph = parse(R"(graph(%x: f32[1,5,8], %w: f16[1,8,8], %k: f16[4,8,1]) {
+    %a = convert(%w) {to=f32} %b = convert(%k) {to=f32} %p = matmul(%x, %a) {transpose_a=0, transpose_b=0}
+    %c = conv(%x, %b) {groups=1, size=[1], strides=[1], dilations=[1], pads_begin=[0], pads_end=[0]}
+    return %p, %c })");
+  const Tensors inputs = random_inputs(graph, random_);
+  expect("stored weights", compile(graph), inputs, exact_outputs(graph, inputs), rounding_of(DType::kF32));
   check_all();
 }
 

@@ -70,10 +70,11 @@ class CudaBackend final : public Backend {
     const std::optional<DType> half = only_half(chain(operands, results));
     if (lower == nullptr || !half) return false;
     const auto is_narrow = [&](const Type& type) { return type.dtype == half; };
-    if (lower == lower_matmul || lower == lower_conv) return std::ranges::any_of(sublist(operands, 0, 2), is_narrow);
-    if (lower == lower_attention) {
-      return std::ranges::all_of(sublist(operands, 0, node.is(op::kAttention) ? 3 : 4), is_narrow);
-    }
+    // The libraries take factors of one type. An f32 one is not rounded to match, since nothing here tells a weight in
+    // mixed precision from an activation beside weights that the model stores in 16 bits.
+    const auto are_narrow = [&](int factors) { return std::ranges::all_of(sublist(operands, 0, factors), is_narrow); };
+    if (lower == lower_matmul || lower == lower_conv) return are_narrow(2);
+    if (lower == lower_attention) return are_narrow(node.is(op::kAttention) ? 3 : 4);
     if (lower == lower_scatter) return !is_narrow(operands[0]) && !is_narrow(results[0]);
     return lower != lower_pad && lower != lower_concat;
   }

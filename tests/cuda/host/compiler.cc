@@ -8,8 +8,8 @@
 #include <fstream>
 #include <future>
 #include <mutex>
-#include <utility>
 #include <unordered_map>
+#include <utility>
 
 #include "backends/cuda/codegen/prelude.h"
 #include "base/shape.h"

@@ -6,7 +6,7 @@
 namespace gradloom::cuda {
 
 constexpr int kWarp = 32;
-constexpr int kBlock = 256;
+constexpr int kBlock = 256;  // the prelude's exchange() has room for this many
 
 // A pointer of this name in the body, to elements of the type NAME_t.
 struct Parameter {

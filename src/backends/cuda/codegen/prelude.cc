@@ -5,6 +5,7 @@ namespace {
 
 constexpr std::string_view kPrelude = R"cuda(
 #define DEVICE __device__ __forceinline__
+#pragma nv_diag_suppress declared_but_not_referenced
 #define FOR_LANES _Pragma("unroll") for (int lane = 0; lane < kWidth; ++lane)
 
 using i8 = signed char;
@@ -114,6 +115,13 @@ template <class T> DEVICE T shuffle_xor(T value, int distance) {
   return value;
 }
 
+// Where warps meet: 16 bytes for each of 256 threads. Every reduction of a kernel uses the same memory, so that no
+// number of them can exhaust it.
+DEVICE void* exchange() {
+  __shared__ u64 words[512];
+  return words;
+}
+
 // A block is divided into teams of [kAlong, kAcross] threads: powers of two, with kAcross at most a warp. Each thread
 // gets the combination of its column's values, in a fixed order. The whole block must call this together.
 template <int kAlong, int kAcross, class T, class Combine> DEVICE T team_reduce(T value, Combine combine) {
@@ -122,7 +130,8 @@ template <int kAlong, int kAcross, class T, class Combine> DEVICE T team_reduce(
     value = combine(value, shuffle_xor(value, distance));
   }
   if constexpr (kWarps > 1) {
-    __shared__ T parts[32][kAcross];
+    static_assert(sizeof(T) <= 16);
+    T (*parts)[kAcross] = (T (*)[kAcross])exchange();
     const int warp = threadIdx.x / 32, first = warp / kWarps * kWarps, column = threadIdx.x % kAcross;
     __syncthreads();  // the call before may still be reading
     if (threadIdx.x % 32 < kAcross) parts[warp][column] = value;

@@ -25,7 +25,7 @@ constexpr const char* kWalk = R"(
 $start
   if (outer < kOuter) {
     constexpr Index kStep = kWidth / kKept;
-#pragma unroll 2
+#pragma unroll (kWidth > 2 ? 2 : 8 / kWidth)
     for (Index along = (split * kAlong + member) * kStep; along < kLength; along += kSplits * kAlong * kStep) {
       const Index i = (outer * kLength + along) * kInner + inner;
 $body

@@ -17,11 +17,10 @@ struct Total {
   static Total of(ScalarOp op, DType dtype, std::string finish);
 };
 
-// The run of adjacent positions that a pack's width must divide.
-inline int64_t run_of(const Fold& fold) { return fold.inner > 1 ? fold.inner : fold.length; }
-
+// Packs lie along `inner`, or along the length if that is 1.
 // Runs the body once for each pack, whose first position is `i`, at (`outer`, `along`, `inner`). It gives a lane's term
-// to the first total by `add0(lane, term)`, and so on.
+// to the first total by `add0(lane, term)`, and so on. If the packs lie along `inner`, it may update `totals0[lane]`
+// itself.
 void launch_reduction(Sequence& sequence, Code code, const Fold& fold, const std::vector<Total>& totals);
 
 }  // namespace gradloom::cuda

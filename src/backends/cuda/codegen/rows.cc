@@ -32,7 +32,6 @@ template <class T, bool kIsHeld> struct Source {
     else return convert<f32>(load<kWidth>(aligned, row + column));
   }
 };
-template <bool kIsHeld, class T> DEVICE Source<T, kIsHeld> source(bool aligned, const T* row) { return {aligned, row}; }
 
 struct Columns {
   DEVICE Pack<Index, kWidth> at(Index, Index column) const {
@@ -64,23 +63,27 @@ template <class S> DEVICE f32 largest(const S& source) {
   return fold_row(-infinity(), [](f32 a, f32 b) { return fmaxf(a, b); }, [](f32 x) { return x; }, source);
 }
 
-template <class T, class F, class... Sources> DEVICE void write_row(bool aligned, T* row, F f, const Sources&... sources) {
-  for_steps([&](Index step, Index column) {
-    store(aligned, row + column, convert<T>(map_lanes(f, sources.at(step, column)...)));
-  });
-}
-)";
-
 // A team past the end must still meet the others at barriers, so it reads the last row and writes nothing.
-constexpr const char* kStart = R"(
-  const Index team = Index(blockIdx.x) * kTeams + Index(threadIdx.x / kTeam);
-  const Index row = team < kRows ? team : kRows - 1;
-  const bool is_leader = team < kRows && threadIdx.x % kTeam == 0;
-  const auto matrix = [&](const auto* p) { return source<kHolds != 0>(aligned, p + row * kColumns); };
-  const auto vector = [&](const auto* p) { return source<false>(aligned, p); };
-  const auto write = [&](auto* p, auto f, const auto&... sources) {
-    if (team < kRows) write_row(aligned, p + row * kColumns, f, sources...);
-  };)";
+struct Row {
+  bool aligned, is_real, is_leader;
+  Index index;
+
+  DEVICE explicit Row(bool is_aligned) : aligned(is_aligned) {
+    const Index team = Index(blockIdx.x) * kTeams + Index(threadIdx.x / kTeam);
+    is_real = team < kRows;
+    is_leader = is_real && threadIdx.x % kTeam == 0;
+    index = is_real ? team : kRows - 1;
+  }
+  template <class T> DEVICE Source<T, kHolds != 0> of(const T* matrix) const { return {aligned, matrix + index * kColumns}; }
+  template <class T> DEVICE Source<T, false> of_vector(const T* vector) const { return {aligned, vector}; }
+  template <class T, class F, class... Sources> DEVICE void write(T* matrix, F f, const Sources&... sources) const {
+    if (!is_real) return;
+    for_steps([&](Index step, Index column) {
+      store(aligned, matrix + index * kColumns + column, convert<T>(map_lanes(f, sources.at(step, column)...)));
+    });
+  }
+};
+)";
 
 int64_t power_of_two_from(int64_t least) { return std::bit_ceil<uint64_t>(least); }
 
@@ -108,7 +111,7 @@ void launch_rows(Sequence& sequence, Code code, const Type& like) {
                                        {"kHolds", holds ? 1 : 0},
                                        {"kUnroll", holds ? steps : kHeldElements / 2 / code.width}});
   code.definitions = kDefinitions + code.definitions;
-  code.body = kStart + code.body;
+  code.body = "\n  const Row row(aligned);" + code.body;
   launch(sequence, code, {ceil_div(rows, block / team), 1, 1}, static_cast<int>(block));
 }
 

@@ -43,11 +43,12 @@ void launch_plain_convolution(Sequence& sequence, const Convolution& conv, const
 
   const int64_t channels = arrays[2].shape.back();
   Fold fold = {.outer = arrays[2].size() / channels, .inner = channels};
-  switch (conv.pass) {
-    case Pass::kForward: std::tie(code.body, fold.length) = std::pair(kForwardTerm, taps * ins); break;
-    case Pass::kInputGradient: std::tie(code.body, fold.length) = std::pair(kInputGradientTerm, taps * outs); break;
-    case Pass::kWeightGradient:
-      std::tie(code.body, fold.length) = std::pair(kWeightGradientTerm, element_count(conv.y) / conv.y.back());
+  if (conv.pass == Pass::kWeightGradient) {
+    code.body = kWeightGradientTerm;
+    fold.length = element_count(conv.y) / conv.y.back();
+  } else {
+    code.body = conv.pass == Pass::kForward ? kForwardTerm : kInputGradientTerm;
+    fold.length = taps * (conv.pass == Pass::kForward ? ins : outs);
   }
   launch_reduction(sequence, code, fold, {Total::of(ScalarOp::kAdd, dtype, "c[at] = c_t(total);")});
 }
@@ -56,7 +57,7 @@ void launch_plain_convolution(Sequence& sequence, const Convolution& conv, const
 
 PreparedKernel lower_conv(const Lowering& n) {
   Sequence& sequence = n.sequence;
-  const DType dtype = factor_type(n);
+  const DType dtype = n[0].dtype;
   const Pass pass = n.node.is(op::kConv)            ? Pass::kForward
                     : n.node.is(op::kConvInputGrad) ? Pass::kInputGradient
                                                     : Pass::kWeightGradient;
@@ -66,17 +67,14 @@ PreparedKernel lower_conv(const Lowering& n) {
   const size_t y = 3 - x - w;
 
   // The library has one element type, and the weights' input channels last.
-  const ArrayList given = chain(n.operands, n.results);
-  const Ints channels_last = chain(Ints{0}, iota(2, given[w].rank()), Ints{1});
-  const bool weights_move = given[w].shape[1] > 1 && element_count(sublist(given[w].shape, 2)) > 1;
-  ArrayList arrays = given;
-  arrays[w].shape = pick(given[w].shape, channels_last);
-  const auto is_staged = [&](size_t i) { return given[i].dtype != dtype || (i == w && weights_move); };
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!is_staged(i)) continue;
-    arrays[i] = sequence.scratch({dtype, arrays[i].shape});
-    if (i < 2) launch_conversion(sequence, arrays[i], given[i], i == w ? channels_last : Ints());
-  }
+  ArrayList arrays = chain(n.operands, n.results);
+  const Shape weights = arrays[w].shape;
+  const Ints channels_last = chain(Ints{0}, iota(2, std::ssize(weights)), Ints{1});
+  const bool weights_move = weights[1] > 1 && element_count(sublist(weights, 2)) > 1;
+  const bool stages_result = n.result.dtype != dtype || (w == 2 && weights_move);
+  arrays[w].shape = pick(weights, channels_last);
+  if (w == 1 && weights_move) launch_conversion(sequence, arrays[1] = sequence.scratch(arrays[1]), n[1], channels_last);
+  if (stages_result) arrays[2] = sequence.scratch({dtype, arrays[2].shape});
 
   const Convolution conv = {.pass = pass,
                             .x = arrays[x].shape,
@@ -88,8 +86,9 @@ PreparedKernel lower_conv(const Lowering& n) {
                             .allows_tf32 = n.allows_tf32};
   const auto library = suits_libraries(dtype) ? sequence.driver().prepare(conv) : std::nullopt;
   library ? sequence.add(*library, arrays) : launch_plain_convolution(sequence, conv, arrays);
-  if (is_staged(2))
+  if (stages_result) {
     launch_conversion(sequence, n.result, arrays[2], w == 2 ? inverse_permutation(channels_last) : Ints());
+  }
   return sequence.finish({}, library ? "" : strf("plain sums on {}", dtype));
 }
 

@@ -51,7 +51,8 @@ class Printer {
       }
     }
     size_ = fold_ ? fold_->outer * fold_->length * fold_->inner : results[0].size();
-    code_.width = pack_width(fold_ ? run_of(*fold_) : size_, chain(operands, results));
+    const int64_t run = !fold_ ? size_ : fold_->inner > 1 ? fold_->inner : fold_->length;
+    code_.width = pack_width(run, chain(operands, results));
 
     for (int i = 0; i < std::ssize(operands); ++i) {
       code_.parameters.push_back({strf("in{}", i), operands[i]});

@@ -63,8 +63,6 @@ PreparedKernel lower_norm(const Lowering& n);
 PreparedKernel lower_norm_grad(const Lowering& n);
 PreparedKernel lower_moments(const Lowering& n);
 
-// Of a product or a convolution. If only one factor has 16 bits, the other is rounded to match.
-inline DType factor_type(const Lowering& n) { return is_half(n[0].dtype) ? n[0].dtype : n[1].dtype; }
 inline bool suits_libraries(DType dtype) { return dtype == DType::kF32 || is_half(dtype); }
 
 }  // namespace gradloom::cuda

@@ -24,7 +24,7 @@ Product product_of(const Lowering& n) {
       .transpose_a = transpose_a,
       .transpose_b = n.attributes.flag("transpose_b"),
       .addend = n.operands.size() == 2 ? kNone : (n[2].rank() == 1 ? kRow : kMatrix),
-      .factors = factor_type(n),
+      .factors = n[0].dtype,
       .result = n.result.dtype,
       .allows_tf32 = n.allows_tf32,
   };
@@ -54,9 +54,7 @@ void launch_plain_product(Sequence& sequence, const Product& product, const Arra
 PreparedKernel lower_matmul(const Lowering& n) {
   const Product product = product_of(n);
   ArrayList operands = n.operands;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    operands[i] = converted(n.sequence, operands[i], i < 2 ? product.factors : product.result);
-  }
+  if (product.addend != Product::Addend::kNone) operands[2] = converted(n.sequence, operands[2], product.result);
   const std::vector<InPlace> in_place(product.addend == Product::Addend::kMatrix ? 1 : 0, {0, 2});
   if (const auto library = suits_libraries(product.factors) ? n.sequence.driver().prepare(product) : std::nullopt) {
     n.sequence.add(*library, chain(operands, n.results));

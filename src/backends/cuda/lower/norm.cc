@@ -8,40 +8,41 @@ namespace {
 
 // Layer norm is RMS norm after centring.
 constexpr const char* kStatistics = R"(
-  const auto xs = matrix(x);
+  const auto xs = row.of(x);
   const f32 mean = kCenters ? sum([](f32 x) { return x; }, xs) / kColumns : 0;
   const f32 factor = 1 / sqrtf(sum([&](f32 x) { return (x - mean) * (x - mean); }, xs) / kColumns + $epsilon);
   const auto unit = [&](f32 x) { return (x - mean) * factor; };)";
 
 constexpr const char* kLayerNorm = R"(
-  write(y, [&](f32 x, f32 scale, f32 bias) { return unit(x) * scale + bias; }, xs, vector(scale), vector(bias));
+  row.write(y, [&](f32 x, f32 scale, f32 bias) { return unit(x) * scale + bias; },
+            xs, row.of_vector(scale), row.of_vector(bias));
 )";
 constexpr const char* kRmsNorm = R"(
-  write(y, [&](f32 x, f32 scale) { return unit(x) * scale; }, xs, vector(scale));
+  row.write(y, [&](f32 x, f32 scale) { return unit(x) * scale; }, xs, row.of_vector(scale));
 )";
 
 // The product is rounded, as it was in the sum, so that equal terms cancel exactly.
 constexpr const char* kInputGradient = R"(
-  const auto dys = matrix(dy);
-  const auto scales = vector(scale);
+  const auto dys = row.of(dy);
+  const auto scales = row.of_vector(scale);
   const f32 offset = kCenters ? sum([](f32 dy, f32 scale) { return __fmul_rn(dy, scale); }, dys, scales) / kColumns : 0;
   const f32 slope = sum([&](f32 x, f32 dy, f32 scale) { return dy * scale * unit(x); }, xs, dys, scales) / kColumns;
-  write(dx, [&](f32 x, f32 dy, f32 scale) { return factor * (__fmul_rn(dy, scale) - offset - unit(x) * slope); },
-        xs, dys, scales);
-  if (is_leader) statistics[2 * row] = mean, statistics[2 * row + 1] = factor;
+  row.write(dx, [&](f32 x, f32 dy, f32 scale) { return factor * (__fmul_rn(dy, scale) - offset - unit(x) * slope); },
+            xs, dys, scales);
+  if (row.is_leader) statistics[2 * row.index] = mean, statistics[2 * row.index + 1] = factor;
 )";
 
-// A reduction of [1, rows, columns]. With one column, a pack's lanes are rows.
+// A reduction of [1, rows, columns].
 constexpr const char* kVectorGradients = R"(
       const auto xs = load<kWidth>(aligned, x + i);
       const auto dys = load<kWidth>(aligned, dy + i);
       FOR_LANES {
-        const Index row = kInner > 1 ? along : along + lane;
-        add0(lane, dys.lanes[lane] * ((xs.lanes[lane] - statistics[2 * row]) * statistics[2 * row + 1]));
+        add0(lane, dys.lanes[lane] * ((xs.lanes[lane] - statistics[2 * along]) * statistics[2 * along + 1]));
         $add_bias
       })";
 
-// The update of Chan, Golub and LeVeque, which needs one pass and cancels nothing large.
+// Welford's update within a thread, and that of Chan, Golub and LeVeque between threads: one pass, in which nothing
+// large cancels.
 constexpr const char* kMoments = R"(
 struct Moments { f32 count, mean, squares; };
 DEVICE Moments merge(Moments a, Moments b) {
@@ -51,7 +52,11 @@ DEVICE Moments merge(Moments a, Moments b) {
 )";
 constexpr const char* kMomentsTerm = R"(
       const auto xs = load<kWidth>(aligned, x + i);
-      FOR_LANES add0(lane, Moments{1, xs.lanes[lane], 0});)";
+      const f32 count = totals0[0].count + 1, share = 1 / count;
+      FOR_LANES {
+        const f32 value = xs.lanes[lane], gap = value - totals0[lane].mean, moved = totals0[lane].mean + gap * share;
+        totals0[lane] = {count, moved, totals0[lane].squares + gap * (value - moved)};
+      })";
 
 Code row_code(const Lowering& n, std::vector<Parameter> parameters, const char* rest) {
   const bool centers = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
@@ -81,7 +86,7 @@ PreparedKernel lower_norm_grad(const Lowering& n) {
 
   const bool has_bias = n.node.is(op::kLayerNormGrad);
   Code code = {.parameters = {packed("x", n[0]), dy, statistics, {"dscale", n.results[1]}},
-               .width = pack_width(run_of(fold), {n[0], n[2]}),
+               .width = pack_width(fold.inner, {n[0], n[2]}),
                .body = substitute(kVectorGradients, {{"$add_bias", has_bias ? "add1(lane, dys.lanes[lane]);" : ""}})};
   std::vector totals = {Total::of(ScalarOp::kAdd, DType::kF32, "dscale[at] = dscale_t(total);")};
   if (has_bias) {
@@ -95,7 +100,7 @@ PreparedKernel lower_norm_grad(const Lowering& n) {
 PreparedKernel lower_moments(const Lowering& n) {
   const Fold fold = over_rows(n[0]);
   const Code code = {.parameters = {packed("x", n[0]), {"mean", n.results[0]}, {"variance", n.results[1]}},
-                     .width = pack_width(run_of(fold), n.operands),
+                     .width = pack_width(fold.inner, n.operands),
                      .definitions = kMoments,
                      .body = kMomentsTerm};
   const Total moments = {

@@ -7,34 +7,34 @@ namespace gradloom::cuda {
 namespace {
 
 constexpr const char* kSumOfPowers = R"(
-  const auto logits = matrix(x);
+  const auto logits = row.of(x);
   const f32 top = largest(logits);
   const f32 total = sum([&](f32 logit) { return expf(logit - top); }, logits);)";
 
 constexpr const char* kSoftmax = R"(
   const f32 share = 1 / total;
-  write(y, [&](f32 logit) { return expf(logit - top) * share; }, logits);
+  row.write(y, [&](f32 logit) { return expf(logit - top) * share; }, logits);
 )";
 
 // Subtracted one after the other, since a large top would absorb the logarithm.
 constexpr const char* kLogSoftmax = R"(
   const f32 log_total = logf(total);
-  write(y, [&](f32 logit) { return logit - top - log_total; }, logits);
+  row.write(y, [&](f32 logit) { return logit - top - log_total; }, logits);
 )";
 
 // A row whose label is out of range is ignored, once that is noted.
 constexpr const char* kLabel = R"(
-  const i64 label = labels[row];
+  const i64 label = labels[row.index];
   const bool is_ignored = label == $ignore_index, counts = !is_ignored && label >= 0 && label < kColumns;
-  if (is_leader && !is_ignored && !counts) note_fault(fault, label);)";
+  if (row.is_leader && !is_ignored && !counts) note_fault(fault, label);)";
 
 constexpr const char* kCrossEntropy = R"(
-  if (is_leader) y[row] = y_t(counts ? logf(total) - (x[row * kColumns + label] - top) : 0);
+  if (row.is_leader) y[row.index] = y_t(counts ? logf(total) - (x[row.index * kColumns + label] - top) : 0);
 )";
 
 constexpr const char* kCrossEntropyGrad = R"(
-  const f32 share = 1 / total, dloss = dlosses[row];
-  write(y, [&](f32 logit, Index column) {
+  const f32 share = 1 / total, dloss = dlosses[row.index];
+  row.write(y, [&](f32 logit, Index column) {
     return counts ? (expf(logit - top) * share - (column == Index(label) ? 1 : 0)) * dloss : 0;
   }, logits, Columns());
 )";
