@@ -275,6 +275,15 @@ TEST_P(Products, AddTheirAddendsInEachPrecision) {
   check_all();
 }
 
+TEST_P(Products, AddAnF32MatrixBeforeTheyRound) {
+  const Graph graph = parse(R"(graph(%x: bf16[1,1], %z: f32[1,1]) {
+    %a = convert(%x) {to=f32} %p = matmul(%a, %a, %z) {transpose_a=0, transpose_b=0} %y = convert(%p) {to=bf16}
+    return %y })");
+  const Tensors inputs = {filled(graph.type(0), 1), filled(graph.type(1), 0x1p-12 - 1)};
+  expect("cancellation", compile(graph), inputs, {filled(graph.type(0), 0x1p-12)}, 0);
+  check_all();
+}
+
 TEST_P(Products, LeaveF32ActivationsUnroundedBesideWeightsStoredInSixteenBits) {
   const Graph graph = parse(R"(graph(%x: f32[1,5,8], %w: f16[1,8,8], %k: f16[4,8,1]) {
     %a = convert(%w) {to=f32} %b = convert(%k) {to=f32} %p = matmul(%x, %a) {transpose_a=0, transpose_b=0}

@@ -73,7 +73,12 @@ class CudaBackend final : public Backend {
     // The libraries take factors of one type. An f32 one is not rounded to match, since nothing here tells a weight in
     // mixed precision from an activation beside weights that the model stores in 16 bits.
     const auto are_narrow = [&](int factors) { return std::ranges::all_of(sublist(operands, 0, factors), is_narrow); };
-    if (lower == lower_matmul || lower == lower_conv) return are_narrow(2);
+    if (lower == lower_matmul) {
+      // An addend takes the result's type. That suits a bias, but an f32 matrix would be rounded before it is added.
+      const bool adds_f32_matrix = operands.size() == 3 && operands[2].rank() > 1 && !is_narrow(operands[2]);
+      return are_narrow(2) && !(adds_f32_matrix && is_narrow(results[0]));
+    }
+    if (lower == lower_conv) return are_narrow(2);
     if (lower == lower_attention) return are_narrow(node.is(op::kAttention) ? 3 : 4);
     if (lower == lower_scatter) return !is_narrow(operands[0]) && !is_narrow(results[0]);
     return lower != lower_pad && lower != lower_concat;
