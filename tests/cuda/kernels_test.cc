@@ -39,7 +39,8 @@ class Kernels : public OnBackend {
 };
 
 TEST_P(Kernels, FuseStridedLoadsWithSeveralResults) {
-  add(R"(graph(%x: f32[6,10,48], %row: f32[48], %column: f32[10], %t: bf16[10,6,48], %u: f32[48,10,6], %w: f32[6,10,60]) {
+  add(R"(graph(%x: f32[6,10,48], %row: f32[48], %column: f32[10], %t: bf16[10,6,48],
+               %u: f32[48,10,6], %w: f32[6,10,60]) {
     %r = broadcast(%row) {shape=[6,10,48], axes=[0,1]}
     %c = broadcast(%column) {shape=[6,10,48], axes=[0,2]}
     %swapped = transpose(%t) {permutation=[1,0,2]}

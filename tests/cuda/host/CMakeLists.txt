@@ -3,7 +3,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX /module\\.cc$)
 add_library(host_driver STATIC ${sources})
 target_include_directories(host_driver PUBLIC ../..)
-target_link_libraries(host_driver PUBLIC gradloom_backends_cuda PRIVATE gradloom_reference Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(host_driver PUBLIC gradloom_backends_cuda
+                      PRIVATE gradloom_reference Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(host_driver PRIVATE -O0)
 set_source_files_properties(compiler.cc PROPERTIES COMPILE_DEFINITIONS
   "GRADLOOM_HOST_COMPILER=\"${CMAKE_CXX_COMPILER}\";GRADLOOM_HOST_KERNELS=\"${PROJECT_BINARY_DIR}/tests/host-kernels\"")

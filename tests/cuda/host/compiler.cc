@@ -84,7 +84,7 @@ extern "C" __attribute__((visibility("default"))) void {0}(const Machine* given,
 
 fs::path library_of(const Unit& unit) { return fs::path(GRADLOOM_HOST_KERNELS) / (unit.name + ".so"); }
 
-// Leaves one library, with a link for each unit. Other processes may be doing the same.
+// Leaves the source, and a link to one library for each unit. Other processes may be doing the same.
 void build(std::span<Unit* const> units) {
   const fs::path stem = fs::path(GRADLOOM_HOST_KERNELS) / strf("{}-{}", units[0]->name, getpid());
   fs::create_directories(stem.parent_path());

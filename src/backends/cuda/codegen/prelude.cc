@@ -58,12 +58,13 @@ DEVICE f32 normal_cdf(f32 x) { return 0.5f + 0.5f * erff(x * 0.70710678f); }
 DEVICE f64 normal_cdf(f64 x) { return 0.5 * erfc(x * -0.7071067811865476); }
 DEVICE f32 normal_pdf(f32 x) { return 0.39894228f * expf(-0.5f * x * x); }
 DEVICE f64 normal_pdf(f64 x) { return 0.3989422804014327 * exp(-0.5 * x * x); }
-template <class T> DEVICE T gelu_tanh_gate(T x) { return sigmoid(T(1.5957691216057308) * (x + T(0.044715) * x * x * x)); }
+constexpr f64 kGeluScale = 1.5957691216057308, kGeluCubic = 0.044715;  // the first is 2 sqrt(2 / pi)
+template <class T> DEVICE T gelu_tanh_gate(T x) { return sigmoid(T(kGeluScale) * (x + T(kGeluCubic) * x * x * x)); }
 // In this order, a shut gate's zero meets x before a power of x can overflow.
 template <class T> DEVICE T gelu_tanh_slope(T x) {
   const T gate = gelu_tanh_gate(x);
-  const T swing = gate * (1 - gate) * T(1.5957691216057308) * x;
-  return gate + swing + swing * T(3 * 0.044715) * x * x;
+  const T swing = gate * (1 - gate) * T(kGeluScale) * x;
+  return gate + swing + swing * T(3 * kGeluCubic) * x * x;
 }
 
 template <class T> DEVICE bool is_minus_one(T x) { return T(-1) < T(1) && x == T(-1); }

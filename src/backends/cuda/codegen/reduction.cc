@@ -58,7 +58,7 @@ struct Walk {
     const int64_t steps = fold.length / (width / kept);
     along = std::clamp<int64_t>(std::bit_floor<uint64_t>(steps / kTermsPerThread), 1, kBlock / across);
     const int64_t needed_teams = ceil_div(fold.outer * fold.inner / kept, across);
-    teams = std::min(kBlock, static_cast<int>(round_up(needed_teams * along * across, kWarp))) / (along * across);
+    teams = std::min<int64_t>(kBlock, round_up(needed_teams * along * across, kWarp)) / (along * across);
     blocks = ceil_div(needed_teams, teams);
     splits = std::max<int64_t>(1, std::min(kEnoughBlocks / blocks, steps / (along * kTermsPerSplit)));
   }

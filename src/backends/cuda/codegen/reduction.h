@@ -17,10 +17,9 @@ struct Total {
   static Total of(ScalarOp op, DType dtype, std::string finish);
 };
 
-// Packs lie along `inner`, or along the length if that is 1.
-// Runs the body once for each pack, whose first position is `i`, at (`outer`, `along`, `inner`). It gives a lane's term
-// to the first total by `add0(lane, term)`, and so on. If the packs lie along `inner`, it may update `totals0[lane]`
-// itself.
+// Runs the body once for each pack, whose first position is `i`, at (`outer`, `along`, `inner`). The body gives a
+// lane's term to the first total by `add0(lane, term)`, and so on. Packs lie along the inner axis, where the body may
+// also update `totals0[lane]` itself, or along the length if that axis has one element.
 void launch_reduction(Sequence& sequence, Code code, const Fold& fold, const std::vector<Total>& totals);
 
 }  // namespace gradloom::cuda

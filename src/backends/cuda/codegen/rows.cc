@@ -25,7 +25,9 @@ template <class T, bool kIsHeld> struct Source {
   Pack<T, kWidth> held[kIsHeld ? kSteps : 1];
 
   DEVICE Source(bool is_aligned, const T* first) : aligned(is_aligned), row(first) {
-    if constexpr (kIsHeld) for_steps([&](Index step, Index column) { held[step] = load<kWidth>(aligned, row + column); });
+    if constexpr (kIsHeld) {
+      for_steps([&](Index step, Index column) { held[step] = load<kWidth>(aligned, row + column); });
+    }
   }
   DEVICE Pack<f32, kWidth> at(Index step, Index column) const {
     if constexpr (kIsHeld) return convert<f32>(held[step]);
@@ -74,7 +76,9 @@ struct Row {
     is_leader = is_real && threadIdx.x % kTeam == 0;
     index = is_real ? team : kRows - 1;
   }
-  template <class T> DEVICE Source<T, kHolds != 0> of(const T* matrix) const { return {aligned, matrix + index * kColumns}; }
+  template <class T> DEVICE Source<T, kHolds != 0> of(const T* matrix) const {
+    return {aligned, matrix + index * kColumns};
+  }
   template <class T> DEVICE Source<T, false> of_vector(const T* vector) const { return {aligned, vector}; }
   template <class T, class F, class... Sources> DEVICE void write(T* matrix, F f, const Sources&... sources) const {
     if (!is_real) return;

@@ -18,8 +18,8 @@ template <class Before, Index kIn, Index kOut, Index kSize, Index kStride, Index
   }
   static DEVICE Index place_of(Index pixel, Index tap) {
     const Index before = Before::place_of(pixel / kIn, tap / kSize);
-    const Index start = pixel % kIn + kPad - tap % kSize * kDilation;
-    return before >= 0 && start >= 0 && start % kStride == 0 && start / kStride < kOut ? before * kOut + start / kStride : -1;
+    const Index start = pixel % kIn + kPad - tap % kSize * kDilation, at = start / kStride;
+    return before >= 0 && start >= 0 && start % kStride == 0 && at < kOut ? before * kOut + at : -1;
   }
   template <class Visit> static DEVICE void for_places_near(Index pixel, Visit visit) {
     const Index latest = pixel % kIn + kPad, earliest = latest - (kSize - 1) * kDilation;

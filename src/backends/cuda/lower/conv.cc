@@ -18,8 +18,8 @@ constexpr const char* kInputGradientTerm = R"(
       const Index out = inner / kIns * kOuts + along % kOuts, place = place_of(pixel, tap);
       if (place >= 0) add0(0, Sum(a[y_at(sample, place, out)]) * Sum(b[w_at(out, tap, in)]));)";
 constexpr const char* kWeightGradientTerm = R"(
-      const Index out = outer / kTaps, tap = outer % kTaps, sample = along / kPlaces, place = along % kPlaces, in = inner;
-      const Index pixel = pixel_of(place, tap);
+      const Index out = outer / kTaps, tap = outer % kTaps, sample = along / kPlaces, place = along % kPlaces;
+      const Index in = inner, pixel = pixel_of(place, tap);
       if (pixel >= 0) add0(0, Sum(a[x_at(sample, pixel, in, out)]) * Sum(b[y_at(sample, place, out)]));)";
 
 constexpr const char* kAddresses = R"(

@@ -9,7 +9,8 @@ namespace {
 constexpr const char* kTerm = R"(
       const Index matrix = outer / kRows, row = outer % kRows;
       const $type left = a[kTransposeA ? (matrix * kLength + along) * kRows + row : outer * kLength + along];
-      const $type right = b[kTransposeB ? (matrix * kInner + inner) * kLength + along : (matrix * kLength + along) * kInner + inner];
+      const $type right = b[kTransposeB ? (matrix * kInner + inner) * kLength + along
+                                        : (matrix * kLength + along) * kInner + inner];
       add0(0, $product);)";
 
 Product product_of(const Lowering& n) {

@@ -58,7 +58,7 @@ constexpr const char* kMomentsTerm = R"(
         totals0[lane] = {count, moved, totals0[lane].squares + gap * (value - moved)};
       })";
 
-Code row_code(const Lowering& n, std::vector<Parameter> parameters, const char* rest) {
+Code row_code(const Lowering& n, const std::vector<Parameter>& parameters, const char* rest) {
   const bool centers = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
   const std::string epsilon = literal(filled({DType::kF32, {}}, n.attributes.number("epsilon")));
   return {.parameters = chain(std::vector{packed("x", n[0]), packed("scale", n[1])}, parameters),
