@@ -32,6 +32,7 @@ class DeviceCommunicator final : public Communicator {
   }
   void send(int to, const void* data, int64_t bytes) override { group_->send(to, reached(data, bytes), bytes); }
   void receive(int from, void* data, int64_t bytes) override { group_->receive(from, reached(data, bytes), bytes); }
+  void abandon() override { group_->abandon(); }
 
  private:
   std::unique_ptr<Communicator> group_;
