@@ -8,6 +8,9 @@ set_target_properties(gradloom_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib BUILD
 if(GRADLOOM_ARROW)
   install(TARGETS gradloom_arrow DESTINATION lib/gradloom)
 endif()
+if(GRADLOOM_CUDA)
+  install(TARGETS gradloom_cuda DESTINATION lib/gradloom)
+endif()
 install(DIRECTORY include/gradloom DESTINATION include)
 install(FILES LICENSE DESTINATION share/doc/gradloom)
 

@@ -1,0 +1,70 @@
+// Puts the module's parts together.
+#include "attention.h"
+#include "backends/cuda/module.h"
+#include "communicator.h"
+#include "convolution.h"
+#include "kernels.h"
+#include "product.h"
+
+namespace gradloom::cuda {
+namespace {
+
+class NvidiaDriver final : public Driver, public std::enable_shared_from_this<NvidiaDriver> {
+ public:
+  explicit NvidiaDriver(int ordinal) : gpu_(ordinal), kernels_(gpu_), products_(gpu_), engines_(gpu_) {}
+  NvidiaDriver(const NvidiaDriver&) = delete;
+  NvidiaDriver& operator=(const NvidiaDriver&) = delete;
+  // What is queued may need the kernels and the handles.
+  ~NvidiaDriver() override { cudaStreamSynchronize(gpu_.stream(Lane::kCompute)); }
+
+  std::string name() const override { return gpu_.name(); }
+
+  std::shared_ptr<void> allocate(int64_t bytes, Memory memory) override { return gpu_.allocate(bytes, memory); }
+  void copy(Lane lane, void* destination, const void* source, int64_t bytes) override {
+    gpu_.copy(lane, destination, source, bytes);
+  }
+  std::unique_ptr<Event> make_event() override { return cuda::make_event(shared_gpu()); }
+  void finish(Lane lane) override { gpu_.finish(lane); }
+  std::function<void()> capture(const std::function<void()>& work) override { return owning(gpu_.capture(work)); }
+
+  Call compile(const Source& source) override { return owning(kernels_.compile(source)); }
+  std::optional<LibraryCall> prepare(const Product& product) override { return offer(products_.prepare(product)); }
+  std::optional<LibraryCall> prepare(const Convolution& convolution) override {
+    gpu_.select();
+    return offer(prepare_convolution(engines_, convolution));
+  }
+  std::optional<LibraryCall> prepare(const Attention& attention) override {
+    gpu_.select();
+    return offer(prepare_attention(engines_, *this, attention));
+  }
+
+  std::unique_ptr<Communicator> connect(Communicator& hosts, double timeout_seconds) override {
+    return connect_gpus(shared_gpu(), hosts, timeout_seconds);
+  }
+
+ private:
+  // The parts refer to each other, so whatever is handed out keeps all of them alive.
+  template <class... Args>
+  std::function<void(Args...)> owning(const std::function<void(Args...)>& work) {
+    return [both = std::pair(shared_from_this(), work)](Args... args) { both.second(args...); };
+  }
+  std::shared_ptr<const Gpu> shared_gpu() { return {shared_from_this(), &gpu_}; }
+
+  std::optional<LibraryCall> offer(std::optional<AlignedCall> aligned) {
+    if (!aligned) return std::nullopt;
+    const LibraryCall call = for_any_alignment(gpu_, *std::move(aligned));
+    return LibraryCall{owning(call.call), call.scratch_bytes};
+  }
+
+  Gpu gpu_;
+  Kernels kernels_;
+  Products products_;
+  Engines engines_;
+};
+
+std::shared_ptr<Driver> open_nvidia_driver(int ordinal) { return std::make_shared<NvidiaDriver>(ordinal); }
+
+}  // namespace
+}  // namespace gradloom::cuda
+
+const gradloom::cuda::DriverModule gradloom_cuda_1 = {gradloom::cuda::count_gpus, gradloom::cuda::open_nvidia_driver};
