@@ -40,6 +40,26 @@ add_subdirectory(fuzz)
 add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")
 
+if(GRADLOOM_CUDA)
+  add_library(stand_in_driver STATIC gpu/stand_in/driver.cc)
+  target_include_directories(stand_in_driver PUBLIC .)
+  target_link_libraries(stand_in_driver PUBLIC gradloom_cuda_parts)
+  target_compile_definitions(stand_in_driver PRIVATE GRADLOOM_DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")
+  add_library(stand_in_module MODULE gpu/stand_in/module.cc)
+  target_link_libraries(stand_in_module PRIVATE stand_in_driver)
+  set_target_properties(stand_in_module PROPERTIES PREFIX "" OUTPUT_NAME gradloom-cuda
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand_in)
+
+  gradloom_test(gpu test_support stand_in_driver)
+  target_sources(gpu_test PRIVATE compiler/operator_cases.cc)
+  add_dependencies(gpu_test gradloom_cuda)
+  # It looks for the module as the library does, so it lies where the library does.
+  set_target_properties(gpu_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  add_test(NAME gpu_steps COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/gpu)
+  set_tests_properties(gpu gpu_steps PROPERTIES ENVIRONMENT
+                       "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache;GRADLOOM_BUILD=${PROJECT_BINARY_DIR}")
+endif()
+
 if(GRADLOOM_PYTHON)
   add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/python)
   set_tests_properties(python PROPERTIES ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;GRADLOOM_BUILD=${PROJECT_BINARY_DIR}")

@@ -13,4 +13,5 @@ add_library(gradloom_cuda MODULE driver.cc)
 target_link_libraries(gradloom_cuda PRIVATE gradloom_cuda_parts)
 target_link_options(gradloom_cuda PRIVATE LINKER:--no-undefined)
 set_target_properties(gradloom_cuda PROPERTIES PREFIX "" OUTPUT_NAME gradloom-cuda
+                      INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR} BUILD_WITH_INSTALL_RPATH ON
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/gradloom)

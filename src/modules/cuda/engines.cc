@@ -18,8 +18,8 @@ bool has_fit_arithmetic(const Descriptor& configuration, const Engines::Demands&
   });
 }
 
-int64_t scratch_bytes_of(const Descriptor& plan) {
-  return plan.values<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64).at(0);
+int64_t number(const Descriptor& descriptor, Descriptor::Name name) {
+  return descriptor.values<int64_t>(name, CUDNN_TYPE_INT64).at(0);
 }
 
 }  // namespace
@@ -47,13 +47,13 @@ std::optional<LibraryCall> Engines::choose(const OperationGraph& graph, const De
   auto found = plans_.find(key);
   if (found == plans_.end()) found = plans_.emplace(key, find_plan(whole, demands)).first;
   if (!found->second) return std::nullopt;
-  const Descriptor& plan = *found->second;
+  const Descriptor& plan = found->second->descriptor;
   return LibraryCall{
       [this, plan, ids = graph.argument_ids()](std::span<void* const> pointers) { run(plan, ids, pointers); },
-      scratch_bytes_of(plan)};
+      found->second->scratch_bytes};
 }
 
-std::optional<Descriptor> Engines::find_plan(Descriptor& graph, const Demands& demands) const {
+std::optional<Engines::Plan> Engines::find_plan(Descriptor& graph, const Demands& demands) const {
   if (handle_) graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle_.get());
   if (!is_supported(graph.try_finalize())) return std::nullopt;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
@@ -66,12 +66,13 @@ std::optional<Descriptor> Engines::find_plan(Descriptor& graph, const Demands& d
     for (const Descriptor& configuration :
          heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
       if (!has_fit_arithmetic(configuration, demands)) continue;
+      const int64_t scratch_bytes = number(configuration, CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE);
+      if (scratch_bytes > demands.most_scratch_bytes) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration);
-      // A proposal may fail to build in any way, and the next one then takes its place.
-      if (plan.try_finalize() == CUDNN_STATUS_SUCCESS && scratch_bytes_of(plan) <= demands.most_scratch_bytes) {
-        return plan;
-      }
+      const cudnnStatus_t status = plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).try_finalize();
+      if (status == CUDNN_STATUS_SUCCESS) return Plan{plan, number(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};
+      // It has been compiled, and there is no GPU to load it on. After any other failure the next one takes its place.
+      if (described_gpu_ && status == CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER) return Plan{plan, scratch_bytes};
     }
   }
   return std::nullopt;

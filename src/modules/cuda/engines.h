@@ -30,14 +30,19 @@ class Engines {
   std::optional<LibraryCall> choose(const OperationGraph& graph, const Demands& demands);
 
  private:
-  std::optional<Descriptor> find_plan(Descriptor& graph, const Demands& demands) const;
+  struct Plan {
+    Descriptor descriptor;
+    int64_t scratch_bytes;
+  };
+
+  std::optional<Plan> find_plan(Descriptor& graph, const Demands& demands) const;
   void run(const Descriptor& plan, const Ints& ids, std::span<void* const> pointers);
 
   int architecture_;
   std::mutex mutex_;  // a handle serves one thread at a time
   std::shared_ptr<cudnnContext> handle_;
   std::optional<Descriptor> described_gpu_;
-  std::map<std::string, std::optional<Descriptor>> plans_;
+  std::map<std::string, std::optional<Plan>> plans_;
 };
 
 }  // namespace gradloom::cuda
