@@ -5,6 +5,7 @@ The truth is PyTorch in float64. gradloom may stray from it by 1e-3, plus five t
 
 import argparse
 import fnmatch
+import importlib.util
 import shlex
 import sys
 import tempfile
@@ -14,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import peer_torch
 import program
 import torch
@@ -29,6 +29,7 @@ Arrays = dict[str, NDArray[np.float32]]
 WORKLOADS = ARCHITECTURES | ALL_JOBS
 STEPS = 5
 FLOOR = 1e-3
+HAS_ONNXRUNTIME = importlib.util.find_spec("onnxruntime") is not None
 
 
 def in_pytorch(job: Workload, dtype: torch.dtype) -> Arrays:
@@ -50,11 +51,19 @@ def reference(job: Workload, files: Path, dtype: torch.dtype) -> Arrays:
     return dict(np.load(path))
 
 
+def in_onnxruntime(model: Path, job: Workload, files: Path) -> Arrays:
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(3)
+    session, data = onnxruntime.InferenceSession(model), np.load(files / "data.npz")
+    return {"output": session.run(["output"], {i.name: data[i.name][: job.batch] for i in session.get_inputs()})[0]}
+
+
 def in_gradloom(job: Workload, files: Path, out: Path, flags: Sequence[str]) -> Arrays:
     """With flags, which belong to `train`, the gradients are left out."""
     result = {"losses": np.array([line["loss"] for line in program.train(job, files, out, STEPS, flags)])}
-    session, data = onnxruntime.InferenceSession(out / "trained.onnx"), np.load(files / "data.npz")
-    result["output"] = session.run(["output"], {i.name: data[i.name][: job.batch] for i in session.get_inputs()})[0]
+    if HAS_ONNXRUNTIME:
+        result |= in_onnxruntime(out / "trained.onnx", job, files)
     if flags:
         return result
     program.run(
@@ -77,10 +86,9 @@ def gradient_keys(files: Path, got: Arrays, truth: Arrays) -> list[str]:
 def errors(got: Arrays, truth: Arrays, gradients: Sequence[str]) -> dict[str, float]:
     """Relative errors. A gradient that is next to zero is judged against the largest one."""
     norm = np.linalg.norm
-    result = {
-        "losses": float(np.max(np.abs(got["losses"] / truth["losses"] - 1))),
-        "output": float(norm(got["output"] - truth["output"]) / norm(truth["output"])),
-    }
+    result = {"losses": float(np.max(np.abs(got["losses"] / truth["losses"] - 1)))}
+    if "output" in got:
+        result["output"] = float(norm(got["output"] - truth["output"]) / norm(truth["output"]))
     if gradients:
         sizes = np.array([norm(truth[key]) for key in gradients])
         distances = np.array([norm(got[key] - truth[key]) for key in gradients])
@@ -127,7 +135,8 @@ def main() -> None:
     )
     parser.add_argument("--flags", type=shlex.split, default=[], help="for `train`, as --flags='--micro-batches 2'")
     args = parser.parse_args()
-    onnxruntime.set_default_logger_severity(3)
+    if not HAS_ONNXRUNTIME:
+        print("skipped the trained files' outputs: there is no onnxruntime")
     agreed = [check(name, args.flags) for names in args.models or [WORKLOADS] for name in names]
     print(f"{sum(agreed)} of {len(agreed)} agree with PyTorch")
     sys.exit(not all(agreed))

@@ -1,6 +1,6 @@
 """Trains a job in PyTorch and prints, as JSON, how long each step took.
 
-usage: peer_torch.py JOB MODE PRECISION STEPS
+usage: peer_torch.py JOB MODE PRECISION STEPS [DEVICE BATCH_SIZE]
 """
 
 import itertools
@@ -8,6 +8,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from jobs import ALL_JOBS
@@ -35,22 +36,38 @@ def batches(data: Data, size: int) -> Iterator[tuple[Tensor, ...]]:
     return itertools.cycle(zip(*(column.split(size) for column in data.values()), strict=True))
 
 
+def batches_on_gpu(data: Data, size: int) -> Iterator[tuple[Tensor, ...]]:
+    """Each is copied from pinned memory while the one before is in use, as gradloom's are."""
+    copies, ready = torch.cuda.Stream(), None
+    for batch in batches({name: column.pin_memory() for name, column in data.items()}, size):
+        torch.cuda.current_stream().wait_stream(copies)
+        copies.wait_stream(torch.cuda.current_stream())  # which may have been reading the memory that is taken next
+        with torch.cuda.stream(copies):
+            coming = tuple(column.to("cuda", non_blocking=True) for column in batch)
+        if ready:
+            yield ready
+        ready = coming
+
+
 def train(
     job: Workload, model: nn.Module, data: Data, steps: int, mode: str = "eager", precision: str = "fp32"
 ) -> tuple[list[float], list[float]]:
-    """Returns each step's loss and each step's seconds."""
+    """Returns each step's loss and each step's seconds. On a GPU, to compile is also to use CUDA graphs."""
+    device = next(model.parameters()).device.type
+    is_gpu = device == "cuda"
     if mode.endswith("nhwc"):
         model.to(memory_format=torch.channels_last)
         data = {k: v.to(memory_format=torch.channels_last) if v.dim() == 4 else v for k, v in data.items()}
 
     def objective(*batch: Tensor) -> Tensor:
-        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
             return loss_of(job.loss, model(*batch[:-1]), batch[-1])
 
-    forward = torch.compile(objective) if mode.startswith("compile") else objective
+    style = "reduce-overhead" if is_gpu else None
+    forward = torch.compile(objective, mode=style) if mode.startswith("compile") else objective
     optimizer = optimizer_for(job, model)
     losses, seconds = [], []
-    for batch in itertools.islice(batches(data, job.batch), steps):
+    for batch in itertools.islice((batches_on_gpu if is_gpu else batches)(data, job.batch), steps):
         start = time.perf_counter()
         optimizer.zero_grad()
         loss = forward(*batch)
@@ -61,9 +78,10 @@ def train(
     return losses, seconds
 
 
-def main(name: str, mode: str, precision: str, steps: str) -> None:
-    job = ALL_JOBS[name]
-    print(json.dumps(train(job, job.model(), job.data(), int(steps), mode, precision)[1]))
+def main(name: str, mode: str, precision: str, steps: str, device: str = "cpu", batch: str = "") -> None:
+    job = replace(ALL_JOBS[name], batch=int(batch)) if batch else ALL_JOBS[name]
+    torch.backends.cudnn.benchmark = True
+    print(json.dumps(train(job, job.model().to(device), job.data(), int(steps), mode, precision)[1]))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Makes a relocatable archive and a self-contained wheel, in build/package. `./dev package` builds, and runs this."""
+"""Makes a relocatable archive and a self-contained wheel, in build/package. `./dev package` builds, and runs this.
+
+NVIDIA's libraries are never bundled: the CUDA module loads those of the machine that it runs on.
+"""
 
 import argparse
 import hashlib
@@ -15,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TOOLCHAIN = Path(sys.prefix).resolve()
+NVIDIA = ("libcublas", "libcuda", "libcudnn", "libnccl", "libnvrtc")
 
 
 def run(*command: str | Path) -> str:
@@ -31,7 +35,7 @@ def is_binary(path: Path) -> bool:
 def dependencies(binary: Path) -> dict[str, Path]:
     """The libraries that come from the toolchain, by the names that they are loaded under."""
     found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/.+) \(0x", run("ldd", binary))}
-    return {name: path for name, path in found.items() if path.is_relative_to(TOOLCHAIN)}
+    return {name: path for name, path in found.items() if path.is_relative_to(TOOLCHAIN) and not name.startswith(NVIDIA)}
 
 
 def weaken_unique_symbols(library: Path) -> None:

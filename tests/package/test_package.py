@@ -69,6 +69,10 @@ def test_the_archive_reads_every_format_with_an_empty_environment(prefix):
         assert sys.prefix not in run("ldd", prefix / binary)
 
 
+def test_the_archive_holds_none_of_nvidias_libraries(prefix):
+    assert [path.name for path in prefix.rglob("lib*") if path.name.startswith(("libcud", "libcublas", "libnv", "libnccl"))] == []
+
+
 def test_what_an_embedder_ships_is_under_40_mib(prefix):
     library = prefix / "lib/libgradloom.so"
     with tarfile.open("shipped.tar.gz", "w:gz", compresslevel=6, dereference=True) as archive:

@@ -1,0 +1,213 @@
+"""Runs all that needs a GPU: the device tests, the agreement with PyTorch, and the benchmark beside it in bf16.
+
+The checks run side by side, and then the timings one at a time. What cannot be done here, or in time, is named.
+"""
+
+import argparse
+import importlib.util
+import inspect
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import program
+import torch
+from jobs import JOBS
+from workload import Workload
+
+HERE = Path(__file__).parent
+# Enough to keep every multiprocessor of an H100 busy.
+BATCH_SIZES = {"mlp": 16384, "convnet": 4096, "resnet18": 256, "mobilenetv2": 256, "minilm": 256, "distilgpt2": 32}
+WARM_UP = 5  # steps, in which PyTorch tunes its kernels and records its graphs
+TIMED = 20
+TEST_SHARDS = 3
+CHECKS_SHARE = 0.55  # of the time
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # the median step
+    peak_mib: float | None  # on the GPU, with the context and the libraries
+
+
+@dataclass
+class Outcome:
+    failed: list[str] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
+
+
+def limited_to(deadline: float) -> list[object]:
+    """What to run a command under. It ends the command's children too, with the status 124."""
+    return ["timeout", "--kill-after=5", max(1, round(deadline - time.monotonic()))]
+
+
+def missing_packages(job: Workload) -> list[str]:
+    needed = ["onnx", *["onnxscript"] * (job.exporter == "dynamo")]
+    needed += ["transformers"] * ("transformers" in inspect.getsource(job.build))
+    return [package for package in needed if importlib.util.find_spec(package) is None]
+
+
+def peers_of(name: str) -> list[str]:
+    layout = "" if name in ("mlp", "minilm", "distilgpt2") else "-nhwc"
+    return [f"eager{layout}", f"compile{layout}"]
+
+
+def peer_command(name: str, mode: str, steps: int, device: str, batch: int) -> list[object]:
+    return [sys.executable, HERE / "peer_torch.py", name, mode, "bf16", steps, device, batch]
+
+
+def check_commands(tests: Path, names: Sequence[str], device: str, outcome: Outcome) -> dict[str, list[object]]:
+    threads = f"OMP_NUM_THREADS={max(1, len(os.sched_getaffinity(0)) // 6)}"
+    commands: dict[str, list[object]] = {
+        f"agreement of {name}": ["env", threads, sys.executable, HERE / "check.py", name, f"--flags=--device {device}"]
+        for name in names
+    }
+    device_tests = [tests, "--gtest_filter=Gpu*", "--gtest_brief=1"]
+    for shard in range(TEST_SHARDS):
+        sharded = ["env", f"GTEST_TOTAL_SHARDS={TEST_SHARDS}", f"GTEST_SHARD_INDEX={shard}"]
+        commands[f"device tests, part {shard + 1}"] = [*sharded, *device_tests]
+    if shutil.which("compute-sanitizer"):
+        # Some tests, and NCCL, make calls that fail on purpose.
+        options = ["--error-exitcode=1", "--report-api-errors=no"]
+        commands["compute-sanitizer"] = ["compute-sanitizer", *options, *device_tests]
+    else:
+        outcome.skipped.append("compute-sanitizer: it is not on the PATH")
+    return commands
+
+
+def run_check(title: str, command: Sequence[object], deadline: float, outcome: Outcome) -> None:
+    words = list(map(str, [*limited_to(deadline), *command]))
+    done = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    print(f"== {title}\n{done.stdout[-3000:].strip()}", flush=True)
+    if done.returncode:
+        outcome.failed.append(f"{title}: it ran out of time" if done.returncode == 124 else title)
+
+
+def warm_compiler(commands: Sequence[Sequence[object]], deadline: float) -> None:
+    """Fills torch.compile's cache. A failure will show again when the same is timed."""
+    for command in commands:
+        subprocess.run(list(map(str, [*limited_to(deadline), *command])), capture_output=True, check=False)
+
+
+def timed(device: str, train: Callable[[], list[float]]) -> Timing:
+    """The memory is watched from outside, and so alike for every program."""
+    free = [torch.cuda.mem_get_info()[0]] if device == "cuda" else []
+    with ThreadPoolExecutor(1) as pool:
+        training = pool.submit(train)
+        while free and wait([training], timeout=0.01).not_done:
+            free.append(torch.cuda.mem_get_info()[0])
+    return Timing(statistics.median(training.result()[WARM_UP:]), (free[0] - min(free)) / 2**20 if free else None)
+
+
+def train_in_gradloom(name: str, batch: int, device: str, deadline: float) -> list[float]:
+    """From the file that the check exported, which gradloom runs at the larger batch."""
+    from export import CACHE, exported  # which needs onnx
+
+    job, model = replace(JOBS[name], batch=batch), exported(name, JOBS[name])
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        files = Path(folder)
+        for path in model.glob("model.*"):
+            shutil.copy(path, files)
+        np.savez(files / "data.npz", **{key: column.numpy() for key, column in job.data().items()})
+        flags = ["--device", device, "--precision", "bf16"]
+        log = program.train(job, files, files, WARM_UP + TIMED, flags, under=limited_to(deadline))
+    return [line["seconds"] for line in log]
+
+
+def time_job(name: str, batch: int, device: str, deadline: float, outcome: Outcome) -> None:
+    def train(who: str) -> list[float]:
+        if who == "gradloom":
+            return train_in_gradloom(name, batch, device, deadline)
+        output = program.run(*limited_to(deadline), *peer_command(name, who, WARM_UP + TIMED, device, batch))
+        return list(json.loads(output.splitlines()[-1]))
+
+    timings = outcome.timings[name] = {}
+    for who in ["gradloom", *peers_of(name)]:
+        if time.monotonic() > deadline:
+            outcome.skipped.append(f"timing {name} in {who}: there is no time left")
+            continue
+        try:
+            timing = timings[who] = timed(device, partial(train, who))
+        except program.Failed as failure:
+            (outcome.failed if who == "gradloom" else outcome.skipped).append(f"timing {name} in {who}: {failure}")
+            continue
+        memory = f", {timing.peak_mib:.0f} MiB" if timing.peak_mib else ""
+        print(f"{name} at batch {batch}, {who}: {1e3 * timing.seconds:.2f} ms{memory}", flush=True)
+
+
+def print_ratios(timings: dict[str, dict[str, Timing]]) -> None:
+    """Beside the faster mode of PyTorch, for the jobs on which all three ran."""
+    speedups, memories = [], []
+    for name, (ours, *peers) in ((name, list(row.values())) for name, row in timings.items() if len(row) == 3):
+        fastest = min(peers, key=lambda timing: timing.seconds)
+        speedups.append(fastest.seconds / ours.seconds)
+        line = f"{name}: {speedups[-1]:.2f}x the speed"
+        if ours.peak_mib and fastest.peak_mib:
+            memories.append(ours.peak_mib / fastest.peak_mib)
+            line += f", {memories[-1]:.2f}x the memory"
+        print(line)
+    for what, ratios in {"speed": speedups, "memory": memories}.items():
+        if ratios:
+            print(f"geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x the {what}")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("run", description=__doc__)
+    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}; by default all")
+    parser.add_argument("--tests", type=Path, required=True, help="the program gpu_test")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script itself")
+    parser.add_argument("--minutes", type=float, default=9.5, help="the time that it may take")
+    parser.add_argument("--json", type=Path, help="a file for every figure")
+    args = parser.parse_args()
+    if unknown := {*args.jobs} - {*JOBS}:
+        parser.error(f"there is no job {', '.join(sorted(unknown))}")
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error(f"PyTorch {torch.__version__} finds no GPU")
+    return args
+
+
+def main() -> None:
+    args, outcome, start = parse_arguments(), Outcome(), time.monotonic()
+    print(f"{torch.cuda.get_device_name() if args.device == 'cuda' else 'CPU'}, PyTorch {torch.__version__}")
+    batches = {}
+    for name in args.jobs:
+        if missing := missing_packages(JOBS[name]):
+            outcome.skipped.append(f"{name}: there is no {' or '.join(missing)}")
+        else:
+            batches[name] = BATCH_SIZES[name] if args.device == "cuda" else JOBS[name].batch
+
+    deadline = start + 60 * args.minutes * CHECKS_SHARE
+    checks = check_commands(args.tests, list(batches), args.device, outcome)
+    compiles = [peer_command(name, peers_of(name)[1], 1, args.device, batch) for name, batch in batches.items()]
+    with ThreadPoolExecutor(len(checks) + 3) as pool:
+        tasks = [pool.submit(run_check, title, command, deadline, outcome) for title, command in checks.items()]
+        # Three at a time, for the sake of the GPU's memory.
+        tasks += [pool.submit(warm_compiler, compiles[first::3], deadline) for first in range(3)]
+    for task in tasks:
+        task.result()
+
+    print("== timings", flush=True)
+    for name, batch in batches.items():
+        time_job(name, batch, args.device, start + 60 * args.minutes, outcome)
+    print_ratios(outcome.timings)
+    if args.json:
+        args.json.write_text(json.dumps(asdict(outcome), indent=2))
+    for line in [*(f"skipped {what}" for what in outcome.skipped), *(f"FAILED {what}" for what in outcome.failed)]:
+        print(line)
+    sys.exit(bool(outcome.failed))
+
+
+if __name__ == "__main__":
+    main()
