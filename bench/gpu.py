@@ -31,7 +31,7 @@ HERE = Path(__file__).parent
 BATCH_SIZES = {"mlp": 16384, "convnet": 4096, "resnet18": 256, "mobilenetv2": 256, "minilm": 256, "distilgpt2": 32}
 WARM_UP = 5  # steps, in which PyTorch tunes its kernels and records its graphs
 TIMED = 20
-TEST_SHARDS = 3
+TESTS = ("gpu_test", "cuda_test")
 CHECKS_SHARE = 0.55  # of the time
 
 
@@ -74,16 +74,14 @@ def check_commands(tests: Path, names: Sequence[str], device: str, outcome: Outc
         f"agreement of {name}": ["env", threads, sys.executable, HERE / "check.py", name, f"--flags=--device {device}"]
         for name in names
     }
-    device_tests = [tests, "--gtest_filter=Gpu*", "--gtest_brief=1"]
-    for shard in range(TEST_SHARDS):
-        sharded = ["env", f"GTEST_TOTAL_SHARDS={TEST_SHARDS}", f"GTEST_SHARD_INDEX={shard}"]
-        commands[f"device tests, part {shard + 1}"] = [*sharded, *device_tests]
-    if shutil.which("compute-sanitizer"):
-        # Some tests, and NCCL, make calls that fail on purpose.
-        options = ["--error-exitcode=1", "--report-api-errors=no"]
-        commands["compute-sanitizer"] = ["compute-sanitizer", *options, *device_tests]
-    else:
+    has_sanitizer = shutil.which("compute-sanitizer") is not None
+    if not has_sanitizer:
         outcome.skipped.append("compute-sanitizer: it is not on the PATH")
+    for test in TESTS:
+        commands[test] = [tests / test, "--gtest_filter=Gpu*:*/Gpu", "--gtest_brief=1"]
+        if has_sanitizer:  # some tests, and NCCL, make calls that fail on purpose
+            sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+            commands[f"{test} under compute-sanitizer"] = [*sanitizer, *commands[test]]
     return commands
 
 
@@ -166,7 +164,7 @@ def print_ratios(timings: dict[str, dict[str, Timing]]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("run", description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}; by default all")
-    parser.add_argument("--tests", type=Path, required=True, help="the program gpu_test")
+    parser.add_argument("--tests", type=Path, required=True, help=f"the folder of {' and '.join(TESTS)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script itself")
     parser.add_argument("--minutes", type=float, default=9.5, help="the time that it may take")
     parser.add_argument("--json", type=Path, help="a file for every figure")

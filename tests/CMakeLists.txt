@@ -50,7 +50,7 @@ if(GRADLOOM_CUDA)
   set_target_properties(stand_in_module PROPERTIES PREFIX "" OUTPUT_NAME gradloom-cuda
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand_in)
 
-  gradloom_test(gpu test_support stand_in_driver)
+  gradloom_test(gpu test_support stand_in_driver host_driver)
   target_sources(gpu_test PRIVATE compiler/operator_cases.cc)
   add_dependencies(gpu_test gradloom_cuda)
   # It looks for the module as the library does, so it lies where the library does.

@@ -57,6 +57,9 @@ class Communicator {
   // different directions, these may be called from several threads at once.
   virtual void send(int to, const void* data, int64_t bytes) = 0;
   virtual void receive(int from, void* data, int64_t bytes) = 0;
+
+  // For a rank that is handling a failure: its other threads' calls, in every group, fail instead of waiting.
+  virtual void abandon() {}
 };
 
 }  // namespace gradloom

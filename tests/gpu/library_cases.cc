@@ -128,11 +128,9 @@ Example example_of(const Attention& attention) {
   Types types = {{a.dtype, a.q}, {a.dtype, a.k}, {a.dtype, a.v}};
   if (a.is_gradient) types.push_back({a.dtype, {a.q[0], a.q[1], a.q[2], a.v[3]}});
   if (a.mask) types.push_back({a.dtype, *a.mask});
-  Builder builder;
-  const Op& op = a.is_gradient ? op::kAttentionGrad : op::kAttention;
-  const Graph graph = builder.finish(builder.add_multiple(op, builder.inputs(types), {{"scale", a.scale}}));
   std::mt19937 random(1);
-  Tensors operands = random_inputs(graph, random);
+  Tensors operands;
+  for (const Type& type : types) operands.push_back(random_tensor(type, random));
   if (a.mask) {
     std::vector<double> mask = to_doubles(operands.back());
     for (int64_t i = 0; i < std::ssize(mask); ++i) {
@@ -141,7 +139,15 @@ Example example_of(const Attention& attention) {
     }
     operands.back() = from_doubles(types.back(), mask);
   }
-  return {operands, exact_outputs(graph, operands)};
+  return {operands, results_of(attention, operands)};
+}
+
+Tensors results_of(const Attention& attention, const Tensors& operands) {
+  Builder builder;
+  Values inputs;
+  for (const Tensor& operand : operands) inputs.push_back(builder.input(type_of(operand)));
+  const Op& op = attention.is_gradient ? op::kAttentionGrad : op::kAttention;
+  return exact_outputs(builder.finish(builder.add_multiple(op, inputs, {{"scale", attention.scale}})), operands);
 }
 
 std::string text_of(const Product& product) {

@@ -17,8 +17,9 @@ std::vector<cuda::Attention> attention_cases();
 
 Example example_of(const cuda::Product& product);
 Example example_of(const cuda::Convolution& convolution);
-// A mask hides some keys by -inf, and its first row wholly.
+// A mask hides some keys by -inf, and its first row wholly. Every other row is far below zero.
 Example example_of(const cuda::Attention& attention);
+Tensors results_of(const cuda::Attention& attention, const Tensors& operands);
 
 std::string text_of(const cuda::Product& product);
 std::string text_of(const cuda::Convolution& convolution);

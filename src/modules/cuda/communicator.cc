@@ -73,6 +73,8 @@ class GpuCommunicator final : public Communicator {
     if (bytes > 0) channel->run([&] { channel->receive(kSender, data, bytes); });
   }
 
+  void abandon() override { hosts_->abandon(); }
+
  private:
   static constexpr int kSender = 0;
   static constexpr int kReceiver = 1;
