@@ -35,7 +35,9 @@ def is_binary(path: Path) -> bool:
 def dependencies(binary: Path) -> dict[str, Path]:
     """The libraries that come from the toolchain, by the names that they are loaded under."""
     found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/.+) \(0x", run("ldd", binary))}
-    return {name: path for name, path in found.items() if path.is_relative_to(TOOLCHAIN) and not name.startswith(NVIDIA)}
+    return {
+        name: path for name, path in found.items() if path.is_relative_to(TOOLCHAIN) and not name.startswith(NVIDIA)
+    }
 
 
 def weaken_unique_symbols(library: Path) -> None:

@@ -25,8 +25,8 @@ bool is_trusted(const Attention& a, int architecture) {
   if (!(a.scale > 0)) return false;
   if (a.mask && keys % 8 != 0) return false;
   if (!a.is_gradient) return true;
-  // Its heuristics know the deterministic gradient on Ampere and Hopper only. With a mask, half a tile of keys gives NaN
-  // once the scores are very low.
+  // Its heuristics know the deterministic gradient on Ampere and Hopper only. With a mask, half a tile of keys gives
+  // NaN once the scores are very low.
   return architecture < 100 && !(a.mask && keys % 128 == 64);
 }
 

@@ -7,7 +7,9 @@
 namespace gradloom::cuda {
 namespace {
 
-void check_nvrtc(nvrtcResult status) { check(status == NVRTC_SUCCESS, "NVRTC failed: {}", nvrtcGetErrorString(status)); }
+void check_nvrtc(nvrtcResult status) {
+  check(status == NVRTC_SUCCESS, "NVRTC failed: {}", nvrtcGetErrorString(status));
+}
 
 std::string log_of(nvrtcProgram program) {
   size_t bytes = 0;

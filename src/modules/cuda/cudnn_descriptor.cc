@@ -52,8 +52,8 @@ Descriptor& Descriptor::set_bytes(Name name, Kind kind, int64_t count, std::span
 
 int64_t Descriptor::count_parts(Name name) const {
   int64_t count = 0;
-  return is_supported(cudnnBackendGetAttribute(get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr)) ? count
-                                                                                                                : 0;
+  const cudnnStatus_t status = cudnnBackendGetAttribute(get(), name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, &count, nullptr);
+  return is_supported(status) ? count : 0;
 }
 
 std::vector<Descriptor> Descriptor::parts(Name name, cudnnBackendDescriptorType_t type, int64_t count) const {

@@ -25,8 +25,8 @@ class Engines {
 
   int architecture() const { return architecture_; }
 
-  // The first that cuDNN's heuristics propose and that meets the demands. Its pointers are the graph's arguments and the
-  // scratch, all aligned. Equal graphs are compiled once.
+  // The first that cuDNN's heuristics propose and that meets the demands. Its pointers are the graph's arguments and
+  // the scratch, all aligned. Equal graphs are compiled once.
   std::optional<LibraryCall> choose(const OperationGraph& graph, const Demands& demands);
 
  private:

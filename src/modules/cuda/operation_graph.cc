@@ -42,8 +42,9 @@ Operand OperationGraph::matmul(const Operand& a, const Operand& b, const Operand
           .set(CUDNN_ATTR_OPERATION_MATMUL_ADESC, a.descriptor)
           .set(CUDNN_ATTR_OPERATION_MATMUL_BDESC, b.descriptor)
           .set(CUDNN_ATTR_OPERATION_MATMUL_CDESC, result.descriptor)
-          .set(CUDNN_ATTR_OPERATION_MATMUL_DESC,
-               Descriptor(CUDNN_BACKEND_MATMUL_DESCRIPTOR).set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT).finalize()));
+          .set(CUDNN_ATTR_OPERATION_MATMUL_DESC, Descriptor(CUDNN_BACKEND_MATMUL_DESCRIPTOR)
+                                                     .set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT)
+                                                     .finalize()));
   return result;
 }
 

@@ -97,7 +97,8 @@ class StandIn final : public Driver {
 
 std::shared_ptr<Driver> make_stand_in(int architecture) {
   // cuDNN proposes the engines that it compiles only if it can open a driver. The toolkit's stub will do.
-  check(dlopen("libcuda.so.1", RTLD_NOW) || dlopen(GRADLOOM_DRIVER_STUB, RTLD_NOW), "cannot load {}", GRADLOOM_DRIVER_STUB);
+  check(dlopen("libcuda.so.1", RTLD_NOW) || dlopen(GRADLOOM_DRIVER_STUB, RTLD_NOW), "cannot load {}",
+        GRADLOOM_DRIVER_STUB);
   return std::make_shared<StandIn>(architecture);
 }
 
