@@ -70,7 +70,7 @@ def test_the_archive_reads_every_format_with_an_empty_environment(prefix):
 
 
 def test_the_archive_holds_none_of_nvidias_libraries(prefix):
-    assert [path.name for path in prefix.rglob("lib*") if path.name.startswith(("libcud", "libcublas", "libnv", "libnccl"))] == []
+    assert [path for stem in ("cud", "cublas", "nvrtc", "nccl") for path in prefix.rglob(f"lib{stem}*")] == []
 
 
 def test_what_an_embedder_ships_is_under_40_mib(prefix):

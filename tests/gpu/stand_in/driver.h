@@ -1,14 +1,12 @@
-// A driver for a machine without a GPU. It prepares all that the real one does, with the same code, and runs none of
-// it.
+// A driver for a machine without a GPU. It prepares all that the real one does, with the same code, and runs nothing.
 #pragma once
 
 #include "backends/cuda/driver.h"
 
 namespace gradloom::test {
 
-// Each kernel is compiled for both sm_80 and sm_90. cuDNN chooses its engines for an A100 or an H100, by
-// `architecture`. cuBLASLt cannot be asked without a GPU, so a product is only described to it, and is given no
-// scratch.
+// Each kernel is compiled for both sm_80 and sm_90. By `architecture`, cuDNN chooses engines for an A100 or an H100.
+// cuBLASLt cannot be asked without a GPU, so a product is only described to it, and is given no scratch.
 std::shared_ptr<cuda::Driver> make_stand_in(int architecture);
 
 }  // namespace gradloom::test
