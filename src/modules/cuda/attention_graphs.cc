@@ -15,7 +15,7 @@ Layout for_each_query(const Attention& a, int64_t length) { return Layout::dense
 Shape result_shape(const Attention& a) { return {a.q[0], a.q[1], a.q[2], a.v[3]}; }
 
 Operand scores_of(OperationGraph& g, const Attention& a, const Operand& q, const Operand& kt, const Operand& scale) {
-  const Operand scaled = g.pointwise(CUDNN_POINTWISE_MUL, {g.matmul(q, kt, g.inner(for_each_query(a, a.k[1]))), scale});
+  Operand scaled = g.pointwise(CUDNN_POINTWISE_MUL, {g.matmul(q, kt, g.inner(for_each_query(a, a.k[1]))), scale});
   if (!a.mask) return scaled;
   const Layout mask = Layout::dense({(*a.mask)[0], (*a.mask)[1], a.q[1], a.k[1]});
   return g.pointwise(CUDNN_POINTWISE_ADD, {scaled, g.in_memory(mask, a.dtype)});

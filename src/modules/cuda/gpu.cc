@@ -1,5 +1,7 @@
 #include "gpu.h"
 
+#include <utility>
+
 namespace gradloom::cuda {
 namespace {
 
@@ -113,9 +115,8 @@ std::shared_ptr<void> Gpu::allocate_shared(int64_t bytes) const {
   size_t total = 0;
   check_cuda(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
   void* address = nullptr;
-  check_allocation(static_cast<size_t>(bytes) > free ? cudaErrorMemoryAllocation
-                                                     : cudaMallocManaged(&address, bytes, cudaMemAttachGlobal),
-                   bytes, "on the GPU");
+  if (std::cmp_greater(bytes, free)) check_allocation(cudaErrorMemoryAllocation, bytes, "on the GPU");
+  check_allocation(cudaMallocManaged(&address, bytes, cudaMemAttachGlobal), bytes, "on the GPU");
   std::shared_ptr<void> owner(address, cudaFree);
   const cudaMemLocation here = {.type = cudaMemLocationTypeDevice, .id = ordinal_};
   check_cuda(cudaMemAdvise(address, bytes, cudaMemAdviseSetPreferredLocation, here), "place memory");
