@@ -38,8 +38,12 @@ std::string run_compiler(const std::string& text, std::span<const char* const> o
 
 std::string compile_cubin(const std::string& text, int architecture, const DiskCache& cache) {
   const std::string target = strf("--gpu-architecture=sm_{}", architecture);
-  // Contraction would round differently from the CPU. Kernels ask for fused multiply-adds by name.
-  const std::array options = {target.c_str(), "--fmad=false", "--std=c++20", "--minimal", "--no-cache"};
+  const std::array options = {
+      target.c_str(),
+      "--fmad=false",     // contraction would round differently from the CPU
+      "-default-device",  // or a generic lambda is taken for the host's
+      "--std=c++20",     "--minimal", "--no-cache",
+  };
   int major = 0;
   int minor = 0;
   check_nvrtc(nvrtcVersion(&major, &minor));

@@ -50,7 +50,8 @@ class PassedEvent final : public Device::Event {
 
 class StandIn final : public Driver {
  public:
-  explicit StandIn(int architecture) : engines_(architecture, description_of(architecture)) {}
+  StandIn(int architecture, CompileText compile)
+      : engines_(architecture, description_of(architecture)), compile_(std::move(compile)) {}
 
   std::string name() const override { return strf("a stand-in (sm_{})", engines_.architecture()); }
 
@@ -67,10 +68,7 @@ class StandIn final : public Driver {
   Call compile(const Source& source) override {
     check_launch(source);
     const std::scoped_lock lock(mutex_);
-    if (compiled_.contains(source.text)) return refuse;
-    auto ampere = std::async(std::launch::async, [&] { compile_cubin(source.text, 80, cache_); });
-    compile_cubin(source.text, 90, cache_);
-    ampere.get();
+    if (!compiled_.contains(source.text)) compile_(source.text);
     compiled_.insert(source.text);
     return refuse;
   }
@@ -88,18 +86,25 @@ class StandIn final : public Driver {
 
  private:
   Engines engines_;
-  DiskCache cache_ = DiskCache::of_user();
+  CompileText compile_;
   std::mutex mutex_;
   std::set<std::string> compiled_;
 };
 
 }  // namespace
 
-std::shared_ptr<Driver> make_stand_in(int architecture) {
+void compile_for_both(const std::string& text) {
+  const DiskCache cache = DiskCache::of_user();
+  auto ampere = std::async(std::launch::async, [&] { compile_cubin(text, 80, cache); });
+  compile_cubin(text, 90, cache);
+  ampere.get();
+}
+
+std::shared_ptr<Driver> make_stand_in(int architecture, CompileText compile) {
   // cuDNN proposes the engines that it compiles only if it can open a driver. The toolkit's stub will do.
   check(dlopen("libcuda.so.1", RTLD_NOW) || dlopen(GRADLOOM_DRIVER_STUB, RTLD_NOW), "cannot load {}",
         GRADLOOM_DRIVER_STUB);
-  return std::make_shared<StandIn>(architecture);
+  return std::make_shared<StandIn>(architecture, std::move(compile));
 }
 
 }  // namespace gradloom::test

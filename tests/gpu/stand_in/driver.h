@@ -5,8 +5,12 @@
 
 namespace gradloom::test {
 
-// Each kernel is compiled for both sm_80 and sm_90. By `architecture`, cuDNN chooses engines for an A100 or an H100.
+// NVRTC compiles it for both sm_80 and sm_90.
+void compile_for_both(const std::string& text);
+
+// `compile` is given each kernel's text, once. By `architecture`, cuDNN chooses engines for an A100 or an H100.
 // cuBLASLt cannot be asked without a GPU, so a product is only described to it, and is given no scratch.
-std::shared_ptr<cuda::Driver> make_stand_in(int architecture);
+using CompileText = std::function<void(const std::string&)>;
+std::shared_ptr<cuda::Driver> make_stand_in(int architecture, CompileText compile = compile_for_both);
 
 }  // namespace gradloom::test
