@@ -57,8 +57,9 @@ if(GRADLOOM_CUDA)
   gradloom_test(gpu test_support stand_in_driver host_driver)
   target_sources(gpu_test PRIVATE compiler/operator_cases.cc)
   add_dependencies(gpu_test gradloom_cuda)
-  # It looks for the module as the library does, so it lies where the library does.
-  set_target_properties(gpu_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+  add_dependencies(cuda_test gradloom_cuda)
+  # They look for the module as the library does, so they lie where the library does.
+  set_target_properties(gpu_test cuda_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   add_test(NAME gpu_steps COMMAND ${Python_EXECUTABLE} -m pytest --quiet ${CMAKE_CURRENT_SOURCE_DIR}/gpu)
   set_tests_properties(gpu gpu_steps PROPERTIES ENVIRONMENT
                        "XDG_CACHE_HOME=${CMAKE_CURRENT_BINARY_DIR}/cache;GRADLOOM_BUILD=${PROJECT_BINARY_DIR}")

@@ -27,6 +27,7 @@ TEST_F(GpuDevice, CopiesThroughEachKindOfMemory) {
     Tensor there(sent.dtype(), sent.shape(), driver_->allocate(sent.bytes(), memory));
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(there.data()) % 256, 0);
     driver_->copy(Lane::kInput, there.data(), sent.data(), sent.bytes());
+    driver_->finish(Lane::kInput);
     EXPECT_TRUE(identical(download(*driver_, there), sent));
     EXPECT_NE(driver_->allocate(0, memory), nullptr);
   }

@@ -18,6 +18,7 @@ Tensor upload(Device& device, const Tensor& tensor, int64_t offset) {
   const std::shared_ptr<void> memory = device.allocate(gap + tensor.bytes(), Device::Memory::kPrivate);
   Tensor there(tensor.dtype(), tensor.shape(), {memory, static_cast<std::byte*>(memory.get()) + gap});
   device.copy(Device::Lane::kCompute, there.data(), tensor.data(), tensor.bytes());
+  device.finish(Device::Lane::kCompute);
   return there;
 }
 
