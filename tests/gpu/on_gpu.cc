@@ -7,7 +7,7 @@ std::optional<std::string> missing_gpu() {
     cuda::count_devices();
     return std::nullopt;
   } catch (const Error& error) {
-    const std::string message = error.what();
+    std::string message = error.what();
     if (message.find("NVIDIA driver") == std::string::npos) throw;
     return message;
   }

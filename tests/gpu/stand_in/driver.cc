@@ -43,6 +43,7 @@ std::optional<LibraryCall> offer(const std::optional<AlignedCall>& aligned) {
 }
 
 class PassedEvent final : public Device::Event {
+ public:
   void record(Device::Lane) override {}
   void hold(Device::Lane) override {}
   void wait() override {}
@@ -102,8 +103,9 @@ void compile_for_both(const std::string& text) {
 
 std::shared_ptr<Driver> make_stand_in(int architecture, CompileText compile) {
   // cuDNN proposes the engines that it compiles only if it can open a driver. The toolkit's stub will do.
-  check(dlopen("libcuda.so.1", RTLD_NOW) || dlopen(GRADLOOM_DRIVER_STUB, RTLD_NOW), "cannot load {}",
-        GRADLOOM_DRIVER_STUB);
+  if (dlopen("libcuda.so.1", RTLD_NOW) == nullptr) {
+    check(dlopen(GRADLOOM_DRIVER_STUB, RTLD_NOW) != nullptr, "cannot load {}", GRADLOOM_DRIVER_STUB);
+  }
   return std::make_shared<StandIn>(architecture, std::move(compile));
 }
 
