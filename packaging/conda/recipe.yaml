@@ -13,7 +13,7 @@ build:
   skip: not linux
   script:
     - cmake -B build -G Ninja $CMAKE_ARGS -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX=$PREFIX
-      -DGRADLOOM_BUILD_TESTS=OFF -DGRADLOOM_PYTHON=ON -DPython_EXECUTABLE=$PYTHON
+      -DGRADLOOM_BUILD_TESTS=OFF -DGRADLOOM_CUDA=OFF -DGRADLOOM_PYTHON=ON -DPython_EXECUTABLE=$PYTHON
       -DGRADLOOM_PYTHON_DESTINATION=$SP_DIR/gradloom
     - cmake --build build
     - cmake --install build
