@@ -1,6 +1,6 @@
 """Makes a relocatable archive and a self-contained wheel, in build/package. `./dev package` builds, and runs this.
 
-NVIDIA's libraries are never bundled: the CUDA module loads those of the machine that it runs on.
+NVIDIA's libraries and MPI's are never bundled: the modules load those of the machine, which know its hardware.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 TOOLCHAIN = Path(sys.prefix).resolve()
-NVIDIA = ("libcublas", "libcuda", "libcudnn", "libnccl", "libnvrtc")
+THE_MACHINES = ("libcublas", "libcuda", "libcudnn", "libnccl", "libnvrtc", "libmpi")
 
 
 def run(*command: str | Path) -> str:
@@ -35,9 +35,14 @@ def is_binary(path: Path) -> bool:
 def dependencies(binary: Path) -> dict[str, Path]:
     """The libraries that come from the toolchain, by the names that they are loaded under."""
     found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (/.+) \(0x", run("ldd", binary))}
-    return {
-        name: path for name, path in found.items() if path.is_relative_to(TOOLCHAIN) and not name.startswith(NVIDIA)
-    }
+    needed: dict[str, Path] = {}
+    waiting = [binary]
+    while waiting:
+        for name in run("patchelf", "--print-needed", waiting.pop()).split():
+            is_wanted = name in found and name not in needed and not name.startswith(THE_MACHINES)
+            if is_wanted and found[name].is_relative_to(TOOLCHAIN):
+                waiting.append(needed.setdefault(name, found[name]))
+    return needed
 
 
 def weaken_unique_symbols(library: Path) -> None:

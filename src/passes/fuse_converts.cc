@@ -24,6 +24,12 @@ Values with_weight_in_place(const Node& node, Values operands) {
   return operands;
 }
 
+// The factors of such a product are therefore left f32, unless the f32 one is a weight that was to be rounded.
+bool would_round(const Node& node, const Values& operands) {
+  const auto has = [&](DType dtype) { return operands[0].dtype() == dtype || operands[1].dtype() == dtype; };
+  return sums_products(node) && has(DType::kBF16) && has(DType::kF32);
+}
+
 // For each value, the type that all its readers convert it to, or else its own.
 Types stored_types(const Graph& graph) {
   const std::vector<int> uses = graph.use_counts();
@@ -48,6 +54,7 @@ Graph fuse_converts(const Graph& graph, const ConvertsItself& converts) {
     if (!is_kernel || operands.empty() || operands[0].dtype() != DType::kF32) return builder.copy(node, operands);
     Values halves = operands;
     std::ranges::transform(operands, halves.begin(), before_widening);
+    if (would_round(node, halves)) halves = operands;
     const Types own = graph.types(node.results);
     for (const Values& read : {with_weight_in_place(node, halves), halves, operands}) {
       for (const Types& written : {look_up(stored, node.results), own}) {

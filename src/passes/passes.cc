@@ -45,6 +45,7 @@ std::span<const Pass> all_passes() {
       {"fp16", [](const Graph& graph) { return narrow(graph, DType::kF16); }, false},
       {"fuse-converts", [](const Graph& graph) { return fuse_converts(graph, [](const auto&...) { return true; }); }},
       {"fuse", fuse_elementwise},
+      {"join-updates", join_updates, false},
       {"recompute", recompute, false},
   };
   return table;

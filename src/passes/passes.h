@@ -23,6 +23,7 @@ Graph sink_transposes(const Graph& graph);
 Graph fuse_addends(const Graph& graph);
 Graph chunk_logits(const Graph& graph);
 Graph fuse_elementwise(const Graph& graph);
+Graph join_updates(const Graph& graph);
 // For each value but views, whether it would be in memory once the graph is fused.
 Flags unfused_values(const Graph& graph);
 

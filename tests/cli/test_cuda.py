@@ -100,5 +100,9 @@ def test_the_librarys_own_tests_of_a_gpu(cli):
     tests = cli.program.with_name("library_test")
     install(cli, "tests/gradloom-cuda.so").program = tests
     # The library looks for its modules beside itself.
-    cli.launcher = ["env", f"LD_PRELOAD={Path('lib/libgradloom.so.1').resolve()}", "ASAN_OPTIONS=verify_asan_link_order=0"]
+    cli.launcher = [
+        "env",
+        f"LD_PRELOAD={Path('lib/libgradloom.so.1').resolve()}",
+        "ASAN_OPTIONS=verify_asan_link_order=0",
+    ]
     assert "[  PASSED  ] 2 tests" in cli("--gtest_filter=OnAGpu.*").stdout

@@ -76,6 +76,23 @@ TEST(FuseConverts, LetsAProductReadItsWeightInPlace) {
                    kPlain));
 }
 
+TEST(FuseConverts, NeverRoundsAnF32FactorThatMeetsAWeightStoredInBf16) {
+  expect_no_rewrite("fuse-converts", "%x: f32[2,2], %w: bf16[2,2]",
+                    strf("%b = convert(%w) {{to=f32}} %y = matmul(%x, %b) {} return %y", kPlain));
+}
+
+TEST(JoinUpdates, GivesSmallParametersOfOneSizeAKernelInCommon) {
+  const auto update = [](const char* result, const char* weight, const char* type) {
+    return strf("%{0} = fused(%{1}) role=optimize graph(%i: {2}) {{ %n = neg(%i) return %n }} ", result, weight, type);
+  };
+  expect_rewrite(
+      "join-updates", "%a: f32[4], %b: f32[2,2], %c: f32[3]",
+      update("x", "a", "f32[4]") + update("y", "b", "f32[2,2]") + update("z", "c", "f32[3]") + "return %x, %y, %z",
+      update("z", "c", "f32[3]") +
+          "%x, %y = fused(%a, %b) role=optimize graph(%i: f32[4], %j: f32[2,2]) "
+          "{ %m = neg(%i) %n = neg(%j) return %m, %n } return %x, %y, %z");
+}
+
 TEST(FuseAddends, AddsAMatrixThatIsInMemory) {
   const char* inputs = "%x: f32[2,2], %z: f32[2,2]";
   expect_rewrite("fuse-addends", inputs, strf("%p = matmul(%x, %x) {} %y = add(%z, %p) return %y", kPlain),

@@ -33,11 +33,15 @@ TEST_F(OnAGpu, AnExecutorRunsGroupsOfNodesOnEachDevice) {
 
 TEST_F(OnAGpu, ATrainerRunsACustomOperatorOnTheHost) {
   ModelBuilder b;
-  b.define({.domain = "test", .name = "Twice",
-            .forward = [](CustomOperator::Call& call) { call.outputs[0].data<float>()[0] = 2 * *call.inputs[0].data<float>(); },
-            .backward = [](CustomOperator::Call& call) {
-              call.input_gradients[0].data<float>()[0] = 2 * *call.output_gradients[0].data<float>();
-            }});
+  b.define(
+      {.domain = "test",
+       .name = "Twice",
+       .forward =
+           [](CustomOperator::Call& call) { call.outputs[0].data<float>()[0] = 2 * *call.inputs[0].data<float>(); },
+       .backward =
+           [](CustomOperator::Call& call) {
+             call.input_gradients[0].data<float>()[0] = 2 * *call.output_gradients[0].data<float>();
+           }});
   const Symbol y = b.op("test.Twice", {b.input("x", {DType::kF32, {1}}) * b.parameter("w", floats({1}, {1}))});
   Trainer trainer(b.build({{"y", y}}), {.run = {.device = "cuda"},
                                         .objective = {{{.kind = "model"}}},

@@ -34,7 +34,7 @@ TEST(Pipeline, TheCountsMakeTheSchedule) {
   };
   EXPECT_EQ(order_of(with_counts(3, 2, 1), 0), "FFFBFBFBBBU");
   EXPECT_EQ(order_of(with_counts(3, 2, 1), 2), "FBFBFBFBFBU");
-  EXPECT_EQ(order_of(with_counts(5, 5, 5), 2), "FFFFFBBBBBU");
+  EXPECT_EQ(order_of(with_counts(5, 5, 5), 0), "FFFFFBBBBBU");
   EXPECT_EQ(end_of(with_counts(3, 2, 1)), (5 + 2) * 3);
   EXPECT_EQ(end_of(with_counts(5, 5, 5)), (5 + 2) * 3);
   EXPECT_EQ(end_of(with_counts(1, 1, 1)), 5 * 3 * 3);

@@ -1,6 +1,5 @@
 #include "session/executor/bound_model.h"
 
-
 #include "base/suggest.h"
 
 namespace gradloom {

@@ -58,7 +58,8 @@ Placement::Placement(const ExecutorOptions& options) : WrappingBackend(cpu::back
 int Placement::open(const std::string& device, const RunOptions& options) {
   const DeviceName name = DeviceName::parse(device);
   const int placement = (name.is_gpu ? kFirstGpu : 0) + name.ordinal.value_or(0);
-  if (name.is_gpu && !gpus_.contains(placement)) gpus_[placement] = open_backend({.device = device, .tf32 = options.tf32});
+  if (name.is_gpu && !gpus_.contains(placement))
+    gpus_[placement] = open_backend({.device = device, .tf32 = options.tf32});
   return placement;
 }
 
@@ -72,7 +73,9 @@ const Backend& Placement::backend_of(const Node& node) const {
 
 Graph Placement::place_nodes(const Graph& forward) const {
   return placed(forward, [&](const Node& node) {
-    return std::ranges::find_if(patterns_, [&](const auto& entry) { return glob_matches(entry.first, node.origin.source); })->second;
+    return std::ranges::find_if(patterns_,
+                                [&](const auto& entry) { return glob_matches(entry.first, node.origin.source); })
+        ->second;
   });
 }
 
@@ -96,7 +99,9 @@ Graph Placement::join_groups(const Graph& lowered) {
       assign(values, first.results, builder.copy(first, look_up(values, first.operands)));
       continue;
     }
-    const auto belongs = [&](const Node& node) { return node.origin.placement == first.origin.placement || !needs_kernel(node, views); };
+    const auto belongs = [&](const Node& node) {
+      return node.origin.placement == first.origin.placement || !needs_kernel(node, views);
+    };
     while (end < count && belongs(lowered.nodes[end])) ++end;
     add_group(builder, lowered, {begin, end}, first.origin, last_reader, values);
   }
@@ -116,9 +121,11 @@ void Placement::add_group(Builder& builder, const Graph& lowered, Share nodes, c
     }
     const Builder::Scope scope(inner, node.origin);
     assign(inside, node.results, inner.copy(node, look_up(inside, node.operands)));
-    std::ranges::copy_if(node.results, std::back_inserter(results), [&](ValueId result) { return last_reader[result] >= nodes.end; });
+    std::ranges::copy_if(node.results, std::back_inserter(results),
+                         [&](ValueId result) { return last_reader[result] >= nodes.end; });
   }
-  const Group& group = groups_.emplace_back(Group{{"group", {0, Arity::kAny}, infer_group}, inner.finish(look_up(inside, results))});
+  const Group& group =
+      groups_.emplace_back(Group{{"group", {0, Arity::kAny}, infer_group}, inner.finish(look_up(inside, results))});
   const Builder::Scope scope(builder, origin);
   assign(values, results, builder.add_multiple(group, operands));
 }
