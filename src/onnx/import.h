@@ -14,8 +14,6 @@ constexpr int64_t kNewestOpset = 27;
 
 // In a node's metadata: its stage of a pipeline, which becomes its placement.
 constexpr const char* kStageKey = "gradloom.stage";
-// In a parameter's: the axis along which tensor ranks split it.
-constexpr const char* kShardAxisKey = "gradloom.shard_axis";
 
 // How the operators that have a training form and an inference form behave.
 enum class Form : std::uint8_t {

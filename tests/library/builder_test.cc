@@ -140,6 +140,25 @@ TEST(CustomOperator, HasItsOwnGradientAndCanBeDefinedForAFile) {
   expect_refusal<Error>([&] { gradient_of(file, data, "w"); }, "'Quantize' has no gradient");
 }
 
+TEST(Scopes, GiveAParallelRunItsStagesAndSplits) {
+  ModelBuilder b;
+  Symbol x = b.input("x", {DType::kF32, {kDynamic, 2}});
+  b.scope({.shard_axis = 0}, [&] { x = b.op("Relu", {b.linear("first", x, 8)}); });
+  x = b.linear("second", x, 64);
+  b.scope({.stage = 1}, [&] { x = b.linear("third", x, 4); });
+  const Model model = b.build({{"logits", x}});
+  TrainOptions options = {.objective = {{{.kind = "cross-entropy"}}}, .parallel = {.tensor = 2, .pipeline = 2}};
+  for (const TrainingPlan::Parameter& parameter : plan(model, quadrants(8), {}, options).parameters) {
+    EXPECT_EQ(parameter.stages, std::vector{parameter.name.starts_with("third") ? 1 : 0}) << parameter.name;
+    if (parameter.name == "first.weight") {
+      EXPECT_EQ(parameter.split_axis, 0);
+    }
+  }
+  options.parallel.pipeline = 3;
+  EXPECT_THAT(plan(model, quadrants(8), {}, options).blockers,
+              testing::ElementsAre(testing::HasSubstr("marks 2 stages")));
+}
+
 TEST(CustomPass, RewritesTheGraphBeforeItIsDifferentiated) {
   ModelBuilder b;
   const Model model =

@@ -73,6 +73,13 @@ def test_the_archive_holds_none_of_nvidias_libraries(prefix):
     assert [path for stem in ("cud", "cublas", "nvrtc", "nccl") for path in prefix.rglob(f"lib{stem}*")] == []
 
 
+def test_the_archive_runs_under_the_machines_own_mpi(prefix):
+    assert not list(prefix.rglob("libmpi*"))
+    train = [prefix / "bin/gradloom", "train", "model.onnx", "--data", "data.npz", "--loss", "cross-entropy"]
+    run("mpirun", "-n", "2", "-genv", "LD_LIBRARY_PATH", f"{sys.prefix}/lib", *train, "--out", "trained.onnx")
+    assert Path("trained.onnx").exists()
+
+
 def test_what_an_embedder_ships_is_under_40_mib(prefix):
     library = prefix / "lib/libgradloom.so"
     with tarfile.open("shipped.tar.gz", "w:gz", compresslevel=6, dereference=True) as archive:

@@ -2,6 +2,7 @@
 #include "onnx/import.h"
 #include "session/builder/draft.h"
 #include "session/model_access.h"
+#include "session/parallel/arrangement.h"
 
 namespace gradloom {
 namespace {
@@ -134,7 +135,7 @@ void ModelBuilder::scope(const Placement& placement, const std::function<void()>
   const int64_t stage = placement.stage.value_or(0);
   require(stage >= 0 && stage <= UINT16_MAX, "the stage is {}; expected 0 to {}", stage, UINT16_MAX);
   if (placement.stage) entries[onnx::kStageKey] = std::to_string(stage);
-  if (placement.shard_axis) entries[onnx::kShardAxisKey] = std::to_string(*placement.shard_axis);
+  if (placement.shard_axis) entries[kShardAxisKey] = std::to_string(*placement.shard_axis);
   draft_->scope(entries, body);
 }
 

@@ -12,6 +12,9 @@ namespace gradloom {
 // Fails with a UsageError on options that are wrong whatever the model is.
 Mesh mesh_of(const Parallel& options);
 
+// In a parameter's metadata: the axis along which tensor ranks split it.
+constexpr const char* kShardAxisKey = "gradloom.shard_axis";
+
 // Keys in the state, for the sums over a batch's parts.
 constexpr const char* kLossSumKey = "batch/loss";
 std::string gradient_sum_key(const std::string& weight, int stage);

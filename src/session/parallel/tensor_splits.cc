@@ -27,8 +27,8 @@ Wishes wishes_of(const Network& network, const onnx::Names& splits) {
   for (const Weight& weight : network.weights()) {
     const auto& [value, metadata] = network.model().graph.initializers.at(weight.name);
     // A scope takes in a layer's bias too, which follows its matrix.
-    if (metadata.contains(onnx::kShardAxisKey) && squeezed(value.shape()).size() > 1) {
-      wishes[weight.name] = axis_in(metadata.at(onnx::kShardAxisKey), weight.name, value.shape());
+    if (metadata.contains(kShardAxisKey) && squeezed(value.shape()).size() > 1) {
+      wishes[weight.name] = axis_in(metadata.at(kShardAxisKey), weight.name, value.shape());
     }
   }
   for (const std::string& split : splits) {
