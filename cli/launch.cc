@@ -40,7 +40,7 @@ Witness::Witness() {
   std::array<char, 256> host = {};
   gethostname(host.data(), host.size() - 1);
   std::string message = fmt::format(
-      "MESSAGE=error: rank {} (process {} on {}) has died; if nobody killed it, it may have run out of memory",
+      "MESSAGE=error: rank {} (process {} on {}) has died; if nothing else says why, look for a lack of memory",
       own_process().rank, getpid(), host.data());
   std::array<std::string, 3> words = {"sh", "-c", R"(trap '' INT TERM; read -r _ || printf '%s\n' "$MESSAGE" >&2)"};
   const std::array<char*, 4> arguments = {words[0].data(), words[1].data(), words[2].data(), nullptr};

@@ -30,11 +30,13 @@ void add_joined(Builder& builder, const std::vector<const Node*>& nodes, Values&
   Values outputs;
   ValueIds results;
   for (const Node* node : nodes) {
-    Values own;
     for (const ValueId operand : node->operands) {
-      if (!inputs.contains(operand)) inputs[operand] = inner.input(operands.emplace_back(values[operand]).type());
-      own.push_back(inputs[operand]);
+      if (!inputs[operand]) inputs[operand] = inner.input(operands.emplace_back(values[operand]).type());
     }
+  }
+  for (const Node* node : nodes) {
+    Values own;
+    for (const ValueId operand : node->operands) own.push_back(inputs[operand]);
     outputs = chain(std::move(outputs), replay(inner, *node->regions[0], own));
     results = chain(std::move(results), node->results);
   }

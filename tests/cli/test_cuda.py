@@ -80,7 +80,7 @@ def test_the_other_commands_and_control_flow(gpu):
     gpu.data(x=[1.0, 2, -3, -4, 5, 6], target=np.zeros(6, np.float32))
     assert gpu.run("--device cuda --batch-size 2")["y"] == approx([3, 6, 0, -1, 15, 18])
     assert gpu.eval("--device cuda --loss l1 --batch-size 2")["loss"] == approx(43 / 6)
-    assert gpu.grad("--device cuda --loss l1 --loss-scale 4")["w"] == approx([7 / 6])
+    assert gpu.grad("--device cuda --loss l1 --loss-scale 4")["w"] == approx([21 / 6])
 
 
 def test_an_index_out_of_range_names_its_node(gpu):

@@ -53,7 +53,8 @@ def test_a_run_on_two_hosts_that_loses_a_rank_resumes_to_the_same_bits(cli, host
     remote.chmod(0o755)
     cli.launcher = [
         *["ip", "netns", "exec", hosts[0], "mpirun", "-n", "4", "-ppn", "2", "-hosts", ",".join(ADDRESSES)],
-        *["-launcher", "ssh", "-launcher-exec", remote, "-iface", "cable", "-genv", "UCX_TLS", "tcp"],
+        *["-launcher", "ssh", "-launcher-exec", remote, "-iface", "cable"],
+        *["-genv", "MPIR_CVAR_CH4_NETMOD", "ofi", "-genv", "FI_PROVIDER", "tcp"],
     ]
     saving = "--checkpoint saved --checkpoint-every 2 --resume"
     assert "rank 3 (process" in Job(cli, f"{LONG} {saving} --steps 1000000").signal(3, signal.SIGKILL)

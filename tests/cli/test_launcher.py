@@ -70,17 +70,20 @@ class Job:
         script = 'echo $$ > "rank-$PMI_RANK"; exec "$@"'
         command = [*cli.launcher, "sh", "-c", script, "sh", cli.program, *shlex.split(f"{TRAIN} {options}")]
         self.launcher = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        deadline = time.monotonic() + 60
-        while not Path("log.jsonl").exists() or Path("log.jsonl").read_text().count("\n") < 5:
-            assert self.launcher.poll() is None and time.monotonic() < deadline
-            time.sleep(0.01)
 
     def signal(self, rank, number):
-        os.kill(int(Path(f"rank-{rank}").read_text()), number)
+        """Once the job has taken some steps. Gives what it printed."""
         try:
-            output = self.launcher.communicate(timeout=60)[0]
+            deadline = time.monotonic() + 60
+            while not Path("log.jsonl").exists() or Path("log.jsonl").read_text().count("\n") < 5:
+                assert self.launcher.poll() is None and time.monotonic() < deadline
+                time.sleep(0.01)
+            os.kill(int(Path(f"rank-{rank}").read_text()), number)
+            self.launcher.wait(timeout=60)
         finally:
             self.launcher.terminate()
+            output = self.launcher.communicate(timeout=60)[0]
+            print(output)
         assert self.launcher.returncode != 0
         return output
 

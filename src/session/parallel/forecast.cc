@@ -1,43 +1,13 @@
 #include "session/parallel/forecast.h"
 
-#include "backends/cpu/kernels/ceilings.h"
-#include "backends/cpu/kernels/parallel.h"
 #include "session/evaluator.h"
 #include "session/memory.h"
 #include "session/parallel/arrangement.h"
+#include "session/parallel/clock.h"
 #include "session/plan_listing.h"
 
 namespace gradloom {
 namespace {
-
-// How long work takes on one rank, from this machine's ceilings.
-class Clock {
- public:
-  Clock(int threads, std::optional<double> link_speed) {
-    const cpu::ThreadScope scope(threads);
-    flops_ = kShareOfPeak * cpu::measure_peak_flops();
-    bytes_ = cpu::measure_peak_bytes();
-    link_ = link_speed.value_or(bytes_ / kPassesToExchange);
-  }
-
-  double to_send(double bytes) const { return bytes / link_; }
-  // Exchanges are taken to overlap with nothing.
-  double operator()(const Cost& cost) const {
-    return cost.flops / flops_ + cost.traffic / bytes_ + cost.kernels * kLaunchSeconds + to_send(cost.sent_bytes) +
-           cost.exchanges * kLatencySeconds;
-  }
-
- private:
-  // What the products of transformers reach, and the rest for ranks on one host.
-  static constexpr double kShareOfPeak = 0.8;
-  static constexpr double kPassesToExchange = 6;
-  static constexpr double kLaunchSeconds = 2e-6;
-  static constexpr double kLatencySeconds = 2e-5;
-
-  double flops_;
-  double bytes_;
-  double link_;
-};
 
 struct StageTrial {
   std::unique_ptr<Workspace> workspace;
@@ -121,7 +91,8 @@ void add_forecast(const Network& network, const Feed& feed, const Dataset& valid
   }
   // A GPU's ceilings are not measured.
   if (workspace.backend().device() != nullptr) return;
-  simulate_step(trials, Clock(workspace.threads(), options.parallel.link_speed), plan.micro_batches, forecast);
+  simulate_step(trials, Clock(count_ranks(mesh), workspace.threads(), options.parallel.link_speed), plan.micro_batches,
+                forecast);
 }
 
 }  // namespace gradloom
