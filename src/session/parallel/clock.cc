@@ -18,7 +18,7 @@ constexpr double kLaunchSeconds = 2e-6;
 
 // The mean, and not the best, of a product of a layer's size.
 double measure_product_flops() {
-  constexpr std::chrono::duration<double> kDuration(0.3);
+  constexpr std::chrono::duration<double> kDuration(1);
   const Type rows = {DType::kF32, {int64_t{512} * cpu::thread_count(), 512}};
   Tensor x = zeros(rows);
   Tensor w = zeros({DType::kF32, {512, 512}});
