@@ -84,10 +84,9 @@ std::string ranks(const TrainingPlan& plan) {
     for (const std::string& cell : cells_of(group)) html += html.empty() ? name_cell(cell) : number_cell(cell);
     return html;
   };
-  const std::string list =
-      section("Ranks", "The figures elsewhere on this page are those of the largest.",
-              table({"Ranks", ">Stage", ">Weights", ">Optimizer", ">Arena", ">Total", ">Sent in a step"},
-                    group_ranks(*plan.forecast), row));
+  std::string list = section("Ranks", "The figures elsewhere on this page are those of the largest.",
+                             table({"Ranks", ">Stage", ">Weights", ">Optimizer", ">Arena", ">Total", ">Sent in a step"},
+                                   group_ranks(*plan.forecast), row));
   if (plan.forecast->timeline.empty()) return list;
   return section("Timeline", "One step, simulated for CPUs like this one. The numbers are micro-batches.",
                  timeline_chart(*plan.forecast)) +

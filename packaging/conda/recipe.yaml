@@ -36,6 +36,7 @@ requirements:
     - libpng
     - libprotobuf
     - libzip
+    - mpich
     - nanobind
     - nlohmann_json
     - python >=3.11

@@ -50,25 +50,29 @@ struct Search {
       if (!validation.empty()) with_context("the validation data", [&] { Evaluator(network, validation, *room); });
       trial.is_exact = stepper.caveats().empty();
       trial.recomputes = is_limited;
-      trial.state = count_state(network, *room);
+      trial.state = count_state(network, *room, largest_rank(position.mesh, position.stage()));
       trial.arena_bytes = room->arena_bytes();
       if (trial.total() <= budget) break;
     }
     return trial;
   }
 
-  // As the fullest stage finds it, but as slow as the slowest.
+  // As the fullest rank finds it, but as slow as the slowest.
   Trial try_parts(int64_t parts, int64_t in_flight) const {
     const Mesh& mesh = workspace.position().mesh;
-    std::vector<Trial> stages;
-    stages.reserve(mesh[kStageAxis]);
-    for (int stage = 0; stage < mesh[kStageAxis]; ++stage)
-      stages.push_back(try_rank(largest_rank(mesh, stage), parts, in_flight));
-    Trial all = std::ranges::max(stages, {}, &Trial::total);
-    for (const Trial& stage : stages) {
-      all.fit.states.push_back(stage.state);
-      all.time = std::max(all.time, stage.time);
-      all.recomputes = all.recomputes || stage.recomputes;
+    std::vector<Trial> ranks;
+    std::vector<StateBytes> states;
+    for (int stage = 0; stage < mesh[kStageAxis]; ++stage) {
+      for (const Position& position : telling_ranks(mesh, stage)) {
+        ranks.push_back(try_rank(position, parts, in_flight));
+        if (std::ssize(states) == stage) states.push_back(ranks.back().state);
+      }
+    }
+    Trial all = std::ranges::max(ranks, {}, &Trial::total);
+    all.fit.states = states;
+    for (const Trial& rank : ranks) {
+      all.time = std::max(all.time, rank.time);
+      all.recomputes = all.recomputes || rank.recomputes;
     }
     return all;
   }

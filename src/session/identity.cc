@@ -176,7 +176,7 @@ Identity identify_work(const TrainOptions& options, const Training& training, co
       {"option/--stage-start", strf("[{}]", join(parallel.stage_starts))},
       {"option/--pipeline-schedule", parallel.schedule},
       {"option/--in-flight", text(parallel.in_flight)},
-      {"option/--micro-batches", text(training.stepper.parts())},
+      {"option/--micro-batches", text(options.micro_batches)},
       {"option/--memory-budget", text(options.run.memory_budget)},
       {"option/--disable-pass", strf("[{}]", join(options.run.disabled_passes))},
       {"option/--device", options.run.device.substr(0, options.run.device.find(':'))},
@@ -185,6 +185,10 @@ Identity identify_work(const TrainOptions& options, const Training& training, co
       {"option/--patience", text(options.validation.patience)},
       {"option/--trace", strf("{}", !options.trace_file.empty())},
       {"the number of steps", text(training.steps)}};
+  if (const std::optional<Fit>& fit = training.stepper.fitted()) {
+    identity["the fit to the memory budget, which depends on --threads,"] =
+        strf("{} micro-batches, {} at once", fit->parts, std::min(fit->parts, fit->in_flight));
+  }
   if (!validation.empty()) add_data("data/validation/", network, network.feed(validation, false), identity);
   return identity;
 }

@@ -80,9 +80,9 @@ class Loop {
       facts.insert(identity_.begin(), identity_.end());
       check_agreement(facts, rank);
       rank.connect();
-      release_weights(network_, workspace_, rank);
     }
     resume();
+    release_weights(network_, workspace_, rank);
   }
 
   TrainResult run() {
@@ -146,8 +146,9 @@ class Loop {
     if (evaluator_) validate_if_due(progress);
     std::optional<Ending> ending = natural_ending();
     // Signals and clocks differ from rank to rank.
-    std::array<std::int32_t, 3> flags = {!ending && observer_.should_stop && observer_.should_stop(),
-                                         folder_ != nullptr, folder_ != nullptr && is_checkpoint_due()};
+    const auto flag = [](bool is_set) { return is_set ? 1 : 0; };
+    std::array<std::int32_t, 3> flags = {flag(!ending && observer_.should_stop && observer_.should_stop()),
+                                         flag(folder_ != nullptr), flag(folder_ != nullptr && is_checkpoint_due())};
     rank_.join_flags(flags);
     const auto [stops, keeps_checkpoints, is_due] = flags;
     if (stops != 0) ending = Ending::kInterrupted;

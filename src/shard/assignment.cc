@@ -83,7 +83,7 @@ void Assignment::offer_split(ValueId value, const Layout& split, Offers& offers,
     assign(index, node.is(op::kScan) ? scan_signature(index, slot, split) : split_signature(graph_, node, slot, split),
            offers, reach);
   };
-  if (is_open_[value]) {
+  if (is_open_[value] && !is_against_input(value, split)) {
     is_open_[value] = false;
     layouts_[value] = split;
     reach.inputs.push_back(value);
@@ -120,6 +120,13 @@ bool Assignment::is_worth_keeping_partial(const Node& node, const Layouts& signa
   return true;
 }
 
+// State that is split is not to be gathered just to be divided in another way.
+bool Assignment::is_against_input(ValueId value, const Layout& wanted) const {
+  if (graph_.producer(value) != nullptr || wanted.is_whole()) return false;
+  if (layouts_[value].is_split()) return wanted != layouts_[value];
+  return wanted.is_split() && pins_.contains(value) && pins_.at(value) != wanted.axis;
+}
+
 void Assignment::assign(int index, const std::optional<Layouts>& signature, Offers& offers, Reach& reach) {
   if (!signature) return;
   const Node& node = graph_.nodes[index];
@@ -128,7 +135,7 @@ void Assignment::assign(int index, const std::optional<Layouts>& signature, Offe
     const Layout& own = (*signature)[slot];
     const Layout theirs = other_ != nullptr ? other_->of(index, slot) : Layout();
     if (own.is_split() && theirs.is_split() && own.axis == theirs.axis) return;
-    if (own.is_partial() && graph_.producer(slots[slot]) == nullptr && layouts_[slots[slot]].is_split()) return;
+    if (is_against_input(slots[slot], own)) return;
   }
   signatures_[index] = *signature;
   reach.nodes.push_back(index);

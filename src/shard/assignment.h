@@ -25,6 +25,8 @@ class Assignment {
   void fix(ValueId input, const Layout& layout) { layouts_[input] = layout; }
   // Lets an input take the first split that reaches it.
   void open(ValueId input) { is_open_[input] = true; }
+  // Lets an input be split along this axis only.
+  void pin(ValueId input, int64_t axis) { pins_[input] = axis; }
   bool is_open(ValueId input) const { return is_open_[input]; }
 
   // Gives signatures to the nodes that have none, as far as this layout of this value leads.
@@ -53,12 +55,14 @@ class Assignment {
   void assign(int index, const std::optional<Layouts>& signature, Offers& offers, Reach& reach);
   std::optional<Layouts> scan_signature(int index, size_t slot, Layout split);
   bool needs_exchange() const;
+  bool is_against_input(ValueId value, const Layout& wanted) const;
 
   const Graph& graph_;
   const Assignment* other_ = nullptr;
   std::vector<std::vector<Use>> uses_;  // by value
   Layouts layouts_;                     // by value
   Flags is_open_;
+  std::map<ValueId, int64_t> pins_;
   std::vector<Layouts> signatures_;  // by node; empty if all is whole
   std::map<int, std::shared_ptr<Assignment>> bodies_;
 };

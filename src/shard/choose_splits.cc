@@ -33,7 +33,7 @@ class Chooser {
   std::vector<ChosenSplit> run(const std::vector<Splittable>& inputs) {
     for (const Splittable& input : inputs) {
       assignment_.open(input.input);
-      if (input.axis) wishes_[input.input] = *input.axis;
+      if (input.axis) assignment_.pin(input.input, *input.axis);
     }
     std::vector<Candidate> candidates;
     for (const Splittable& input : inputs) {
@@ -76,17 +76,10 @@ class Chooser {
         if (!input.axis && tried_.contains({input.input, split})) continue;
         const Assignment::Reach reach = assignment_.spread(input.input, split);
         for (const ValueId other : reach.inputs) tried_.emplace(other, assignment_.of(other));
-        if (respects_wishes(reach))
-          candidates.push_back({input.input, split, input.axis.has_value(), price(reach, split)});
+        candidates.push_back({input.input, split, input.axis.has_value(), price(reach, split)});
         assignment_.undo(reach);
       }
     }
-  }
-
-  bool respects_wishes(const Assignment::Reach& reach) const {
-    return std::ranges::all_of(reach.inputs, [&](ValueId input) {
-      return !wishes_.contains(input) || wishes_.at(input) == assignment_.of(input).axis;
-    });
   }
 
   // Chains of elementwise nodes will be fused, so each counts for a part of one pass over its result.
@@ -124,7 +117,6 @@ class Chooser {
   int64_t ranks_;
   Assignment assignment_;
   std::set<int64_t> heads_;
-  std::map<ValueId, int64_t> wishes_;
   std::set<std::pair<ValueId, Layout>> tried_;
 };
 

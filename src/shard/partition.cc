@@ -173,7 +173,8 @@ class Partitioner {
     filling_.values.push_back(value);
     filling_.sums.push_back({shards_[value].value.shape(), wanted, shards_[value].value});
     is_being_summed_[value] = true;
-    if ((filling_.bytes += graph_.type(value).bytes()) >= kBucketBytes) turn_buckets();
+    filling_.bytes += graph_.type(value).bytes();
+    if (filling_.bytes >= kBucketBytes) turn_buckets();
   }
 
   // Waits for the bucket that is on its way, and sends the next.

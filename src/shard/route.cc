@@ -95,7 +95,7 @@ void Route::choose_phases() {
       phases_[result] = std::min(phase, step_.last_phases[stage]);
       check(std::ranges::all_of(readers_[result], [&](int to) { return phases_[result] <= phase_of_link(stage, to); }),
             "node '{}' cannot run in a pipeline: another stage needs its result, and it reads a running statistic that "
-            "training changes",
+            "training changes; keep all its readers in one stage with --stage-start, or give --batch-norm frozen",
             node.origin.source);
     }
   }

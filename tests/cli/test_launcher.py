@@ -47,6 +47,7 @@ def test_the_layout_must_fit_the_ranks(cli, layout):
     [
         ("--data data.npz --lr 0.5", ["rank 1", "--lr is 0.001 on rank 0, and 0.5 here"]),
         ("--data data.npz --zero 1", ["rank 1", "--zero"]),
+        ("--data data.npz --memory-budget 1GiB", ["rank 1", "the fit to the memory budget"]),
         ("--data other.npz", ["rank 1", "the training data's 'x'"]),
         ("--data missing.npz", ["error on rank 1", "missing.npz"]),
     ],

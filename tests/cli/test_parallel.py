@@ -40,6 +40,7 @@ def plan(cli, options):
         "tensor=3 --micro-batches 3",
         "tensor=2 --split embedding=0",
         "tensor=2 --split embedding=1 --split 'up*=0' --split 'qkv*=none'",
+        "tensor=2 --split 'up*=1' --split 'down*=1' --split 'out*=1'",
         "pipeline=2",
         "pipeline=3 --micro-batches 5",
         "pipeline=4 --micro-batches 8 --pipeline-schedule gpipe",
@@ -96,7 +97,8 @@ def test_a_recurrent_layer_is_shared_by_the_data_ranks(cli, layout):
 def test_a_model_that_mixes_its_samples_sees_the_whole_batch(cli, zero):
     cli.model(
         """g (float[N,4] x) => (float[N,4] y) <int64 axis = {0}> {
-            h = MatMul(x, w) t = Transpose(h) s = MatMul(h, t) p = Softmax<axis=0>(s) c = CumSum(h, axis) y = MatMul(p, c) }""",
+            h = MatMul(x, w) t = Transpose(h) s = MatMul(h, t) p = Softmax<axis=0>(s)
+            c = CumSum(h, axis) y = MatMul(p, c) }""",
         **small_models.drawn(0, w=(4, 4)),
     )
     cli.data(**small_models.drawn(1, x=(8, 4)), target=np.arange(8) % 4)
@@ -151,6 +153,18 @@ def test_the_least_memory_budget_is_kept_and_changes_nothing(cli, layout):
     assert plan(cli, f"{options} --memory-budget {least}KiB")["memory"]["total"] <= int(least) * 1024
     assert plan(cli, options)["memory"]["total"] > int(least) * 1024
     assert_same(cli.train(f"{SGD} --parallel {layout} --memory-budget {least}KiB"), cli.train(SGD))
+
+
+def test_the_least_budget_holds_for_the_first_rank_too(cli):
+    cli.model(
+        "g (int64[N] i) => (float[N,64] y) { e = Gather(t, i) a = MatMul(e, u) b = MatMul(a, v) y = MatMul(b, w) }",
+        **small_models.drawn(0, t=(200, 64), u=(64, 64), v=(64, 64), w=(64, 64)),
+    )
+    cli.data(i=np.arange(14), target=np.arange(14))
+    run = "--loss cross-entropy --batch-size 7 --parallel data=2 --zero 3 --threads 1"
+    refusal = cli.fails(f"train model.onnx --data data.npz --out o.onnx {run} --memory-budget 1kB")
+    least = re.search(r"the least is (\d+KiB)", refusal)[1]
+    assert cli.train(f"{run} --memory-budget {least}").losses == approx(cli.train(run).losses)
 
 
 def test_a_checkpoint_resumes_under_any_other_layout(cli):

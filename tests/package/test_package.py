@@ -151,6 +151,6 @@ def test_a_project_fetches_it(cached):
         FetchContent_MakeAvailable(gradloom)
         add_executable(user {ROOT}/examples/cpp/fine_tune.cc)
         target_link_libraries(user PRIVATE gradloom::gradloom)""")
-    run("cmake", "-B", "out", "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Release", env=cached)
+    run("cmake", "-B", "out", "-G", "Ninja", "-DGRADLOOM_CUDA=OFF", env=cached)
     run("cmake", "--build", "out", "--target", "user", env=cached)
     assert run("out/user", *EXAMPLE) == "accuracy 1\n"

@@ -32,6 +32,12 @@ Layout divide_among(int ranks, const Shape& shape, const Layout& taken) {
 
 }  // namespace
 
+std::vector<Position> telling_ranks(const Mesh& mesh, int stage) {
+  std::vector<Position> ranks = {largest_rank(mesh, stage)};
+  if (mesh[kDataAxis] > 1 || mesh[kTensorAxis] > 1) ranks.push_back({mesh, {0, 0, stage}});
+  return ranks;
+}
+
 std::string gradient_sum_key(const std::string& weight, int stage) {
   return strf("{}{}/{}", kGradientSum, stage, weight);
 }

@@ -12,6 +12,10 @@ namespace gradloom {
 // Fails with a UsageError on options that are wrong whatever the model is.
 Mesh mesh_of(const Parallel& options);
 
+// The ranks of a stage that memory is planned for: the one with the largest shares, and the first. That has the
+// smallest, but alone adds whole terms to partial sums, so its arena may be larger.
+std::vector<Position> telling_ranks(const Mesh& mesh, int stage);
+
 // In a parameter's metadata: the axis along which tensor ranks split it.
 constexpr const char* kShardAxisKey = "gradloom.shard_axis";
 

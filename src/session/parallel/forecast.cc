@@ -15,16 +15,17 @@ struct StageTrial {
   Stepper::Estimate estimate;
 };
 
-void try_stage(int stage, const Network& network, const LoadedBatch& loaded, const Dataset& validation,
-               const TrainOptions& options, const Stepper& fitted, const Workspace& workspace, StageTrial& trial) {
+void try_rank(const Position& position, const Network& network, const LoadedBatch& loaded, const Dataset& validation,
+              const TrainOptions& options, const Stepper& fitted, const Workspace& workspace, StageTrial& trial) {
   RunOptions quiet = options.run;
   quiet.dump_folder.clear();
-  trial.workspace = workspace.trial(quiet, largest_rank(workspace.position().mesh, stage));
+  trial.workspace = workspace.trial(quiet, position);
   trial.workspace->on_plan = PlanListing(trial.listing);
   Stepper stepper(network, options, 1, *trial.workspace);
   if (fitted.fitted()) stepper.adopt(*fitted.fitted());
   trial.estimate = stepper.estimate(loaded);
   if (!validation.empty()) Evaluator(network, validation, *trial.workspace);
+  trial.workspace->on_plan = nullptr;
 }
 
 void simulate_step(const std::vector<StageTrial>& trials, const Clock& clock, int64_t parts,
@@ -68,10 +69,16 @@ void add_forecast(const Network& network, const Feed& feed, const Dataset& valid
   const Mesh& mesh = workspace.position().mesh;
   std::vector<StageTrial> trials(mesh[kStageAxis]);
   for (int stage = 0; stage < mesh[kStageAxis]; ++stage) {
-    try_stage(stage, network, loaded, validation, options, training.stepper, workspace, trials[stage]);
+    for (const Position& position : telling_ranks(mesh, stage)) {
+      StageTrial trial;
+      try_rank(position, network, loaded, validation, options, training.stepper, workspace, trial);
+      StageTrial& kept = trials[stage];
+      if (kept.workspace) trial.estimate = kept.estimate;
+      if (!kept.workspace || trial.workspace->arena_bytes() > kept.workspace->arena_bytes()) kept = std::move(trial);
+    }
   }
 
-  TrainingPlan::Forecast& forecast = plan.forecast.emplace();
+  TrainingPlan::Forecast& forecast = plan.forecast.emplace(TrainingPlan::Forecast());
   plan.memory.total = 0;
   for (int rank = 0; rank < count_ranks(mesh); ++rank) {
     const Position position = Position::of(mesh, rank);

@@ -74,9 +74,8 @@ void Arrangement::choose_splits(const Network& network, TrainOptions options, co
   for (const auto& [name, axis] : wishes) {
     const Parameter* own = parameter(name);
     check(!axis || (own != nullptr && own->tensor.is_split() && own->tensor.axis == axis),
-          "'{}' cannot be split along axis {} among {} tensor ranks: it is too short, is a constant, or shares a layer "
-          "with a parameter that is split otherwise",
-          name, axis.value_or(0), ranks);
+          "'{}' cannot be split along axis {} among {} tensor ranks: it is too short, or a constant", name,
+          axis.value_or(0), ranks);
   }
   check(!chosen.empty(), "the model has no matrix that {} tensor ranks can split; use fewer, or data ranks", ranks);
 }
