@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,9 @@ def hosts():
             ip("-n", name, "address", "add", f"{address}/24", "dev", "cable")
             ip("-n", name, "link", "set", "cable", "up")
             ip("-n", name, "link", "set", "lo", "up")
+        # MPI passes over an interface that has no carrier yet.
+        while not all("state UP" in ip("-n", name, "link", "show", "cable") for name in names):
+            time.sleep(0.05)
         yield names
     finally:
         for name in names:
@@ -54,7 +58,7 @@ def test_a_run_on_two_hosts_that_loses_a_rank_resumes_to_the_same_bits(cli, host
     cli.launcher = [
         *["ip", "netns", "exec", hosts[0], "mpirun", "-n", "4", "-ppn", "2", "-hosts", ",".join(ADDRESSES)],
         *["-launcher", "ssh", "-launcher-exec", remote, "-iface", "cable"],
-        *["-genv", "MPIR_CVAR_CH4_NETMOD", "ofi", "-genv", "FI_PROVIDER", "tcp"],
+        *["-genv", "MPIR_CVAR_CH4_NETMOD", "ofi", "-genv", "FI_PROVIDER", "tcp", "-genv", "FI_TCP_IFACE", "cable"],
     ]
     saving = "--checkpoint saved --checkpoint-every 2 --resume"
     assert "rank 3 (process" in Job(cli, f"{LONG} {saving} --steps 1000000").signal(3, signal.SIGKILL)
