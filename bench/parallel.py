@@ -44,7 +44,7 @@ def forecast(job: Workload, files: Path, layout: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser("./dev bench parallel", description=__doc__)
     parser.add_argument("job", nargs="?", default="minilm", choices=list(JOBS))
-    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of so many")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is the best of so many")
     arguments = parser.parse_args()
     job, files = JOBS[arguments.job], exported(arguments.job, JOBS[arguments.job])
     runs = {(ONE, ""): partial(step_seconds, job, files, "", []), (PEER, ""): partial(peer_seconds, arguments.job)}
@@ -56,7 +56,7 @@ def main() -> None:
     for _ in range(arguments.rounds):
         for key, run in runs.items():
             times.setdefault(key, []).append(run())
-    seconds = {key: statistics.median(rounds) for key, rounds in times.items()}
+    seconds = {key: min(rounds) for key, rounds in times.items()}
 
     def cell(name: str, ranks: str) -> str:
         return f"{1e3 * seconds[name, ranks]:.0f} ({seconds[ONE, ''] / seconds[name, ranks]:.2f}x)"
