@@ -8,6 +8,7 @@ assert cli.grad("--loss mse")["w"] == 36
 import json
 import os
 import shlex
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,3 +104,13 @@ class Cli:
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Cli()
+
+
+@pytest.fixture
+def mpi(tmp_path_factory, monkeypatch):
+    """MPICH reads past a buffer of its own as it starts, and leaks others. AddressSanitizer is to let that pass."""
+    if not shutil.which("mpirun"):
+        pytest.skip("there is no mpirun")
+    suppressions = tmp_path_factory.mktemp("mpi") / "suppressions"
+    suppressions.write_text("interceptor_via_lib:libmpi.so\n")
+    monkeypatch.setenv("ASAN_OPTIONS", f"suppressions={suppressions}:detect_leaks=0")

@@ -21,10 +21,10 @@ def ip(*words):
 
 
 @pytest.fixture
-def hosts():
+def hosts(mpi):
     names = [f"gradloom-{os.getpid()}-{address}" for address in ADDRESSES]
-    if not shutil.which("mpirun") or not shutil.which("ip"):
-        pytest.skip("it needs mpirun and ip")
+    if not shutil.which("ip"):
+        pytest.skip("there is no ip command")
     if subprocess.run(["ip", "netns", "add", names[0]], capture_output=True).returncode != 0:
         pytest.skip("this user cannot make network namespaces")
     try:

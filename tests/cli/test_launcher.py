@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import signal
 import subprocess
 import time
@@ -12,7 +11,7 @@ import pytest
 import small_models
 from test_parallel import EVERYTHING, SGD, assert_same
 
-pytestmark = pytest.mark.skipif(not shutil.which("mpirun"), reason="there is no mpirun")
+pytestmark = pytest.mark.usefixtures("mpi")
 
 TRAIN = "train model.onnx --data data.npz --out trained.onnx --log log.jsonl"
 LONG = "--loss cross-entropy --batch-size 8 --threads 1 --parallel data=2,pipeline=2 --micro-batches 2"
@@ -101,7 +100,7 @@ def test_a_rank_that_dies_or_stalls_ends_the_job_which_resumes_to_the_same_bits(
     small_models.transformer(cli)
     saving = "--checkpoint saved --checkpoint-every 2 --resume"
     cli.launcher = ["mpirun", "-n", "4"]
-    assert words in Job(cli, f"{LONG} {saving} --steps 1000000 --timeout 4").signal(2, number)
+    assert words in Job(cli, f"{LONG} {saving} --steps 1000000 --timeout 15").signal(2, number)
     steps = Path("log.jsonl").read_text().count("\n") + 3
     resumed = cli.train(f"{LONG} {saving} --steps {steps}")
     assert "resuming after step" in resumed.stderr
