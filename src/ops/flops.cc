@@ -1,7 +1,6 @@
 #include "ops/flops.h"
 
 #include "ops/ops.h"
-#include "ops/views.h"
 
 namespace gradloom {
 namespace {
@@ -55,13 +54,6 @@ double estimate_time(const Graph& graph, const Node& node) {
   constexpr double kFlopsPerByte = 12;
   constexpr double kLaunchTime = 1 << 14;
   return kLaunchTime + count_flops(graph, node) / kFlopsPerByte + count_traffic(graph, node);
-}
-
-double estimate_time(const Graph& graph) {
-  const std::vector<View> views = find_views(graph);
-  double time = 0;
-  for (const Node& node : graph.nodes) time += needs_kernel(node, views) ? estimate_time(graph, node) : 0;
-  return time;
 }
 
 }  // namespace gradloom

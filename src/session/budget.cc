@@ -31,7 +31,6 @@ struct Search {
   Trial try_rank(const Position& position, int64_t parts, int64_t in_flight) const {
     TrainOptions own = options;
     own.run.memory_budget.reset();
-    own.run.dump_folder.clear();
     own.micro_batches = parts;
     own.parallel.in_flight = in_flight;
     Trial trial = {{parts, in_flight}};

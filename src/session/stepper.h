@@ -44,7 +44,6 @@ class Stepper {
   bool reaches(const std::string& weight) const { return reached_.contains(weight); }
   // The parts that a batch is computed in, once prepared. A memory budget may raise it above what was asked for.
   int64_t parts() const { return workspace_.parts; }
-  // As prepare, but in the parts that there are, and telling the user nothing of those.
   struct Estimate {
     double flops = 0;  // of all the ranks
     Cost cost;         // of this one
@@ -52,6 +51,7 @@ class Stepper {
     std::array<Cost, kPhases> phases;
     std::map<std::pair<int, int>, int64_t> links;
   };
+  // As prepare, but in the parts that there are, and telling the user nothing of those.
   Estimate estimate(const LoadedBatch& loaded);
   // The ways in which the parts that are prepared may compute something other than the whole batch would.
   const std::set<std::string>& caveats() const { return caveats_; }

@@ -101,7 +101,8 @@ void Workspace::distribute(std::shared_ptr<const Arrangement> arrangement, const
   }
 }
 
-std::unique_ptr<Workspace> Workspace::trial(const RunOptions& options, const Position& position) const {
+std::unique_ptr<Workspace> Workspace::trial(RunOptions options, const Position& position) const {
+  options.dump_folder.clear();
   auto other = std::make_unique<Workspace>(options, Purpose::kPlanning);
   for (const auto& [key, tensor] : state_) other->add_state(key, whole_type(key));
   if (arrangement_) other->distribute(arrangement_, position);

@@ -57,8 +57,8 @@ class Workspace {
   const Position& position() const { return position_; }
   Rank* rank() const { return rank_; }
   Holding holding(const std::string& key) const;
-  // For planning, with the same state and arrangement, as that rank would have them.
-  std::unique_ptr<Workspace> trial(const RunOptions& options, const Position& position) const;
+  // For planning, with the same state and arrangement, as that rank would have them. It dumps no graphs.
+  std::unique_ptr<Workspace> trial(RunOptions options, const Position& position) const;
 
   // From now on a program must fit in what is left of the options' budget, if they have one.
   void limit_arena(const StateBytes& lasting);

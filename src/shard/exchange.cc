@@ -24,9 +24,7 @@ Values Exchange::add(const Op& op, const Values& operands, Attributes attributes
 }
 
 Shape Exchange::own_shape(const Shape& shape, MeshAxis axis, const Layout& split) const {
-  Sharding sharding;
-  sharding[axis] = split;
-  return local_type({.shape = shape}, sharding, position_).shape;
+  return local_type({.shape = shape}, axis, split, position_).shape;
 }
 
 // Splits are undone before any is made, so that no axis of the value is ever split twice.

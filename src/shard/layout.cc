@@ -20,6 +20,12 @@ Type local_type(Type whole, const Sharding& sharding, const Position& position) 
   return whole;
 }
 
+Type local_type(Type whole, MeshAxis axis, const Layout& split, const Position& position) {
+  Sharding sharding;
+  sharding[axis] = split;
+  return local_type(std::move(whole), sharding, position);
+}
+
 Pieces Pieces::of(const Shape& shape, const Layout& split) {
   return {element_count(shape, 0, split.axis) * split.runs,
           split.piece(shape) * element_count(shape, split.axis + 1, std::ssize(shape))};

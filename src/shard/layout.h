@@ -64,6 +64,8 @@ using Sharding = std::array<Layout, 2>;
 
 // What one rank has of a tensor.
 Type local_type(Type whole, const Sharding& sharding, const Position& position);
+// The same, of one that is split along one axis of the mesh only.
+Type local_type(Type whole, MeshAxis axis, const Layout& split, const Position& position);
 
 // A tensor as [before, pieces, after], where `shape` has all of the split axis and maybe less of the others.
 struct Pieces {

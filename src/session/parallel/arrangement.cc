@@ -49,9 +49,7 @@ Arrangement::Arrangement(const Network& network, const TrainOptions& options, co
       // Deferring holds more activations.
       defers_(!options.run.memory_budget),
       arrays_(batch.types.size()) {
-  RunOptions quiet = options.run;
-  quiet.dump_folder.clear();
-  const std::unique_ptr<Workspace> survey = workspace.trial(quiet, {});
+  const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   StepGraph step(*survey, batch);
   const Forward forward = network.build(step, Forms::training(options.tuning), step.read("step", {DType::kI64, {}}));
   // Every rank needs the contents of a weight that a shape depends on.

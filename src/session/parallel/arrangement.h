@@ -56,7 +56,8 @@ class Arrangement {
  private:
   void choose_stages(const Forward& forward, int64_t parts);
   Ints named_starts(const std::vector<Layer>& layers) const;
-  void choose_splits(const Network& network, TrainOptions options, const Batch& batch, const Workspace& workspace);
+  void choose_splits(const Network& network, const TrainOptions& options, const Batch& batch,
+                     const Workspace& workspace);
 
   Parallel options_;
   Mesh mesh_;

@@ -17,9 +17,7 @@ struct StageTrial {
 
 void try_rank(const Position& position, const Network& network, const LoadedBatch& loaded, const Dataset& validation,
               const TrainOptions& options, const Stepper& fitted, const Workspace& workspace, StageTrial& trial) {
-  RunOptions quiet = options.run;
-  quiet.dump_folder.clear();
-  trial.workspace = workspace.trial(quiet, position);
+  trial.workspace = workspace.trial(options.run, position);
   trial.workspace->on_plan = PlanListing(trial.listing);
   Stepper stepper(network, options, 1, *trial.workspace);
   if (fitted.fitted()) stepper.adopt(*fitted.fitted());

@@ -6,12 +6,6 @@
 namespace gradloom {
 namespace {
 
-Type own_type(const Type& type, MeshAxis axis, const Layout& split, const Position& position) {
-  Sharding sharding;
-  sharding[axis] = split;
-  return local_type(type, sharding, position);
-}
-
 // Copies `rows` rows of `bytes` each, between places where they lie so far apart.
 void copy_rows(std::byte* to, int64_t to_stride, const std::byte* from, int64_t from_stride, int64_t rows,
                int64_t bytes) {
@@ -22,7 +16,7 @@ Tensor own_share(const Tensor& tensor, MeshAxis axis, const Layout& split, const
   const auto [before, after] = Pieces::of(tensor.shape(), split);
   const int64_t piece = after * size_of(tensor.dtype());
   const Share own = position.share(axis, split.units);
-  Tensor share = uninitialized(own_type(type_of(tensor), axis, split, position));
+  Tensor share = uninitialized(local_type(type_of(tensor), axis, split, position));
   copy_rows(share.data(), own.size() * piece, tensor.data() + own.begin * piece, split.units * piece, before,
             own.size() * piece);
   return share;

@@ -45,9 +45,8 @@ Wishes wishes_of(const Network& network, const onnx::Names& splits) {
 
 }  // namespace
 
-void Arrangement::choose_splits(const Network& network, TrainOptions options, const Batch& batch,
+void Arrangement::choose_splits(const Network& network, const TrainOptions& options, const Batch& batch,
                                 const Workspace& workspace) {
-  options.run.dump_folder.clear();
   const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   Stepper stepper(network, options, 1, *survey);
   StepGraph traced(*survey, batch);
