@@ -58,6 +58,9 @@ class Communicator {
   virtual void send(int to, const void* data, int64_t bytes) = 0;
   virtual void receive(int from, void* data, int64_t bytes) = 0;
 
+  // For a thread that computes while others of its rank wait to send and receive, in any group. Until it has ended,
+  // their waiting does not excuse the rank from a stall.
+  virtual void set_computing(bool /*is_computing*/) {}
   // For a rank that is handling a failure: its other threads' calls, in every group, fail instead of waiting.
   virtual void abandon() {}
 };

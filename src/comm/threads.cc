@@ -15,26 +15,29 @@ namespace gradloom {
 namespace {
 
 using Lock = std::unique_lock<std::mutex>;
+enum class Awaited : std::uint8_t { kMeeting, kMessage };
 
 // What all the groups of one job share. One lock serves, since no data is moved under it.
 class Job {
  public:
-  Job(int ranks, double timeout_seconds) : timeout_(timeout_seconds), waiting_(ranks) {}
+  Job(int ranks, double timeout_seconds) : timeout_(timeout_seconds), ranks_(ranks) {}
 
   Lock lock() { return Lock(mutex_); }
   void wake() { changed_.notify_all(); }
 
   template <class Condition>
-  void wait(Lock& lock, int64_t rank, const Condition& holds) {
-    ++waiting_[rank];
+  void wait(Lock& lock, int64_t rank, Awaited awaited, const Condition& holds) {
+    Threads& own = ranks_[rank];
+    int& count = awaited == Awaited::kMessage && own.computing != std::this_thread::get_id() ? own.aside : own.waiting;
+    ++count;
     const bool is_in_time = changed_.wait_for(lock, timeout_, [&] { return failure_ || holds(); });
     if (!is_in_time) {
-      Ints absent = iota(0, std::ssize(waiting_));
-      std::erase_if(absent, [&](int64_t other) { return waiting_[other] > 0; });
+      Ints absent = iota(0, std::ssize(ranks_));
+      std::erase_if(absent, [&](int64_t other) { return ranks_[other].is_waiting(); });
       failure_ = std::make_exception_ptr(Error(describe_stall(absent, timeout_.count())));
       wake();
     }
-    --waiting_[rank];
+    --count;
     if (failure_) throw Cancelled("another rank has failed");
   }
 
@@ -42,6 +45,11 @@ class Job {
   template <class Condition>
   void wait_out(Lock& lock, const Condition& holds) {
     changed_.wait(lock, holds);
+  }
+
+  void set_computing(int64_t rank, std::thread::id thread) {
+    const Lock held = lock();
+    ranks_[rank].computing = thread;
   }
 
   void fail_with(std::exception_ptr failure) {
@@ -52,10 +60,18 @@ class Job {
   const std::exception_ptr& failure() const { return failure_; }
 
  private:
+  struct Threads {
+    int waiting = 0;
+    int aside = 0;  // waiting for a message, while another may be computing
+    std::thread::id computing;
+
+    bool is_waiting() const { return waiting > 0 || (aside > 0 && computing == std::thread::id()); }
+  };
+
   std::chrono::duration<double> timeout_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::vector<int> waiting_;  // threads, of each rank
+  std::vector<Threads> ranks_;
   std::exception_ptr failure_;
 };
 
@@ -151,7 +167,7 @@ class ThreadCommunicator final : public Communicator {
     job_.wake();
     std::exception_ptr failure;
     try {
-      job_.wait(lock, rank(), [&] { return message.state != Message::kOffered; });
+      job_.wait(lock, rank(), Awaited::kMessage, [&] { return message.state != Message::kOffered; });
     } catch (const Cancelled&) {
       failure = std::current_exception();
     }
@@ -163,7 +179,7 @@ class ThreadCommunicator final : public Communicator {
   void receive(int from, void* data, int64_t bytes) override {
     Lock lock = job_.lock();
     Message* const& box = group_->messages[{from, member_}];
-    job_.wait(lock, rank(), [&] { return box != nullptr && box->state == Message::kOffered; });
+    job_.wait(lock, rank(), Awaited::kMessage, [&] { return box != nullptr && box->state == Message::kOffered; });
     check(box->bytes == bytes, "rank {} sent {} bytes, expected {}", group_->ranks[from], box->bytes, bytes);
     Message& message = *box;
     message.state = Message::kTaken;
@@ -174,6 +190,9 @@ class ThreadCommunicator final : public Communicator {
     job_.wake();
   }
 
+  void set_computing(bool is_computing) override {
+    job_.set_computing(rank(), is_computing ? std::this_thread::get_id() : std::thread::id());
+  }
   void abandon() override { job_.fail_with(std::current_exception()); }
 
  private:
@@ -191,7 +210,7 @@ class ThreadCommunicator final : public Communicator {
       return job_.wake();
     }
     try {
-      can_fail ? job_.wait(lock, rank(), is_over) : job_.wait_out(lock, is_over);
+      can_fail ? job_.wait(lock, rank(), Awaited::kMeeting, is_over) : job_.wait_out(lock, is_over);
     } catch (const Cancelled&) {
       if (!is_over()) throw;
     }

@@ -25,7 +25,7 @@ class Executable {
 
   // What a stage of a pipeline needs to know of a micro-batch's step.
   struct Phases {
-    std::map<std::pair<int, int>, int64_t> links;    // the bytes that pass from stage to stage
+    LinkBytes links;                                 // the bytes that pass from stage to stage
     std::vector<std::array<double, kPhases>> times;  // on every stage, as all ranks estimate them
     std::array<Cost, kPhases> costs;                 // on this rank
   };

@@ -49,7 +49,7 @@ class Stepper {
     Cost cost;         // of this one
     // In a pipeline: how much of that is in each phase, and the most bytes that one part sends along each link.
     std::array<Cost, kPhases> phases;
-    std::map<std::pair<int, int>, int64_t> links;
+    LinkBytes links;
   };
   // As prepare, but in the parts that there are, and telling the user nothing of those.
   Estimate estimate(const LoadedBatch& loaded);

@@ -2,15 +2,10 @@
 // step, which all ranks have, so they agree without a word.
 #pragma once
 
-#include <map>
-
 #include "shard/assignment.h"
 #include "shard/step.h"
 
 namespace gradloom {
-
-// From one stage to another.
-using Link = std::pair<int, int>;
 
 struct LocalStep {
   // It has one more input and one more output than the whole: the first token and the last. A node's placement is its
@@ -18,7 +13,7 @@ struct LocalStep {
   Graph graph;
   // For a step in phases, of all the stages: the bytes that pass along each link, to or from the ranks that are in line
   // with this one, and the time of each phase.
-  std::map<Link, int64_t> links;
+  LinkBytes links;
   std::vector<std::array<double, kPhases>> times;
   // The source of the dearest node that every data rank runs on the whole batch, if there is one.
   std::string unshared;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "ir/graph.h"
 #include "shard/layout.h"
 
@@ -9,6 +11,10 @@ namespace gradloom {
 // gradients, on a stage that defers them.
 enum Phase : std::uint8_t { kForwardPhase, kBackwardPhase, kDeferredPhase };
 constexpr int kPhases = 3;
+
+// From one stage to another.
+using Link = std::pair<int, int>;
+using LinkBytes = std::map<Link, int64_t>;
 
 // A step as one device would run it, and where its inputs and outputs are to be.
 struct GlobalStep {

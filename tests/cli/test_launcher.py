@@ -63,6 +63,21 @@ def test_a_rank_with_other_options_or_data_is_named(cli, second, words):
     assert not Path("out.onnx").exists()
 
 
+def test_a_stage_that_is_stuck_in_a_kernel_is_named(cli):
+    cli.model(
+        """g (float[N,4] x) => (float[N,4] y) <bool go = {1}, float zero = {0}> {
+            h = MatMul(x, v)
+            [second] k = MatMul(h, w)
+            y = Loop("", go, k) <body = endless (int64 i, bool c, before) => (again, after) {
+                after = Neg(before)  size = ReduceL1<keepdims = 0>(after)  again = GreaterOrEqual(size, zero) }> }""",
+        **small_models.drawn(0, v=(4, 4), w=(4, 4)),
+    )
+    cli.data(**small_models.drawn(1, x=(4, 4)), target=[0, 1, 2, 3])
+    cli.launcher = ["mpirun", "-n", "2"]
+    done = cli(f"{TRAIN} --loss cross-entropy --parallel pipeline=2 --stage-start second --timeout 10", status=1)
+    assert "rank 1 has died or stalled" in done.stderr
+
+
 class Job:
     """Ranks in the background, each of which leaves its process id in a file."""
 

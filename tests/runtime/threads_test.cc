@@ -54,5 +54,19 @@ TEST(ThreadRanks, OneThatStallsIsNamed) {
               testing::ThrowsMessage<Error>(HasSubstr("rank 1 has died or stalled")));
 }
 
+TEST(ThreadRanks, OneThatComputesForTooLongIsNamedThoughItsOtherThreadWaits) {
+  const auto run = [&](Communicator& world) {
+    int word = 0;
+    const std::function<void()> receive = [&] { world.receive(1 - world.member(), &word, sizeof word); };
+    world.set_computing(world.member() == 1);
+    world.all_reduce({});
+    Lane lane;
+    lane.start(receive);
+    lane.finish();
+  };
+  EXPECT_THAT([&] { run_as_threads(2, 1, run); },
+              testing::ThrowsMessage<Error>(HasSubstr("rank 1 has died or stalled")));
+}
+
 }  // namespace
 }  // namespace gradloom

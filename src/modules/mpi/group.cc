@@ -97,6 +97,9 @@ class Group final : public Communicator {
     });
   }
 
+  void set_computing(bool is_computing) override {
+    watch_.set_computing(is_computing ? std::this_thread::get_id() : std::thread::id());
+  }
   void abandon() override { watch_.abandon(); }
 
  private:
@@ -141,7 +144,7 @@ class Group final : public Communicator {
       const int64_t count = std::min(done == 0 ? kSmallBytes / 4 : kMostBytes, bytes - done);
       MPI_Request request = MPI_REQUEST_NULL;
       check_call(start(done, static_cast<int>(count), &request));
-      watch_.wait({&request, 1}, done == 0 ? Pace::kPatient : Pace::kEager);
+      watch_.wait_for_message(request, done == 0 ? Pace::kPatient : Pace::kEager);
       done += count;
     }
   }

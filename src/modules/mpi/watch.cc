@@ -1,7 +1,6 @@
 #include "watch.h"
 
 #include <array>
-#include <thread>
 
 #include "comm/stall.h"
 
@@ -29,7 +28,7 @@ Watch::Watch(MPI_Comm roll, double timeout_seconds) : roll_(roll), timeout_(time
   absent_ = iota(0, ranks);
 }
 
-void Watch::wait(std::span<MPI_Request> requests, Pace pace) {
+void Watch::wait(std::span<MPI_Request> requests, Pace pace, bool is_message) {
   const Clock::time_point start = Clock::now();
   const Seconds polling = pace == Pace::kEager ? 200ms : 50us;
   for (int is_done = 0;;) {
@@ -41,7 +40,9 @@ void Watch::wait(std::span<MPI_Request> requests, Pace pace) {
       std::this_thread::yield();
       continue;
     }
-    attend_roll(waited > timeout_);
+    const std::thread::id computing = computing_;
+    const bool is_aside = is_message && computing != std::thread::id() && computing != std::this_thread::get_id();
+    if (!is_aside) attend_roll(waited > timeout_);
     if (pace == Pace::kPatient || waited > 10s)
       std::this_thread::sleep_for(std::min<Seconds>(waited / 8, kLongestSleep));
   }

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <thread>
 
 #include "base/shape.h"
 
@@ -26,7 +27,10 @@ class Watch {
   // The communicator is for the roll alone.
   Watch(MPI_Comm roll, double timeout_seconds);
 
-  void wait(std::span<MPI_Request> requests, Pace pace);
+  void wait(std::span<MPI_Request> requests, Pace pace) { wait(requests, pace, false); }
+  // This does not answer the roll while another thread is computing.
+  void wait_for_message(MPI_Request& request, Pace pace) { wait({&request, 1}, pace, true); }
+  void set_computing(std::thread::id thread) { computing_ = thread; }
   // Every wait fails from now on.
   void abandon() { is_abandoned_ = true; }
 
@@ -34,11 +38,13 @@ class Watch {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
 
+  void wait(std::span<MPI_Request> requests, Pace pace, bool is_message);
   void attend_roll(bool is_overdue);
 
   MPI_Comm roll_;
   Seconds timeout_;
   std::atomic<bool> is_abandoned_ = false;
+  std::atomic<std::thread::id> computing_;
   std::mutex mutex_;
   Ints absent_;
   std::optional<Clock::time_point> answered_;

@@ -51,12 +51,12 @@ Arrangement::Arrangement(const Network& network, const TrainOptions& options, co
       arrays_(batch.types.size()) {
   const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   StepGraph step(*survey, batch);
-  const Forward forward = network.build(step, Forms::training(options.tuning), step.read("step", {DType::kI64, {}}));
+  Forward forward = network.build(step, Forms::training(options.tuning), step.read("step", {DType::kI64, {}}));
   // Every rank needs the contents of a weight that a shape depends on.
   for (const Weight& weight : network.weights()) {
     if (weight.is_state() && !onnx::has(forward.specialized, weight.name)) parameters_[weight.name] = {};
   }
-  if (mesh_[kStageAxis] > 1) choose_stages(forward, options.micro_batches);
+  if (mesh_[kStageAxis] > 1) choose_stages(std::move(forward), options.micro_batches);
   if (mesh_[kTensorAxis] > 1) choose_splits(network, options, batch, workspace);
   for (const Weight& weight : network.weights()) {
     if (!parameters_.contains(weight.name) || weight.kind == Weight::Kind::kStatistic || mesh_[kDataAxis] == 1)
@@ -66,7 +66,7 @@ Arrangement::Arrangement(const Network& network, const TrainOptions& options, co
   }
 }
 
-void Arrangement::choose_stages(const Forward& forward, int64_t parts) {
+void Arrangement::choose_stages(Forward forward, int64_t parts) {
   const int stages = mesh_[kStageAxis];
   const InputKinds kinds = kinds_of(forward, arrays_);
   const std::vector<Layer> layers = find_layers(forward.graph, kinds, parts);
@@ -86,12 +86,11 @@ void Arrangement::choose_stages(const Forward& forward, int64_t parts) {
   for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer)
     first_layers_[stages_[layer->source]] = layer->source;
 
-  Forward staged = forward;
-  place_in_stages(staged);
-  for (size_t i = 0; i < staged.names.size(); ++i) {
-    if (!parameters_.contains(staged.names[i])) continue;
-    Stages& held = parameters_[staged.names[i]].stages;
-    held.insert(std::ranges::lower_bound(held, staged.stages[i]), staged.stages[i]);
+  place_in_stages(forward);
+  for (size_t i = 0; i < forward.names.size(); ++i) {
+    if (!parameters_.contains(forward.names[i])) continue;
+    Stages& held = parameters_[forward.names[i]].stages;
+    held.insert(std::ranges::lower_bound(held, forward.stages[i]), forward.stages[i]);
   }
 }
 
@@ -186,7 +185,7 @@ Pipeline::Stage Arrangement::stage(int index, int64_t parts, int64_t in_flight) 
   return {std::min(most, stages - index), std::min(most, defers ? stages : stages - index), defers};
 }
 
-Overlap Arrangement::overlap(const Workspace& workspace, const std::map<std::pair<int, int>, int64_t>& links) const {
+Overlap Arrangement::overlap(const Workspace& workspace, const LinkBytes& links) const {
   const int index = workspace.position().stage();
   const Pipeline::Stage own = stage(index, workspace.parts, workspace.in_flight);
   Overlap overlap = {own.defers ? kPhases : kPhases - 1, own.saved};

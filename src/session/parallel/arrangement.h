@@ -6,6 +6,7 @@
 #include "runtime/pipeline.h"
 #include "session/network.h"
 #include "shard/stages.h"
+#include "shard/step.h"
 
 namespace gradloom {
 
@@ -51,10 +52,10 @@ class Arrangement {
 
   // Its registers' counts, for a step in so many parts, of which it may hold at most `in_flight`.
   Pipeline::Stage stage(int index, int64_t parts, int64_t in_flight = INT64_MAX) const;
-  Overlap overlap(const Workspace& workspace, const std::map<std::pair<int, int>, int64_t>& links) const;
+  Overlap overlap(const Workspace& workspace, const LinkBytes& links) const;
 
  private:
-  void choose_stages(const Forward& forward, int64_t parts);
+  void choose_stages(Forward forward, int64_t parts);
   Ints named_starts(const std::vector<Layer>& layers) const;
   void choose_splits(const Network& network, const TrainOptions& options, const Batch& batch,
                      const Workspace& workspace);

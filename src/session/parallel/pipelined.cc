@@ -12,7 +12,7 @@ const std::vector<std::shared_ptr<Executable>>& Pipelined::prepare(int64_t parts
   if (compiled == parts_) return parts_;
   parts_ = std::move(compiled);
 
-  std::set<std::pair<int, int>> ends;
+  std::set<Link> ends;
   for (const auto& part : parts_) {
     for (const auto& [link, bytes] : part->phases().links) ends.insert(link);
   }
@@ -60,13 +60,18 @@ void Pipelined::run(const Select& select, const std::function<void()>& update) {
   Rank& rank = *workspace_.rank();
   Communicator& group = rank.kernel_group(kStageAxis);
   const int stage = rank.position().stage();
-  const auto compute = [&](Pipeline::Work work, int64_t part) {
+  const auto run_work = [&](Pipeline::Work work, int64_t part) {
     if (work == Pipeline::kUpdate) return update();
     for (size_t link = 0; link < links_.size(); ++link) {
       if (links_[link].from == stage) rank.outboxes[links_[link].to] = slot(link_slots_[link], part);
       if (links_[link].to == stage) rank.inboxes[links_[link].from] = slot(link_slots_[link], part);
     }
     parts_[part]->run(select(part), static_cast<Phase>(work), slot(saved_, part));
+  };
+  const auto compute = [&](Pipeline::Work work, int64_t part) {
+    rank.world().set_computing(true);
+    run_work(work, part);
+    rank.world().set_computing(false);
   };
   const auto send = [&](int64_t part, size_t link) {
     group.send(links_[link].to, slot(link_slots_[link], part), bytes_on(link, part));
