@@ -68,6 +68,9 @@ void add_data(const std::string& prefix, const Network& network, const Feed& fee
   }
 }
 
+// Whether the validation data can change the weights that a run ends with.
+bool heeds(const Validation& validation) { return validation.patience || validation.keep_best; }
+
 // The options whose effect is known only once the run is compiled, or that matter only beside others.
 void add_effects(const TrainOptions& options, const Training& training, Identity& identity) {
   identity["option/--batch-size"] = std::to_string(training.order.batch_size(0));
@@ -154,7 +157,7 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   identity.merge(identify(options, training.steps));
   add_effects(options, training, identity);
   add_data("data/training/", network, feed, identity);
-  if (options.validation.patience || options.validation.keep_best) {
+  if (heeds(options.validation)) {
     add_data("data/validation/", network, network.feed(validation, false), identity);
     if (options.validation.every) identity["option/--validate-every"] = std::to_string(*options.validation.every);
   }
@@ -165,8 +168,8 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   return identity;
 }
 
-Identity identify_work(const TrainOptions& options, const Training& training, const Network& network,
-                       const Dataset& validation) {
+Identity identify_work(const Identity& run, const TrainOptions& options, const Training& training,
+                       const Network& network, const Dataset& validation) {
   const Parallel& parallel = options.parallel;
   const auto text = [](std::optional<int64_t> number) { return number ? std::to_string(*number) : "null"; };
   Identity identity = {
@@ -189,7 +192,10 @@ Identity identify_work(const TrainOptions& options, const Training& training, co
     identity["the fit to the memory budget, which depends on --threads,"] =
         strf("{} micro-batches, {} at once", fit->parts, std::min(fit->parts, fit->in_flight));
   }
-  if (!validation.empty()) add_data("data/validation/", network, network.feed(validation, false), identity);
+  if (!validation.empty() && !heeds(options.validation)) {
+    add_data("data/validation/", network, network.feed(validation, false), identity);
+  }
+  identity.insert(run.begin(), run.end());
   return identity;
 }
 

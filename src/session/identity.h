@@ -16,9 +16,9 @@ Identity identify(const TrainOptions& options, int64_t steps);
 Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
                   const Network& network, const Feed& feed, const Training& training);
 
-// What the ranks of a run must agree on besides, although it does not change the numbers.
-Identity identify_work(const TrainOptions& options, const Training& training, const Network& network,
-                       const Dataset& validation);
+// That identity, and what the ranks of a run must agree on besides, although it does not change the numbers.
+Identity identify_work(const Identity& run, const TrainOptions& options, const Training& training,
+                       const Network& network, const Dataset& validation);
 
 // Less the facts about the data and how the loop takes it, which a caller with a loop of their own does not share.
 Identity without_loop(Identity identity);

@@ -1,10 +1,12 @@
 // The training loop.
 #include <chrono>
 #include <cmath>
+#include <cstdlib>
 
 #include "gradloom/files.h"
 #include "session/best.h"
 #include "session/checkpoint_folder.h"
+#include "session/devices.h"
 #include "session/evaluator.h"
 #include "session/model_access.h"
 #include "session/nan_finder.h"
@@ -76,9 +78,7 @@ class Loop {
     if (folder_ == nullptr && rank.is_alone()) return;
     identity_ = identify(model, data, validation, options, network_, feed_, training_);
     if (!rank.is_alone()) {
-      Identity facts = identify_work(options, training_, network_, validation);
-      facts.insert(identity_.begin(), identity_.end());
-      check_agreement(facts, rank);
+      check_agreement(identify_work(identity_, options, training_, network_, validation), rank);
       rank.connect();
     }
     resume();
@@ -225,6 +225,13 @@ void check_has_data(const Validation& options, const Dataset& validation) {
           "{} needs validation data; give --val or --val-split", option);
 }
 
+// To load a kernel at its first launch, CUDA may wait for those that are running, and hold up all other launches. Where
+// NCCL's kernels run beside the rest, two GPUs could then wait for each other.
+void load_kernels_early(const TrainOptions& options) {
+  const bool overlaps = options.parallel.data > 1 || options.parallel.pipeline > 1;
+  if (overlaps && DeviceName::parse(options.run.device).is_gpu) setenv("CUDA_MODULE_LOADING", "EAGER", 0);
+}
+
 TrainOptions options_for(const Rank& rank, TrainOptions options) {
   RunOptions& run = options.run;
   if (options.find_nan)
@@ -267,6 +274,7 @@ TrainResult train(Model& model, const Dataset& data, const Dataset& validation, 
                   const Observer& observer) {
   check_options(options);
   check_has_data(options.validation, validation);
+  load_kernels_early(options);
   TrainResult result;
   run_ranks(options.parallel, [&](Rank& rank) {
     const TrainOptions own = options_for(rank, options);

@@ -85,6 +85,12 @@ TEST_F(GpuRanks, SendAndReceiveAtOnce) {
   });
 }
 
+TEST_F(GpuRanks, CannotShareAGpu) {
+  const auto work = [](Communicator& hosts) { cuda::open_driver(0)->connect(hosts, 60); };
+  EXPECT_THAT([&] { run_as_threads(2, 60, work); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("2 ranks would share one")));
+}
+
 TEST_F(GpuRanks, NameTheOneThatStaysAway) {
   if (ranks() < 2) GTEST_SKIP() << "NCCL needs a GPU for each rank, and there is one";
   const auto work = [](Device& device, Communicator& world) {

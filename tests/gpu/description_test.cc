@@ -101,7 +101,10 @@ TEST_P(DescribedGpu, HasADeterministicEngineForEachAttention) {
 TEST_P(DescribedGpu, IsNotGivenTheAttentionThatCudnnGetsWrong) {
   const Shape q = {1, 16, 2, 32}, k = {1, 192, 2, 32};
   EXPECT_FALSE(driver_->prepare(Attention{true, q, k, k, Shape{1, 1, 16, 192}, 1, DType::kBF16}));
-  EXPECT_FALSE(driver_->prepare(Attention{true, {1, 1, 2, 32}, k, k, std::nullopt, 1, DType::kBF16}));
+  EXPECT_FALSE(driver_->prepare(Attention{true, q, k, k, std::nullopt, 1, DType::kBF16}));
+  const Shape many = {65536, 16, 2, 32};
+  EXPECT_FALSE(driver_->prepare(Attention{false, many, many, many, std::nullopt, 1, DType::kBF16}));
+  EXPECT_FALSE(driver_->prepare(Attention{true, {1, 1, 2, 32}, q, q, std::nullopt, 1, DType::kBF16}));
   EXPECT_FALSE(driver_->prepare(Attention{false, q, k, k, std::nullopt, -1, DType::kBF16}));
   EXPECT_FALSE(driver_->prepare(Attention{false, q, k, k, std::nullopt, 1, DType::kF32}));
 }

@@ -36,6 +36,8 @@ std::vector<Product> product_cases() {
       cases.push_back({2, 5, 7, 3, a, b, kNone, factors, result, false});
     }
     cases.push_back({2, 5, 7, 3, false, false, kRow, factors, result, false});
+    cases.push_back({1, 1, 8, 16, false, false, kRow, factors, result, false});
+    cases.push_back({1, 8, 1, 16, false, true, kRow, factors, result, false});
     cases.push_back({1, 1, 1, 9, false, true, kMatrix, factors, result, false});
     cases.push_back({1, 8, 8, 4096, true, false, kNone, factors, result, false});  // where the depth is split
   }

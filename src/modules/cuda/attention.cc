@@ -22,11 +22,13 @@ bool is_trusted(const Attention& a, int architecture) {
   const int64_t heads = a.q[0] * a.q[2];
   // One query can give NaN, and a kernel may index with 32 bits.
   if (heads == 0 || queries < 2 || keys < 2 || heads * std::max(queries, keys) * 128 > INT32_MAX) return false;
+  // The batch and the heads are the later axes of a grid.
+  if (std::max(a.q[0], a.q[2]) > UINT16_MAX) return false;
   // A kernel may take a row's maximum before it scales the row, and reads a mask 16 bytes at a time.
   if (a.scale <= 0 || (a.mask && keys % 8 != 0)) return false;
   if (!a.is_gradient) return true;
-  // With a mask, half a tile of keys gives NaN once the scores are very low.
-  if (a.mask && keys % 128 == 64) return false;
+  // Half a tile of keys gives NaN once the scores are very low, with a mask or without.
+  if (keys % 128 == 64) return false;
   // After Hopper, its heuristics do not know the deterministic gradient.
   return architecture < 100;
 }

@@ -1,5 +1,8 @@
 #include "communicator.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "nccl_channel.h"
 
 namespace gradloom::cuda {
@@ -109,10 +112,21 @@ class GpuCommunicator final : public Communicator {
   std::vector<std::optional<NcclChannel>> outgoing_, incoming_;
 };
 
+// NCCL may hang on those.
+void refuse_shared_gpu(const Gpu& gpu, Communicator& hosts) {
+  std::vector<cudaUUID_t> all(hosts.members(), gpu.uuid());
+  hosts.all_gather(std::array{Segmented{all.data(), DType::kU8, hosts.members(), sizeof(cudaUUID_t)}});
+  const auto is_own = [&](const cudaUUID_t& other) { return std::memcmp(&other, &gpu.uuid(), sizeof other) == 0; };
+  const int64_t ranks = std::ranges::count_if(all, is_own);
+  check(ranks == 1, "{} ranks would share one {}; each needs a GPU of its own, so give --device cuda and fewer ranks",
+        ranks, gpu.name());
+}
+
 }  // namespace
 
 std::unique_ptr<Communicator> connect_gpus(std::shared_ptr<const Gpu> gpu, Communicator& hosts,
                                            double timeout_seconds) {
+  refuse_shared_gpu(*gpu, hosts);
   load_nccl();
   return std::make_unique<GpuCommunicator>(std::move(gpu), hosts.split(0), timeout_seconds);
 }

@@ -47,10 +47,10 @@ std::optional<LibraryCall> Engines::choose(const OperationGraph& graph, const De
   auto found = plans_.find(key);
   if (found == plans_.end()) found = plans_.emplace(key, find_plan(whole, demands)).first;
   if (!found->second) return std::nullopt;
-  const Descriptor& plan = found->second->descriptor;
+  const Plan& plan = *found->second;
   return LibraryCall{
       [this, plan, ids = graph.argument_ids()](std::span<void* const> pointers) { run(plan, ids, pointers); },
-      found->second->scratch_bytes};
+      plan.scratch_bytes};
 }
 
 std::optional<Engines::Plan> Engines::find_plan(Descriptor& graph, const Demands& demands) const {
@@ -78,15 +78,16 @@ std::optional<Engines::Plan> Engines::find_plan(Descriptor& graph, const Demands
   return std::nullopt;
 }
 
-void Engines::run(const Descriptor& plan, const Ints& ids, std::span<void* const> pointers) {
+void Engines::run(const Plan& plan, const Ints& ids, std::span<void* const> pointers) {
+  void* scratch = plan.scratch_bytes > 0 ? pointers.back() : nullptr;  // some engines fail on any that they do not need
   const Descriptor arguments =
       Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
           .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
           .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers.first(pointers.size() - 1))
-          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, pointers.back())
+          .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, scratch)
           .finalize();
   const std::scoped_lock lock(mutex_);
-  check_cudnn(cudnnBackendExecute(handle_.get(), plan.get(), arguments.get()));
+  check_cudnn(cudnnBackendExecute(handle_.get(), plan.descriptor.get(), arguments.get()));
 }
 
 }  // namespace gradloom::cuda

@@ -36,7 +36,7 @@ class Engines {
   };
 
   std::optional<Plan> find_plan(Descriptor& graph, const Demands& demands) const;
-  void run(const Descriptor& plan, const Ints& ids, std::span<void* const> pointers);
+  void run(const Plan& plan, const Ints& ids, std::span<void* const> pointers);
 
   int architecture_;
   std::mutex mutex_;  // a handle serves one thread at a time

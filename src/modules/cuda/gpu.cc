@@ -78,6 +78,7 @@ Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
   check(ordinal >= 0 && ordinal < count, "there is no GPU {}, only 0 to {}", ordinal, count - 1);
   cudaDeviceProp properties = {};
   check_cuda(cudaGetDeviceProperties(&properties, ordinal), "describe the GPU");
+  uuid_ = properties.uuid;
   architecture_ = 10 * properties.major + properties.minor;
   name_ = strf("{} (sm_{})", static_cast<const char*>(properties.name), architecture_);
   check(architecture_ >= kOldestArchitecture, "the GPU is {}, expected sm_{} or later", name_, kOldestArchitecture);

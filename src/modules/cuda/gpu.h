@@ -26,6 +26,8 @@ class Gpu {
   cudaStream_t stream(Device::Lane lane) const { return lanes_[static_cast<size_t>(lane)].get(); }
 
   const std::string& name() const { return name_; }
+  // The same in every process, unlike the ordinal.
+  const cudaUUID_t& uuid() const { return uuid_; }
   // 90 for sm_90.
   int architecture() const { return architecture_; }
 
@@ -40,6 +42,7 @@ class Gpu {
 
   int ordinal_;
   std::string name_;
+  cudaUUID_t uuid_ = {};
   int architecture_ = 0;
   bool can_share_memory_ = false;
   std::vector<Stream> lanes_;

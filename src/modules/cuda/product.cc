@@ -64,6 +64,7 @@ cublasLtMatmulDescOpaque_t operation_of(const Product& p) {
   set(operation, CUBLASLT_MATMUL_DESC_TRANSB, p.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (p.addend == Addend::kRow) {
     set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(operation, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, type_of(p.result));
     // Until there is a pointer, one that tells the heuristic its alignment.
     set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<std::uintptr_t>(kVectorBytes));
   }
@@ -121,7 +122,8 @@ std::optional<AlignedCall> Products::prepare(const Product& product) const {
   int found = 0;
   const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle_, &d.operation, &d.left, &d.right, &d.result,
                                                                &d.result, &d.preference, 1, &best, &found);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_cublas(status);
+  // Some releases call a bias on one row or one column invalid.
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED && status != CUBLAS_STATUS_INVALID_VALUE) check_cublas(status);
   if (found == 0 || best.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
 
   const auto call = [this, product, d, best](std::span<void* const> pointers) mutable {

@@ -79,7 +79,7 @@ Graph Placement::place_nodes(const Graph& forward) const {
   });
 }
 
-Graph Placement::join_groups(const Graph& lowered) {
+Graph Placement::join_groups(Graph lowered) {
   if (gpus_.empty()) return lowered;
   const std::vector<View> views = find_views(lowered);
   const int64_t count = std::ssize(lowered.nodes);

@@ -17,7 +17,7 @@ class Placement final : public WrappingBackend {
   // Puts each node on the device of the first pattern that matches its source, or else on the options' own.
   Graph place_nodes(const Graph& forward) const;
   // Makes one node of each run of a lowered graph's kernels that are on one GPU.
-  Graph join_groups(const Graph& lowered);
+  Graph join_groups(Graph lowered);
   static std::string device_of(const Node& node);
 
   bool keeps(const Graph& graph, const Node& node) const override { return backend_of(node).keeps(graph, node); }

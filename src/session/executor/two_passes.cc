@@ -104,12 +104,12 @@ TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
   if (is_training) results = chain(results, add_gradients(step, forward, tape, heads, arguments, buffers));
 
   Compiler& compiler = workspace.compiler();
-  const Passes passes = split_passes(compiler.lower(step.builder().finish(results)), forward_inputs, forward_results);
+  Passes passes = split_passes(compiler.lower(step.builder().finish(results)), forward_inputs, forward_results);
   for (const Type& type : passes.forward.types(sublist(passes.forward.outputs, forward_results))) {
     saved_offsets_.push_back(saved_offsets_.back() + round_up(type.bytes(), kAlignment));
   }
-  forward_ = compiler.plan(placement_.join_groups(passes.forward), statistics);
-  backward_ = compiler.plan(placement_.join_groups(passes.backward), sums);
+  forward_ = compiler.plan(placement_.join_groups(std::move(passes.forward)), statistics);
+  backward_ = compiler.plan(placement_.join_groups(std::move(passes.backward)), sums);
 }
 
 bool TwoPasses::is_current() const {

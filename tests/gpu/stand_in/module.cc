@@ -3,5 +3,6 @@
 
 #include "gpu/stand_in/driver.h"
 
-const gradloom::cuda::DriverModule gradloom_cuda_1 = {[] { return 1; },
-                                                      [](int) { return gradloom::test::make_stand_in(90); }};
+// An A100 and an H100.
+const gradloom::cuda::DriverModule gradloom_cuda_1 = {
+    [] { return 2; }, [](int ordinal) { return gradloom::test::make_stand_in(ordinal == 0 ? 80 : 90); }};

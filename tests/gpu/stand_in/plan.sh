@@ -10,4 +10,5 @@ mkdir "$copy/bin" "$copy/lib"
 cp "$build/bin/gradloom" "$copy/bin"
 cp -R "$build"/lib/libgradloom.so* "$build/lib/gradloom" "$copy/lib"
 cp "$build/tests/stand_in/gradloom-cuda.so" "$copy/lib/gradloom"
-"$copy/bin/gradloom" plan "${@:2}" --device cuda
+[[ " ${*:2}" == *" --device"* ]] || set -- "$@" --device cuda
+"$copy/bin/gradloom" plan "${@:2}"

@@ -67,6 +67,10 @@ template <class T> DEVICE T gelu_tanh_slope(T x) {
   return gate + swing + swing * T(3 * kGeluCubic) * x * x;
 }
 
+// CUDA's pow can miss a whole power by a little, which a conversion to an integer would make a whole unit.
+DEVICE f32 float_power(f32 x, f32 y) { return x == rintf(x) && y == fabsf(rintf(y)) ? rintf(powf(x, y)) : powf(x, y); }
+DEVICE f64 float_power(f64 x, f64 y) { return x == rint(x) && y == fabs(rint(y)) ? rint(pow(x, y)) : pow(x, y); }
+
 template <class T> DEVICE bool is_minus_one(T x) { return T(-1) < T(1) && x == T(-1); }
 template <class T> DEVICE u64 integer_power(T base, T exponent) {
   if (exponent < T(1) && exponent != 0 && base != 1 && !is_minus_one(base)) return 0;

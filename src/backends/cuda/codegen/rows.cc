@@ -10,12 +10,13 @@ constexpr int64_t kHeldElements = 32;
 constexpr int64_t kMaxTeam = 512;
 
 constexpr const char* kDefinitions = R"(
+DEVICE Index column_at(Index step) { return (step * kTeam + Index(threadIdx.x % kTeam)) * kWidth; }
+
 // Visits this thread's packs of a row.
-template <class Visit> DEVICE void for_steps(Visit visit) {
+template <Index kFirst = 0, class Visit> DEVICE void for_steps(Visit visit) {
 #pragma unroll kUnroll
-  for (Index step = 0; step < kSteps; ++step) {
-    const Index column = (step * kTeam + Index(threadIdx.x % kTeam)) * kWidth;
-    if (column < kColumns) visit(step, column);
+  for (Index step = kFirst; step < kSteps; ++step) {
+    if (column_at(step) < kColumns) visit(step, column_at(step));
   }
 }
 
@@ -82,9 +83,18 @@ struct Row {
   template <class T> DEVICE Source<T, false> of_vector(const T* vector) const { return {aligned, vector}; }
   template <class T, class F, class... Sources> DEVICE void write(T* matrix, F f, const Sources&... sources) const {
     if (!is_real) return;
-    for_steps([&](Index step, Index column) {
-      store(aligned, matrix + index * kColumns + column, convert<T>(map_lanes(f, sources.at(step, column)...)));
-    });
+    T* const row = matrix + index * kColumns;
+    const auto pack_at = [&](Index step) { return convert<T>(map_lanes(f, sources.at(step, column_at(step))...)); };
+    // No load can start before a store that may alias it, so a long row's loads are taken in runs.
+    constexpr Index kInRuns = kHolds ? 0 : kColumns / (kTeam * kWidth * kUnroll) * kUnroll;
+    for (Index first = 0; first != kInRuns; first += kUnroll) {
+      Pack<T, kWidth> packs[kUnroll];
+#pragma unroll
+      for (Index i = 0; i < kUnroll; ++i) packs[i] = pack_at(first + i);
+#pragma unroll
+      for (Index i = 0; i < kUnroll; ++i) store(aligned, row + column_at(first + i), packs[i]);
+    }
+    for_steps<kInRuns>([&](Index step, Index column) { store(aligned, row + column, pack_at(step)); });
   }
 };
 )";

@@ -60,7 +60,7 @@ const char* pattern_for_floats(ScalarOp op) {
     case kSub: return "{0} - {1}";
     case kDiv: return "{0} / {1}";
     case kRem: return "fmod{3}({0}, {1})";
-    case kPow: return "pow{3}({0}, {1})";
+    case kPow: return "float_power({0}, {1})";
     // The intrinsic is never contracted with a later sum, so a value is the same in every kernel that computes it.
     case kMul: return "{4}mul_rn({0}, {1})";
     case kGelu: return "{4}mul_rn({0}, normal_cdf({0}))";
