@@ -15,7 +15,7 @@ using Forecast = TrainingPlan::Forecast;
 constexpr size_t kMostRanksListed = 16;
 
 std::string time_text(double seconds) {
-  return seconds < 1 ? fmt::format("{:.3g} ms", 1e3 * seconds) : fmt::format("{:.2f} s", seconds);
+  return seconds < 0.999 ? fmt::format("{:.3g} ms", 1e3 * seconds) : fmt::format("{:.2f} s", seconds);
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ void Executable::count_costs() {
     Cost cost = {.flops = count_flops(graph, node), .time = estimate_time(graph, node), .kernels = 1};
     cost.sent_bytes = count_sent_bytes(graph, node, workspace_.position());
     cost.exchanges = is_collective(node) ? 1 : 0;
-    cost.traffic = cost.flops > 0 || is_collective(node) ? 0 : count_traffic(graph, node);
+    cost.traffic = is_collective(node) ? 0 : count_traffic(graph, node);
     cost_ += cost;
     phases_.costs[std::ranges::upper_bound(plan.phase_ends, step) - plan.phase_ends.begin()] += cost;
   }

@@ -9,7 +9,7 @@ namespace gradloom {
 struct Cost {
   double flops = 0;
   double time = 0;     // see estimate_time
-  double traffic = 0;  // the bytes that the kernels without flops touch
+  double traffic = 0;  // the bytes that the kernels touch
   double kernels = 0;
   double sent_bytes = 0;
   double exchanges = 0;

@@ -16,9 +16,11 @@ constexpr double kPassesToExchange = 6;
 constexpr double kLatencySeconds = 2e-5;
 constexpr double kLaunchSeconds = 2e-6;
 
-// The mean, and not the best, of a product of a layer's size.
+// Of a product that stays in the caches. A virtual machine's cores can take a second to reach the speed that they
+// keep through a run, so it goes by the fastest tenth.
 double measure_product_flops() {
-  constexpr std::chrono::duration<double> kDuration(1);
+  using Seconds = std::chrono::duration<double>;
+  constexpr Seconds kDuration(2);
   const Type rows = {DType::kF32, {int64_t{512} * cpu::thread_count(), 512}};
   Tensor x = zeros(rows);
   Tensor w = zeros({DType::kF32, {512, 512}});
@@ -28,12 +30,14 @@ double measure_product_flops() {
   const Graph graph = builder.finish({matmul(inputs[0], inputs[1])});
   Task task = make_plan(graph, {}, cpu::backend()).task;
   const std::shared_ptr<void> arena = allocate(task.arena_bytes());
-  const auto start = std::chrono::steady_clock::now();
-  for (double runs = 1;; ++runs) {
+  std::vector<Seconds> times;
+  for (Seconds total(0); total < kDuration; total += times.back()) {
+    const auto start = std::chrono::steady_clock::now();
     task.run(std::array<void*, 2>{x.data(), w.data()}, std::array<void*, 1>{y.data()}, arena.get());
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    if (time > kDuration) return runs * count_flops(graph) / time.count();
+    times.emplace_back(std::chrono::steady_clock::now() - start);
   }
+  std::ranges::sort(times);
+  return count_flops(graph) / times[times.size() / 10].count();
 }
 
 }  // namespace

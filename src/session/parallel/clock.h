@@ -7,7 +7,7 @@ namespace gradloom {
 // How long work takes on one rank, at speeds that are measured on this machine.
 class Clock {
  public:
-  // It keeps as many cores busy as those ranks would, since they share caches and memory. That takes under two seconds.
+  // It keeps as many cores busy as those ranks would, since they share caches and memory. That takes three seconds.
   Clock(int ranks, int threads, std::optional<double> link_speed);
 
   double to_send(double bytes) const { return bytes / link_; }
