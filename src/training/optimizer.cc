@@ -92,11 +92,13 @@ Values add_update(const Optimizer& optimizer, std::vector<Trainable> parameters,
   const UpdateRule& chosen = rule_named(optimizer.kind);
   const Value count = convert(step + 1, DType::kF64);
   if (optimizer.clip_norm) clip(parameters, *optimizer.clip_norm);
+  // The decay and epsilon are the chosen rule's, and mean something else to the rule that takes the other parameters.
+  const Optimizer for_others = {.beta1 = optimizer.beta1, .beta2 = optimizer.beta2};
   Values weights;
   for (const Trainable& parameter : parameters) {
     const Builder::Scope own(builder, {.role = Role::kOptimize, .source = parameter.name});
     const UpdateRule& rule = chosen.others.empty() || parameter.is_matrix ? chosen : rule_named(chosen.others);
-    const Settings settings = settings_of(optimizer, parameter.group, rule.defaults);
+    const Settings settings = settings_of(&rule == &chosen ? optimizer : for_others, parameter.group, rule.defaults);
     const Value rate = parameter.group.learning_rate.value_or(optimizer.learning_rate) * factor;
     weights.push_back(rule.next_weight(
         {settings, parameter.name, parameter.weight, parameter.gradient, parameter.is_transposed, rate, count, state}));

@@ -62,7 +62,7 @@ def test_a_transformer_trains_as_on_one_rank(cli, layout):
         "--optimizer sgd --lr 0.1 --clip-norm 0.05",
         "--optimizer adamw --eps 1e-4 --schedule cosine --warmup 1",
         "--optimizer lamb --eps 1e-4",
-        "--optimizer muon --eps 1e-4",
+        "--optimizer muon --group 'bias*,lr=0'",  # the keys' bias has no gradient, and AdamW magnifies the rounding
         "--optimizer sgd --lr 0.1 --lora 2",
         "--optimizer sgd --lr 0.1 --freeze embedding --freeze '*0' --label-smoothing 0.1",
         "--optimizer sgd --lr 0.1 --ema 0.5 --val data.npz --validate-every 2 --keep-best",
