@@ -42,7 +42,8 @@ struct Process {
   int rank = 0;
   int count = 1;
 };
-/// Nothing if no launcher started it.
+/// Nothing if no launcher started it whose processes MPI can join, or if GRADLOOM_INDEPENDENT_TASKS is 1. Without that,
+/// `train` and `Trainer` refuse to work alone in one of several tasks, whichever launcher started them.
 GRADLOOM_API std::optional<Process> launched_process();
 
 /// For a launched process that has failed before `train` could join it to the others, who would wait for it. Their

@@ -11,6 +11,7 @@
 #include "session/inference.h"
 #include "session/model_access.h"
 #include "session/parallel/arrangement.h"
+#include "session/parallel/launcher.h"
 #include "training/schedule.h"
 
 namespace gradloom {
@@ -25,6 +26,7 @@ Dataset all_inputs(const onnx::Model& model) {
 TrainOptions checked(TrainOptions options) {
   check_options(options);
   require(count_ranks(mesh_of(options.parallel)) == 1, "a trainer has one rank; use `train` for a parallel run");
+  check_is_only_task("a trainer has one rank, so use `train`, with a layout of as many ranks");
   require(options.steps || !depends_on_length(options.optimizer),
           "the schedule '{}' needs the length of the run; set the options' `steps`", options.optimizer.schedule);
   require(options.tuning.new_head != 0,

@@ -63,6 +63,47 @@ def test_a_rank_with_other_options_or_data_is_named(cli, second, words):
     assert not Path("out.onnx").exists()
 
 
+@pytest.mark.parametrize(
+    ("variables", "word"),
+    [
+        ("SLURM_NTASKS=2 SLURM_PROCID=1", "Slurm"),
+        ("SLURM_NTASKS=2 SLURM_PROCID=0 SLURM_STEP_ID=0", "Slurm"),
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2", "Slurm"),
+        ("PMI_ID=0 PMI_PORT=-", "PMI_ID"),
+        ("PMIX_RANK=1", "PMIx"),
+        ("OMPI_COMM_WORLD_SIZE=2", "Open MPI"),
+        ("MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2", "MVAPICH"),
+        ("RANK=0 WORLD_SIZE=2 PMI_RANK=0 PMI_SIZE=1", "WORLD_SIZE"),
+        ("ALPS_APP_PE=0", "ALPS"),
+        ("PALS_RANKID=3", "PALS"),
+        ("FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2", "Flux"),
+        ("JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2", "jsrun"),
+    ],
+)
+def test_one_of_several_tasks_does_not_train_alone(cli, variables, word):
+    small_models.convnet(cli)
+    cli.launcher = ["env", *variables.split()]
+    cli.fails(f"{TRAIN} {SGD}", word, "would train alone", status=2)
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        "SLURM_NTASKS=1 SLURM_PROCID=0 SLURM_STEP_ID=0 PMIX_RANK=0",
+        "SLURM_NTASKS=4 SLURM_PROCID=0",
+        "SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_STEP_ID=4294967290",
+        "SLURM_NTASKS=4 SLURM_PROCID=0 SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=1",
+        "RANK=0 LOCAL_RANK=0 WORLD_SIZE=1",
+        "PMI_RANK=1 PMI_SIZE=2 GRADLOOM_INDEPENDENT_TASKS=1",
+    ],
+)
+def test_a_task_that_is_on_its_own_trains(cli, variables):
+    small_models.convnet(cli)
+    expected = cli.train(SGD)
+    cli.launcher = ["env", *variables.split()]
+    assert cli.train(SGD).losses == expected.losses
+
+
 def test_a_stage_that_is_stuck_in_a_kernel_is_named(cli):
     cli.model(
         """g (float[N,4] x) => (float[N,4] y) <bool go = {1}, float zero = {0}> {

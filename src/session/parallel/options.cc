@@ -1,6 +1,5 @@
-// The parallel options, and the launcher's part in them.
+// The parallel options.
 #include <charconv>
-#include <cstdlib>
 #include <ranges>
 
 #include "session/parallel/arrangement.h"
@@ -14,11 +13,6 @@ std::optional<int> number_in(std::string_view text) {
   int number = 0;
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   return error == std::errc() && rest == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
-std::optional<int> number_in_environment(const char* name) {
-  const char* text = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets a variable
-  return text != nullptr ? number_in(text) : std::nullopt;
 }
 
 }  // namespace
@@ -36,19 +30,6 @@ void parse_layout(const std::string& text, Parallel& parallel) {
             item);
     *axis.mapped() = count.value_or(1);
   }
-}
-
-std::optional<Process> launched_process() {
-  // MPICH, Intel MPI and Slurm with PMI-2; Open MPI; Slurm with PMIx.
-  constexpr std::pair<const char*, const char*> kNames[] = {{"PMI_RANK", "PMI_SIZE"},
-                                                            {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-                                                            {"PMIX_RANK", "SLURM_STEP_NUM_TASKS"}};
-  for (const auto& [rank_name, count_name] : kNames) {
-    const std::optional<int> rank = number_in_environment(rank_name);
-    const std::optional<int> count = number_in_environment(count_name);
-    if (rank && count) return Process{*rank, *count};
-  }
-  return {};
 }
 
 Mesh mesh_of(const Parallel& options) {

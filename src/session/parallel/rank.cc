@@ -8,6 +8,7 @@
 #include "comm/mpi_module.h"
 #include "comm/threads.h"
 #include "session/parallel/arrangement.h"
+#include "session/parallel/launcher.h"
 
 namespace gradloom {
 namespace {
@@ -109,6 +110,7 @@ void run_ranks(const Parallel& options, const std::function<void(Rank&)>& work) 
     work(rank);
   };
   if (!process) {
+    check_is_only_task("set `parallel` to a layout of as many ranks");
     require(ranks <= kMaxThreadRanks, "the layout has {} ranks, and at most {} can be threads; start it with mpirun",
             ranks, kMaxThreadRanks);
     return run_as_threads(ranks, options.timeout, run);
