@@ -81,7 +81,7 @@ void add_tokens(CLI::App& app, DataArguments& data) {
 void add_data(CLI::App& app, DataArguments& data) {
   add_repeated(app, "--data", data.sources, "[NAME=]FILE",
                "Named arrays (.npz, .safetensors), a table (.csv, .parquet), a folder of images by class, or one array "
-               "(.npy, IDX, .pb) for an input or `target`");
+               "(.npy, IDX, .pb) or a folder of images or masks for an input or `target`");
   add_list(app, "--classes", data.options.classes, "NAME,...",
            "The classes in order; by default the model's, or else sorted");
   add_tables(app, data.options.table);

@@ -36,7 +36,7 @@ class GRADLOOM_API Dataset {
   std::shared_ptr<const Content> content_;
 };
 
-/// A file of arrays, a table, a folder of images, or a file of tokens.
+/// A file of arrays, a table, a folder of images or of their masks, or a file of tokens.
 struct DataSource {
   std::string path;
   /// The input or target that it is for. Empty for named arrays, and wherever the model leaves no doubt.
@@ -99,6 +99,8 @@ struct DataOptions {
   TokenOptions tokens;
   /// Is told of each decision that is made for the caller.
   std::function<void(const std::string&)> notify;
+  /// Makes it a UsageError, and not a note, to set options for images or tables where the data has none.
+  bool refuses_idle_options = false;
 };
 
 /// The files must stay as they are while the data is in use.

@@ -42,4 +42,9 @@ Samples sequences_of(const StoredArray& tokens, const std::string& path, int64_t
   return {{tokens.type().dtype, {tokens.type().size() / row_length * in_row, length}}, read, counted_in(path)};
 }
 
+int64_t count_unused(const StoredArray& tokens, int64_t length, int64_t spare) {
+  const int64_t row_length = tokens.type().shape.back();
+  return tokens.type().size() / row_length * ((row_length - spare) % length);
+}
+
 }  // namespace gradloom::data

@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "data/array_file.h"
-#include "data/images/folder.h"
+#include "data/images/masks.h"
 #include "data/tables/table.h"
 #include "data/tables/table_io.h"
 #include "data/tokens.h"
@@ -39,6 +39,11 @@ std::optional<int64_t> sample_size(const Port& port) {
   return shape && !contains(*shape, Port::kDynamic) ? std::optional(element_count(*shape)) : std::nullopt;
 }
 
+struct Images {
+  data::Folder folder;
+  data::FolderRequest request;
+};
+
 class Reader {
  public:
   Reader(const onnx::Model& model, const DataOptions& options)
@@ -57,14 +62,20 @@ class Reader {
   Dataset read(std::vector<DataSource> sources) {
     std::ranges::stable_partition(sources, holds_arrays);
     for (const DataSource& source : sources) {
+      if (holds_masks(source, sources)) masks_.insert(source.name);
+    }
+    for (const DataSource& source : sources) {
       if (holds_arrays(source)) {
         add_arrays(source);
-      } else {
+      } else if (!holds_masks(source, sources)) {
         source.holds_tokens ? add_tokens(source) : is_folder(source) ? add_images(source) : add_table(source);
         content_.is_list = true;
       }
     }
-    if (!options_.like && !sources.empty()) note_idle_options(sources);
+    for (const DataSource& source : sources) {
+      if (holds_masks(source, sources)) add_masks(source);
+    }
+    if ((!options_.like || options_.refuses_idle_options) && !sources.empty()) note_idle_options(sources);
     if (is_remembered_ || !options_.classes.empty() || model_.metadata.contains(data::kRecipeKey)) {
       if (loss_ != nullptr) {
         recipe_.loss = loss_->kind;
@@ -86,21 +97,36 @@ class Reader {
   }
 
   void note_idle_options(const std::vector<DataSource>& sources) const {
+    const auto note = [&](const std::string& message) {
+      require(!options_.refuses_idle_options, "{}", message);
+      notify(message);
+    };
     const ImageOptions& images = options_.images;
     const bool changes_pixels = !images.size.empty() || !images.mean.empty() || !images.deviation.empty() ||
                                 images.resize || images.white || options_.augmentation.crop_scale ||
                                 options_.augmentation.flip;
     if (changes_pixels && std::ranges::none_of(sources, is_folder)) {
-      notify("the options for images apply only to a folder; these arrays are not resized, normalised or augmented");
+      note("the options for images apply only to a folder; these arrays are not resized, normalised or augmented");
     }
     const TableOptions& table = options_.table;
     const bool names_columns = !table.targets.empty() || !table.columns.empty() || !table.dropped.empty();
     if (names_columns && std::ranges::none_of(sources, data::is_table, &DataSource::path)) {
-      notify("--target, --columns and --drop apply only to a table, and the data has none");
+      note("--target, --columns and --drop apply only to a table, and the data has none");
     }
   }
 
-  bool lacks_target() const { return loss_ != nullptr && !content_.arrays.contains("target"); }
+  bool lacks_target() const {
+    return loss_ != nullptr && !content_.arrays.contains("target") && !masks_.contains("target");
+  }
+
+  // A folder for a target does, and so does one for an input of labels, beside another folder.
+  bool holds_masks(const DataSource& source, const std::vector<DataSource>& sources) const {
+    if (!is_folder(source) || source.name.empty()) return false;
+    const bool is_beside_images = std::ranges::count_if(sources, is_folder) > 1;
+    const auto input = std::ranges::find(model_.graph.inputs, source.name, &Port::name);
+    if (input == model_.graph.inputs.end()) return is_beside_images || source.name == "target";
+    return is_beside_images && input->dtype == DType::kI64;
+  }
 
   void add(const std::string& name, const Samples& samples, const DataSource& source) {
     check(content_.arrays.emplace(name, samples).second, "the array '{}' is given twice, the second time in {}", name,
@@ -116,7 +142,8 @@ class Reader {
 
   // The inputs that the source is to fill: the one that it names, or else those that have no array and no default.
   std::vector<Port> inputs_for(const DataSource& source) const {
-    std::set<std::string> given = {source.name};
+    std::set<std::string> given = masks_;
+    given.insert(source.name);
     for (const auto& [name, array] : content_.arrays) given.insert(name);
     onnx::Model bound = model_;
     onnx::bind_default_inputs(bound, given);
@@ -153,9 +180,10 @@ class Reader {
     const data::ImageRecipe image =
         with_context(strf("the input '{}', for the images in {}", port.name, source.path),
                      [&] { return data::choose_image_recipe(declared, recipe_.image, options_.images); });
-    const data::Folder folder =
-        data::read_folder(source.path, {image, options_.augmentation, declared.dtype, lacks_target(), recipe_.classes,
-                                        std::bind_front(&Reader::notify, this)});
+    const data::FolderRequest request = {image,          options_.augmentation, declared.dtype,
+                                         lacks_target(), recipe_.classes,       std::bind_front(&Reader::notify, this)};
+    const data::Folder folder = data::read_folder(source.path, request);
+    if (!images_) follow(images_.emplace(Images{folder, request}));
     notify_once(strf("the images are {}", describe(image, declared.dtype)));
     add(port.name, folder.images, source);
     if (folder.labels) {
@@ -164,6 +192,23 @@ class Reader {
     }
     recipe_.image = image;
     is_remembered_ = true;
+  }
+
+  // Lays the arrays over the images, but for an input that the model takes at the size that its array has.
+  void follow(const Images& images) {
+    const data::ImageRecipe& recipe = images.request.recipe;
+    for (auto& [name, array] : content_.arrays) {
+      const auto input = std::ranges::find(model_.graph.inputs, name, &Port::name);
+      const bool is_fixed = input != model_.graph.inputs.end() && sample_size(*input) == array.sample_size();
+      if (is_fixed && !(contains(array.shape(), recipe.height) && contains(array.shape(), recipe.width))) continue;
+      array = with_context(strf("the array '{}'", name),
+                           [&] { return data::follow_images(array, images.folder, images.request); });
+    }
+  }
+
+  void add_masks(const DataSource& source) {
+    if (!images_) fail("{}: masks are paired with images by name, so those must be a folder too", source.path);
+    add(source.name, data::read_masks(source.path, images_->folder, images_->request), source);
   }
 
   void add_table(const DataSource& source) {
@@ -211,6 +256,11 @@ class Reader {
     const data::StoredArray tokens = data::open_tokens(source.path, options_.tokens.raw_type);
     const int64_t spare = lacks_target() ? 1 : 0;
     const Samples sequences = data::sequences_of(tokens, source.path, length, spare, 0);
+    if (const int64_t unused = data::count_unused(tokens, length, spare); unused > 0) {
+      notify(strf(
+          "{}: {} of its {} tokens are not used, since they are left at the end{} and fill no --sequence-length of {}",
+          source.path, unused, tokens.type().size(), tokens.type().rank() > 1 ? " of a row" : "", length));
+    }
     add(ids->name, sequences, source);
     if (spare > 0) add("target", data::sequences_of(tokens, source.path, length, spare, 1), source);
     for (const Port& port : inputs) {
@@ -228,6 +278,8 @@ class Reader {
   data::Recipe recipe_;
   const Loss* loss_ = nullptr;  // the first that reads "target"
   bool is_remembered_ = false;
+  std::set<std::string> masks_;   // the arrays that folders of masks give
+  std::optional<Images> images_;  // the first folder, which those are paired with
   DatasetAccess::Content content_;
 };
 

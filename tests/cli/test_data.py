@@ -192,5 +192,9 @@ def test_tokens_are_cut_into_sequences_and_shifted(cli):
         assert cli(f"eval {command} {source}").stdout == want
     cli(f"train {command} flat.npy --val raw.bin --token-type uint16 --out out.onnx")
     cli.fails(f"eval {command} raw.bin", "raw.bin", "--token-type", status=2)
+    assert "not used" not in cli(f"eval {command} rows.npy").stderr
+    assert "2 of its 9 tokens are not used" in cli(f"eval {command} flat.npy").stderr
+    np.save("rows.npy", [tokens[:6], tokens[3:]])
+    assert "4 of its 12 tokens are not used" in cli(f"eval {command} rows.npy").stderr
     np.save("flat.npy", tokens[:3])
     cli.fails(f"eval {command} flat.npy", "flat.npy", "found 3 tokens", "4 or more")

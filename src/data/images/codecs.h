@@ -12,6 +12,11 @@ struct Decoded {
 
 Decoded decode_jpeg(Bytes file, const Excess& excess);
 Decoded decode_png(Bytes file);
+// A pixel is the two bytes of a u16.
+Decoded decode_png_labels(Bytes file);
+// These leave out the pixels.
+Decoded measure_jpeg(Bytes file);
+Decoded measure_png(Bytes file);
 
 // Fails past the limit on an image's size.
 void check_image_size(int64_t height, int64_t width);

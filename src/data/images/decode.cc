@@ -19,6 +19,22 @@ std::string read_part(const File& file, int64_t offset, int64_t bytes) {
   return part;
 }
 
+std::string read_image_file(const std::string& path) {
+  const File file(path);
+  check(file.size() > 0, "found an empty file, expected an image; {}", kReplaceFile);
+  check(file.size() <= kMaxFileBytes, "found {} MiB, expected an image of at most {}", file.size() >> 20,
+        kMaxFileBytes >> 20);
+  std::string content = read_part(file, 0, file.size());
+  check(content.starts_with(kJpegStart) || content.starts_with(kPngStart),
+        "found content that starts with {:?}, expected a JPEG or PNG image; convert or remove it",
+        content.substr(0, 12));
+  return content;
+}
+
+Bytes bytes_of(const std::string& content) {
+  return {reinterpret_cast<const std::uint8_t*>(content.data()), content.size()};
+}
+
 Tensor with_channels(const Tensor& pixels, int64_t channels) {
   if (pixels.shape()[2] == channels) return pixels;
   Tensor result(DType::kU8, {pixels.shape()[0], pixels.shape()[1], channels});
@@ -86,18 +102,27 @@ int exif_orientation(Bytes tiff) {
 }
 
 Image decode_image(const std::string& path, int64_t channels, const Excess& excess) {
-  const File file(path);
-  check(file.size() > 0, "found an empty file, expected an image; {}", kReplaceFile);
-  check(file.size() <= kMaxFileBytes, "found {} MiB, expected an image of at most {}", file.size() >> 20,
-        kMaxFileBytes >> 20);
-  const std::string content = read_part(file, 0, file.size());
-  check(content.starts_with(kJpegStart) || content.starts_with(kPngStart),
-        "found content that starts with {:?}, expected a JPEG or PNG image; convert or remove it",
-        content.substr(0, 12));
-  const Bytes bytes(reinterpret_cast<const std::uint8_t*>(content.data()), content.size());
+  const std::string content = read_image_file(path);
+  const Bytes bytes = bytes_of(content);
   auto [image, orientation] = content.starts_with(kPngStart) ? decode_png(bytes) : decode_jpeg(bytes, excess);
   image.pixels = with_channels(image.pixels, channels);
   return upright(image, orientation);
+}
+
+Size image_size(const std::string& path) {
+  const std::string content = read_image_file(path);
+  const auto [image, orientation] = (content.starts_with(kPngStart) ? measure_png : measure_jpeg)(bytes_of(content));
+  return is_transposed(orientation) ? Size{image.full[1], image.full[0]} : image.full;
+}
+
+Tensor decode_mask(const std::string& path) {
+  const std::string content = read_image_file(path);
+  check(content.starts_with(kPngStart), "found a JPEG, whose compression changes labels; save the mask as PNG");
+  const auto [stored, orientation] = decode_png_labels(bytes_of(content));
+  const Image image = upright(stored, orientation);
+  Tensor labels(DType::kU16, {image.full[0], image.full[1]});
+  std::copy_n(image.pixels.data(), labels.bytes(), labels.data());
+  return labels;
 }
 
 bool looks_whole(const std::string& path) {

@@ -10,10 +10,13 @@ namespace gradloom::data {
 
 using Bytes = std::span<const std::uint8_t>;
 
+// A height and a width.
+using Size = std::array<int64_t, 2>;
+
 struct Image {
   Tensor pixels;  // u8[height, width, channels]
   // The height and the width that the file states, which `pixels` may be a fraction of.
-  std::array<int64_t, 2> full = {};
+  Size full = {};
   double reduction = 1;
   // Reduced pixels overhang the picture's end. Once that is turned to the top or the left, this is by how much.
   std::array<double, 2> overhang = {};
@@ -26,6 +29,12 @@ using Excess = std::function<double(int64_t height, int64_t width)>;
 
 // Upright, with 1 or 3 channels, and without alpha. Its errors leave the path for the caller to name.
 Image decode_image(const std::string& path, int64_t channels, const Excess& excess);
+
+// Of that image, from its header alone.
+Size image_size(const std::string& path);
+
+// A PNG file's grey values or palette indices as they are stored, upright, as u16 [height, width].
+Tensor decode_mask(const std::string& path);
 
 // Whether the file begins and ends as a whole image does, which is far cheaper to find out.
 bool looks_whole(const std::string& path);

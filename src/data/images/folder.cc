@@ -8,7 +8,6 @@
 #include <future>
 #include <thread>
 
-#include "base/random.h"
 #include "data/classes.h"
 #include "data/images/decode.h"
 
@@ -17,27 +16,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// "augment" in ASCII.
-constexpr std::uint64_t kAugmentStream = 0x6175676d656e74;
 constexpr int kMaxDepth = 16;
 // Decoding one image takes a small part of the time that training on it does.
 constexpr int64_t kCoresPerDecoder = 4;
-
-// The images' paths within the folder. There may be millions, so they are stored as arrays are.
-struct Paths {
-  std::string root;
-  StoredArray characters;
-  StoredArray bounds;
-
-  std::string relative(int64_t image) const {
-    std::array<int64_t, 2> range;
-    bounds.read(image, 2, DType::kI64, range.data());
-    std::string path(range[1] - range[0], '\0');
-    characters.read(range[0], std::ssize(path), DType::kU8, path.data());
-    return path;
-  }
-  std::string whole(int64_t image) const { return fs::path(root) / relative(image); }
-};
 
 struct Entries {
   Strings files;
@@ -85,11 +66,11 @@ class Listing {
     if (left_out_++ == 0) first_left_out_ = relative;
   }
 
-  Paths finish(const FolderRequest& request) {
+  Paths finish(const Notify& notify, bool has_classes) {
     if (left_out_ > 0) {
-      request.notify(strf("{}: leaving out '{}'{}: only JPEG and PNG files{} are read", root_.string(), first_left_out_,
-                          left_out_ > 1 ? strf(" and {} more", left_out_ - 1) : "",
-                          request.needs_labels ? " in the classes' folders" : ""));
+      notify(strf("{}: leaving out '{}'{}: only JPEG and PNG files{} are read", root_.string(), first_left_out_,
+                  left_out_ > 1 ? strf(" and {} more", left_out_ - 1) : "",
+                  has_classes ? " in the classes' folders" : ""));
     }
     check(count_ > 0, "{}: found no JPEG or PNG file in the folder; name a folder of images, or a file",
           root_.string());
@@ -140,7 +121,24 @@ StoredArray list_classes(const std::string& root, Listing& listing, Strings& nam
   return labels.finish({listing.count()});
 }
 
-// Calls work(0), ..., work(count - 1), on more threads than this one if the machine has many cores.
+}  // namespace
+
+std::string Paths::relative(int64_t image) const {
+  std::array<int64_t, 2> range;
+  bounds.read(image, 2, DType::kI64, range.data());
+  std::string path(range[1] - range[0], '\0');
+  characters.read(range[0], std::ssize(path), DType::kU8, path.data());
+  return path;
+}
+
+std::string Paths::whole(int64_t image) const { return fs::path(root) / relative(image); }
+
+Paths list_images(const std::string& path, const Notify& notify) {
+  Listing listing(path);
+  listing.add_tree("");
+  return listing.finish(notify, false);
+}
+
 void share_out(int64_t count, const std::function<void(int64_t)>& work) {
   static const int64_t kDecoders = std::thread::hardware_concurrency() / kCoresPerDecoder;
   std::atomic<int64_t> next = 0;
@@ -153,8 +151,6 @@ void share_out(int64_t count, const std::function<void(int64_t)>& work) {
   for (std::future<void>& other : others) other.get();
 }
 
-}  // namespace
-
 Folder read_folder(const std::string& path, const FolderRequest& request) {
   Listing listing(path);
   Strings classes = request.classes;
@@ -164,24 +160,22 @@ Folder read_folder(const std::string& path, const FolderRequest& request) {
   } else {
     listing.add_tree("");
   }
-  const Paths paths = listing.finish(request);
+  const Paths paths = listing.finish(request.notify, request.needs_labels);
 
   Shape shape = sample_shape(request.recipe);
   const auto read = [paths, recipe = request.recipe, augmentation = request.augmentation, own = request.dtype,
                      size = element_count(shape)](std::span<const int64_t> samples, int64_t epoch, DType dtype,
                                                   std::byte* out) {
-    const std::uint64_t key = random_bits(random_bits(augmentation.seed, kAugmentStream), epoch);
     share_out(std::ssize(samples), [&](int64_t i) {
       const std::vector<float> values =
-          prepare_image(paths.whole(samples[i]), recipe, own, epoch == kPlain ? Augmentation() : augmentation,
-                        random_bits(key, samples[i]));
+          prepare_image(paths.whole(samples[i]), recipe, own, Draw::of(augmentation, epoch, samples[i]));
       convert_elements(DType::kF32, values.data(), dtype, out + i * size * size_of(dtype), size);
     });
   };
   const Locate locate = [paths](int64_t image) { return Origin{"file", paths.relative(image), paths.root}; };
   shape.insert(shape.begin(), listing.count());
   return {Samples({request.dtype, shape}, read, locate, true),
-          labels ? std::optional(Samples(*labels, locate)) : std::nullopt, classes};
+          labels ? std::optional(Samples(*labels, locate)) : std::nullopt, classes, paths};
 }
 
 }  // namespace gradloom::data

@@ -38,17 +38,20 @@ class JpegDecoder {
   JpegDecoder& operator=(const JpegDecoder&) = delete;
   ~JpegDecoder() { jpeg_destroy_decompress(&info_); }
 
-  Decoded decode(Bytes file, const Excess& excess) {
+  Decoded measure(Bytes file) {
     guarded([&] {
       jpeg_create_decompress(&info_);
       jpeg_mem_src(&info_, file.data(), file.size());
       jpeg_save_markers(&info_, kExifMarker, 0xffff);
       jpeg_read_header(&info_, TRUE);
     });
-    const int64_t height = info_.image_height;
-    const int64_t width = info_.image_width;
-    check_image_size(height, width);
-    const int turn = orientation();
+    check_image_size(info_.image_height, info_.image_width);
+    return {{.full = {info_.image_height, info_.image_width}}, orientation()};
+  }
+
+  Decoded decode(Bytes file, const Excess& excess) {
+    const auto [header, turn] = measure(file);
+    const auto [height, width] = header.full;
     // Decoding at a half, a quarter or an eighth is much cheaper. Twice what is needed leaves the filter enough to
     // work with, and these are the factors that libjpeg-turbo has vector code for.
     const double factor = is_transposed(turn) ? excess(width, height) : excess(height, width);
@@ -109,5 +112,6 @@ class JpegDecoder {
 }  // namespace
 
 Decoded decode_jpeg(Bytes file, const Excess& excess) { return JpegDecoder().decode(file, excess); }
+Decoded measure_jpeg(Bytes file) { return JpegDecoder().measure(file); }
 
 }  // namespace gradloom::data

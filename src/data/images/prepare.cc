@@ -4,16 +4,22 @@
 #include <cmath>
 
 #include "base/random.h"
-#include "data/images/decode.h"
-#include "data/images/resize.h"
+#include "data/samples.h"
 
 namespace gradloom::data {
 namespace {
 
-enum Draw : std::uint8_t { kArea, kTop, kLeft, kFlip };
+// "augment" in ASCII.
+constexpr std::uint64_t kAugmentStream = 0x6175676d656e74;
+
+enum Choice : std::uint8_t { kArea, kTop, kLeft, kFlip };
+
+double zoom_of(const Draw& draw) {
+  return 1 / std::sqrt(std::lerp(draw.augmentation.crop_scale.value_or(1), 1, random_uniform(draw.key, kArea)));
+}
 
 // The height and the width that an image is resized to, rounded as torchvision's Resize rounds them.
-std::array<int64_t, 2> resized_size(const ImageRecipe& recipe, int64_t height, int64_t width) {
+Size resized_size(const ImageRecipe& recipe, int64_t height, int64_t width) {
   const int64_t least_height = std::max(recipe.resize, recipe.height);
   const int64_t least_width = std::max(recipe.resize, recipe.width);
   if (recipe.stretch) return {least_height, least_width};
@@ -46,27 +52,35 @@ std::vector<float> normalize(const Tensor& pixels, const ImageRecipe& recipe, bo
 
 }  // namespace
 
-std::vector<float> prepare_image(const std::string& path, const ImageRecipe& recipe, DType dtype,
-                                 const Augmentation& augmentation, std::uint64_t key) {
-  const double zoom = 1 / std::sqrt(std::lerp(augmentation.crop_scale.value_or(1), 1, random_uniform(key, kArea)));
+Draw Draw::of(const Augmentation& augmentation, int64_t epoch, int64_t sample) {
+  const std::uint64_t key = random_bits(random_bits(augmentation.seed, kAugmentStream), epoch);
+  return {epoch == kPlain ? Augmentation() : augmentation, random_bits(key, sample)};
+}
+
+View choose_view(const ImageRecipe& recipe, Size size, const Draw& draw) {
+  const auto cut = [&](int64_t resized, int64_t length, Choice choice) {
+    const auto zoomed = static_cast<int64_t>(static_cast<double>(resized) * zoom_of(draw));
+    const int64_t slack = zoomed - length;
+    // torchvision's CenterCrop rounds a half to even.
+    const int64_t offset = draw.augmentation.crop_scale
+                               ? static_cast<int64_t>(random_bits(draw.key, choice) % (slack + 1))
+                               : std::llrint(static_cast<double>(slack) / 2);
+    return Cut{zoomed, offset, length};
+  };
+  const auto [rows, columns] = resized_size(recipe, size[0], size[1]);
+  return {cut(rows, recipe.height, kTop), cut(columns, recipe.width, kLeft),
+          draw.augmentation.flip && random_uniform(draw.key, kFlip) < 0.5};
+}
+
+std::vector<float> prepare_image(const std::string& path, const ImageRecipe& recipe, DType dtype, const Draw& draw) {
   const auto excess = [&](int64_t height, int64_t width) {
     const auto [rows, columns] = resized_size(recipe, height, width);
     const auto ratio = [](int64_t a, int64_t b) { return static_cast<double>(a) / static_cast<double>(b); };
-    return std::min(ratio(height, rows), ratio(width, columns)) / zoom;
+    return std::min(ratio(height, rows), ratio(width, columns)) / zoom_of(draw);
   };
   const Image image = with_context(path, [&] { return decode_image(path, recipe.channels, excess); });
-
-  const auto cut = [&](int64_t resized, int64_t length, Draw draw) {
-    const auto zoomed = static_cast<int64_t>(static_cast<double>(resized) * zoom);
-    const int64_t slack = zoomed - length;
-    // torchvision's CenterCrop rounds a half to even.
-    const int64_t offset = augmentation.crop_scale ? static_cast<int64_t>(random_bits(key, draw) % (slack + 1))
-                                                   : std::llrint(static_cast<double>(slack) / 2);
-    return Cut{zoomed, offset, length};
-  };
-  const auto [rows, columns] = resized_size(recipe, image.full[0], image.full[1]);
-  return normalize(resize_and_crop(image, cut(rows, recipe.height, kTop), cut(columns, recipe.width, kLeft)), recipe,
-                   augmentation.flip && random_uniform(key, kFlip) < 0.5, dtype);
+  const View view = choose_view(recipe, image.full, draw);
+  return normalize(resize_and_crop(image, view.rows, view.columns), recipe, view.flips, dtype);
 }
 
 }  // namespace gradloom::data

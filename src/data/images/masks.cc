@@ -1,0 +1,198 @@
+#include "data/images/masks.h"
+
+#include <filesystem>
+#include <set>
+
+#include "base/lists.h"
+
+namespace gradloom::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Of each pixel that is kept, the source's pixel under its centre.
+Ints nearest(int64_t source, const Cut& cut) {
+  Ints picked = iota(cut.offset, cut.offset + cut.length);
+  for (int64_t& i : picked) i = (2 * i + 1) * source / (2 * cut.resized);
+  return picked;
+}
+
+// From [planes, height, width, bytes] to the same with the view's height and width.
+void pick_pixels(const std::byte* source, int64_t planes, Size size, int64_t bytes, const View& view, std::byte* out) {
+  const Ints rows = nearest(size[0], view.rows);
+  Ints columns = nearest(size[1], view.columns);
+  if (view.flips) std::ranges::reverse(columns);
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    for (const int64_t y : rows) {
+      const std::byte* row = source + (plane * size[0] + y) * size[1] * bytes;
+      for (const int64_t x : columns) out = std::copy_n(row + x * bytes, bytes, out);
+    }
+  }
+}
+
+Size size_of_file(const Paths& paths, int64_t image) {
+  const std::string path = paths.whole(image);
+  return with_context(path, [&] { return image_size(path); });
+}
+
+Tensor labels_in(const std::string& path) {
+  return with_context(path, [&] { return decode_mask(path); });
+}
+
+// Without the extension, and without the subfolders unless `is_qualified`.
+std::string name_of(const Paths& paths, int64_t file, bool is_qualified) {
+  const fs::path path = fs::path(paths.relative(file)).replace_extension();
+  return is_qualified ? path : path.filename();
+}
+
+bool repeats_names(const Paths& paths) {
+  std::set<std::string> names;
+  for (int64_t file = 0; file < paths.count(); ++file) names.insert(name_of(paths, file, false));
+  return std::ssize(names) < paths.count();
+}
+
+std::map<std::string, int64_t> by_name(const Paths& paths, bool is_qualified) {
+  std::map<std::string, int64_t> files;
+  for (int64_t file = 0; file < paths.count(); ++file) {
+    const auto [first, is_new] = files.emplace(name_of(paths, file, is_qualified), file);
+    if (is_new) continue;
+    fail("{} and {} have the same name, so images and masks cannot be paired; rename or remove one",
+         paths.whole(first->second), paths.whole(file));
+  }
+  return files;
+}
+
+// For each image, its mask. Where both folders repeat names, the subfolders tell those apart.
+StoredArray pair_files(const Paths& images, const Paths& masks) {
+  const bool is_qualified = repeats_names(images) && repeats_names(masks);
+  const std::map<std::string, int64_t> named_images = by_name(images, is_qualified);
+  std::map<std::string, int64_t> left = by_name(masks, is_qualified);
+  Ints pairs(images.count());
+  for (const auto& [name, image] : named_images) {
+    const auto mask = left.extract(name);
+    if (!mask) fail("{} has no mask; expected {}.png in {}", images.whole(image), name, masks.root);
+    pairs[image] = mask.mapped();
+  }
+  if (!left.empty()) {
+    fail("the mask {} has no image of its name in {}; add that, or remove the mask", masks.whole(left.begin()->second),
+         images.root);
+  }
+  Spool spool(DType::kI64);
+  spool.append(DType::kI64, pairs.data(), std::ssize(pairs));
+  return spool.finish({images.count()});
+}
+
+// Where a sample has this height, with the width after it. Channels may come before the two, or one axis after.
+std::optional<int64_t> axis_of(const Shape& shape, Size size, bool prefers_channels_last) {
+  const int64_t last = std::ssize(shape) - 2;
+  for (const int64_t axis : prefers_channels_last ? Ints{last - 1, last} : Ints{last, last - 1}) {
+    if (axis > 0 && shape[axis] == size[0] && shape[axis + 1] == size[1]) return axis;
+  }
+  return std::nullopt;
+}
+
+// How many images have this size, before the first that has another.
+int64_t count_alike(const Paths& paths, Size size) {
+  int64_t count = 0;
+  while (count < paths.count() && size_of_file(paths, count) == size) ++count;
+  return count;
+}
+
+// An array that lies over the prepared images knows nothing of what the usual crop leaves out.
+void check_all_is_seen(const Paths& paths, const ImageRecipe& recipe) {
+  for (int64_t image = 0; image < paths.count(); ++image) {
+    const View view = choose_view(recipe, size_of_file(paths, image), {});
+    check(view.rows.resized == recipe.height && view.columns.resized == recipe.width,
+          "it covers only the centre of {}, so it cannot follow --random-crop; give it the images' own size",
+          paths.whole(image));
+  }
+}
+
+// Such as heat maps at a quarter of the size, which cannot be told from a table of other numbers.
+void check_not_scaled(const Shape& shape, const ImageRecipe& recipe) {
+  for (int64_t axis = std::max<int64_t>(1, std::ssize(shape) - 3); axis + 1 < std::ssize(shape); ++axis) {
+    const auto [less, more] = std::minmax(shape[axis], recipe.height);
+    check(less < 2 || more % less != 0 || shape[axis] * recipe.width != shape[axis + 1] * recipe.height,
+          "it has the proportions of the {}x{} images but is {}x{}, so it cannot be cropped or flipped with them; give "
+          "it their size, or leave out --random-crop and --random-flip",
+          recipe.height, recipe.width, shape[axis], shape[axis + 1]);
+  }
+}
+
+Samples seen_through(const Samples& array, int64_t axis, const ImageRecipe& recipe, const Augmentation& augmentation) {
+  Shape shape = array.shape();
+  const Size size = {shape[axis], shape[axis + 1]};
+  const int64_t planes = element_count(shape, 1, axis);
+  const int64_t depth = element_count(shape, axis + 2, std::ssize(shape));
+  shape[axis] = recipe.height;
+  shape[axis + 1] = recipe.width;
+  const auto read = [=](std::span<const int64_t> samples, int64_t epoch, DType dtype, std::byte* out) {
+    std::vector<std::byte> source(array.sample_size() * size_of(dtype));
+    for (const int64_t sample : samples) {
+      array.read({&sample, 1}, epoch, dtype, source.data());
+      const View view = choose_view(recipe, size, Draw::of(augmentation, epoch, sample));
+      pick_pixels(source.data(), planes, size, depth * size_of(dtype), view, out);
+      out += planes * recipe.height * recipe.width * depth * size_of(dtype);
+    }
+  };
+  return {{array.dtype(), shape}, read, [array](int64_t sample) { return array.origin(sample); }};
+}
+
+}  // namespace
+
+Samples read_masks(const std::string& path, const Folder& images, const FolderRequest& request) {
+  const Paths masks = list_images(path, request.notify);
+  const auto mask_of = [pairs = pair_files(images.paths, masks)](int64_t image) {
+    int64_t mask = 0;
+    pairs.read(image, 1, DType::kI64, &mask);
+    return mask;
+  };
+  share_out(masks.count(), [&](int64_t image) {
+    const Shape found = labels_in(masks.whole(mask_of(image))).shape();
+    const auto [height, width] = size_of_file(images.paths, image);
+    check(found == Shape{height, width}, "the mask {} is {}x{}, but {} is {}x{}; give them one height and width",
+          masks.whole(mask_of(image)), found[0], found[1], images.paths.whole(image), height, width);
+  });
+
+  const auto read = [masks, mask_of, recipe = request.recipe, augmentation = request.augmentation](
+                        std::span<const int64_t> samples, int64_t epoch, DType dtype, std::byte* out) {
+    share_out(std::ssize(samples), [&](int64_t i) {
+      const Tensor labels = labels_in(masks.whole(mask_of(samples[i])));
+      const Size size = {labels.shape()[0], labels.shape()[1]};
+      const View view = choose_view(recipe, size, Draw::of(augmentation, epoch, samples[i]));
+      Tensor picked(labels.dtype(), {recipe.height, recipe.width});
+      pick_pixels(labels.data(), 1, size, size_of(labels.dtype()), view, picked.data());
+      convert_elements(picked.dtype(), picked.data(), dtype, out + i * picked.size() * size_of(dtype), picked.size());
+    });
+  };
+  const Locate locate = [masks, mask_of](int64_t image) {
+    return Origin{"file", masks.relative(mask_of(image)), masks.root};
+  };
+  return {{DType::kI64, {masks.count(), request.recipe.height, request.recipe.width}}, read, locate, true};
+}
+
+Samples follow_images(const Samples& array, const Folder& images, const FolderRequest& request) {
+  const Paths& paths = images.paths;
+  const Shape& shape = array.shape();
+  if (shape.size() < 3 || array.count() != paths.count()) return array;
+  ImageRecipe recipe = request.recipe;
+  const Augmentation& augmentation = request.augmentation;
+  const Size stored = size_of_file(paths, 0);
+  const std::optional<int64_t> prepared_axis = axis_of(shape, {recipe.height, recipe.width}, recipe.channels_last);
+  if (const std::optional<int64_t> axis = axis_of(shape, stored, recipe.channels_last)) {
+    const int64_t alike = count_alike(paths, stored);
+    if (alike == paths.count()) return seen_through(array, *axis, recipe, augmentation);
+    check(prepared_axis.has_value(), "it is {}x{}, as the first image is, but {} is not; give a folder of masks",
+          stored[0], stored[1], paths.whole(alike));
+  }
+  if (!augmentation.crop_scale && !augmentation.flip) return array;
+  if (!prepared_axis) {
+    check_not_scaled(shape, recipe);
+    return array;
+  }
+  if (augmentation.crop_scale) check_all_is_seen(paths, recipe);
+  recipe.resize = 0;
+  return seen_through(array, *prepared_axis, recipe, augmentation);
+}
+
+}  // namespace gradloom::data
