@@ -70,7 +70,7 @@ void add_schedule(CLI::App& app, Optimizer& optimizer) {
 void add_objective(CLI::App& app, LearningArguments& arguments, Objective& objective) {
   app.option_defaults()->group("Loss");
   add_repeated(app, "--loss", arguments.losses, "KIND",
-               "cross-entropy, nll, mse, l1, huber, cosine, bce, model or dot.\n"
+               "cross-entropy, nll, mse, l1, huber, cosine, bce, dice, model or dot.\n"
                "For several heads, repeat it as KIND,output=NAME,target=NAME,weight=W");
   app.add_option("--output", arguments.shared.output, "The tensor that the loss reads; by default the first output")
       ->type_name("NAME");

@@ -47,6 +47,7 @@ void Log::add_validation(const Progress& progress, const Metrics& metrics) {
 std::vector<std::pair<std::string, double>> by_name(const Metrics& metrics) {
   std::vector<std::pair<std::string, double>> values = {{"loss", metrics.loss}};
   if (metrics.accuracy) values.emplace_back("accuracy", *metrics.accuracy);
+  if (metrics.mean_iou) values.emplace_back("mean_iou", *metrics.mean_iou);
   if (metrics.top_k_accuracy) values.emplace_back("top_k_accuracy", *metrics.top_k_accuracy);
   if (metrics.perplexity) values.emplace_back("perplexity", *metrics.perplexity);
   return values;

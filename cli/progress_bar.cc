@@ -88,6 +88,7 @@ void ProgressBar::show_validation(const Progress& progress, const Metrics& metri
                                                : fmt::format("epoch {}", epoch_of(progress.step, progress));
   line += fmt::format("  validation loss {:.4g}", metrics.loss);
   if (metrics.accuracy) line += fmt::format("  accuracy {:.2f}%", 100 * *metrics.accuracy);
+  if (metrics.mean_iou) line += fmt::format("  mean IoU {:.2f}%", 100 * *metrics.mean_iou);
   if (const std::optional<double> top = metrics.top_k_accuracy) {
     line += fmt::format("  top-{} {:.2f}%", options_.objective.top_k, 100 * *top);
   }

@@ -14,7 +14,7 @@ class Model;
 
 /// One term of what is minimised.
 struct Loss {
-  /// cross-entropy, nll, mse, l1, huber, cosine, bce, model or dot.
+  /// cross-entropy, nll, mse, l1, huber, cosine, bce, dice, model or dot.
   std::string kind;
   /// The tensor that it reads. By default the model's first output. Where that is a probability or a predicted
   /// label, cross-entropy, nll and bce read the logits behind it.
@@ -121,6 +121,9 @@ struct Metrics {
   std::optional<double> top_k_accuracy;
   /// For cross-entropy or nll over sequences of labels. Smoothing and class weights do not change it.
   std::optional<double> perplexity;
+  /// For labels that have spatial axes: each class's intersection over union in all the data, averaged over the classes
+  /// that are labelled or predicted anywhere.
+  std::optional<double> mean_iou;
 };
 
 }  // namespace gradloom

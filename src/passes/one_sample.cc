@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 #include "passes/rebatch.h"
+#include "passes/sample_sums.h"
 #include "reference/evaluate.h"
 
 namespace gradloom {
@@ -131,6 +132,10 @@ class Projection {
       const int64_t leading = leading_stride(node.operands[0]);
       check_unmixed((results[0] == leading || results[0] == kUnwanted) && std::max(results[1], results[2]) <= kShared);
       return {leading, kShared, kShared};
+    }
+    if (node.is(op::kSampleSum)) {
+      check_unmixed(results[0] == kShared);
+      return {leading_stride(node.operands[0])};
     }
     if (node.is(op::kScan)) return scan_strides(node, results).operands;
     const int64_t stride = std::ranges::max(results);
@@ -313,6 +318,11 @@ class Projection {
     const auto take = [&](size_t operand) { return std::exchange(operands[operand].drift, 0); };
     if (node.op->kind == OpKind::kStrided || node.is(op::kReshape)) return take(0);
     if (node.is(elementwise_op(ScalarOp::kAdd))) return take(0) + take(1);
+    if (node.is(elementwise_op(ScalarOp::kMul)) && operands[0].drift > 0 && operands[1].drift == 0) {
+      const double factor = splat_value(operands[1].value).value_or(0);
+      const bool fits = factor > 0 && factor * static_cast<double>(operands[0].drift) <= kMaxElements;
+      if (fits) return take(0) * static_cast<int64_t>(factor);
+    }
     if ((node.is(op::kGather) || is_scatter(*node.op)) && strides[0] != kShared && strides[1] != kShared) {
       const int64_t run = take(1);
       check_unmixed(run * samples_ == graph_.type(node.operands[0]).shape[node.attributes.integer("axis")]);
@@ -341,6 +351,7 @@ Flags dependents_of(const Graph& graph, const Flags& inputs) {
   Flags depends(graph.values.size());
   assign(depends, graph.inputs, inputs);
   for (const Node& node : graph.nodes) {
+    if (node.is(op::kSampleSum)) continue;
     for (const ValueId result : node.results) depends[result] = any(look_up(depends, node.operands));
   }
   return depends;

@@ -9,7 +9,7 @@
 
 namespace gradloom {
 
-// For each value, whether it depends on a flagged input.
+// For each value, whether it depends on a flagged input, other than through a marked sum over the samples.
 Flags dependents_of(const Graph& graph, const Flags& inputs);
 
 // The flagged inputs and outputs have `samples` samples along axis 0. The result has one in each, and a last input

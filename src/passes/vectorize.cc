@@ -4,6 +4,7 @@
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 #include "passes/rebatch.h"
+#include "passes/sample_sums.h"
 
 namespace gradloom {
 namespace {
@@ -37,6 +38,7 @@ class NodeMapper {
 
   MappedValues run() const {
     if (!node_.regions.empty()) return control_flow();
+    if (node_.is(op::kSampleSum)) return {{builder_.copy(node_, {merge_leading(spread(0))})[0]}};
     const bool only_first = !any(sublist(axes_of(operands_), 1));
     if (node_.is(op::kBatchNorm) && only_first) {
       return with_axes(builder_.copy(node_, first_spread()), {true, false, false});

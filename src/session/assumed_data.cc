@@ -17,7 +17,7 @@ Type assumed_type(const Port& port, int64_t batch_size) {
 
 // Labels are the ignored one, which suits any classes.
 Tensor assumed_target(const Loss& loss, const Type& output) {
-  if ((loss.kind != "cross-entropy" && loss.kind != "nll") || output.rank() == 0) return zeros(output);
+  if (!has_classes(loss) || loss.kind == "bce" || output.rank() == 0) return zeros(output);
   // Images have their classes first, and sequences last.
   const int64_t axis = loss.class_axis.value_or(output.rank() > 3 ? 1 : -1);
   const Shape rows = without(output.shape, {axis < 0 ? axis + output.rank() : axis});

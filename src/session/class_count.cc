@@ -27,7 +27,7 @@ int64_t count_classes(const Dataset& data, const Loss& loss) {
   const data::Samples& target = arrays.at(loss.target);
   const size_t rank = target.shape().size();
   const bool is_column = target.size() == target.shape()[0];
-  const bool takes_labels = loss.kind == "cross-entropy" || loss.kind == "nll";
+  const bool takes_labels = loss.kind == "cross-entropy" || loss.kind == "nll" || loss.kind == "dice";
   if (takes_labels && (is_column || !is_float(target.dtype()))) return greatest_label(target, loss.ignore_index) + 1;
   return is_column ? 1 : rank == 2 ? target.shape()[1] : 0;
 }

@@ -1,5 +1,7 @@
 // Tracing a network for one shape of batch.
 #include "ops/ops.h"
+#include "passes/rebatch.h"
+#include "session/batch_totals.h"
 #include "session/network.h"
 #include "session/parallel/arrangement.h"
 #include "session/rebatching.h"
@@ -7,7 +9,6 @@
 namespace gradloom {
 
 using onnx::Port;
-using Reduction = onnx::OwnLoss::Reduction;
 
 // Builds one Forward.
 class Network::Tracer {
@@ -25,8 +26,8 @@ class Network::Tracer {
     const Value seed = constant(builder_, from_ints({DType::kU64, {}}, {static_cast<int64_t>(network_.options_.seed)}));
     request_.key = derive_key(seed, add_input("", step));
 
-    const onnx::Imported imported = with_context(
-        network_.model_.label(), [&] { return import(first_sample ? add_input("", first_sample) : Value()); });
+    if (first_sample) first_sample_ = add_input("", first_sample);
+    const onnx::Imported imported = with_context(network_.model_.label(), [&] { return import(first_sample_); });
     for (size_t i = 0; i < imported.outputs.size(); ++i) tensors_[request_.outputs[i]] = imported.outputs[i];
     add_losses();
     if (forward_.losses.empty()) outputs_ = imported.outputs;
@@ -34,8 +35,11 @@ class Network::Tracer {
       if (!imported.statistics.contains(weight.name)) continue;
       forward_.statistics.emplace_back(weight.key(), add_output(imported.statistics.at(weight.name)));
     }
+    const BatchPart part = this_part();
+    forward_.graph = builder_.finish(outputs_);
+    if (network_.has_own_loss()) read_totals(part, step_, forward_);
     forward_.graph = with_context(network_.model_.label(), [&] {
-      return step_.compiler().customize(step_.compiler().prepare_forward(builder_.finish(outputs_)));
+      return step_.compiler().customize(step_.compiler().prepare_forward(std::move(forward_.graph)));
     });
     if (const Arrangement* arrangement = step_.workspace().arrangement()) arrangement->place_in_stages(forward_);
     return std::move(forward_);
@@ -56,6 +60,29 @@ class Network::Tracer {
   bool is_part() const { return step_.whole_samples() > samples_; }
   void caution(const std::string& message) {
     is_part() ? forward_.caveats.push_back(message) : network_.notify(message);
+  }
+
+  int64_t whole_samples() const { return std::max(step_.whole_samples(), samples_); }
+
+  BatchPart this_part() const {
+    BatchPart part = {static_cast<double>(samples_) / static_cast<double>(std::max<int64_t>(whole_samples(), 1))};
+    for (size_t i = 0; i < forward_.names.size(); ++i) {
+      const Value input = forward_.arguments[i];
+      const bool has_samples = i < network_.ports_.size() && input.rank() > 0 && input.dim(0) == samples_;
+      part.by_sample.push_back(has_samples || (first_sample_ && builder_.graph().inputs[i] == first_sample_.id()));
+      const auto weight = std::ranges::find(network_.weights_, forward_.names[i], &Weight::name);
+      part.learned.push_back(weight != network_.weights_.end() && (weight->is_trainable || !network_.is_training_));
+    }
+    return part;
+  }
+
+  // The model's tensors that are losses.
+  onnx::Names own_losses() const {
+    onnx::Names names;
+    for (const Loss& loss : network_.losses_) {
+      if (!needs_target(loss)) names.push_back(loss.output);
+    }
+    return names;
   }
 
   void add_batch() {
@@ -99,16 +126,21 @@ class Network::Tracer {
     const onnx::Model& model = network_.model_;
     Rebatching batch = exported_batch();
     batch.first_sample = first_sample ? first_sample : scalar(builder_, DType::kI64, 0);
+    const onnx::Names losses = own_losses();
+    if (network_.has_own_loss()) batch.losses = losses;
+    batch.whole = whole_samples();
     if (batch.imported != batch.samples) {
       const std::string context = strf(
           "it was exported for batches of {0}, and cannot run on {1}. Export it with a dynamic batch "
           "axis, or use --batch-size {0}. `train` can also cut larger batches into parts of {0} with --micro-batches, "
           "and leave out a short one with --drop-last",
           batch.imported, batch.samples);
-      is_rebatched_ = true;
       std::string how = batch.imported == 1 ? "each sample is run alone, which is wrong if it is meant to mix them"
                                             : "is re-batched to suit";
-      batch.on_repeating = [&](const std::string& reason) { how = "is run on that many samples at a time: " + reason; };
+      batch.on_repeating = [&](const std::string& reason) {
+        how = strf("is run on that many samples at a time{}: {}", losses.empty() ? "" : ", whose losses are averaged",
+                   reason);
+      };
       onnx::Imported imported =
           with_context(context, [&] { return import_rebatched(builder_, model, request_, batch, step_.compiler()); });
       network_.notify(strf("the model was exported for batches of {}, and {}", batch.imported, how));
@@ -117,17 +149,24 @@ class Network::Tracer {
     // A part is cut from the whole batch's graph. That proves it the same, and gives it its share of the random
     // numbers.
     batch.imported = network_.exported_batch_size().value_or(step_.whole_samples());
-    if (first_sample && batch.imported > 1) {
+    std::string obstacle;
+    if (first_sample && (batch.imported > 1 || (is_part() && !losses.empty()))) {
       try {
         return import_rebatched(builder_, model, request_, batch, step_.compiler());
       } catch (const Error& error) {
+        obstacle = error.what();
         caution(strf("each micro-batch is run as a batch of its own, which may differ from running the whole: {}",
                      error.what()));
       }
     }
     onnx::ImportRequest request = request_;
     request.key = derive_key(request.key, batch.first_sample);
-    return onnx::import_model(builder_, model, request);
+    onnx::Imported imported = onnx::import_model(builder_, model, request);
+    // A file that fixes its batch at the size of this part defines no loss of a larger one.
+    if (!obstacle.empty() && !losses.empty() && batch.imported != samples_) {
+      throw IndivisibleLoss(strf("the loss '{}'", join(losses, "', '")), obstacle);
+    }
+    return imported;
   }
 
   void add_weights(bool is_averaged) {
@@ -163,56 +202,55 @@ class Network::Tracer {
     add_output(terms.predictions);
     if (terms.among_top) added.among_top = add_output(terms.among_top);
     if (terms.surprise) added.surprise = add_output(terms.surprise);
+    if (!terms.intersections) return;
+    added.intersections = add_output(terms.intersections);
+    add_output(terms.unions);
   }
 
-  // `values` are those of the loss's tensors.
-  LossTerms add_own_loss(const onnx::OwnLoss& own, const Values& values) const {
-    if (own.reduction == Reduction::kSum) return add_own_sum(values[0]);
-    if (own.reduction == Reduction::kMean) return add_own_mean(values[0], values.size() > 1 ? values[1] : Value());
-    return add_loss({.kind = "model"}, values[0], {}, {samples_});
-  }
+  Value import_loss_model(const onnx::Model& model) {
+    onnx::ImportRequest request = request_;
+    request.values = tensors_;
+    request.values.insert(arrays_.begin(), arrays_.end());
+    std::erase_if(request.values, [&](const auto& entry) {
+      return std::ranges::count(model.graph.inputs, entry.first, &Port::name) == 0;
+    });
+    request.outputs = {model.graph.outputs[0].name};
+    request.stop_gradient.clear();
+    request.key = derive_key(request.key, "loss model");
+    if (!is_part()) {
+      request.key = derive_key(request.key, scalar(builder_, DType::kI64, 0));  // as re-batching has it
+      return onnx::import_model(builder_, model, request).outputs[0];
+    }
 
-  LossTerms terms_of(const Loss& loss) {
-    if (needs_target(loss)) {
-      return add_loss(loss, tensors_.at(loss.output), arrays_.at(loss.target), {samples_, network_.top_k_});
+    Rebatching batch = {.imported = whole_samples(), .samples = samples_, .first_sample = first_sample_};
+    batch.losses = request.outputs;
+    batch.whole = batch.imported;
+    const Flags by_sample = dependents_of(builder_.graph(), this_part().by_sample);
+    try {
+      for (const auto& [name, value] : request.values) {
+        if (!by_sample[value.id()]) continue;
+        check(value.rank() > 0 && value.dim(0) % samples_ == 0, "its input '{}' has no batch axis in front", name);
+        batch.inputs.push_back(name);
+      }
+      return import_rebatched(builder_, model, request, batch, step_.compiler()).outputs[0];
+    } catch (const Error& error) {
+      throw IndivisibleLoss("the loss of " + model.label(), error.what());
     }
-    const onnx::OwnLoss& own = network_.own_losses_.at(loss.output);
-    Values values;
-    for (const std::string& name : own.tensors) values.push_back(tensors_.at(name));
-    const bool is_split = is_rebatched_ || is_part();
-    if (own.reduction == Reduction::kUnknown && is_split && values[0].size() <= samples_) {
-      caution(
-          strf("'{}' is computed for each part of a batch, and those losses are averaged, which gives the whole "
-               "batch's loss only if it is a mean over the samples",
-               loss.output));
-    }
-    return add_own_loss(own, values);
   }
 
   void add_losses() {
     const Builder::Scope scope(builder_, {.role = Role::kLoss, .source = "loss"});
+    const LossContext context = {samples_, network_.top_k_, request_.dropout == onnx::Form::kInference && !is_part()};
     for (const Loss& loss : network_.losses_) {
-      const LossTerms terms = with_context(strf("the loss on '{}'", loss.output), [&] { return terms_of(loss); });
+      const Value target = needs_target(loss) ? arrays_.at(loss.target) : Value();
+      const LossTerms terms = with_context(strf("the loss on '{}'", loss.output),
+                                           [&] { return add_loss(loss, tensors_.at(loss.output), target, context); });
       network_.classes_[forward_.losses.size()] = terms.classes;
       add_terms(loss.weight, terms);
     }
     if (const std::optional<onnx::Model>& model = network_.loss_model_) {
-      const onnx::OwnLoss& own = network_.loss_of_loss_model_;
-      if (is_part()) {
-        caution(strf("{} sees one micro-batch at a time, which gives the whole batch's loss only if it {}",
-                     model->label(),
-                     own.reduction == Reduction::kUnknown ? "is a mean over the samples" : "treats each sample alone"));
-      }
-      onnx::ImportRequest request = request_;
-      request.values = tensors_;
-      request.values.insert(arrays_.begin(), arrays_.end());
-      std::erase_if(request.values, [&](const auto& entry) {
-        return std::ranges::count(model->graph.inputs, entry.first, &Port::name) == 0;
-      });
-      request.outputs = own.tensors;
-      request.stop_gradient.clear();
       with_context(model->label(),
-                   [&] { add_terms(1, add_own_loss(own, onnx::import_model(builder_, *model, request).outputs)); });
+                   [&] { add_terms(1, add_loss({.kind = "model"}, import_loss_model(*model), {}, context)); });
     }
   }
 
@@ -221,7 +259,7 @@ class Network::Tracer {
   Builder builder_;
   onnx::ImportRequest request_;
   int64_t samples_ = 1;
-  bool is_rebatched_ = false;
+  Value first_sample_;  // empty unless the batch is a part of a larger one
   std::map<std::string, Value> arrays_;
   std::map<std::string, Value> tensors_;
   Values outputs_;

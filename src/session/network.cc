@@ -49,7 +49,7 @@ void check_objective(const Objective& objective) {
     throw UsageError("there is no loss; give --loss or --loss-model");
   }
   if (objective.top_k < 1) throw UsageError(strf("--top-k is {}; expected at least 1", objective.top_k));
-  std::ranges::for_each(objective.losses, check_loss);
+  check_losses(objective.losses);
 }
 
 onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
@@ -97,7 +97,6 @@ void Network::bind(const Objective& objective, const Dataset& data) {
     for (const Port& input : loss_model_.emplace(ModelAccess::of(*objective.loss_model)).graph.inputs) {
       is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
     }
-    loss_of_loss_model_ = onnx::peel_reduction(*loss_model_, loss_model_->graph.outputs[0].name);
   }
   if (!losses_.empty() || loss_model_) {
     for (const std::string& note : notes_on_randomness(model_, tensors_)) notify(note);
@@ -150,7 +149,8 @@ void Network::attach_loss(Loss loss) {
          join(outputs));
   }
   if (!needs_target(loss)) {
-    attach_own_loss(loss);
+    losses_.push_back(loss);
+    tensors_.push_back(loss.output);
     return;
   }
   const onnx::Attachment attached = onnx::attach_to_logits(model_, loss);
@@ -161,15 +161,6 @@ void Network::attach_loss(Loss loss) {
   const OwnLabels own = {attached.labels, attached.labels.empty() ? 0 : loss.ignore_index};
   check(labels_.emplace(loss.target, own).first->second == own,
         "two losses would read '{}' as different labels; give one of them another array with target=NAME", loss.target);
-}
-
-void Network::attach_own_loss(const Loss& loss) {
-  losses_.push_back(loss);
-  const onnx::OwnLoss& own = own_losses_[loss.output] = onnx::peel_reduction(model_, loss.output);
-  tensors_ = chain(tensors_, own.tensors);
-  if (own.reduction == onnx::OwnLoss::Reduction::kSum) {
-    notify(strf("'{}' is a sum, so it grows with the number of samples", loss.output));
-  }
 }
 
 onnx::Model Network::trained_model(bool is_copy) const {

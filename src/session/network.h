@@ -3,7 +3,6 @@
 
 #include "gradloom/dataset.h"
 #include "onnx/import.h"
-#include "onnx/own_loss.h"
 #include "session/adaptation.h"
 #include "session/feed.h"
 #include "session/weights.h"
@@ -32,6 +31,7 @@ struct Forward {
     int correct = -1;  // `predictions` follows it
     int among_top = -1;
     int surprise = -1;
+    int intersections = -1;  // `unions` follows it
   };
 
   Graph graph;
@@ -41,6 +41,8 @@ struct Forward {
   std::vector<Terms> losses;
   onnx::Names specialized;                              // the arguments whose contents a shape depends on
   std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
+  // Sums over the whole batch that this part of it reads: a key in the state, and the output that is this part's term.
+  std::vector<std::pair<std::string, int>> totals;
   onnx::Names caveats;  // why this part of a batch may not give its share of the whole batch's result
 };
 
@@ -61,6 +63,8 @@ class Network {
   // The same network without its losses, giving these tensors of the model instead.
   Network giving(onnx::Names tensors) const;
   const std::vector<Loss>& losses() const { return losses_; }
+  // Whether a model computes one of them.
+  bool has_own_loss() const { return loss_model_ || !std::ranges::all_of(losses_, needs_target); }
   const std::vector<Weight>& weights() const { return weights_; }
   // Starts an average of each trainable weight in the state, unless it has one.
   void keep_averages() const;
@@ -95,17 +99,14 @@ class Network {
   void bind(const Objective& objective, const Dataset& data);
   void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss);
-  void attach_own_loss(const Loss& loss);
   std::optional<int64_t> exported_batch_size() const;
 
   onnx::Model restored_;
   onnx::Model model_;
   Adaptation adaptation_;
   std::vector<Loss> losses_;
-  std::map<std::string, OwnLabels> labels_;          // by target: what each class is called there; empty for 0, 1, 2...
-  std::map<std::string, onnx::OwnLoss> own_losses_;  // by output
+  std::map<std::string, OwnLabels> labels_;  // by target: what each class is called there; empty for 0, 1, 2...
   std::optional<onnx::Model> loss_model_;
-  onnx::OwnLoss loss_of_loss_model_;
   int64_t top_k_;
   onnx::Names stop_gradient_;
   const RunOptions& options_;

@@ -41,7 +41,9 @@ void Network::check_targets(const Feed& feed) const {
     const Loss& loss = losses_[i];
     const auto port = std::ranges::find(ports_, loss.target, &Port::name) - ports_.begin();
     if (classes_[i] > 0) check_labels(loss.target, feed.array(port), classes_[i], loss.ignore_index);
-    if (loss.kind == "bce") check_probabilities(loss.target, feed.array(port));
+    if (loss.kind == "bce" || (loss.kind == "dice" && classes_[i] == 0)) {
+      check_probabilities(loss.target, feed.array(port), loss);
+    }
   }
 }
 

@@ -28,8 +28,6 @@ bool holds_arrays(const DataSource& source) {
   return !source.holds_tokens && !is_folder(source) && !data::is_table(source.path);
 }
 
-bool has_classes(const Loss& loss) { return loss.kind == "cross-entropy" || loss.kind == "nll" || loss.kind == "bce"; }
-
 std::optional<Shape> sample_shape(const Port& port) {
   return port.shape && !port.shape->empty() ? std::optional(sublist(*port.shape, 1)) : std::nullopt;
 }

@@ -2,6 +2,7 @@
 
 #include "ops/ops.h"
 #include "passes/rebatch.h"
+#include "passes/sample_sums.h"
 
 namespace gradloom {
 namespace {
@@ -17,13 +18,13 @@ struct Traced {
 Traced trace(const onnx::Model& model, const onnx::ImportRequest& outer, const Rebatching& rebatching,
              Compiler& compiler) {
   Traced traced;
-  Builder builder;
+  Builder builder(outer.key.builder().origin());
   onnx::ImportRequest request = outer;
   for (auto& [name, value] : request.values) {
     Type type = value.type();
     traced.arguments.push_back(value);
     traced.is_batched.push_back(std::ranges::count(rebatching.inputs, name) > 0);
-    if (traced.is_batched.back()) type.shape[0] = rebatching.imported;
+    if (traced.is_batched.back()) type.shape[0] = type.shape[0] / rebatching.samples * rebatching.imported;
     value = builder.input(type, name);
   }
   request.key = builder.input(outer.key.type());
@@ -39,7 +40,20 @@ Traced trace(const onnx::Model& model, const onnx::ImportRequest& outer, const R
     traced.statistics.push_back(name);
     imported.outputs.push_back(value);
   }
-  traced.graph = compiler.prepare_forward(builder.finish(imported.outputs));
+  traced.graph = builder.finish(imported.outputs);
+  if (rebatching.losses && rebatching.imported == 1) {
+    Flags is_loss(imported.outputs.size());
+    for (size_t i = 0; i < request.outputs.size(); ++i) is_loss[i] = onnx::has(*rebatching.losses, request.outputs[i]);
+    traced.graph = rescale_means(mark_last_sums(traced.graph, traced.is_batched, is_loss), 1, rebatching.whole);
+  }
+  traced.graph = compiler.prepare_forward(std::move(traced.graph));
+  return traced;
+}
+
+Traced with_marks(Traced traced, const Rebatching& rebatching) {
+  if (!rebatching.losses) return traced;
+  const Graph marked = mark_sample_sums(traced.graph, rebatching.imported, traced.is_batched);
+  traced.graph = rescale_means(marked, rebatching.imported, rebatching.whole);
   return traced;
 }
 
@@ -66,11 +80,14 @@ Value joined(Value runs, int64_t samples_in_run, bool has_rows) {
 onnx::Imported import_rebatched(Builder& builder, const onnx::Model& model, const onnx::ImportRequest& request,
                                 const Rebatching& rebatching, Compiler& compiler) {
   const Traced traced = trace(model, request, rebatching, compiler);
-  const Flags by_sample = outputs_by_sample(traced, rebatching.imported);
+  Flags by_sample = outputs_by_sample(traced, rebatching.imported);
   std::optional<Graph> one_sample;
   try {
     if (rebatching.imported > 1) {
-      one_sample = for_one_sample(traced.graph, rebatching.imported, traced.is_batched, by_sample);
+      const Traced marked = with_marks(traced, rebatching);
+      const Flags outputs = outputs_by_sample(marked, rebatching.imported);
+      one_sample = for_one_sample(marked.graph, rebatching.imported, traced.is_batched, outputs);
+      by_sample = outputs;
     }
   } catch (const Error& error) {
     if (!rebatching.on_repeating || rebatching.samples % rebatching.imported != 0) throw;
@@ -83,7 +100,7 @@ onnx::Imported import_rebatched(Builder& builder, const onnx::Model& model, cons
   for (size_t i = 0; i < traced.arguments.size(); ++i) {
     const Value x = traced.arguments[i];
     arguments.push_back(traced.is_batched[i]
-                            ? Mapped{reshape(x, chain(Shape{runs, samples_in_run}, sublist(x.shape(), 1))), true}
+                            ? Mapped{reshape(x, chain(Shape{runs, x.dim(0) / runs}, sublist(x.shape(), 1))), true}
                             : Mapped{x});
   }
   // One sample's graph finds its own random numbers by its index. Whole batches each get a key.

@@ -14,6 +14,9 @@ struct Rebatching {
   // If set, a model that cannot be proved to treat each sample alone runs on whole batches of the imported size, where
   // those make up the samples, and this is told why.
   std::function<void(const std::string& reason)> on_repeating;
+  // If set, sums over the samples are marked, for `settle_sums`. These are the outputs that are losses.
+  std::optional<onnx::Names> losses;
+  int64_t whole = 0;  // the samples that a marked mean is over
 };
 
 // As onnx::import_model. Fails, naming the node, where the batch cannot be followed.

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "session/batch_totals.h"
 #include "session/budget.h"
 #include "session/evaluator.h"
 #include "session/layer_forms.h"
@@ -115,6 +116,7 @@ Values Stepper::build_count(StepGraph& step) {
   const Builder::Scope scope(step.builder(), {.role = Role::kLoss});
   loss_count_ = forward.losses.size();
   for (size_t i = 0; i < loss_count_; ++i) add_to(step, count_key(i), outputs[forward.losses[i].count]);
+  add_to_totals(step, forward, outputs);
   for (const auto& [key, output] : forward.statistics) {
     const Type& type = statistics_[key] = outputs[output].type();
     if (loss_scale_) step.write(before_key(key), step.read(key, type));
@@ -220,6 +222,7 @@ double Stepper::prepare(const LoadedBatch& loaded) {
 const std::vector<Tensor>& Stepper::run_in_parts(const LoadedBatch& loaded) {
   const std::vector<Tensor>* results = nullptr;
   const auto update = [&] { results = &update_.run({}); };
+  clear_totals(workspace_);
   try {
     for (int64_t part = 0; part < count_parts(loaded); ++part) count_.run(select_part(loaded, part));
     if (is_pipelined()) {

@@ -22,9 +22,9 @@ struct Fit {
 
 // One update of the weights from one batch.
 //
-// A whole batch is one program. In parts it is three: one counts each part's valid targets, so that the next can add
-// each part's share of the batch's mean to the gradients, and the last applies those. A pipeline runs the second in
-// phases.
+// A whole batch is one program. In parts it is three: one counts each part's valid targets, and adds up whatever else
+// a model's own loss needs of the whole batch, so that the next can add each part's share of the batch's loss to the
+// gradients, and the last applies those. A pipeline runs the second in phases.
 class Stepper {
  public:
   // `steps` is the length of the run, which the schedule needs.

@@ -47,9 +47,10 @@ void check_labels(const std::string& name, const Samples& labels, int64_t classe
   });
 }
 
-void check_probabilities(const std::string& name, const Samples& targets) {
-  check_elements(name, targets, "a target from 0 to 1 for bce",
-                 [](double target) { return target >= 0 && target <= 1; });
+void check_probabilities(const std::string& name, const Samples& targets, const Loss& loss) {
+  check_elements(
+      name, targets, strf("a target from 0 to 1 for {}, or {} to ignore it", loss.kind, loss.ignore_index),
+      [&](double target) { return (target >= 0 && target <= 1) || target == static_cast<double>(loss.ignore_index); });
 }
 
 std::string check_finite(const std::string& name, const Samples& array, bool is_allowed) {

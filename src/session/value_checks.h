@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/samples.h"
+#include "gradloom/learning.h"
 
 namespace gradloom {
 
@@ -10,7 +11,7 @@ void check_convertible(const std::string& name, const data::Samples& array, DTyp
 // Fails, naming the sample, unless each element is a whole number from 0 to classes - 1, or `ignore_index`.
 void check_labels(const std::string& name, const data::Samples& labels, int64_t classes, int64_t ignore_index);
 // Fails, naming the sample, unless each element is from 0 to 1.
-void check_probabilities(const std::string& name, const data::Samples& targets);
+void check_probabilities(const std::string& name, const data::Samples& targets, const Loss& loss);
 // Fails, naming the sample, on a NaN, unless it `is_allowed`. Then, and for an infinity, it returns those words.
 std::string check_finite(const std::string& name, const data::Samples& array, bool is_allowed);
 // Whether every element is this one.

@@ -3,16 +3,9 @@
 #include <numeric>
 
 #include "ops/ops.h"
+#include "training/segmentation.h"
 
 namespace gradloom {
-namespace {
-
-// Scores with the classes last, and either a label or a row of probabilities for each row of them.
-struct Classes {
-  Value scores;
-  Value labels;
-  Value probabilities;
-};
 
 Classes classes_of(const Loss& loss, Value output, Value target, int64_t samples) {
   const int64_t rank = output.rank();
@@ -42,13 +35,20 @@ Classes classes_of(const Loss& loss, Value output, Value target, int64_t samples
       target.type(), output.type(), loss.kind);
 }
 
+Value is_labelled(Value labels, int64_t ignore_index) {
+  return ~equal(labels, constant(labels.builder(), from_ints({DType::kI64, {}}, {ignore_index})));
+}
+
+namespace {
+
 Value score_of(Value scores, Value labels) {
   const int64_t last = scores.rank() - 1;
   return squeeze(gather_along(scores, unsqueeze(labels, {last}), last), {last});
 }
 
-// Counts the labels whose score is the highest, and those among the k highest, in one pass and with no sorting. Of
-// equal scores, the first ranks higher.
+}  // namespace
+
+// In one pass, and with no sorting.
 void count_hits(Value scores, Value labels, Value is_valid, int64_t top_k, LossTerms& terms) {
   const int64_t classes = scores.dim(-1);
   const Value own = spread_last(score_of(scores, labels), scores);
@@ -61,7 +61,10 @@ void count_hits(Value scores, Value labels, Value is_valid, int64_t top_k, LossT
   terms.correct = among(1);
   terms.predictions = count_true(is_valid);
   if (top_k < classes) terms.among_top = among(top_k);
+  count_overlaps(arg_max(scores, -1), labels, is_valid, classes, terms);
 }
+
+namespace {
 
 class Classification {
  public:
@@ -84,8 +87,7 @@ class Classification {
   }
 
   LossTerms of_labels(Value given, int64_t top_k) const {
-    const Value ignored = constant(given.builder(), from_ints({DType::kI64, {}}, {loss_.ignore_index}));
-    const Value is_valid = ~equal(given, ignored);
+    const Value is_valid = is_labelled(given, loss_.ignore_index);
     const Value labels = select(is_valid, given, 0);
     const Value own = score_of(scores_, labels);
     const Value surprise = has_logits() ? cross_entropy(scores_, given, loss_.ignore_index) : select(is_valid, -own, 0);

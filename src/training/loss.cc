@@ -4,6 +4,7 @@
 
 #include "ops/ops.h"
 #include "training/classification.h"
+#include "training/segmentation.h"
 #include "training/usage.h"
 
 namespace gradloom {
@@ -29,6 +30,8 @@ Value like_output(const Operands& n) {
 
 LossTerms classification(const Operands& n) { return add_classification(n.loss, n.output, n.target, n.context); }
 
+LossTerms dice(const Operands& n) { return add_dice(n.loss, n.output, n.target, n.context); }
+
 LossTerms huber(const Operands& n) {
   const Value error = n.output - like_output(n);
   return mean_of(select(abs(error) < 1, 0.5 * square(error), abs(error) - 0.5));
@@ -45,15 +48,28 @@ LossTerms binary_cross_entropy(const Operands& n) {
   const Value x = n.output;
   const Value target = like_output(n);
   // softplus(x) - x target. The two kinks at 0 cancel: maximum shares its tie, and abs has no slope there.
-  LossTerms terms = mean_of(maximum(x, 0) - x * target + log1p(exp(-abs(x))));
-  terms.correct = count_true(equal(x > 0, target > 0.5));
-  terms.predictions = convert(terms.count, DType::kI64);
+  const Value losses = maximum(x, 0) - x * target + log1p(exp(-abs(x)));
+  LossTerms terms = {sum_all(select(is_counted(target, n.loss.ignore_index), losses, 0))};
+  count_binary_hits(n.loss, x, target, terms);
+  terms.count = convert(terms.predictions, DType::kF64);
   return terms;
 }
 
-// The output is the batch's mean loss, or a loss for each sample. Either way a batch weighs as its samples do.
+// If the loss ends in a sum, what that is divided by, which is 0 if it is not divided.
+Value last_divisor(Value loss) {
+  const auto is_sum = [](Value x) { return x.is(op::kReduceSum) && contains(x.attributes().ints("axes"), 0); };
+  while (loss.is(op::kReshape) || loss.is(ScalarOp::kConvert)) loss = loss.operand(0);
+  if (loss.size() != 1) return {};
+  if (is_sum(loss)) return count_of(loss, 0);
+  if (!loss.is(ScalarOp::kDiv) || !is_sum(loss.operand(0))) return {};
+  return abs(convert(reshape(stop_gradient(loss.operand(1)), {}), DType::kF64));
+}
+
+// The output is the batch's loss, or a loss for each sample. Either way a part of a batch weighs as its samples do.
 LossTerms model(const Operands& n) {
-  return {mean_all(n.output) * static_cast<double>(n.context.samples), count_of(n.output, n.context.samples)};
+  const Value own = n.context.is_measured_alone ? last_divisor(n.output) : Value();
+  const Value count = own ? own : count_of(n.output, n.context.samples);
+  return {mean_all(n.output) * convert(divisor(count), n.output.dtype()), count};
 }
 
 struct Kind {
@@ -69,6 +85,7 @@ constexpr auto kKinds = std::to_array<Kind>({
     {"huber", huber},
     {"cosine", cosine},
     {"bce", binary_cross_entropy},
+    {"dice", dice},
     {"model", model},
     {"dot", [](const Operands& n) { return LossTerms{sum_all(n.output * like_output(n)), count_of(n.output, 0)}; }},
 });
@@ -84,8 +101,7 @@ Value widened(Value output) {
 }  // namespace
 
 void check_loss(const Loss& loss) {
-  const bool has_classes = kind_of(loss).add == classification;
-  require(has_classes || loss.class_weights.empty(),
+  require(kind_of(loss).add == classification || loss.class_weights.empty(),
           "--class-weights belongs to cross-entropy and nll, and the loss is {}", loss.kind);
   require(loss.kind == "cross-entropy" || loss.label_smoothing == 0,
           "--label-smoothing belongs to cross-entropy, and the loss is {}", loss.kind);
@@ -94,17 +110,26 @@ void check_loss(const Loss& loss) {
   for (const double weight : loss.class_weights) require_range("a class's weight", weight);
 }
 
+void check_losses(const std::vector<Loss>& losses) {
+  std::ranges::for_each(losses, check_loss);
+  if (std::ranges::any_of(losses, has_classes)) return;
+  for (const Loss& loss : losses) {
+    require(loss.ignore_index == Loss().ignore_index && !loss.class_axis,
+            "{} belongs to cross-entropy, nll, bce and dice, and the loss is {}",
+            loss.class_axis ? "--class-axis" : "--ignore-index", loss.kind);
+  }
+}
+
+bool has_classes(const Loss& loss) {
+  const auto add = kind_of(loss).add;
+  return add == classification || add == binary_cross_entropy || add == dice;
+}
+
 bool needs_target(const Loss& loss) { return kind_of(loss).add != model; }
 
 LossTerms add_loss(const Loss& loss, Value output, Value target, const LossContext& context) {
   return kind_of(loss).add({loss, widened(output), target, context});
 }
-
-LossTerms add_own_mean(Value terms, Value weights) {
-  return {sum_all(widened(terms)), weights ? sum_all(convert(weights, DType::kF64)) : count_of(terms, terms.size())};
-}
-
-LossTerms add_own_sum(Value terms) { return {sum_all(widened(terms)), count_of(terms, 0)}; }
 
 LossTerms mean_of(Value losses) { return {sum_all(losses), count_of(losses, losses.size())}; }
 

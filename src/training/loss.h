@@ -14,26 +14,31 @@ struct LossTerms {
   // Where there are classes: how many predictions are right, of how many. i64 scalars.
   Value correct;
   Value predictions;
-  Value among_top;      // how many of those have the label among the k highest scores, if there are more classes
-  Value surprise;       // for sequences of labels: the sum of -log p over the predictions
+  Value among_top;  // how many of those have the label among the k highest scores, if there are more classes
+  Value surprise;   // for sequences of labels: the sum of -log p over the predictions
+  // For labels that have spatial axes, and for each class: the pixels that are both labelled and predicted so, or
+  // either.
+  Value intersections;
+  Value unions;
   int64_t classes = 0;  // if the target holds class labels
 };
 
 struct LossContext {
   int64_t samples;  // in the batch
   int64_t top_k = 1;
+  bool is_measured_alone = false;  // a whole batch, whose terms will be added to those of others
 };
 
 // Fails with a UsageError on an unknown kind, or on a setting that it lacks or that is out of range.
 void check_loss(const Loss& loss);
+// Also fails on a shared setting that none of them has a use for.
+void check_losses(const std::vector<Loss>& losses);
 bool needs_target(const Loss& loss);
+// Whether its target names classes, by labels or by probabilities.
+bool has_classes(const Loss& loss);
 
 // `target` is empty if the loss needs none.
 LossTerms add_loss(const Loss& loss, Value output, Value target, const LossContext& context);
-
-// A model's own loss, from its terms. A mean divides by the sum of `weights`, or if that is empty by the terms' number.
-LossTerms add_own_mean(Value terms, Value weights);
-LossTerms add_own_sum(Value terms);
 
 LossTerms mean_of(Value losses);
 // As an i64 scalar.

@@ -77,7 +77,7 @@ def orthogonalized(matrix):
 def muon(momentum=0.95, nesterov=True, decay=None, gain=(4 / 3) ** 0.5):
     def update(weight, gradient, rate, step, state):
         if weight.ndim == 1:
-            return adam(decoupled=decay or 0.01)(weight, gradient, rate, step, state)
+            return adam(decoupled=0.01)(weight, gradient, rate, step, state)
         mean = running(state, "mean", momentum, (1 - momentum) * gradient)
         direction = orthogonalized(gradient + momentum * (mean - gradient) if nesterov else mean)
         return weight * (1 - rate * (decay or 0.1)) - rate * gain * direction
@@ -129,7 +129,7 @@ OPTIMIZERS = {
     "lamb": lamb(),
     "lamb --betas 0.5,0.75 --eps 0.1 --weight-decay 0.3": lamb((0.5, 0.75), 0.1, 0.3),
     "muon": muon(),
-    "muon --momentum 0.8 --no-nesterov --weight-decay 0.3": muon(0.8, False, 0.3),
+    "muon --momentum 0.8 --no-nesterov --weight-decay 0.3 --eps 1e-3": muon(0.8, False, 0.3),
 }
 
 
@@ -207,7 +207,7 @@ def test_muon_sees_a_layer_as_pytorch_holds_it_and_leaves_embeddings_to_adamw(cl
     cli.model(f"{header} g ({kind}[] x) => (double[] y) {{ y = {node} }}", **{name: start})
     cli.data(x=x, target=np.random.default_rng(2).normal(size=(2, 8)))
     gradient = cli.grad("--loss dot")[name]
-    step = start - cli.train("--loss dot --optimizer muon --lr 1 --weight-decay 0").weights[name]
+    step = start - cli.train("--loss dot --optimizer muon --lr 1 --group '*,weight-decay=0'").weights[name]
     expected = gain * orthogonalized(gradient.reshape(len(start), -1)).reshape(shape) if gain else np.sign(gradient)
     assert step == approx(expected, abs=1e-5)
 
@@ -237,6 +237,7 @@ def test_the_average_of_no_steps_is_the_model(cli):
         ("--schedule Cosin", "did you mean 'cosine'?"),
         ("--optimizer adagrad --momentum 0.9", "--momentum belongs to sgd, rmsprop, muon"),
         ("--optimizer rmsprop --momentum 0.9 --nesterov", "--nesterov belongs to sgd, muon"),
+        ("--ignore-index 255", "--ignore-index belongs to cross-entropy"),
         ("--alpha 0.9", "--alpha belongs to rmsprop"),
         ("--gamma 0.5", "--schedule step"),
         ("--schedule step --step-size 0", "at least 1"),

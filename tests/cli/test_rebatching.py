@@ -142,19 +142,12 @@ def test_an_index_into_another_sample_is_refused(cli):
 
 
 def test_a_weight_that_only_later_data_reaches_is_trained_in_parts_too(cli):
-    text = """g (float[N,2] x, bool[N] wide) => (float y) {
+    text = """g (float[N,2] x, bool[N] wide) => (float[N] y) {
         first = Constant<value_int = 0>()  c = Gather(wide, first)
         p = If(c) <then_branch = t () => (float[N,3] a) { a = MatMul(x, v) },
                    else_branch = e () => (float[N,2] b) { b = MatMul(x, w) }>
-        y = ReduceMean<keepdims = 0>(p) }"""
+        last = Constant<value_ints = [1]>()  y = ReduceMean<keepdims = 0>(p, last) }"""
     cli.model(text, v=np.ones((2, 3), np.float32), w=np.ones((2, 2), np.float32))
-    cli.data(x=np.ones((6, 2), np.float32), wide=[False, False, True, True, False, False])
-    trained = cli.train("--loss model --batch-size 2 --micro-batches 2 --no-shuffle --optimizer sgd --lr 0.3")
+    cli.data(x=np.ones((6, 2), np.float32), wide=[False, False, True, True, False, False], target=[0.5] * 6)
+    trained = cli.train("--loss dot --batch-size 2 --micro-batches 2 --no-shuffle --optimizer sgd --lr 0.3")
     np.testing.assert_allclose(trained.weights["v"], 0.9, rtol=1e-6)
-
-
-def test_splitting_a_batch_under_a_loss_model_is_reported(cli):
-    cli.model("g (float[N,3,4] y) => (float loss) { loss = ReduceSum<keepdims = 0>(y) }", path="loss.onnx")
-    write(cli, "y = MatMul(x, w)", "N")
-    cli.data(x=samples(4))
-    assert "only if it treats each sample alone" in cli.train("--loss-model loss.onnx --micro-batches 2").stderr
