@@ -34,10 +34,8 @@ void create(Executor* self, nb::handle source, nb::handle arguments, const Reque
             const Strings& outputs, const nb::kwargs& keywords) {
   Model model = own_model(source);
   const Binding binding = binding_of(arguments, requests, gradients);
-  const TrainOptions given = options_of(keywords);
-  ExecutorOptions options = {.run = given.run, .outputs = outputs};
-  if (keywords.contains("batch_norm")) options.batch_norm = given.tuning.batch_norm;
-  if (keywords.contains("dropout")) options.dropout = given.tuning.dropout;
+  ExecutorOptions options = executor_options_of(keywords);
+  options.outputs = outputs;
   released([&] { new (self) Executor(std::move(model), binding, options); });
 }
 

@@ -5,6 +5,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "convert.h"
@@ -14,6 +15,7 @@ namespace {
 
 using namespace nb::literals;
 using Path = std::filesystem::path;
+using Paths = std::variant<Path, std::map<std::string, Path>>;
 using Strings = std::vector<std::string>;
 using Released = nb::call_guard<nb::gil_scoped_release>;
 
@@ -22,13 +24,21 @@ Dataset dataset_of(nb::handle data) {
   return nb::isinstance<Dataset>(data) ? nb::cast<Dataset>(data) : arrays_of(data);
 }
 
+std::vector<DataSource> sources_of(const Paths& paths, bool holds_tokens) {
+  if (const Path* path = std::get_if<Path>(&paths)) return {{.path = *path, .holds_tokens = holds_tokens}};
+  if (holds_tokens) throw UsageError("the option sequence_length is for one file of tokens");
+  std::vector<DataSource> sources;
+  for (const auto& [name, path] : std::get<1>(paths)) sources.push_back({path, name});
+  return sources;
+}
+
 // Calls `work(model, data, options)` without the interpreter.
 template <class Work>
-auto on_data(nb::handle model, nb::handle data, const nb::dict& keywords, const Work& work) {
+auto on_data(nb::handle model, nb::handle data, const nb::dict& keywords, Purpose purpose, const Work& work) {
   const std::optional<Model> loaded = nb::isinstance<Model>(model) ? std::nullopt : std::optional(own_model(model));
   const Model& read = loaded ? *loaded : nb::cast<const Model&>(model);
   const Dataset samples = dataset_of(data);
-  const TrainOptions options = options_of(keywords);
+  const TrainOptions options = options_of(keywords, purpose);
   return released([&] { return work(read, samples, options); });
 }
 
@@ -38,7 +48,7 @@ Model train_model(nb::handle source, nb::handle data, nb::handle validation, con
   Model model = own_model(source);
   const Dataset samples = dataset_of(data);
   const Dataset held_out = dataset_of(validation);
-  TrainOptions options = options_of(keywords);
+  TrainOptions options = options_of(keywords, Purpose::kTraining);
   std::exception_ptr interruption;
   Observer observer = {.on_step = on_step, .on_validation = on_validation};
   observer.should_stop = [&, poll = std::exchange(options.run.is_cancelled, nullptr)] {
@@ -72,6 +82,7 @@ void add_values(nb::module_& m) {
       .def_ro("accuracy", &Metrics::accuracy)
       .def_ro("top_k_accuracy", &Metrics::top_k_accuracy)
       .def_ro("perplexity", &Metrics::perplexity)
+      .def_ro("mean_iou", &Metrics::mean_iou)
       .def("__repr__",
            [](const Metrics& x) { return nb::str("Metrics(loss={}, accuracy={})").format(x.loss, x.accuracy); });
   nb::class_<Model::Port>(m, "Port")
@@ -101,13 +112,11 @@ void add_model(nb::module_& m) {
   nb::class_<Dataset>(m, "Dataset")
       .def(
           "__init__",
-          [](Dataset* self, const Path& path, const Model& model, const std::optional<std::string>& loss,
+          [](Dataset* self, const Paths& paths, const Model& model, const std::optional<std::string>& loss,
              const nb::kwargs& keywords) {
-            nb::dict training;
-            training["loss"] = loss;
-            const DataOptions options = data_options_of(keywords, options_of(training));
-            const DataSource source = {.path = path, .holds_tokens = options.tokens.sequence_length.has_value()};
-            new (self) Dataset(released([&] { return read_dataset({source}, model, options); }));
+            const DataOptions options = data_options_of(keywords, loss);
+            const std::vector<DataSource> sources = sources_of(paths, options.tokens.sequence_length.has_value());
+            new (self) Dataset(released([&] { return read_dataset(sources, model, options); }));
           },
           "path"_a, "model"_a, "loss"_a = nb::none(), "options"_a)
       .def_prop_ro("names", &Dataset::names)
@@ -122,7 +131,7 @@ void add_runs(nb::module_& m) {
   m.def(
       "evaluate",
       [](nb::handle model, nb::handle data, Keywords keywords) {
-        return on_data(model, data, keywords,
+        return on_data(model, data, keywords, Purpose::kEvaluating,
                        [](auto& net, auto& samples, auto& o) { return evaluate(net, samples, o.objective, o.run); });
       },
       "model"_a, "data"_a, "options"_a);
@@ -130,7 +139,7 @@ void add_runs(nb::module_& m) {
     m.def(
         name,
         [function](nb::handle model, nb::handle data, Keywords keywords) {
-          return to_numpy(on_data(model, data, keywords,
+          return to_numpy(on_data(model, data, keywords, Purpose::kRunning,
                                   [&](auto& net, auto& samples, auto& o) { return function(net, samples, o.run); }));
         },
         "model"_a, "data"_a, "options"_a);
@@ -138,9 +147,14 @@ void add_runs(nb::module_& m) {
   m.def(
       "gradients",
       [](nb::handle model, nb::handle data, const Strings& wrt, Keywords keywords) {
-        return to_numpy(on_data(model, data, keywords, [&](auto& net, auto& samples, auto& o) {
-          return gradients(net, samples, {o.run, o.objective, o.tuning, wrt});
-        }));
+        return to_numpy(
+            on_data(model, data, keywords, Purpose::kDifferentiating, [&](auto& net, auto& samples, auto& o) {
+              if (!wrt.empty() && !(o.tuning.freeze.empty() && o.tuning.trainable.empty())) {
+                throw UsageError(
+                    "the options freeze and trainable cannot be given with wrt, which chooses the tensors");
+              }
+              return gradients(net, samples, {o.run, o.objective, o.tuning, wrt});
+            }));
       },
       "model"_a, "data"_a, "wrt"_a = Strings(), "options"_a);
 }
@@ -151,7 +165,7 @@ void add_trainer(nb::module_& m) {
           "__init__",
           [](Trainer* self, nb::handle source, const nb::kwargs& keywords) {
             Model model = own_model(source);
-            const TrainOptions options = options_of(keywords);
+            const TrainOptions options = options_of(keywords, Purpose::kStepping);
             released([&] { new (self) Trainer(std::move(model), options); });
           },
           "model"_a, "options"_a)

@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
+
 #include "convert.h"
 
 namespace gradloom::python {
@@ -13,7 +15,16 @@ namespace {
 // Each keyword is taken out as it is read, so what is left is unknown. None is the default.
 class Keywords {
  public:
-  explicit Keywords(nb::handle given) : left_(copied_dict(given)) {}
+  explicit Keywords(nb::handle given) : given_(copied_dict(given)), left_(copied_dict(given)) {}
+
+  bool has(const char* name) const { return !given_.attr("get")(name).is_none(); }
+
+  // Refuses options that would have no effect, and says why.
+  void refuse(std::initializer_list<const char*> names, const char* reason) const {
+    for (const char* name : names) {
+      if (has(name)) throw UsageError(std::string("the option ") + name + " " + reason);
+    }
+  }
 
   nb::object take(const char* name) { return left_.attr("pop")(name, nb::none()); }
 
@@ -30,6 +41,15 @@ class Keywords {
     read<std::vector<std::string>>(name, field);
   }
 
+  // For an option that the command line also takes without a value: True stands for that, and False for none.
+  template <class T>
+  void read_or_flag(const char* name, std::optional<T>& field, T usual) {
+    if (left_.contains(name) && nb::isinstance<nb::bool_>(left_[name])) {
+      left_[name] = nb::cast<bool>(left_[name]) ? nb::cast(usual) : nb::none();
+    }
+    read(name, field);
+  }
+
   void read_path(const char* name, std::string& field) {
     if (std::filesystem::path path; read(name, path)) field = path;
   }
@@ -43,28 +63,45 @@ class Keywords {
     if (!left_.empty()) throw nb::type_error(nb::str("there is no option {}").format(left_.keys()[0]).c_str());
   }
 
+  // For a call that reads only some of the options.
+  void finish_among_all(const char* call) const {
+    const nb::object known = nb::module_::import_("gradloom._options").attr("Options").attr("__annotations__");
+    for (const auto [name, value] : left_) {
+      if (!nb::cast<bool>(known.attr("__contains__")(name))) {
+        throw nb::type_error(nb::str("there is no option {}").format(name).c_str());
+      }
+      if (!value.is_none())
+        throw nb::type_error(nb::str("the option {} does not apply to {}").format(name, call).c_str());
+    }
+  }
+
  private:
+  nb::dict given_;
   nb::dict left_;
 };
 
+void log_note(const std::string& note) {
+  const nb::gil_scoped_acquire acquire;
+  nb::module_::import_("logging")
+      .attr("getLogger")("gradloom")
+      .attr("warning")("%s", nb::bytes(note.data(), note.size()).attr("decode")("utf-8", "replace"));
+}
+
+void read_loss_scale(Keywords& k, RunOptions& run) {
+  if (const nb::object scale = k.take("loss_scale"); !scale.is_none()) {
+    run.loss_scale =
+        scale.equal(nb::str("auto")) ? LossScale() : LossScale{static_cast<double>(nb::float_(scale)), false};
+  }
+}
+
+// Those that every call has a use for.
 void read(Keywords& k, RunOptions& run) {
-  k.read("batch_size", run.batch_size);
   k.read("seed", run.seed);
   k.read("threads", run.threads);
   k.read("device", run.device);
   k.read("tf32", run.tf32);
   k.read_word("precision", run.precision, parse_precision);
-  if (const nb::object scale = k.take("loss_scale"); !scale.is_none()) {
-    run.loss_scale =
-        scale.equal(nb::str("auto")) ? LossScale() : LossScale{static_cast<double>(nb::float_(scale)), false};
-  }
-  k.read("memory_budget", run.memory_budget);
-  run.notify = [](const std::string& note) {
-    const nb::gil_scoped_acquire acquire;
-    nb::module_::import_("logging")
-        .attr("getLogger")("gradloom")
-        .attr("warning")("%s", nb::bytes(note.data(), note.size()).attr("decode")("utf-8", "replace"));
-  };
+  run.notify = log_note;
   run.is_cancelled = [] {
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
@@ -83,6 +120,11 @@ Loss read_loss(Keywords& k) {
   k.read("class_axis", loss.class_axis);
   k.read("label_smoothing", loss.label_smoothing);
   k.read("class_weights", loss.class_weights);
+  if (loss.kind == "model") k.refuse({"target"}, "does not apply to a loss that the model computes");
+  if (loss.kind.empty()) {
+    k.refuse({"output", "target", "weight", "ignore_index", "class_axis", "label_smoothing", "class_weights"},
+             "needs `loss` beside it, also in each of `losses`");
+  }
   return loss;
 }
 
@@ -98,14 +140,13 @@ void read(Keywords& k, Objective& objective) {
   if (const nb::object model = k.take("loss_model"); !model.is_none()) {
     objective.loss_model = std::make_shared<Model>(own_model(model));
   }
-  k.read("top_k", objective.top_k);
 }
 
 void read(Keywords& k, Tuning& tuning) {
   k.read("freeze", tuning.freeze);
   k.read("trainable", tuning.trainable);
   k.read("reinit", tuning.reinit);
-  k.read("new_head", tuning.new_head);
+  k.read_or_flag<int64_t>("new_head", tuning.new_head, 0);
   k.read("lora", tuning.lora.rank);
   k.read("lora_alpha", tuning.lora.alpha);
   k.read("lora_targets", tuning.lora.targets);
@@ -154,20 +195,11 @@ void read(Keywords& k, Parallel& parallel) {
   k.read("pipeline_schedule", parallel.schedule);
   k.read("in_flight", parallel.in_flight);
   k.read("timeout", parallel.timeout);
+  if (parallel.pipeline == 1) k.refuse({"pipeline_schedule", "in_flight"}, "needs a layout with a pipeline");
 }
 
-}  // namespace
-
-TrainOptions options_of(const nb::dict& keywords) {
-  Keywords k(keywords);
-  TrainOptions options;
-  read(k, options.run);
-  read(k, options.objective);
-  read(k, options.tuning);
-  read(k, options.optimizer);
+void read_loop(Keywords& k, TrainOptions& options) {
   read(k, options.parallel);
-  k.read("steps", options.steps);
-  k.read("micro_batches", options.micro_batches);
   k.read("epochs", options.epochs);
   k.read("shuffle", options.shuffle);
   k.read("drop_last", options.drop_last);
@@ -180,13 +212,50 @@ TrainOptions options_of(const nb::dict& keywords) {
   k.read("keep_best", options.validation.keep_best);
   k.read("find_nan", options.find_nan);
   k.read_path("trace", options.trace_file);
-  k.finish();
+  if (options.steps) k.refuse({"epochs"}, "cannot be given with steps, which decides the length of the run");
+  if (options.checkpoints.folder.empty()) k.refuse({"checkpoint_keep"}, "needs checkpoint");
+}
+
+}  // namespace
+
+TrainOptions options_of(const nb::dict& keywords, Purpose purpose) {
+  using enum Purpose;
+  constexpr std::array kCalls = {"run or predict", "evaluate", "gradients", "a Trainer", "train"};
+  Keywords k(keywords);
+  TrainOptions options;
+  read(k, options.run);
+  k.read("batch_size", options.run.batch_size);
+  k.read("memory_budget", options.run.memory_budget);
+  if (purpose >= kEvaluating) read(k, options.objective);
+  if (purpose >= kEvaluating && purpose != kDifferentiating) k.read("top_k", options.objective.top_k);
+  if (purpose >= kDifferentiating) {
+    read_loss_scale(k, options.run);
+    read(k, options.tuning);
+  }
+  if (purpose >= kStepping) {
+    read(k, options.optimizer);
+    k.read("steps", options.steps);
+    k.read("micro_batches", options.micro_batches);
+  }
+  if (purpose == kTraining) read_loop(k, options);
+  k.finish_among_all(kCalls.at(static_cast<size_t>(purpose)));
   return options;
 }
 
-DataOptions data_options_of(const nb::dict& keywords, const TrainOptions& training) {
+ExecutorOptions executor_options_of(const nb::dict& keywords) {
   Keywords k(keywords);
-  DataOptions options = {.losses = training.objective.losses, .notify = training.run.notify};
+  ExecutorOptions options;
+  read(k, options.run);
+  k.read_word("batch_norm", options.batch_norm, parse_layer_mode);
+  k.read_word("dropout", options.dropout, parse_layer_mode);
+  k.finish_among_all("an Executor");
+  return options;
+}
+
+DataOptions data_options_of(const nb::dict& keywords, const std::optional<std::string>& loss) {
+  Keywords k(keywords);
+  DataOptions options = {.notify = log_note, .refuses_idle_options = true};
+  if (loss) options.losses = {{*loss}};
   k.read("classes", options.classes);
   k.read("new_classes", options.new_classes);
   k.read("like", options.like);
@@ -194,13 +263,14 @@ DataOptions data_options_of(const nb::dict& keywords, const TrainOptions& traini
   k.read("resize", options.images.resize);
   k.read("mean", options.images.mean);
   k.read("std", options.images.deviation);
-  k.read("random_crop", options.augmentation.crop_scale);
+  k.read_or_flag("random_crop", options.augmentation.crop_scale, 0.5);
   k.read("flip", options.augmentation.flip);
   k.read("seed", options.augmentation.seed);
   k.read("target", options.table.targets);
   k.read("columns", options.table.columns);
   k.read("drop_columns", options.table.dropped);
   k.read("sequence_length", options.tokens.sequence_length);
+  if (options.like && options.new_classes) k.refuse({"new_classes"}, "cannot be given with like, whose classes hold");
   k.finish();
   return options;
 }

@@ -120,9 +120,11 @@ typedef struct {
   double accuracy;
   double top_k_accuracy;
   double perplexity;
+  double mean_iou;
 } gradloom_metrics;
 
-/// Each has the meaning of the command line's option of that name.
+/// Each has the meaning of the command line's option of that name. A function refuses, as a wrong call, one that is set
+/// and that it has no use for. Only `gradloom_dataset_read` takes them all, to read the data for such a run.
 typedef struct {
   size_t size;
 
@@ -187,6 +189,8 @@ typedef struct {
   const char* parallel;  ///< such as "data=2,tensor=2"
   int64_t zero;
   double timeout;
+
+  bool no_nesterov;  ///< for muon, which has it by default
 } gradloom_options;
 
 /// Call it as gradloom_options_init(&options, sizeof options).
@@ -218,6 +222,7 @@ typedef struct {
   const double* std;
   size_t channel_count;
   const gradloom_dataset* like;  ///< for validation data, the training data
+  const char* masks;             ///< a folder with the target of each image
 } gradloom_data_options;
 GRADLOOM_API void gradloom_data_options_init(gradloom_data_options* options, size_t size);
 
@@ -247,6 +252,10 @@ GRADLOOM_API void gradloom_trainer_free(gradloom_trainer* trainer);
 /// `progress` may be null.
 GRADLOOM_API gradloom_error* gradloom_trainer_step(gradloom_trainer* trainer, const gradloom_arrays* batch,
                                                    gradloom_progress* progress);
+/// Call it as gradloom_trainer_measure(trainer, data, &metrics, sizeof metrics).
+GRADLOOM_API gradloom_error* gradloom_trainer_measure(gradloom_trainer* trainer, const gradloom_dataset* data,
+                                                      gradloom_metrics* metrics, size_t size);
+/// The same, but it writes only the fields before `mean_iou`.
 GRADLOOM_API gradloom_error* gradloom_trainer_evaluate(gradloom_trainer* trainer, const gradloom_dataset* data,
                                                        gradloom_metrics* metrics);
 GRADLOOM_API gradloom_error* gradloom_trainer_predict(gradloom_trainer* trainer, const gradloom_dataset* data,

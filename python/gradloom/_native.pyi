@@ -3,7 +3,16 @@ from typing import Any, Literal, TypeAlias, Unpack
 
 from numpy.typing import NDArray
 
-from ._options import DataOptions, Options, Path
+from ._options import (
+    DataOptions,
+    EvaluateOptions,
+    ExecutorOptions,
+    GradientOptions,
+    Options,
+    Path,
+    RunOptions,
+    TrainerOptions,
+)
 
 __version__: str
 
@@ -35,6 +44,7 @@ class Metrics:
     accuracy: float | None
     top_k_accuracy: float | None
     perplexity: float | None
+    mean_iou: float | None
 
 class Port:
     """An input or an output, as declared. A length that is left open is -1."""
@@ -58,9 +68,14 @@ class Model:
     def to_bytes(self) -> bytes: ...
 
 class Dataset:
-    """Named arrays, a table, tokens or a folder of images, read for a model. Without a loss, labels are not read."""
+    """Named arrays, a table, tokens or a folder of images, read for a model. Without a loss, labels are not read.
 
-    def __init__(self, path: Path, model: Model, loss: str | None = None, **options: Unpack[DataOptions]) -> None: ...
+    A mapping gives a file or a folder for each input and target, such as {"image": "photos", "target": "masks"}.
+    """
+
+    def __init__(
+        self, path: Path | Mapping[str, Path], model: Model, loss: str | None = None, **options: Unpack[DataOptions]
+    ) -> None: ...
     @property
     def names(self) -> list[str]: ...
     @property
@@ -77,17 +92,17 @@ def train(
 ) -> Model:
     """Returns a trained copy. Ctrl-C ends the run after a step, with a checkpoint if there is a folder for those."""
 
-def evaluate(model: _Source, data: _Data, **options: Unpack[Options]) -> Metrics: ...
-def predict(model: _Source, data: _Data, **options: Unpack[Options]) -> _Results:
+def evaluate(model: _Source, data: _Data, **options: Unpack[EvaluateOptions]) -> Metrics: ...
+def predict(model: _Source, data: _Data, **options: Unpack[RunOptions]) -> _Results:
     """With BatchNormalization and Dropout in inference form."""
 
-def run(model: _Source, data: _Data, **options: Unpack[Options]) -> _Results:
+def run(model: _Source, data: _Data, **options: Unpack[RunOptions]) -> _Results:
     """As ONNX defines the model."""
 
-def gradients(model: _Source, data: _Data, wrt: Sequence[str] = (), **options: Unpack[Options]) -> _Results: ...
+def gradients(model: _Source, data: _Data, wrt: Sequence[str] = (), **options: Unpack[GradientOptions]) -> _Results: ...
 
 class Trainer:
-    def __init__(self, model: _Source, **options: Unpack[Options]) -> None: ...
+    def __init__(self, model: _Source, **options: Unpack[TrainerOptions]) -> None: ...
     @property
     def steps(self) -> int: ...
     @property
@@ -113,7 +128,7 @@ class Executor:
         requests: _Requests = ...,
         gradients: _Arrays = ...,
         outputs: Sequence[str] = (),
-        **options: Unpack[Options],
+        **options: Unpack[ExecutorOptions],
     ) -> None: ...
     def rebind(self, arguments: _Arrays, requests: _Requests = ..., gradients: _Arrays = ...) -> Executor: ...
     def forward(self, training: bool = False) -> _Results: ...

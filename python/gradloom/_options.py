@@ -1,4 +1,4 @@
-"""The keyword options, for type checkers and editors."""
+"""The keyword options, for type checkers and editors. A call refuses those that it has no use for."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -28,33 +28,52 @@ class Group(TypedDict, total=False):
     weight_decay: float
 
 
-class Options(Loss, total=False):
-    losses: Sequence[Loss]
-    loss_model: "Model | Path | bytes"
-    top_k: int
-
-    batch_size: int
+class _Device(TypedDict, total=False):
     seed: int
     threads: int
     device: str
     tf32: bool
     precision: Literal["fp32", "bf16", "fp16"]
-    loss_scale: float | Literal["auto"]
+
+
+class _Modes(TypedDict, total=False):
+    batch_norm: Literal["as-exported", "train", "frozen"]
+    dropout: Literal["as-exported", "on", "off"]
+
+
+class _Objective(Loss, total=False):
+    losses: Sequence[Loss]
+    loss_model: "Model | Path | bytes"
+
+
+class ExecutorOptions(_Device, _Modes, total=False):
+    pass
+
+
+class RunOptions(_Device, total=False):
+    batch_size: int
     memory_budget: int
 
+
+class EvaluateOptions(RunOptions, _Objective, total=False):
+    top_k: int
+
+
+class GradientOptions(RunOptions, _Objective, _Modes, total=False):
+    loss_scale: float | Literal["auto"]
     freeze: Patterns
     trainable: Patterns
     reinit: Patterns
-    new_head: int
+    new_head: int | bool
     lora: int
     lora_alpha: float
     lora_targets: Patterns
     adapter: Mapping[str, Any]
     keep_merged: bool
     stop_gradient: Patterns
-    batch_norm: Literal["as-exported", "train", "frozen"]
-    dropout: Literal["as-exported", "on", "off"]
 
+
+class TrainerOptions(EvaluateOptions, GradientOptions, total=False):
     optimizer: str
     lr: float
     schedule: str
@@ -74,7 +93,10 @@ class Options(Loss, total=False):
     steps: int
     micro_batches: int
 
-    # For `train` alone.
+
+class Options(TrainerOptions, total=False):
+    """All of them, which is what `train` takes."""
+
     epochs: int
     shuffle: bool
     drop_last: bool
@@ -104,7 +126,7 @@ class DataOptions(TypedDict, total=False):
     resize: int
     mean: Sequence[float]
     std: Sequence[float]
-    random_crop: float
+    random_crop: float | bool
     flip: bool
     seed: int
     target: Patterns

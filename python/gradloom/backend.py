@@ -11,15 +11,15 @@ from . import Model, UsageError, run
 
 
 class Prepared(base.BackendRep):
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
+        self._model, self._options = model, options
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a mapping of names to arrays, a list in the order of the model's inputs, or its only input."""
         if not isinstance(inputs, Mapping):
             arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = dict(zip((port.name for port in self._model.inputs), arrays, strict=True))
-        outputs = run(self._model, inputs, **kwargs)
+        outputs = run(self._model, inputs, **{**self._options, **kwargs})
         names = [port.name for port in self._model.outputs]
         return base.namedtupledict("Outputs", names)(*(outputs[name] for name in names))
 
@@ -33,7 +33,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> Prepared:
         if not cls.supports_device(device):
             raise UsageError(f"there is no device {device!r}; expected CPU")
-        return Prepared(Model(model.SerializeToString()))
+        return Prepared(Model(model.SerializeToString()), kwargs)
 
     @classmethod
     def run_node(
@@ -50,9 +50,9 @@ class Backend(base.Backend):
             for name, array in arrays.items()
         ]
         results = [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        opset = onnx.helper.make_opsetid("", kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
+        opset = onnx.helper.make_opsetid("", kwargs.pop("opset_version", onnx.defs.onnx_opset_version()))
         model = onnx.helper.make_model(onnx.helper.make_graph([node], "node", ports, results), opset_imports=[opset])
-        return cls.prepare(model, device).run(arrays)
+        return cls.prepare(model, device, **kwargs).run(arrays)
 
 
 prepare = Backend.prepare

@@ -36,7 +36,7 @@ gradloom_error* gradloom_executor_new(const gradloom_model* model, const gradloo
                                       gradloom_executor** executor) {
   return produce(executor, [&] {
     const gradloom_options theirs = upgraded(options, gradloom_options_init);
-    ExecutorOptions ours = {.run = run_options_of(options), .outputs = list_of(outputs)};
+    ExecutorOptions ours = {.run = options_of(options, Purpose::kExecuting).run, .outputs = list_of(outputs)};
     if (theirs.batch_norm != nullptr) ours.batch_norm = parse_layer_mode(theirs.batch_norm);
     if (theirs.dropout != nullptr) ours.dropout = parse_layer_mode(theirs.dropout);
     return Executor(given(model, "model").model.clone(), binding_of(binding), ours);

@@ -81,8 +81,10 @@ void initialize(Struct* theirs, size_t size, Struct defaults) {
 }
 
 gradloom_array view_of(const std::string& name, const Tensor& tensor);
-TrainOptions options_of(const gradloom_options* theirs);
-// For callers that have no loss to give.
-inline RunOptions run_options_of(const gradloom_options* theirs) { return options_of(theirs).run; }
+
+// What the options are for.
+enum class Purpose : std::uint8_t { kExecuting, kPredicting, kStepping, kTraining };
+// Fails on one that is set, and would have no effect.
+TrainOptions options_of(const gradloom_options* theirs, Purpose purpose);
 
 }  // namespace gradloom::c_api

@@ -55,7 +55,7 @@ Optimizer optimizer_of(const gradloom_options& o) {
   Optimizer optimizer = {.learning_rate = o.lr,
                          .warmup = o.warmup,
                          .momentum = unless_nan(o.momentum),
-                         .nesterov = o.nesterov ? std::optional(true) : std::nullopt,
+                         .nesterov = o.nesterov || o.no_nesterov ? std::optional(o.nesterov) : std::nullopt,
                          .beta1 = unless_nan(o.betas[0]),
                          .beta2 = unless_nan(o.betas[1]),
                          .epsilon = unless_nan(o.eps),
@@ -74,6 +74,91 @@ Parallel parallel_of(const gradloom_options& o) {
   return parallel;
 }
 
+// Each option's name, and whether it is set.
+using Settings = std::initializer_list<std::pair<const char*, bool>>;
+
+void refuse(Settings settings, const std::string& reason) {
+  for (const auto& [name, is_set] : settings) {
+    if (is_set) throw UsageError(std::string("the option `") + name + "` " + reason);
+  }
+}
+
+bool is_set(double number) { return !std::isnan(number); }
+bool is_set(const char* const* list) { return list != nullptr && *list != nullptr; }
+
+void refuse_learning(const gradloom_options& o, const std::string& reason) {
+  refuse({{"loss", o.loss != nullptr},
+          {"loss_model", o.loss_model != nullptr},
+          {"loss_scale", is_set(o.loss_scale)},
+          {"freeze", is_set(o.freeze)},
+          {"trainable", is_set(o.trainable)},
+          {"reinit", is_set(o.reinit)},
+          {"new_head", o.new_head != 0},
+          {"lora", o.lora != 0},
+          {"lora_alpha", is_set(o.lora_alpha)},
+          {"lora_targets", is_set(o.lora_targets)},
+          {"optimizer", o.optimizer != nullptr},
+          {"lr", o.lr != Optimizer().learning_rate},
+          {"schedule", o.schedule != nullptr},
+          {"warmup", o.warmup != 0},
+          {"momentum", is_set(o.momentum)},
+          {"nesterov", o.nesterov},
+          {"no_nesterov", o.no_nesterov},
+          {"betas", is_set(o.betas[0]) || is_set(o.betas[1])},
+          {"eps", is_set(o.eps)},
+          {"weight_decay", is_set(o.weight_decay)},
+          {"clip_norm", is_set(o.clip_norm)},
+          {"ema", is_set(o.ema)},
+          {"steps", o.steps != 0},
+          {"micro_batches", o.micro_batches != 1}},
+         reason);
+}
+
+void refuse_loop(const gradloom_options& o) {
+  refuse({{"epochs", o.epochs != 1},
+          {"shuffle", !o.shuffle},
+          {"drop_last", o.drop_last},
+          {"checkpoint", o.checkpoint != nullptr},
+          {"checkpoint_every", o.checkpoint_every != 0},
+          {"resume", o.resume},
+          {"patience", o.patience != 0},
+          {"keep_best", o.keep_best},
+          {"on_step", o.on_step != nullptr},
+          {"on_validation", o.on_validation != nullptr},
+          {"parallel", o.parallel != nullptr},
+          {"zero", o.zero != 0},
+          {"timeout", o.timeout != Parallel().timeout}},
+         "is for gradloom_train alone");
+}
+
+void refuse_idle(const gradloom_options& o, Purpose purpose) {
+  if (purpose != Purpose::kTraining) refuse_loop(o);
+  if (purpose == Purpose::kPredicting) {
+    const std::string reason = "does not apply to gradloom_predict";
+    refuse_learning(o, reason);
+    refuse({{"batch_norm", o.batch_norm != nullptr}, {"dropout", o.dropout != nullptr}}, reason);
+  }
+  if (purpose == Purpose::kExecuting) {
+    const std::string reason = "does not apply to an executor";
+    refuse_learning(o, reason);
+    refuse({{"batch_size", o.batch_size != 0},
+            {"memory_budget", o.memory_budget != 0},
+            {"cancellation", o.cancellation != nullptr}},
+           reason);
+  }
+  if (o.loss == nullptr) {
+    refuse({{"output", o.output != nullptr},
+            {"ignore_index", o.ignore_index != Loss().ignore_index},
+            {"label_smoothing", o.label_smoothing != 0},
+            {"class_weights", o.class_weight_count > 0}},
+           "needs `loss`");
+  }
+  refuse({{"class_weights", o.class_weights != nullptr && o.class_weight_count == 0}}, "needs `class_weight_count`");
+  refuse({{"epochs", o.epochs != 1 && o.steps != 0}},
+         "cannot be set with `steps`, which decides the length of the run");
+  refuse({{"nesterov", o.nesterov && o.no_nesterov}}, "cannot be set with `no_nesterov`");
+}
+
 }  // namespace
 
 std::vector<std::string> c_api::list_of(const char* const* strings) {
@@ -82,8 +167,9 @@ std::vector<std::string> c_api::list_of(const char* const* strings) {
   return list;
 }
 
-TrainOptions c_api::options_of(const gradloom_options* theirs) {
+TrainOptions c_api::options_of(const gradloom_options* theirs, Purpose purpose) {
   const gradloom_options o = upgraded(theirs, gradloom_options_init);
+  refuse_idle(o, purpose);
   return {.run = how_to_run(o),
           .objective = objective_of(o),
           .tuning = tuning_of(o),

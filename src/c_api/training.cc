@@ -16,7 +16,8 @@ gradloom_progress progress_of(const Progress& p) {
 }
 
 gradloom_metrics metrics_of(const Metrics& m) {
-  return {m.loss, m.accuracy.value_or(NAN), m.top_k_accuracy.value_or(NAN), m.perplexity.value_or(NAN)};
+  return {m.loss, m.accuracy.value_or(NAN), m.top_k_accuracy.value_or(NAN), m.perplexity.value_or(NAN),
+          m.mean_iou.value_or(NAN)};
 }
 
 Observer observer_of(const gradloom_options& options) {
@@ -40,7 +41,7 @@ Observer observer_of(const gradloom_options& options) {
 gradloom_error* gradloom_train(gradloom_model* model, const gradloom_dataset* data, const gradloom_dataset* validation,
                                const gradloom_options* options) {
   return guarded([&] {
-    TrainOptions ours = options_of(&given(options, "options"));
+    TrainOptions ours = options_of(&given(options, "options"), Purpose::kTraining);
     Observer observer = observer_of(upgraded(options, gradloom_options_init));
     observer.should_stop = std::exchange(ours.run.is_cancelled, nullptr);
     const TrainResult result = train(given(model, "model").model, given(data, "data").data,
@@ -53,14 +54,17 @@ gradloom_error* gradloom_train(gradloom_model* model, const gradloom_dataset* da
 
 gradloom_error* gradloom_predict(const gradloom_model* model, const gradloom_dataset* data,
                                  const gradloom_options* options, gradloom_arrays** outputs) {
-  return produce(
-      outputs, [&] { return predict(given(model, "model").model, given(data, "data").data, run_options_of(options)); });
+  return produce(outputs, [&] {
+    return predict(given(model, "model").model, given(data, "data").data,
+                   options_of(options, Purpose::kPredicting).run);
+  });
 }
 
 gradloom_error* gradloom_trainer_new(const gradloom_model* model, const gradloom_options* options,
                                      gradloom_trainer** trainer) {
-  return produce(trainer,
-                 [&] { return Trainer(given(model, "model").model.clone(), options_of(&given(options, "options"))); });
+  return produce(trainer, [&] {
+    return Trainer(given(model, "model").model.clone(), options_of(&given(options, "options"), Purpose::kStepping));
+  });
 }
 
 void gradloom_trainer_free(gradloom_trainer* trainer) { delete trainer; }
@@ -73,11 +77,18 @@ gradloom_error* gradloom_trainer_step(gradloom_trainer* trainer, const gradloom_
   });
 }
 
+gradloom_error* gradloom_trainer_measure(gradloom_trainer* trainer, const gradloom_dataset* data,
+                                         gradloom_metrics* metrics, size_t size) {
+  return guarded([&] {
+    gradloom_metrics& place = given(metrics, "metrics");
+    const gradloom_metrics all = metrics_of(given(trainer, "trainer").trainer.evaluate(given(data, "data").data));
+    std::memcpy(&place, &all, std::min(size, sizeof all));
+  });
+}
+
 gradloom_error* gradloom_trainer_evaluate(gradloom_trainer* trainer, const gradloom_dataset* data,
                                           gradloom_metrics* metrics) {
-  return guarded([&] {
-    given(metrics, "metrics") = metrics_of(given(trainer, "trainer").trainer.evaluate(given(data, "data").data));
-  });
+  return gradloom_trainer_measure(trainer, data, metrics, offsetof(gradloom_metrics, mean_iou));
 }
 
 gradloom_error* gradloom_trainer_predict(gradloom_trainer* trainer, const gradloom_dataset* data,

@@ -90,6 +90,48 @@ TEST_F(CApi, NamesEachMistake) {
   }
 }
 
+TEST_F(CApi, RefusesAnOptionThatWouldHaveNoEffect) {
+  gradloom_arrays* outputs = nullptr;
+  gradloom_trainer* stepper = nullptr;
+  gradloom_executor* executor = nullptr;
+  gradloom_dataset* data = nullptr;
+  EXPECT_EQ(outcome(gradloom_predict(model_.get(), data_.get(), &options_, &outputs)),
+            "2: the option `loss` does not apply to gradloom_predict");
+  options_.checkpoint = "saved";
+  EXPECT_EQ(outcome(gradloom_trainer_new(model_.get(), &options_, &stepper)),
+            "2: the option `checkpoint` is for gradloom_train alone");
+
+  gradloom_options_init(&options_, sizeof options_);
+  options_.lora = 4;
+  EXPECT_EQ(outcome(gradloom_executor_new(model_.get(), nullptr, nullptr, &options_, &executor)),
+            "2: the option `lora` does not apply to an executor");
+  options_.label_smoothing = 0.1;
+  EXPECT_EQ(outcome(gradloom_train(model_.get(), data_.get(), nullptr, &options_)),
+            "2: the option `label_smoothing` needs `loss`");
+
+  gradloom_data_options reading;
+  gradloom_data_options_init(&reading, sizeof reading);
+  const double mean = 0.5;
+  reading.mean = &mean;
+  EXPECT_THAT(outcome(gradloom_dataset_read("photos", model_.get(), nullptr, &reading, &data)),
+              testing::HasSubstr("need `channel_count`"));
+}
+
+TEST_F(CApi, TurnsMuonsNesterovOff) {
+  options_.optimizer = "muon";
+  const double usual = loss_after(trainer().get(), 3);
+  options_.no_nesterov = true;
+  EXPECT_NE(loss_after(trainer().get(), 3), usual);
+}
+
+TEST_F(CApi, WritesOnlyTheMetricsThatTheCallerHasRoomFor) {
+  gradloom_metrics metrics = {.mean_iou = 7};
+  EXPECT_EQ(outcome(gradloom_trainer_evaluate(trainer().get(), data_.get(), &metrics)), "");
+  EXPECT_EQ(metrics.mean_iou, 7);
+  EXPECT_EQ(outcome(gradloom_trainer_measure(trainer().get(), data_.get(), &metrics, sizeof metrics)), "");
+  EXPECT_TRUE(std::isnan(metrics.mean_iou));
+}
+
 TEST_F(CApi, GivesDefaultsToTheFieldsThatAnOlderCallerLacks) {
   options_.lr = 1e-3;
   const double expected = loss_after(trainer().get(), 2);

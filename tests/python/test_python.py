@@ -13,6 +13,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from gradloom import _options
+from PIL import Image
 
 
 @pytest.fixture
@@ -27,7 +29,8 @@ def model():
 X = np.random.default_rng(0).normal(size=(64, 2)).astype("f")
 LABELS = (X[:, 0] > X[:, 1]).astype("i8")
 DATA = {"x": X, "target": LABELS}
-OPTIONS = {"loss": "cross-entropy", "lr": 0.1}
+LOSS = {"loss": "cross-entropy"}
+OPTIONS = {**LOSS, "lr": 0.1}
 
 
 class OnlyDlpack:
@@ -41,7 +44,7 @@ def test_a_trainer_steps_as_the_whole_loop_does(model, tmp_path):
     seen = []
     trained = gradloom.train(model, DATA, epochs=20, shuffle=False, on_step=lambda p: seen.append(p.loss), **OPTIONS)
     assert seen == losses
-    assert trainer.evaluate(DATA).accuracy == gradloom.evaluate(trained, DATA, **OPTIONS).accuracy > 0.95
+    assert trainer.evaluate(DATA).accuracy == gradloom.evaluate(trained, DATA, **LOSS).accuracy > 0.95
     assert (model.weights()["w"] == np.eye(2)).all()
     trainer.save(tmp_path / "trained.onnx")
     (expected,) = onnxruntime.InferenceSession(tmp_path / "trained.onnx").run(None, {"x": X})
@@ -73,10 +76,10 @@ def test_files_are_read_for_the_model(model, tmp_path, caplog):
     (tmp_path / "table.csv").write_text("a;b;side\n" + rows)
     with caplog.at_level(logging.WARNING, "gradloom"):
         data = gradloom.Dataset(tmp_path / "table.csv", model, "cross-entropy", target="side")
-        gradloom.evaluate(model, {**DATA, "extra": X}, **OPTIONS)
+        gradloom.evaluate(model, {**DATA, "extra": X}, **LOSS)
     assert "'extra' is not used" in caplog.text
     assert data.classes == ["left", "right"]
-    assert gradloom.evaluate(model, data, **OPTIONS).accuracy == 1
+    assert gradloom.evaluate(model, data, **LOSS).accuracy == 1
 
 
 def test_a_mistake_is_named_and_the_trainer_goes_on(model):
@@ -115,8 +118,66 @@ def test_it_is_an_onnx_backend(model):
     assert gradloom.backend.run_node(onnx.helper.make_node("Neg", ["a"], ["b"]), [X])[0].tolist() == (-X).tolist()
 
 
-def test_every_option_of_the_stubs_is_known(model):
-    gradloom.run(model, {"x": X}, **dict.fromkeys(gradloom.Options.__annotations__))
+CALLS = {
+    _options.RunOptions: lambda model, **options: gradloom.predict(model, {"x": X}, **options),
+    _options.EvaluateOptions: lambda model, **options: gradloom.evaluate(model, DATA, **options),
+    _options.GradientOptions: lambda model, **options: gradloom.gradients(model, DATA, **options),
+    _options.ExecutorOptions: lambda model, **options: gradloom.Executor(model, {"x": X}, **options),
+    _options.TrainerOptions: gradloom.Trainer,
+    _options.Options: lambda model, **options: gradloom.train(model, DATA, **options),
+}
+
+
+@pytest.mark.parametrize("taken", CALLS)
+def test_a_call_reads_the_options_of_its_stub_and_refuses_the_others(model, taken):
+    loss = LOSS if "loss" in taken.__annotations__ else {}
+    CALLS[taken](model, **{**dict.fromkeys(gradloom.Options.__annotations__), **loss})
+    for name in gradloom.Options.__annotations__:
+        with pytest.raises((TypeError, gradloom.UsageError)) as caught:
+            CALLS[taken](model, **{**loss, name: object()})
+        assert (f"{name} does not apply" in str(caught.value)) == (name not in taken.__annotations__)
+
+
+def test_an_option_that_would_have_no_effect_is_refused(model, tmp_path):
+    np.savez(tmp_path / "data.npz", **DATA)
+    proto = onnx.load_from_string(model.to_bytes())
+    for words, call in [
+        ("ignore_index needs", lambda: gradloom.evaluate(model, DATA, losses=[LOSS], ignore_index=0)),
+        ("epochs cannot", lambda: gradloom.train(model, DATA, steps=1, epochs=2, **LOSS)),
+        ("in_flight needs", lambda: gradloom.train(model, DATA, in_flight=1, **LOSS)),
+        ("checkpoint_keep needs", lambda: gradloom.train(model, DATA, checkpoint_keep=1, **LOSS)),
+        ("with wrt", lambda: gradloom.gradients(model, DATA, ["x"], freeze="w", **LOSS)),
+        ("only to a folder", lambda: gradloom.Dataset(tmp_path / "data.npz", model, flip=True)),
+        ("only to a table", lambda: gradloom.Dataset(tmp_path / "data.npz", model, target="x")),
+        ("fp8", lambda: gradloom.backend.prepare(proto, precision="fp8").run(X)),
+        ("fp8", lambda: gradloom.backend.run_node(onnx.helper.make_node("Neg", ["a"], ["b"]), [X], precision="fp8")),
+    ]:
+        with pytest.raises(gradloom.UsageError, match=words):
+            call()
+
+
+def test_true_stands_for_an_option_without_its_value(model):
+    trained = gradloom.train(model, {"x": X, "target": 2 * LABELS}, new_head=True, **LOSS)
+    assert trained.outputs[0].shape[-1] == 3
+
+
+def test_one_of_several_tasks_does_not_train_alone(model, monkeypatch):
+    monkeypatch.setenv("PMI_RANK", "0")
+    monkeypatch.setenv("PMI_SIZE", "2")
+    for call in (lambda: gradloom.train(model, DATA, **LOSS), lambda: gradloom.Trainer(model, **LOSS)):
+        with pytest.raises(gradloom.UsageError, match="would train alone"):
+            call()
+
+
+def test_images_are_read_with_their_masks(tmp_path):
+    text = "g (float[N,1,1,4] x) => (float[N,1,1,4] y) <float half = {0.5}> { y = Sub(x, half) }"
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}')
+    model = gradloom.Model(proto.SerializeToString())
+    for name, row in {"x": [0, 0, 255, 255], "target": [0, 1, 1, 1]}.items():
+        (tmp_path / name).mkdir()
+        Image.fromarray(np.uint8([row])).save(tmp_path / name / "a.png")
+    data = gradloom.Dataset({name: tmp_path / name for name in ("x", "target")}, model, "dice")
+    assert gradloom.evaluate(model, data, loss="dice").mean_iou == pytest.approx((1 / 2 + 2 / 3) / 2)
 
 
 @pytest.mark.parametrize("order", ["gradloom, onnx, onnxruntime", "onnxruntime, onnx, gradloom"])
