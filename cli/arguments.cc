@@ -33,6 +33,15 @@ void add_model_and_data(CLI::App& app, Arguments& arguments) {
   app.add_option("model", arguments.file, "The ONNX file")->required();
   add_data(app, arguments.data);
   app.add_option("--batch-size", run.batch_size, "Samples at a time")->check(CLI::PositiveNumber.description(""));
+  const auto add_axis = [&run](const std::string& text) {
+    const auto [name, axis] = parse_sample_axis(text);
+    run.sample_axes[name] = axis;
+  };
+  app.add_option_function<std::string>(
+         "--sample-axis", add_axis,
+         "The axis that counts an array's samples, or none for one that every batch gets whole. It repeats")
+      ->trigger_on_parse()
+      ->type_name("NAME=K");
   app.add_option("--seed", run.seed, "For shuffling, dropout and --reinit")->capture_default_str();
   app.add_option("--threads", run.threads, "By default, the cores that the process may use")
       ->check(CLI::PositiveNumber.description(""));

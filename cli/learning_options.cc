@@ -6,8 +6,8 @@ namespace {
 
 void add_mode(CLI::App& app, const std::string& name, LayerMode& mode, const std::string& on, const std::string& off) {
   const auto set = [&mode](const std::string& word) { mode = parse_layer_mode(word); };
-  app.add_option_function<std::string>(name, set, "The form of these layers in training")
-      ->check(CLI::IsMember(Strings{"as-exported", on, off}));
+  app.add_option_function<std::string>(name, set, "The form of these layers in training; by default auto")
+      ->check(CLI::IsMember(Strings{"auto", "as-exported", on, off}));
 }
 
 // Reads FIRST,KEY=VALUE,... and returns FIRST. `set` says whether it could take a field.
@@ -77,7 +77,19 @@ void add_objective(CLI::App& app, LearningArguments& arguments, Objective& objec
   app.add_option("--loss-model", arguments.loss_model, "An ONNX graph that computes the loss")->type_name("FILE");
   app.add_option("--ignore-index", arguments.shared.ignore_index, "The label that counts for nothing")
       ->capture_default_str();
-  app.add_option("--class-axis", arguments.shared.class_axis, "By default, the axis that the target lacks");
+  app.add_option("--class-axis", arguments.shared.class_axis,
+                 "By default, the axis that the target lacks or the graph shows");
+  const auto set_scores = [&arguments](const std::string& word) {
+    arguments.shared.reads_probabilities = parse_scores(word);
+  };
+  app.add_option_function<std::string>("--scores", set_scores,
+                                       "What the output holds, where the graph does not show it")
+      ->check(CLI::IsMember({"logits", "probabilities"}));
+  app.add_option("--padding-mask", arguments.shared.padding_mask,
+                 "The array that is 0 where a position does not count, or none; by default the model's mask")
+      ->type_name("NAME");
+  app.add_flag("--shift-labels,!--no-shift-labels", arguments.shared.shift_labels,
+               "Predict the next position's label; by default if labels repeat a causal model's input");
   app.add_option("--label-smoothing", arguments.shared.label_smoothing,
                  "For cross-entropy: spread this share of each label over all classes");
   app.add_option("--class-weights", arguments.shared.class_weights, "For cross-entropy and nll: one for each class")
@@ -90,9 +102,17 @@ void add_objective(CLI::App& app, LearningArguments& arguments, Objective& objec
 
 void add_tuning(CLI::App& app, LearningArguments& arguments, Tuning& tuning) {
   app.option_defaults()->group("What is trained");
-  add_repeated(app, "--freeze", tuning.freeze, "GLOB", "Leave these parameters as they are");
+  add_repeated(app, "--freeze", tuning.freeze, "GLOB", "Never train these parameters");
+  add_repeated(app, "--unfreeze", tuning.unfreeze, "GLOB",
+               "Train these too: frozen parameters, constants, or tensors in doubt");
   add_repeated(app, "--trainable", tuning.trainable, "GLOB", "Train only these parameters");
   add_repeated(app, "--reinit", tuning.reinit, "GLOB", "Start these parameters afresh, as PyTorch would");
+  const auto add_tie = [&tuning](const std::string& text) { tuning.tie.push_back(parse_tie(text)); };
+  app.add_option_function<std::string>("--tie", add_tie,
+                                       "Train two tensors as one weight, from the first's values. It repeats")
+      ->trigger_on_parse()
+      ->type_name("A,B");
+  add_repeated(app, "--untie", tuning.untie, "GLOB", "Give each use of these tensors a weight of its own");
   app.add_flag("--keep-merged", tuning.keep_merged, "Do not split equal parameters that the exporter merged");
   add_repeated(app, "--stop-gradient", tuning.stop_gradient, "NAME", "Let no gradient back through this tensor");
   app.add_option("--new-head", tuning.new_head, "A fresh last layer for N classes; by default, those of the data")
@@ -141,9 +161,14 @@ void finish_learning(const LearningArguments& arguments, TrainOptions& options) 
   // Among several losses, these are meant for the ones that have them.
   const auto takes_smoothing = [](const Loss& loss) { return loss.kind == "cross-entropy"; };
   const auto takes_weights = [&](const Loss& loss) { return takes_smoothing(loss) || loss.kind == "nll"; };
+  const auto takes_scores = [&](const Loss& loss) {
+    return takes_weights(loss) || loss.kind == "bce" || loss.kind == "dice";
+  };
   for (Loss& loss : losses) {
     if (!takes_smoothing(loss) && std::ranges::any_of(losses, takes_smoothing)) loss.label_smoothing = 0;
     if (!takes_weights(loss) && std::ranges::any_of(losses, takes_weights)) loss.class_weights.clear();
+    if (!takes_weights(loss) && std::ranges::any_of(losses, takes_weights)) loss.shift_labels.reset();
+    if (!takes_scores(loss) && std::ranges::any_of(losses, takes_scores)) loss.reads_probabilities.reset();
   }
   if (losses.empty() && (shared.label_smoothing != 0 || !shared.class_weights.empty())) {
     throw CLI::ValidationError("--label-smoothing and --class-weights need --loss cross-entropy");

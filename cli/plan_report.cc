@@ -80,6 +80,12 @@ std::string rank_table(const TrainingPlan& plan) {
   return "\n" + table("<>>>>>>", rows);
 }
 
+std::string question_list(const TrainingPlan& plan) {
+  return plan.questions.empty()
+             ? ""
+             : fmt::format("\nBefore training, {}\n", printable(OpenQuestions(plan.questions).what()));
+}
+
 Json forecast_json(const TrainingPlan::Forecast& forecast) {
   Json object = {{"ranks", Json::array()}, {"stages", Json::array()}};
   for (const auto& [data, tensor, stage, memory, sent_bytes] : forecast.ranks) {
@@ -147,18 +153,24 @@ void add_step(const TrainingPlan& plan, Json& object) {
 
 std::string to_text(const TrainingPlan& plan) {
   const PlanSummary summary(plan);
-  if (!plan.blockers.empty()) return parameter_table(plan, summary);
+  if (!plan.blockers.empty()) return parameter_table(plan, summary) + question_list(plan);
   std::vector<Row> lines;
   for (const auto& [label, sentence] : facts(plan, summary)) lines.push_back({label, sentence});
-  return fmt::format("{}\n{}\n{}\n{}\n{}{}", parameter_table(plan, summary), layer_table(summary), buffer_table(plan),
-                     table("<<", lines), memory_table(plan.memory, summary), rank_table(plan));
+  return fmt::format("{}\n{}\n{}\n{}\n{}{}{}", parameter_table(plan, summary), layer_table(summary), buffer_table(plan),
+                     table("<<", lines), memory_table(plan.memory, summary), rank_table(plan), question_list(plan));
 }
 
 std::string to_json(const TrainingPlan& plan) {
-  Json object = {{"parameters", Json::array()}, {"blockers", plan.blockers}};
-  for (const auto& [name, shape, trainable, reason, split_axis, stages] : plan.parameters) {
+  Json object = {{"parameters", Json::array()}, {"questions", Json::array()}, {"blockers", plan.blockers}};
+  for (const auto& [text, tensors, options] : plan.questions) {
+    object["questions"].push_back({{"text", text}, {"tensors", tensors}, {"options", options}});
+  }
+  object["layer_modes"] = {
+      {"batch_norm", {{"training", plan.batch_norm.training}, {"inference", plan.batch_norm.inference}}},
+      {"dropout", {{"on", plan.dropout.training}, {"off", plan.dropout.inference}}}};
+  for (const auto& [name, shape, trainable, reason, split_axis, stages, aliases] : plan.parameters) {
     Json& own = object["parameters"].emplace_back(
-        Json{{"name", name}, {"shape", shape}, {"trainable", trainable}, {"reason", reason}});
+        Json{{"name", name}, {"shape", shape}, {"trainable", trainable}, {"reason", reason}, {"aliases", aliases}});
     if (split_axis) own["split_axis"] = *split_axis;
     if (!stages.empty()) own["stages"] = stages;
   }

@@ -64,9 +64,27 @@ Model train_model(nb::handle source, nb::handle data, nb::handle validation, con
   return model;
 }
 
+void raise_with_questions(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const OpenQuestions& open) {
+    const nb::handle kind = static_cast<PyObject*>(type);
+    const nb::object raised = kind(nb::bytes(open.what()).attr("decode")("utf-8", "replace"));
+    raised.attr("questions") = nb::cast(open.questions(), nb::rv_policy::copy);
+    PyErr_SetObject(kind.ptr(), raised.ptr());
+  }
+}
+
 void add_values(nb::module_& m) {
   const nb::exception<Error> error(m, "Error");
   const nb::exception<UsageError> usage_error(m, "UsageError", error);
+  nb::class_<Question>(m, "Question")
+      .def_ro("text", &Question::text)
+      .def_ro("tensors", &Question::tensors)
+      .def_ro("options", &Question::options);
+  // The translator that is registered last is tried first.
+  const nb::exception<OpenQuestions> open_questions(m, "OpenQuestions", usage_error);
+  nb::register_exception_translator(raise_with_questions, open_questions.ptr());
   nb::class_<Progress>(m, "Progress")
       .def_ro("step", &Progress::step)
       .def_ro("steps", &Progress::steps)
@@ -149,9 +167,10 @@ void add_runs(nb::module_& m) {
       [](nb::handle model, nb::handle data, const Strings& wrt, Keywords keywords) {
         return to_numpy(
             on_data(model, data, keywords, Purpose::kDifferentiating, [&](auto& net, auto& samples, auto& o) {
-              if (!wrt.empty() && !(o.tuning.freeze.empty() && o.tuning.trainable.empty())) {
+              if (!wrt.empty() &&
+                  !(o.tuning.freeze.empty() && o.tuning.unfreeze.empty() && o.tuning.trainable.empty())) {
                 throw UsageError(
-                    "the options freeze and trainable cannot be given with wrt, which chooses the tensors");
+                    "the options freeze, unfreeze and trainable cannot be given with wrt, which chooses the tensors");
               }
               return gradients(net, samples, {o.run, o.objective, o.tuning, wrt});
             }));

@@ -120,9 +120,13 @@ Loss read_loss(Keywords& k) {
   k.read("class_axis", loss.class_axis);
   k.read("label_smoothing", loss.label_smoothing);
   k.read("class_weights", loss.class_weights);
+  if (std::string word; k.read("scores", word)) loss.reads_probabilities = parse_scores(word);
+  k.read("padding_mask", loss.padding_mask);
+  k.read("shift_labels", loss.shift_labels);
   if (loss.kind == "model") k.refuse({"target"}, "does not apply to a loss that the model computes");
   if (loss.kind.empty()) {
-    k.refuse({"output", "target", "weight", "ignore_index", "class_axis", "label_smoothing", "class_weights"},
+    k.refuse({"output", "target", "weight", "ignore_index", "class_axis", "label_smoothing", "class_weights", "scores",
+              "padding_mask", "shift_labels"},
              "needs `loss` beside it, also in each of `losses`");
   }
   return loss;
@@ -153,6 +157,9 @@ void read(Keywords& k, Tuning& tuning) {
   if (const nb::object adapter = k.take("adapter"); !adapter.is_none()) {
     for (const auto& [name, factor] : arrays_of(adapter)) tuning.lora.adapter[name] = factor.clone();
   }
+  k.read("unfreeze", tuning.unfreeze);
+  k.read("tie", tuning.tie);
+  k.read("untie", tuning.untie);
   k.read("keep_merged", tuning.keep_merged);
   k.read("stop_gradient", tuning.stop_gradient);
   k.read_word("batch_norm", tuning.batch_norm, parse_layer_mode);
@@ -225,6 +232,7 @@ TrainOptions options_of(const nb::dict& keywords, Purpose purpose) {
   TrainOptions options;
   read(k, options.run);
   k.read("batch_size", options.run.batch_size);
+  k.read("sample_axes", options.run.sample_axes);
   k.read("memory_budget", options.run.memory_budget);
   if (purpose >= kEvaluating) read(k, options.objective);
   if (purpose >= kEvaluating && purpose != kDifferentiating) k.read("top_k", options.objective.top_k);

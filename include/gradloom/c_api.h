@@ -46,6 +46,15 @@ enum {
 /// For null, these give GRADLOOM_OK and "". The message lasts as long as the error.
 GRADLOOM_API int32_t gradloom_error_status(const gradloom_error* error);
 GRADLOOM_API const char* gradloom_error_message(const gradloom_error* error);
+/// A wrong call may be one that left questions open, which its message lists too. These last as long as the error.
+typedef struct {
+  const char* text;
+  const char* const* tensors;  ///< these two lists end with null
+  const char* const* options;  ///< each is one answer, spelled as on the command line
+} gradloom_question;
+GRADLOOM_API size_t gradloom_error_question_count(const gradloom_error* error);
+/// Null if there is no such question.
+GRADLOOM_API const gradloom_question* gradloom_error_question(const gradloom_error* error, size_t index);
 GRADLOOM_API void gradloom_error_free(gradloom_error* error);
 
 // Arrays by name
@@ -191,6 +200,19 @@ typedef struct {
   double timeout;
 
   bool no_nesterov;  ///< for muon, which has it by default
+
+  // The answers to questions.
+  const char* const* unfreeze;
+  const char* const* tie;  ///< each is "A,B"
+  const char* const* untie;
+  bool keep_merged;
+  const char* const* stop_gradient;
+  const char* const* sample_axes;  ///< each is "NAME=AXIS" or "NAME=none"
+  int64_t class_axis;              ///< 0 chooses
+  const char* scores;              ///< "logits" or "probabilities"
+  const char* padding_mask;
+  bool shift_labels;
+  bool no_shift_labels;
 } gradloom_options;
 
 /// Call it as gradloom_options_init(&options, sizeof options).

@@ -1,5 +1,5 @@
 /// gradloom's public interface. Every failure is an Error. In `data`, a name is an input of the model or a loss's
-/// target, and axis 0 counts the samples.
+/// target, and axis 0 counts the samples, unless the graph or `RunOptions::sample_axes` says otherwise.
 #pragma once
 
 #include "gradloom/builder.h"
@@ -12,6 +12,7 @@
 #include "gradloom/model.h"
 #include "gradloom/options.h"
 #include "gradloom/plan.h"
+#include "gradloom/question.h"
 #include "gradloom/tensor.h"
 #include "gradloom/train.h"
 #include "gradloom/trainer.h"

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gradloom/tensor.h"
@@ -11,6 +12,9 @@
 namespace gradloom {
 
 class Model;
+
+/// Whether the word, "logits" or "probabilities", is the second.
+GRADLOOM_API bool parse_scores(const std::string& word);
 
 /// One term of what is minimised.
 struct Loss {
@@ -23,12 +27,19 @@ struct Loss {
   std::string target = "target";
   double weight = 1;
   std::int64_t ignore_index = -100;
-  /// By default the axis that the target lacks, and the last if several fit.
+  /// By default the axis that the target lacks, or else the one that the graph shows.
   std::optional<std::int64_t> class_axis;
   /// For cross-entropy: the share of each label that is spread evenly over all the classes.
   double label_smoothing = 0;
   /// For cross-entropy and nll: none, or one for each class.
   std::vector<double> class_weights;
+  /// Whether the tensor holds probabilities and not logits. By default the graph shows that.
+  std::optional<bool> reads_probabilities;
+  /// The array that is 0 at the positions which do not count, or "none". By default the model's own padding mask.
+  std::string padding_mask;
+  /// Whether each position is to predict the next one's label. By default it is, if the labels repeat the input of a
+  /// causal model.
+  std::optional<bool> shift_labels;
 };
 
 /// The weighted sum of some losses.
@@ -41,9 +52,10 @@ struct Objective {
   std::int64_t top_k = 5;
 };
 
-/// Which form BatchNormalization or Dropout takes in training.
-enum class LayerMode : std::uint8_t { kAsExported, kTraining, kInference };
-/// From the command line's words: "as-exported", "train" or "on", and "frozen" or "off".
+/// Which form BatchNormalization or Dropout takes in training. With kAuto, Dropout is on, and a BatchNormalization uses
+/// the batch's statistics if its scale trains. One with no scale does if its bias or the layer before it trains.
+enum class LayerMode : std::uint8_t { kAsExported, kTraining, kInference, kAuto };
+/// From the command line's words: "auto", "as-exported", "train" or "on", and "frozen" or "off".
 GRADLOOM_API LayerMode parse_layer_mode(const std::string& word);
 
 /// Low-rank adaptation: a weight W is frozen, and W + (alpha / rank) B A is used in its place.
@@ -73,9 +85,18 @@ struct Tuning {
   bool keep_merged = false;
   /// Tensors that no gradient flows back through.
   std::vector<std::string> stop_gradient;
-  LayerMode batch_norm = LayerMode::kAsExported;
-  LayerMode dropout = LayerMode::kAsExported;
+  LayerMode batch_norm = LayerMode::kAuto;
+  LayerMode dropout = LayerMode::kAuto;
+  /// Tensors that train too, although they are frozen in the file, taken for constants, or in doubt.
+  std::vector<std::string> unfreeze;
+  /// Each pair is one weight, which starts with the first's values.
+  std::vector<std::pair<std::string, std::string>> tie;
+  /// Tensors that become a weight for each of their uses.
+  std::vector<std::string> untie;
 };
+
+/// From "A,B".
+GRADLOOM_API std::pair<std::string, std::string> parse_tie(const std::string& text);
 
 /// Other settings for the parameters that a pattern matches. Where several groups set one, the last holds.
 struct ParameterGroup {

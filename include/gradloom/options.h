@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +22,9 @@ struct LossScale {
   /// As PyTorch's GradScaler: halves on an overflow, and doubles after 2,000 steps without one.
   bool is_automatic = true;
 };
+
+/// From "NAME=AXIS" or "NAME=none".
+GRADLOOM_API std::pair<std::string, std::optional<std::int64_t>> parse_sample_axis(const std::string& text);
 
 /// How a model is run.
 struct RunOptions {
@@ -47,6 +51,9 @@ struct RunOptions {
   std::function<void(const std::string&)> notify;
   /// Is asked between batches while outputs or metrics are computed. Returning true ends that with Cancelled.
   std::function<bool()> is_cancelled;
+  /// The axis that counts an array's samples, or nothing for one that goes whole with every batch. For the others it is
+  /// axis 0, unless the graph shows otherwise.
+  std::map<std::string, std::optional<std::int64_t>> sample_axes;
 };
 
 }  // namespace gradloom

@@ -1,6 +1,7 @@
 /// Looking into a training step, and taking it apart.
 #pragma once
 
+#include "gradloom/question.h"
 #include "gradloom/train.h"
 
 namespace gradloom {
@@ -13,6 +14,12 @@ struct TrainingPlan {
     std::string reason;
     std::optional<std::int64_t> split_axis;  ///< along which the tensor ranks split it
     std::vector<int> stages;                 ///< of a pipeline, that hold it
+    std::vector<std::string> aliases;        ///< what the file or the source called it, or a copy of it
+  };
+  /// How many layers of a kind run in each form.
+  struct Modes {
+    std::int64_t training = 0;
+    std::int64_t inference = 0;
   };
   /// In bytes. The data, and constants that compiling derives, are not counted.
   struct Memory {
@@ -72,6 +79,10 @@ struct TrainingPlan {
   };
 
   std::vector<Parameter> parameters;
+  /// What `train` would ask. Meanwhile the plan is for one possible answer to each.
+  std::vector<Question> questions;
+  Modes batch_norm;
+  Modes dropout;
   /// All that keeps the model from training. If there is any, the fields below are unspecified.
   std::vector<std::string> blockers;
   Memory memory;  ///< of the largest rank, as the kernels and the buffers are

@@ -29,6 +29,18 @@ class Error(Exception):
 class UsageError(Error):
     """A wrong call."""
 
+class Question:
+    """Something that would change the result. Each option is one answer, spelled as on the command line."""
+
+    text: str
+    tensors: list[str]
+    options: list[str]
+
+class OpenQuestions(UsageError):  # noqa: N818
+    """The call stopped before any work, since neither the files nor the options settle these."""
+
+    questions: list[Question]
+
 class Progress:
     step: int
     steps: int

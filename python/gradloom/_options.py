@@ -20,6 +20,9 @@ class Loss(TypedDict, total=False):
     class_axis: int
     label_smoothing: float
     class_weights: Sequence[float]
+    scores: Literal["logits", "probabilities"]
+    padding_mask: str
+    shift_labels: bool
 
 
 class Group(TypedDict, total=False):
@@ -37,8 +40,8 @@ class _Device(TypedDict, total=False):
 
 
 class _Modes(TypedDict, total=False):
-    batch_norm: Literal["as-exported", "train", "frozen"]
-    dropout: Literal["as-exported", "on", "off"]
+    batch_norm: Literal["auto", "as-exported", "train", "frozen"]
+    dropout: Literal["auto", "as-exported", "on", "off"]
 
 
 class _Objective(Loss, total=False):
@@ -52,6 +55,7 @@ class ExecutorOptions(_Device, _Modes, total=False):
 
 class RunOptions(_Device, total=False):
     batch_size: int
+    sample_axes: Mapping[str, int | None]
     memory_budget: int
 
 
@@ -69,6 +73,9 @@ class GradientOptions(RunOptions, _Objective, _Modes, total=False):
     lora_alpha: float
     lora_targets: Patterns
     adapter: Mapping[str, Any]
+    unfreeze: Patterns
+    tie: Sequence[tuple[str, str]]
+    untie: Patterns
     keep_merged: bool
     stop_gradient: Patterns
 

@@ -10,9 +10,25 @@ gradloom_error* out_of_memory() noexcept {
   return &error;
 }
 
+gradloom_error* with_questions(const OpenQuestions& open) {
+  auto error = std::make_unique<gradloom_error>(gradloom_error{GRADLOOM_WRONG_CALL, open.what(), open.questions()});
+  const auto list_of = [&](const std::vector<std::string>& texts) {
+    std::vector<const char*>& list = error->lists.emplace_back();
+    for (const std::string& text : texts) list.push_back(text.c_str());
+    list.push_back(nullptr);
+    return list.data();
+  };
+  for (const auto& [text, tensors, options] : error->questions) {
+    error->views.push_back({text.c_str(), list_of(tensors), list_of(options)});
+  }
+  return error.release();
+}
+
 gradloom_error* make_error() {
   try {
     throw;
+  } catch (const OpenQuestions& open) {
+    return with_questions(open);
   } catch (const UsageError& error) {
     return new gradloom_error{GRADLOOM_WRONG_CALL, error.what()};
   } catch (const Cancelled& error) {
@@ -41,6 +57,11 @@ const char* gradloom_version() { return version(); }
 int32_t gradloom_error_status(const gradloom_error* error) { return error != nullptr ? error->status : GRADLOOM_OK; }
 const char* gradloom_error_message(const gradloom_error* error) {
   return error != nullptr ? error->message.c_str() : "";
+}
+
+size_t gradloom_error_question_count(const gradloom_error* error) { return error != nullptr ? error->views.size() : 0; }
+const gradloom_question* gradloom_error_question(const gradloom_error* error, size_t index) {
+  return index < gradloom_error_question_count(error) ? &error->views[index] : nullptr;
 }
 
 void gradloom_error_free(gradloom_error* error) {

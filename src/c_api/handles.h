@@ -11,6 +11,9 @@
 struct gradloom_error {
   int32_t status;
   std::string message;
+  std::vector<gradloom::Question> questions;
+  std::vector<std::vector<const char*>> lists;  // that the views point to
+  std::vector<gradloom_question> views;
 };
 struct gradloom_arrays {
   gradloom::Arrays arrays;

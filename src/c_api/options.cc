@@ -19,6 +19,7 @@ RunOptions how_to_run(const gradloom_options& o) {
       .batch_size = o.batch_size, .seed = o.seed, .threads = o.threads, .memory_budget = unless_zero(o.memory_budget)};
   set(run.device, o.device);
   run.tf32 = o.tf32;
+  for (const std::string& text : list_of(o.sample_axes)) run.sample_axes.insert(parse_sample_axis(text));
   if (o.precision != nullptr) run.precision = parse_precision(o.precision);
   if (!std::isnan(o.loss_scale)) run.loss_scale = o.loss_scale == 0 ? LossScale() : LossScale{o.loss_scale, false};
   if (o.on_note != nullptr) {
@@ -34,6 +35,10 @@ Objective objective_of(const gradloom_options& o) {
   if (o.loss == nullptr) return objective;
   Loss loss = {.kind = o.loss, .ignore_index = o.ignore_index, .label_smoothing = o.label_smoothing};
   set(loss.output, o.output);
+  set(loss.padding_mask, o.padding_mask);
+  loss.class_axis = unless_zero(o.class_axis);
+  if (o.scores != nullptr) loss.reads_probabilities = parse_scores(o.scores);
+  if (o.shift_labels || o.no_shift_labels) loss.shift_labels = o.shift_labels;
   if (o.class_weight_count > 0)
     loss.class_weights.assign(&given(o.class_weights, "class_weights"), o.class_weights + o.class_weight_count);
   objective.losses = {loss};
@@ -45,7 +50,12 @@ Tuning tuning_of(const gradloom_options& o) {
                    .trainable = list_of(o.trainable),
                    .reinit = list_of(o.reinit),
                    .new_head = o.new_head == -1 ? 0 : unless_zero(o.new_head),
-                   .lora = {o.lora, unless_nan(o.lora_alpha), list_of(o.lora_targets)}};
+                   .lora = {o.lora, unless_nan(o.lora_alpha), list_of(o.lora_targets)},
+                   .keep_merged = o.keep_merged,
+                   .stop_gradient = list_of(o.stop_gradient),
+                   .unfreeze = list_of(o.unfreeze),
+                   .untie = list_of(o.untie)};
+  for (const std::string& pair : list_of(o.tie)) tuning.tie.push_back(parse_tie(pair));
   if (o.batch_norm != nullptr) tuning.batch_norm = parse_layer_mode(o.batch_norm);
   if (o.dropout != nullptr) tuning.dropout = parse_layer_mode(o.dropout);
   return tuning;
@@ -92,6 +102,11 @@ void refuse_learning(const gradloom_options& o, const std::string& reason) {
           {"loss_scale", is_set(o.loss_scale)},
           {"freeze", is_set(o.freeze)},
           {"trainable", is_set(o.trainable)},
+          {"unfreeze", is_set(o.unfreeze)},
+          {"tie", is_set(o.tie)},
+          {"untie", is_set(o.untie)},
+          {"keep_merged", o.keep_merged},
+          {"stop_gradient", is_set(o.stop_gradient)},
           {"reinit", is_set(o.reinit)},
           {"new_head", o.new_head != 0},
           {"lora", o.lora != 0},
@@ -142,6 +157,7 @@ void refuse_idle(const gradloom_options& o, Purpose purpose) {
     const std::string reason = "does not apply to an executor";
     refuse_learning(o, reason);
     refuse({{"batch_size", o.batch_size != 0},
+            {"sample_axes", is_set(o.sample_axes)},
             {"memory_budget", o.memory_budget != 0},
             {"cancellation", o.cancellation != nullptr}},
            reason);
@@ -149,6 +165,10 @@ void refuse_idle(const gradloom_options& o, Purpose purpose) {
   if (o.loss == nullptr) {
     refuse({{"output", o.output != nullptr},
             {"ignore_index", o.ignore_index != Loss().ignore_index},
+            {"class_axis", o.class_axis != 0},
+            {"scores", o.scores != nullptr},
+            {"padding_mask", o.padding_mask != nullptr},
+            {"shift_labels", o.shift_labels || o.no_shift_labels},
             {"label_smoothing", o.label_smoothing != 0},
             {"class_weights", o.class_weight_count > 0}},
            "needs `loss`");
@@ -157,6 +177,7 @@ void refuse_idle(const gradloom_options& o, Purpose purpose) {
   refuse({{"epochs", o.epochs != 1 && o.steps != 0}},
          "cannot be set with `steps`, which decides the length of the run");
   refuse({{"nesterov", o.nesterov && o.no_nesterov}}, "cannot be set with `no_nesterov`");
+  refuse({{"shift_labels", o.shift_labels && o.no_shift_labels}}, "cannot be set with `no_shift_labels`");
 }
 
 }  // namespace

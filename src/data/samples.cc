@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/lists.h"
 #include "base/tensor.h"
 
 namespace gradloom::data {
@@ -19,7 +20,8 @@ Locate counted_in(const std::string& path) {
 Samples::Samples(Type type, Read read, Locate locate, bool is_decoded)
     : type_(std::move(type)), read_(std::move(read)), locate_(std::move(locate)), is_decoded_(is_decoded) {}
 
-Samples::Samples(const StoredArray& array, Locate locate) : type_(array.type()), locate_(std::move(locate)) {
+Samples::Samples(const StoredArray& array, Locate locate)
+    : type_(array.type()), locate_(std::move(locate)), stored_(array) {
   read_ = [array, size = sample_size()](std::span<const int64_t> samples, int64_t, DType dtype, std::byte* out) {
     for (int64_t first = 0, end = 1; first < std::ssize(samples); first = end++) {
       while (end < std::ssize(samples) && samples[end] == samples[end - 1] + 1) ++end;
@@ -51,6 +53,22 @@ Tensor Samples::tensor(DType dtype) const {
 }
 
 Samples Samples::reshaped(Shape shape) const { return {{dtype(), std::move(shape)}, read_, locate_, is_decoded_}; }
+
+Samples Samples::along(int64_t axis) const {
+  if (axis == 0) return *this;
+  const int64_t runs = element_count(shape(), 0, axis);
+  const int64_t length = shape()[axis];
+  const int64_t run = element_count(shape(), axis + 1, type_.rank());
+  const auto read = [=, array = stored_ ? *stored_ : StoredArray(tensor(dtype()))](
+                        std::span<const int64_t> samples, int64_t /*epoch*/, DType dtype, std::byte* out) {
+    for (const int64_t sample : samples) {
+      for (int64_t i = 0; i < runs; ++i, out += run * size_of(dtype))
+        array.read((i * length + sample) * run, run, dtype, out);
+    }
+  };
+  return {
+      {dtype(), chain(Shape{length}, without(shape(), {axis}))}, read, counted_in(size() > 0 ? origin(0).path : "")};
+}
 
 Samples Samples::subset(int64_t count, const std::function<int64_t(int64_t)>& pick, bool is_plain) const {
   const auto read = [whole = *this, pick, is_plain](std::span<const int64_t> samples, int64_t epoch, DType dtype,

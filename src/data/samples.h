@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "data/stored_array.h"
 
@@ -49,6 +50,8 @@ class Samples {
 
   // The number of samples must stay.
   Samples reshaped(Shape shape) const;
+  // With this axis in front, so that it counts the samples.
+  Samples along(int64_t axis) const;
   // The samples pick(0), ..., pick(count - 1).
   Samples subset(int64_t count, const std::function<int64_t(int64_t)>& pick, bool is_plain) const;
   // Each element replaced by an i64.
@@ -59,6 +62,7 @@ class Samples {
   Read read_;
   Locate locate_;
   bool is_decoded_ = false;
+  std::optional<StoredArray> stored_;  // if it is read from one as it lies
 };
 
 using NamedSamples = std::map<std::string, Samples>;

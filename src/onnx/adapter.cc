@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "onnx/editor.h"
 #include "onnx/layers.h"
 #include "onnx/reinitialize.h"
-#include "onnx/restore_steps.h"
 
 namespace gradloom::onnx {
 namespace {

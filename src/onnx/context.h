@@ -68,6 +68,8 @@ class Context {
   const ImportRequest& request() const { return scope_.importer.request; }
   // The latest value of a running statistic that is an input of this node, and a way to replace it.
   Value statistic(size_t input) const;
+  // Null if the input is none of the request's values.
+  const std::string* statistic_name(size_t input) const;
   void update_statistic(size_t input, Value next) const;
 
   // Imports one of this node's subgraphs into `frame`: this node's own, or a region's inside it. Each `iteration` of a
@@ -84,7 +86,6 @@ class Context {
   const AttributeDef* find(const std::string& name) const;
   template <class T>
   T get(const std::string& name, const std::optional<T>& fallback, const char* kind) const;
-  const std::string* statistic_name(size_t input) const;
   std::string inner_path() const;
 
   Scope& scope_;

@@ -34,6 +34,22 @@ std::optional<Tensor> known_value(const GraphDef& graph, const std::string& name
   return constant_of(producer_of(graph, name));
 }
 
+void FreshNames::add(const GraphDef& graph) {
+  for (const Port& input : graph.inputs) taken_.insert(input.name);
+  for (const auto& [name, initializer] : graph.initializers) taken_.insert(name);
+  for (const auto& [name, reason] : graph.unreadable_initializers) taken_.insert(name);
+  for (const NodeDef& node : graph.nodes) {
+    taken_.insert(node.outputs.begin(), node.outputs.end());
+    for (const GraphDef* subgraph : node.subgraphs()) add(*subgraph);
+  }
+}
+
+std::string FreshNames::take(const std::string& wanted) {
+  std::string name = wanted;
+  for (int n = 2; taken_.contains(name); ++n) name = strf("{}_{}", wanted, n);
+  return *taken_.insert(name);
+}
+
 Producers::Producers(const GraphDef& graph) : graph_(graph) {
   for (const NodeDef& node : graph.nodes) {
     for (const std::string& name : node.outputs) nodes_[name] = &node;

@@ -29,6 +29,36 @@ std::optional<Tensor> known_value(const GraphDef& graph, const std::string& name
 // The nodes of a graph and of all its subgraphs.
 std::vector<const NodeDef*> all_nodes(const GraphDef& graph);
 
+// Calls `edit` on a graph and on copies of all the graphs inside it, which take their places.
+template <class Edit>
+void edit_graphs(GraphDef& graph, const Edit& edit) {
+  edit(graph);
+  for (NodeDef& node : graph.nodes) {
+    for (auto& [key, attribute] : node.attributes) {
+      auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute);
+      if (subgraph == nullptr) continue;
+      GraphDef copy = **subgraph;
+      edit_graphs(copy, edit);
+      *subgraph = std::make_shared<const GraphDef>(std::move(copy));
+    }
+  }
+}
+
+// Hands out names that no tensor of the model has.
+class FreshNames {
+ public:
+  explicit FreshNames(const Model& model) { add(model.graph); }
+
+  // `wanted`, with a number after it if it is taken.
+  std::string take(const std::string& wanted);
+  bool is_defined_once(const std::string& name) const { return taken_.count(name) == 1; }
+
+ private:
+  void add(const GraphDef& graph);
+
+  std::multiset<std::string> taken_;
+};
+
 // The same look-ups without a search. It holds pointers into the graph, so it is stale once a node is added.
 class Producers {
  public:

@@ -3,7 +3,6 @@
 #include <ranges>
 
 #include "onnx/reinitialize.h"
-#include "onnx/restore_steps.h"
 #include "onnx/uses.h"
 
 namespace gradloom::onnx {

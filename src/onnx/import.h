@@ -32,6 +32,8 @@ struct ImportRequest {
   double batch_scale = 1;
   Form batch_norm = Form::kAsSpecified;
   Form dropout = Form::kAsSpecified;
+  // With Form::kAsExported: the running means of further layers that use the batch's statistics.
+  std::set<std::string> trained_means;
   Names stop_gradient;  // tensors of the top-level graph
   // Asked for the contents of one of the builder's inputs when a shape depends on them. The graph is then good for
   // those contents alone. It fails if the input cannot be fixed.

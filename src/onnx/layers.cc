@@ -1,7 +1,7 @@
 #include "onnx/layers.h"
 
 #include "onnx/head.h"
-#include "onnx/pytorch.h"
+#include "onnx/torch_call.h"
 
 namespace gradloom::onnx {
 namespace {

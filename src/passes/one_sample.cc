@@ -357,6 +357,17 @@ Flags dependents_of(const Graph& graph, const Flags& inputs) {
   return depends;
 }
 
+std::optional<InputStrides> input_strides(const Graph& graph, int64_t samples, const Flags& inputs, size_t output,
+                                          int64_t stride) {
+  InputStrides outputs(graph.outputs.size());
+  outputs[output] = stride;
+  try {
+    return Projection(graph, samples, inputs).demand(outputs);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 Graph for_one_sample(const Graph& graph, int64_t samples, const Flags& inputs, const Flags& outputs) {
   Projection projection(graph, samples, inputs);
   const auto strides_of = [&](const ValueIds& values, const Flags& is_batched) {

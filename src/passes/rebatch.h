@@ -5,6 +5,8 @@
 // Batch norm is the exception in both steps: its statistics are always over the whole batch that it is given.
 #pragma once
 
+#include <optional>
+
 #include "ir/builder.h"
 
 namespace gradloom {
@@ -15,6 +17,13 @@ Flags dependents_of(const Graph& graph, const Flags& inputs);
 // The flagged inputs and outputs have `samples` samples along axis 0. The result has one in each, and a last input
 // more, which is that sample's index as an i64 scalar. Fails, naming the node, unless that computes the same.
 Graph for_one_sample(const Graph& graph, int64_t samples, const Flags& inputs, const Flags& outputs);
+
+// For each input, the elements from one sample to the next: 0 if all samples read it whole, and none if it is not read.
+using InputStrides = std::vector<std::optional<int64_t>>;
+// Those that keep the samples apart in one output, which has them at this stride. None if no strides do. The flagged
+// inputs are known to have samples.
+std::optional<InputStrides> input_strides(const Graph& graph, int64_t samples, const Flags& inputs, size_t output,
+                                          int64_t stride);
 
 // A value that may have a further leading axis, along which a graph is run once for each position.
 struct Mapped {

@@ -3,7 +3,6 @@
 #include "base/suggest.h"
 #include "onnx/head.h"
 #include "session/class_count.h"
-#include "session/layer_forms.h"
 #include "session/lora_targets.h"
 #include "training/usage.h"
 
@@ -74,11 +73,6 @@ std::string Adaptation::add_lora(onnx::Model& model, const Tuning& tuning, std::
   for (const auto& [name, value] : lora.adapter) {
     if (name != kAlphaKey) load(name, value, model.graph);
   }
-  if (uses_batch_statistics(model, tuning)) {
-    for (const onnx::Parameter& parameter : onnx::find_parameters(model)) {
-      if (parameter.kind == onnx::Parameter::Kind::kStatistic) saved_.insert(parameter.name);
-    }
-  }
   const auto apart = std::ranges::count_if(adapter_.factors, [](const auto& one) { return !one.second.is_mergeable; });
   return strf("LoRA adapts {} {} at rank {}{}", targets.size(), targets.size() == 1 ? "weight" : "weights", rank,
               apart == 0 ? "" : strf("; for {} quantized or shared, the factors are written as further nodes", apart));
@@ -99,11 +93,17 @@ void Adaptation::choose(std::vector<Weight>& weights, const Tuning& tuning, cons
       decide(true, strf("a LoRA factor of {}", adapted.at(weight.name)));
       if (!needed.contains(weight.name)) decide(false, "the loss does not depend on it");
       if (matches_any(tuning.freeze, weight)) decide(false, "matched by --freeze");
-    } else if (uses_lora(tuning) && weight.kind == Weight::Kind::kWeight && !matches_any(tuning.trainable, weight)) {
-      decide(false, adapter_.factors.contains(weight.name) ? "adapted by LoRA" : "frozen by --lora");
+    } else if (adapter_.factors.contains(weight.name) && !weight.is_trainable) {
+      weight.reason = "adapted by LoRA";
     }
     const bool is_loaded = tuning.lora.adapter.contains(weight.name);
     if (weight.is_trainable || is_loaded || adapted.contains(weight.name)) saved_.insert(weight.name);
+  }
+}
+
+void Adaptation::save_statistics(const std::vector<Weight>& weights) {
+  for (const Weight& weight : weights) {
+    if (weight.kind == Weight::Kind::kStatistic) saved_.insert(weight.name);
   }
 }
 

@@ -15,8 +15,10 @@ class Adaptation {
 
   // Makes the model compute with its factors.
   void apply(onnx::Model& model) const { onnx::add_branches(model, adapter_); }
-  // Corrects what choose_weights decided: what was added trains, and with LoRA little else does.
+  // Corrects what choose_weights decided: what was added trains.
   void choose(std::vector<Weight>& weights, const Tuning& tuning, const std::set<std::string>& needed);
+  // For when training changes those.
+  void save_statistics(const std::vector<Weight>& weights);
   // Makes a model that holds the trained factors the one to write, and fills in its adapter.
   void finish(onnx::Model& model) const;
 

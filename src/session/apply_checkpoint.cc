@@ -30,7 +30,11 @@ int64_t apply(const Checkpoint& checkpoint, onnx::Model& model) {
   }
 
   Workspace workspace(options.run);
-  const Network network(model, options.objective, options.tuning, {}, options.run, workspace);
+  const Choices choices = choices_of(checkpoint);
+  // What is still open concerns the data, which was there when the run asked.
+  const Network network(model, options.objective, choices.applied_to(options).tuning, {}, options.run, workspace,
+                        {.takes_arrays_whole = true, .lists_questions = true, .precedent = choices.precedent});
+  check_follows(network, choices.precedent);
   for (const Weight& weight : network.weights()) {
     check(can_change(weight) || !checkpoint.state.contains(weight.key()),
           "it has trained '{}', which the outputs do not depend on; use `train --resume` to write the model",

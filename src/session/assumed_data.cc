@@ -7,10 +7,10 @@ using onnx::Port;
 
 constexpr int64_t kOpenLength = 32;
 
-Type assumed_type(const Port& port, int64_t batch_size) {
+Type assumed_type(const Port& port, const Network& network) {
   if (!port.shape || !port.dtype) fail("the input '{0}' declares no shape; give --data {0}=FILE", port.name);
   Shape shape = *port.shape;
-  if (!shape.empty() && shape[0] == Port::kDynamic) shape[0] = batch_size;
+  if (!shape.empty() && shape[0] == Port::kDynamic) shape[0] = network.batch_size();
   std::ranges::replace(shape, Port::kDynamic, kOpenLength);
   return {*port.dtype, shape};
 }
@@ -40,7 +40,7 @@ Types assume_output_types(const Network& network) {
   for (const Loss& loss : network.losses()) request.outputs.push_back(loss.output);
   for (const Port& port : network.ports()) {
     if (std::ranges::count(model.graph.inputs, port.name, &Port::name) > 0) {
-      request.values[port.name] = builder.input(assumed_type(port, network.batch_size()), port.name);
+      request.values[port.name] = builder.input(assumed_type(port, network), port.name);
     }
   }
   request.key = builder.input({DType::kU64, {}});
@@ -57,8 +57,9 @@ Arrays assume_data(const Network& network) {
     const auto loss = std::ranges::find(losses, port.name, &Loss::target);
     const Tensor array = !port.shape && loss != losses.end() && needs_target(*loss)
                              ? assumed_target(*loss, outputs[loss - losses.begin()])
-                             : filled(assumed_type(port, network.batch_size()), 1);
-    data[port.name] = with_samples(array, network.batch_size());
+                             : filled(assumed_type(port, network), 1);
+    data[port.name] =
+        network.array_axis(port.name) == onnx::kNoSamples ? array : with_samples(array, network.batch_size());
     descriptions.push_back(strf("'{}' as {}", port.name, type_of(data[port.name])));
   }
   network.notify(strf("assuming {}; --data gives the real shapes", join(descriptions)));

@@ -3,6 +3,7 @@
 #include "data/checksum.h"
 #include "data/safetensors.h"
 #include "session/best.h"
+#include "session/settings.h"
 
 namespace gradloom {
 namespace {
@@ -34,8 +35,37 @@ data::Safetensors read_whole(const std::string& path) {
 
 }  // namespace
 
+TrainOptions Choices::applied_to(TrainOptions options) const {
+  Tuning& tuning = options.tuning;
+  if (tuning.batch_norm == LayerMode::kAuto) tuning.batch_norm = batch_norm;
+  if (tuning.dropout == LayerMode::kAuto) tuning.dropout = dropout;
+  return options;
+}
+
+Choices choices_of(const Checkpoint& checkpoint) {
+  if (checkpoint.identity.contains("option/--unfreeze") && !checkpoint.identity.contains(kPrecedentKey)) return {};
+  const Tuning tuning = read_settings(checkpoint.identity).tuning;
+  const auto as_saved = [](LayerMode mode) { return mode == LayerMode::kAuto ? LayerMode::kAsExported : mode; };
+  Choices choices = {std::set<std::string>(), as_saved(tuning.batch_norm), as_saved(tuning.dropout)};
+  const std::string prefix = Weight().key();
+  for (const auto& [key, tensor] : checkpoint.state) {
+    if (key.starts_with(prefix)) choices.precedent->insert(key.substr(prefix.size()));
+  }
+  return choices;
+}
+
+void check_follows(const Network& network, const onnx::Precedent& precedent) {
+  for (const std::string& name : precedent.value_or(std::set<std::string>())) {
+    check(std::ranges::count(network.weights(), name, &Weight::name) > 0,
+          "it has trained '{}', which this release does not find in the model; finish the run with the release that "
+          "began it",
+          name);
+  }
+}
+
 Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity, Arrays adapter) {
   Checkpoint checkpoint = {state, std::move(identity), std::move(adapter)};
+  if (network.follows_precedent()) checkpoint.identity[kPrecedentKey] = "true";
   std::erase_if(checkpoint.state, [](const auto& entry) { return entry.first.starts_with("batch/"); });
   for (const Weight& weight : network.weights()) {
     if (!can_change(weight)) checkpoint.state.erase(weight.key());

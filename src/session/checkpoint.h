@@ -14,6 +14,19 @@ struct Checkpoint {
   int64_t step() const { return *state.at("step").data<int64_t>(); }
 };
 
+// What a run must take over from a checkpoint whose release chose by other rules, and asked nothing.
+struct Choices {
+  onnx::Precedent precedent;  // none for a checkpoint of this release
+  LayerMode batch_norm = LayerMode::kAuto;
+  LayerMode dropout = LayerMode::kAuto;
+
+  // Where the options leave the modes to gradloom.
+  TrainOptions applied_to(TrainOptions options) const;
+};
+Choices choices_of(const Checkpoint& checkpoint);
+// Fails unless the network trains all that the precedent did.
+void check_follows(const Network& network, const onnx::Precedent& precedent);
+
 // A file that is cut short, altered or no checkpoint, as against a whole one that cannot be used.
 class DamagedCheckpoint : public Error {
  public:

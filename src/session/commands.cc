@@ -6,7 +6,7 @@
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/verify.h"
-#include "onnx/restore.h"
+#include "onnx/evidence/restore.h"
 #include "ops/ops.h"
 #include "passes/loss_scale.h"
 #include "session/backward.h"
@@ -20,15 +20,10 @@
 namespace gradloom {
 namespace {
 
-Arrays by_name(const onnx::Names& names, const std::vector<Tensor>& tensors) {
-  Arrays arrays;
-  for (size_t i = 0; i < names.size(); ++i) arrays[names[i]] = tensors[i];
-  return arrays;
-}
-
 Arrays outputs_of(const onnx::Model& model, Forms forms, const Dataset& data, const RunOptions& options) {
   Workspace workspace(options);
-  const Network network(model, {}, std::nullopt, data, options, workspace);
+  const Network network(model, {}, std::nullopt, data, options, workspace,
+                        {.takes_arrays_whole = takes_whole(data, options)});
   workspace.limit_arena(count_state(network, workspace));
   return Inference(network, forms, options, workspace).run(data);
 }
@@ -37,7 +32,7 @@ Arrays outputs_of(const onnx::Model& model, Forms forms, const Dataset& data, co
 onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tuning& tuning) {
   const std::vector<onnx::Parameter> parameters = onnx::find_parameters(restore_quietly(model, tuning));
   onnx::Names inputs;
-  tuning.freeze = tuning.trainable = {};
+  tuning.freeze = tuning.unfreeze = tuning.trainable = {};
   for (const std::string& pattern : patterns) {
     const size_t before = inputs.size();
     for (const onnx::Port& input : model.graph.inputs) {
@@ -80,7 +75,8 @@ Arrays run(const Model& model, const Dataset& data, const RunOptions& options) {
 
 Arrays predict(const Model& model, const Dataset& data, const RunOptions& options) {
   onnx::Model restored = ModelAccess::of(model);
-  onnx::restore_dropouts(restored);
+  onnx::Inquiry inquiry(restored);
+  onnx::restore_dropouts(restored, inquiry);
   return outputs_of(restored, Forms::inference(), data, options);
 }
 
@@ -102,7 +98,10 @@ void with_gradient_step(const Model& model, const Dataset& data, const GradientO
   Tuning tuning = options.tuning;
   onnx::Names wrt = options.wrt.empty() ? onnx::Names() : choose_wrt(ModelAccess::of(model), options.wrt, tuning);
   Workspace workspace(options.run);
-  const Network network(ModelAccess::of(model), options.objective, tuning, data, options.run, workspace);
+  const Circumstances circumstances = {
+      .takes_arrays_whole = takes_whole(data, options.run),
+      .training = tuning.trainable.empty() ? std::nullopt : std::optional(options.tuning)};
+  const Network network(ModelAccess::of(model), options.objective, tuning, data, options.run, workspace, circumstances);
   if (wrt.empty() || !tuning.trainable.empty()) wrt = chain(wrt, trainable_names(network));
 
   const Feed feed = network.feed(data, options.run.batch_size == 0);
@@ -110,7 +109,7 @@ void with_gradient_step(const Model& model, const Dataset& data, const GradientO
   workspace.limit_arena(count_state(network, workspace));
   onnx::Names specialized;
   const Program::Build build = [&](StepGraph& step) {
-    const Forward forward = network.build(step, Forms::training(tuning), scalar(step.builder(), DType::kI64, 0));
+    const Forward forward = network.build(step, network.training_forms(), scalar(step.builder(), DType::kI64, 0));
     specialized = forward.specialized;
     network.check_targets(feed);
     const Value scale = workspace.state().contains(kLossScaleKey) ? read_loss_scale(step) : Value();
@@ -142,7 +141,9 @@ Arrays gradients(const Model& model, const Dataset& data, const GradientOptions&
     const double loss = *results.back().data<double>();
     check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
     step.network.inspect_loss(loss);
-    arrays = by_name(step.wrt, results);
+    for (size_t i = 0; i < step.wrt.size(); ++i) {
+      arrays[step.wrt[i]] = with_samples_on(results[i], step.network.array_axis(step.wrt[i]));
+    }
   });
   return arrays;
 }

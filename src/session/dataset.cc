@@ -1,7 +1,20 @@
+#include <algorithm>
+
 #include "data/split.h"
 #include "session/dataset_access.h"
 
 namespace gradloom {
+
+constexpr const char* kTooFew = "the data has fewer than 2 samples, so it cannot be split; leave out --val-split";
+
+data::Samples Dataset::Content::part_of(data::Samples array) const {
+  for (const auto& [fraction, seed, is_held_out] : splits) {
+    check(array.count() > 1, "{}", kTooFew);
+    const auto [kept, held] = data::split(array, fraction, seed);
+    array = is_held_out ? held : kept;
+  }
+  return array;
+}
 
 Dataset DatasetAccess::make(Content content) {
   Dataset data;
@@ -33,15 +46,12 @@ std::vector<std::string> Dataset::names() const {
 std::pair<Dataset, Dataset> Dataset::split(double fraction, std::uint64_t seed) const {
   const bool is_share = fraction > 0 && fraction < 1;
   if (!is_share) throw UsageError(strf("--val-split is {}, expected a fraction between 0 and 1", fraction));
+  const auto is_long = [](const auto& entry) { return entry.second.size() > 1; };
+  check(std::ranges::any_of(content_->arrays, is_long), "{}", kTooFew);
   Content kept = *content_;
   Content held = *content_;
-  bool is_split = false;
-  for (const auto& [name, array] : content_->arrays) {
-    if (array.count() < 2) continue;
-    std::tie(kept.arrays.at(name), held.arrays.at(name)) = data::split(array, fraction, seed);
-    is_split = true;
-  }
-  check(is_split, "the data has fewer than 2 samples, so it cannot be split; leave out --val-split");
+  kept.splits.push_back({fraction, seed, false});
+  held.splits.push_back({fraction, seed, true});
   return {DatasetAccess::make(kept), DatasetAccess::make(held)};
 }
 

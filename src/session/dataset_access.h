@@ -7,11 +7,22 @@
 namespace gradloom {
 
 struct Dataset::Content {
+  // Which axis counts an array's samples depends on the model, so a split is made only when one reads the data.
+  struct Split {
+    double fraction;
+    std::uint64_t seed;
+    bool is_held_out;
+  };
+
+  // Those of an array's samples that the splits leave.
+  data::Samples part_of(data::Samples array) const;
+
   data::NamedSamples arrays;
   // Whether it is known to be a list of separate samples, as a table or a folder is. Arrays may mean anything.
   bool is_list = false;
   std::vector<std::string> classes;
   std::map<std::string, std::string> metadata;
+  std::vector<Split> splits;
 };
 
 // The library's way into the public class.

@@ -1,7 +1,6 @@
 #include "session/emitting.h"
 
 #include "ops/ops.h"
-#include "session/dataset_access.h"
 
 namespace gradloom {
 namespace {
@@ -37,6 +36,8 @@ void require_specialized(const Network& network, const onnx::Names& specialized,
                          const Values& arrays, Values& outputs) {
   const onnx::Names names = onnx::names_of(network.ports());
   for (size_t i = 0; i < names.size(); ++i) {
+    if (network.array_axis(names[i]) > 0)
+      network.notify(strf("the written model takes '{}' with its samples on axis 0", names[i]));
     if (!onnx::has(specialized, names[i])) continue;
     network.notify(strf("a shape depends on the contents of '{}', so the written model fails on any others", names[i]));
     require_contents(names[i], arrays[i], loaded.buffers[i], outputs);
@@ -49,7 +50,7 @@ onnx::Names renumbered_arrays(const Network& network, const Feed& feed, const Da
     const std::string& name = network.ports()[i].name;
     if (onnx::has(onnx::names_of(network.model().graph.inputs), name)) continue;  // it has no labels, and may be large
     const Tensor& fed = feed.array(i);
-    const Tensor given = converted(DatasetAccess::of(data).at(name), fed.dtype()).reshaped(fed.shape());
+    const Tensor given = converted(network.arranged(data).at(name), fed.dtype()).reshaped(fed.shape());
     if (!identical(given, fed)) names.push_back(name);
   }
   return names;

@@ -98,7 +98,7 @@ class Slot {
   void upload(Share rows) {
     for (size_t i = 0; i < room.batch.uploaded.size(); ++i) {
       const Type& type = room.batch.types[i];
-      if (type.rank() == 0) continue;
+      if (!room.has_samples[i]) continue;
       device_->copy(Lane::kInput, row_in(room.batch.uploaded[i], room, i, rows.begin),
                     row_in(room.batch.data[i], room, i, rows.begin), type.bytes() / room.samples * rows.size());
     }
@@ -123,7 +123,8 @@ class Slot {
 
 }  // namespace
 
-Feed::Feed(const std::vector<Port>& ports, const data::NamedSamples& arrays, bool is_whole) {
+Feed::Feed(const std::vector<Port>& ports, Flags has_samples, const data::NamedSamples& arrays, bool is_whole)
+    : has_samples_(std::move(has_samples)) {
   const Port* counted = nullptr;
   for (const Port& port : ports) {
     if (!arrays.contains(port.name)) {
@@ -132,14 +133,16 @@ Feed::Feed(const std::vector<Port>& ports, const data::NamedSamples& arrays, boo
     }
     const Samples& array = arrays_.emplace_back(reshaped_for(port, arrays.at(port.name)));
     check_convertible(port.name, array, dtypes_.emplace_back(port.dtype.value_or(array.dtype())));
-    if (array.shape().empty()) continue;
+    if (array.shape().empty()) has_samples_[arrays_.size() - 1] = false;
+    if (!has_samples_[arrays_.size() - 1]) continue;
     if (counted == nullptr) {
       counted = &port;
       samples_ = array.shape()[0];
     }
     check(is_whole || array.shape()[0] == samples_,
-          "the array '{}' has {} samples, but '{}' has {}; each needs as many on axis 0", port.name, array.shape()[0],
-          counted->name, samples_);
+          "the array '{}' has {} samples, but '{}' has {}; each needs as many on axis 0, unless --sample-axis names "
+          "another",
+          port.name, array.shape()[0], counted->name, samples_);
   }
   check(is_whole || samples_ > 0, "the data has no samples");
 }
@@ -150,23 +153,23 @@ data::Origin Feed::origin(int64_t sample) const {
 }
 
 LoadedBatch Feed::whole() const {
-  LoadedBatch loaded = {.samples = samples_};
+  LoadedBatch loaded = {.samples = samples_, .has_samples = has_samples_};
   for (size_t i = 0; i < arrays_.size(); ++i) add_buffer(arrays_[i].tensor(dtypes_[i]), loaded);
   return loaded;
 }
 
 LoadedBatch Feed::make_room(int64_t samples, Device* device) const {
-  LoadedBatch room = {.samples = samples};
+  LoadedBatch room = {.samples = samples, .has_samples = has_samples_};
   for (size_t i = 0; i < arrays_.size(); ++i) {
     Type type = {dtypes_[i], arrays_[i].shape()};
-    if (type.rank() > 0) type.shape[0] = samples;
+    if (has_samples_[i]) type.shape[0] = samples;
     const auto memory = [&](Device::Memory kind) { return device->allocate(type.bytes(), kind); };
     add_buffer({type.dtype, type.shape, device != nullptr ? memory(Device::Memory::kPinned) : allocate(type.bytes())},
                room);
     if (device != nullptr)
       room.batch.uploaded.push_back(room.on_device.emplace_back(memory(Device::Memory::kPrivate)).get());
-    if (type.rank() > 0) continue;
-    arrays_[i].read(Ints{0}, data::kPlain, type.dtype, room.batch.data[i]);
+    if (has_samples_[i]) continue;
+    arrays_[i].read(iota(0, arrays_[i].count()), data::kPlain, type.dtype, room.batch.data[i]);
     if (device != nullptr) device->copy(Device::Lane::kInput, room.batch.uploaded[i], room.batch.data[i], type.bytes());
   }
   return room;
@@ -175,7 +178,7 @@ LoadedBatch Feed::make_room(int64_t samples, Device* device) const {
 void Feed::load(std::span<const int64_t> samples, Share rows, LoadedBatch& room, int64_t epoch) const {
   room.samples = std::ssize(samples);
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    if (arrays_[i].shape().empty()) continue;
+    if (!has_samples_[i]) continue;
     room.batch.types[i].shape[0] = room.samples;
     arrays_[i].read(samples.subspan(rows.begin, rows.size()), epoch, dtypes_[i],
                     row_in(room.batch.data[i], room, i, rows.begin));
@@ -187,7 +190,7 @@ void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& 
   part.uploaded = loaded.batch.uploaded;
   for (size_t i = 0; i < loaded.buffers.size(); ++i) {
     part.data[i] = loaded.batch.data[i];
-    if (loaded.batch.types[i].shape.empty()) continue;
+    if (!loaded.has_samples[i]) continue;
     part.types[i].shape[0] = end - begin;
     part.data[i] = row_in(part.data[i], loaded, i, begin);
     if (!part.uploaded.empty()) part.uploaded[i] = row_in(part.uploaded[i], loaded, i, begin);

@@ -15,13 +15,14 @@ struct LoadedBatch {
   std::vector<std::shared_ptr<void>> on_device;
   Batch batch;
   int64_t samples = 0;
+  Flags has_samples;  // for each array; the others are whole in every batch
 };
 
 class Feed {
  public:
   // One array for each port, which may leave its type and shape open. Unless `is_whole`, axis 0 counts the samples of
-  // every array but a scalar, which goes with each batch.
-  Feed(const std::vector<onnx::Port>& ports, const data::NamedSamples& arrays, bool is_whole);
+  // every array that `has_samples` and is no scalar. The others go with each batch.
+  Feed(const std::vector<onnx::Port>& ports, Flags has_samples, const data::NamedSamples& arrays, bool is_whole);
 
   int64_t samples() const { return samples_; }
   const data::Samples& array(size_t port) const { return arrays_[port]; }
@@ -44,6 +45,7 @@ class Feed {
  private:
   std::vector<data::Samples> arrays_;  // reshaped to suit their ports, but of the type that the user gave
   std::vector<DType> dtypes_;
+  Flags has_samples_;
   int64_t samples_ = 1;
 };
 

@@ -19,7 +19,8 @@ class Network::Tracer {
     request_ = {.outputs = network_.tensors_,
                 .batch_norm = forms.batch_norm,
                 .dropout = forms.dropout,
-                .stop_gradient = network_.stop_gradient_};
+                .trained_means = network_.modes_.trained_means,
+                .stop_gradient = chain(network_.stop_gradient_, network_.detached_)};
     request_.specialize = [this](Value input) { return specialize(input); };
     add_batch();
     add_weights(forms.is_averaged);
@@ -62,14 +63,17 @@ class Network::Tracer {
     is_part() ? forward_.caveats.push_back(message) : network_.notify(message);
   }
 
+  bool has_samples(const Port& port) const { return network_.array_axis(port.name) != onnx::kNoSamples; }
+
   int64_t whole_samples() const { return std::max(step_.whole_samples(), samples_); }
 
   BatchPart this_part() const {
     BatchPart part = {static_cast<double>(samples_) / static_cast<double>(std::max<int64_t>(whole_samples(), 1))};
     for (size_t i = 0; i < forward_.names.size(); ++i) {
       const Value input = forward_.arguments[i];
-      const bool has_samples = i < network_.ports_.size() && input.rank() > 0 && input.dim(0) == samples_;
-      part.by_sample.push_back(has_samples || (first_sample_ && builder_.graph().inputs[i] == first_sample_.id()));
+      const bool is_cut =
+          i < network_.ports_.size() && has_samples(network_.ports_[i]) && input.rank() > 0 && input.dim(0) == samples_;
+      part.by_sample.push_back(is_cut || (first_sample_ && builder_.graph().inputs[i] == first_sample_.id()));
       const auto weight = std::ranges::find(network_.weights_, forward_.names[i], &Weight::name);
       part.learned.push_back(weight != network_.weights_.end() && (weight->is_trainable || !network_.is_training_));
     }
@@ -87,7 +91,7 @@ class Network::Tracer {
 
   void add_batch() {
     for (size_t i = network_.ports_.size(); i-- > 0;) {
-      if (step_.batch()[i].rank() > 0) samples_ = step_.batch()[i].dim(0);
+      if (step_.batch()[i].rank() > 0 && has_samples(network_.ports_[i])) samples_ = step_.batch()[i].dim(0);
     }
     for (size_t i = 0; i < network_.ports_.size(); ++i) {
       const Port& port = network_.ports_[i];
@@ -98,7 +102,8 @@ class Network::Tracer {
 
   // Where an input's first axis is fixed at another length than the array's, that is taken for the batch size.
   Rebatching exported_batch() const {
-    const std::vector<Port> inputs = sublist(network_.ports_, 0, static_cast<int64_t>(network_.input_count_));
+    std::vector<Port> inputs = sublist(network_.ports_, 0, static_cast<int64_t>(network_.input_count_));
+    std::erase_if(inputs, [&](const Port& port) { return !has_samples(port); });
     const auto declared = [](const Port& port) {
       return port.shape && !port.shape->empty() ? (*port.shape)[0] : Port::kDynamic;
     };
@@ -216,6 +221,7 @@ class Network::Tracer {
     });
     request.outputs = {model.graph.outputs[0].name};
     request.stop_gradient.clear();
+    request.trained_means.clear();
     request.key = derive_key(request.key, "loss model");
     if (!is_part()) {
       request.key = derive_key(request.key, scalar(builder_, DType::kI64, 0));  // as re-batching has it
@@ -240,11 +246,16 @@ class Network::Tracer {
 
   void add_losses() {
     const Builder::Scope scope(builder_, {.role = Role::kLoss, .source = "loss"});
-    const LossContext context = {samples_, network_.top_k_, request_.dropout == onnx::Form::kInference && !is_part()};
-    for (const Loss& loss : network_.losses_) {
-      const Value target = needs_target(loss) ? arrays_.at(loss.target) : Value();
-      const LossTerms terms = with_context(strf("the loss on '{}'", loss.output),
-                                           [&] { return add_loss(loss, tensors_.at(loss.output), target, context); });
+    LossContext context = {samples_, network_.top_k_, request_.dropout == onnx::Form::kInference && !is_part()};
+    for (size_t i = 0; i < network_.losses_.size(); ++i) {
+      const Loss& loss = network_.losses_[i];
+      const Positions& positions = network_.positions_[i];
+      const LossTerms terms = with_context(strf("the loss on '{}'", loss.output), [&] {
+        Value target = needs_target(loss) ? arrays_.at(loss.target) : Value();
+        const Value mask = positions.mask.empty() ? Value() : arrays_.at(positions.mask);
+        std::tie(target, context.counted) = positions.apply(target, mask, loss.ignore_index);
+        return add_loss(loss, tensors_.at(loss.output), target, context);
+      });
       network_.classes_[forward_.losses.size()] = terms.classes;
       add_terms(loss.weight, terms);
     }

@@ -63,7 +63,7 @@ void add_data(const std::string& prefix, const Network& network, const Feed& fee
   }
   for (size_t i = 0; i < sums.size(); ++i) {
     Type type = room.batch.types[i];
-    if (!type.shape.empty()) type.shape[0] = feed.samples();
+    if (room.has_samples[i]) type.shape[0] = feed.samples();
     identity[prefix + network.ports()[i].name] = describe(type, sums[i]);
   }
 }
@@ -206,11 +206,13 @@ std::string list_differences(const Identity& saved, const Identity& current, std
   const auto value_in = [&](const Identity& identity, const std::string& key) {
     return identity.contains(key) ? identity.at(key) : defaults.contains(key) ? defaults.at(key) : "";
   };
+  // The answers follow from the options, and a precedent is taken over.
   Identity both = saved;
   both.insert(current.begin(), current.end());
   onnx::Names differences;
   for (const auto& [key, value] : both) {
-    if (key.starts_with(prefix) && value_in(saved, key) != value_in(current, key)) {
+    if (key.starts_with(prefix) && !key.ends_with(onnx::kAnswersKey) && key != kPrecedentKey &&
+        value_in(saved, key) != value_in(current, key)) {
       differences.push_back(difference(key, saved, current, wording));
     }
   }

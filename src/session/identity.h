@@ -8,6 +8,9 @@ namespace gradloom {
 // Each fact as text, under a key such as "option/--lr" or "model/weight/NAME". Checkpoints store these.
 using Identity = std::map<std::string, std::string>;
 
+// That a run began before there were questions, and so keeps the choices that its weights show.
+constexpr const char* kPrecedentKey = "run/precedent";
+
 // Of a model that has not been trained yet, since training changes its weights in place.
 Identity identify(const onnx::Model& model);
 // Of the options, for a run of so many steps.

@@ -27,7 +27,7 @@ Inference::Inference(const Network& network, Forms forms, const RunOptions& opti
       }) {}
 
 int64_t Inference::choose_batch_size(const Dataset& data) {
-  if (options_.batch_size > 0 || DatasetAccess::content_of(data).is_list) return network_.batch_size();
+  if (!takes_whole(data, options_)) return network_.batch_size();
   const auto is_large = [](const auto& named) { return named.second.size() > kLargeSize; };
   if (std::ranges::none_of(DatasetAccess::of(data), is_large)) return 0;
   return treats_samples_alone(network_.feed(data, true)) ? network_.batch_size() : 0;
@@ -103,7 +103,7 @@ Arrays Inference::run(const Dataset& data) {
     stream(data, batch_size, join_batch);
   }
   Arrays arrays;
-  for (size_t i = 0; i < names_.size(); ++i) arrays[names_[i]] = joined[i];
+  for (size_t i = 0; i < names_.size(); ++i) arrays[names_[i]] = with_samples_on(joined[i], network_.output_axis(i));
   return arrays;
 }
 

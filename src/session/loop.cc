@@ -55,30 +55,51 @@ struct Instruments {
   const Backend& outer;
 };
 
+// The first rank alone reads the checkpoint. One of another model is refused later, with all that differs.
+Choices share_choices(const std::optional<FoundCheckpoint>& found, const onnx::Model& model, Rank& rank) {
+  Choices choices = found ? choices_of(found->checkpoint) : Choices();
+  if (choices.precedent && !list_differences(found->checkpoint.identity, identify(model), "model/", "{}").empty())
+    choices = {};
+  if (rank.is_alone()) return choices;
+  const std::set<std::string> trained = choices.precedent.value_or(std::set<std::string>());
+  onnx::Names names(trained.begin(), trained.end());
+  Ints head = {std::ssize(names), static_cast<int64_t>(choices.batch_norm), static_cast<int64_t>(choices.dropout)};
+  rank.broadcast(head);
+  if (head[0] == 0) return {};
+  names.resize(head[0]);
+  for (std::string& name : names) rank.broadcast(name);
+  return {std::set(names.begin(), names.end()), static_cast<LayerMode>(head[1]), static_cast<LayerMode>(head[2])};
+}
+
 // One rank's. All the ranks take the same steps, and the first alone keeps checkpoints.
 class Loop {
  public:
   // `folder` is null if this rank keeps no checkpoints.
   Loop(const onnx::Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
        const Observer& observer, Instruments& instruments, const CheckpointFolder* folder, Rank& rank)
-      : options_(options),
+      : found_(folder != nullptr ? find_checkpoint(options.checkpoints.folder, options.run.notify) : std::nullopt),
+        choices_(share_choices(found_, model, rank)),
+        options_(choices_.applied_to(options)),
         observer_(observer),
         instruments_(instruments),
         folder_(folder),
         rank_(rank),
-        workspace_(options.run, instruments.outer, &rank),
-        network_(model, options.objective, options.tuning, data, options.run, workspace_),
+        workspace_(options_.run, instruments.outer, &rank),
+        network_(model, options_.objective, options_.tuning, data, options_.run, workspace_,
+                 {.precedent = choices_.precedent}),
         feed_(network_.feed(data, false)),
-        training_(network_, feed_, validation, options, workspace_) {
+        training_(network_, feed_, validation, options_, workspace_) {
+    for (const std::string& line : chain(describe(network_.weights(), network_.model()), describe(network_.modes())))
+      network_.notify(line);
     network_.inspect_labels(feed_);
     if (!validation.empty()) {
       with_context("the validation data", [&] { evaluator_.emplace(network_, validation, workspace_); });
       best_.emplace(network_, workspace_.state());
     }
     if (folder_ == nullptr && rank.is_alone()) return;
-    identity_ = identify(model, data, validation, options, network_, feed_, training_);
+    identity_ = identify(model, data, validation, options_, network_, feed_, training_);
     if (!rank.is_alone()) {
-      check_agreement(identify_work(identity_, options, training_, network_, validation), rank);
+      check_agreement(identify_work(identity_, options_, training_, network_, validation), rank);
       rank.connect();
     }
     resume();
@@ -112,12 +133,12 @@ class Loop {
   struct Ended : std::exception {};
 
   void resume() {
-    const auto found =
-        folder_ != nullptr ? find_checkpoint(options_.checkpoints.folder, options_.run.notify) : std::nullopt;
+    const std::optional<FoundCheckpoint> found = std::exchange(found_, std::nullopt);
     with_context(found ? "cannot resume from " + found->path : "cannot resume", [&] {
       if (found) {
         check_same(found->checkpoint.identity, identity_, "",
                    "Give the model, data and options of that run, or give --checkpoint another folder");
+        check_follows(network_, choices_.precedent);
         check(found->checkpoint.step() <= training_.steps,
               "it is at step {}, past this run's {}; ask for more --steps or --epochs", found->checkpoint.step(),
               training_.steps);
@@ -201,7 +222,9 @@ class Loop {
     seconds_to_save_ = since_saving_.lap();
   }
 
-  const TrainOptions& options_;
+  std::optional<FoundCheckpoint> found_;  // until it is restored
+  const Choices choices_;
+  const TrainOptions options_;
   const Observer& observer_;
   Instruments& instruments_;
   const CheckpointFolder* folder_;

@@ -1,7 +1,7 @@
 #include "session/lora_targets.h"
 
 #include "onnx/adapter.h"
-#include "onnx/pytorch.h"
+#include "onnx/torch_call.h"
 #include "session/weights.h"
 
 namespace gradloom {
@@ -33,7 +33,7 @@ Flags usual_targets(const std::vector<LayerWeight>& weights, const std::vector<P
   Flags free;
   Flags inner;
   for (size_t i = 0; i < weights.size(); ++i) {
-    const bool is_taken = matches_any(chain(tuning.freeze, tuning.trainable), parameters[i]);
+    const bool is_taken = matches_any(chain(tuning.freeze, tuning.unfreeze, tuning.trainable), parameters[i]);
     const bool is_factor = weights[i].name.find(".lora_") != std::string::npos;
     free.push_back(parameters[i].kind == Parameter::Kind::kWeight && !is_taken && !is_factor);
     inner.push_back(free.back() && !weights[i].is_head && !weights[i].has_other_uses);

@@ -126,7 +126,7 @@ void NanFinder::begin_step(const Network& network, const Arrays& state, const Lo
   }
   for (size_t i = 0; i < loaded.batch.types.size(); ++i) {
     Type sample = loaded.batch.types[i];
-    const int64_t count = sample.shape.empty() ? 1 : std::exchange(sample.shape[0], 1);
+    const int64_t count = loaded.has_samples[i] ? std::exchange(sample.shape[0], 1) : 1;
     for (int64_t row = 0; row < count; ++row) {
       const void* memory = static_cast<const std::byte*>(loaded.batch.data[i]) + row * sample.bytes();
       const Fault fault = fault_in(memory, sample);

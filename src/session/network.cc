@@ -1,11 +1,11 @@
 #include "session/network.h"
 
 #include "base/suggest.h"
-#include "onnx/classifier.h"
 #include "onnx/default_inputs.h"
+#include "onnx/evidence/classifier.h"
+#include "onnx/evidence/gradient_paths.h"
 #include "onnx/reinitialize.h"
-#include "onnx/restore.h"
-#include "session/layer_forms.h"
+#include "session/dataset_access.h"
 #include "session/model_access.h"
 
 namespace gradloom {
@@ -36,13 +36,11 @@ std::vector<Port> inputs_needed(const onnx::GraphDef& graph, const Names& output
 }
 
 onnx::Form form_of(LayerMode mode) {
-  if (mode == LayerMode::kAsExported) return onnx::Form::kAsExported;
+  if (mode == LayerMode::kAsExported || mode == LayerMode::kAuto) return onnx::Form::kAsExported;
   return mode == LayerMode::kTraining ? onnx::Form::kTraining : onnx::Form::kInference;
 }
 
 }  // namespace
-
-Forms Forms::training(const Tuning& tuning) { return {form_of(tuning.batch_norm), form_of(tuning.dropout)}; }
 
 void check_objective(const Objective& objective) {
   if (objective.losses.empty() && !objective.loss_model) {
@@ -52,45 +50,92 @@ void check_objective(const Objective& objective) {
   check_losses(objective.losses);
 }
 
+bool takes_whole(const Dataset& data, const RunOptions& options) {
+  return options.batch_size == 0 && options.sample_axes.empty() && !DatasetAccess::content_of(data).is_list;
+}
+
 onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
-  onnx::Model restored = onnx::restore_parameters(model, !tuning.keep_merged, [](const std::string& /*message*/) {});
+  onnx::Inquiry inquiry(model);
+  onnx::Model restored = onnx::restore_parameters(model, tuning, inquiry);
   if (uses_lora(tuning)) Adaptation().add_lora(restored, tuning, 0);
   return restored;
 }
 
 // NOLINTNEXTLINE(modernize-pass-by-value): every caller keeps its model
 Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
-                 const Dataset& data, const RunOptions& options, Workspace& workspace)
+                 const Dataset& data, const RunOptions& options, Workspace& workspace,
+                 const Circumstances& circumstances)
     : restored_(model),
       top_k_(objective.top_k),
+      precedent_(circumstances.precedent),
       options_(options),
       workspace_(workspace),
-      is_training_(tuning.has_value()) {
+      is_training_(tuning.has_value()),
+      inquiry_(std::make_shared<onnx::Inquiry>(model, options.notify)) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
   const bool has_loss = !objective.losses.empty() || objective.loss_model;
   if (tuning) prepare_for_training(*tuning, objective, data);
-  if (!tuning && has_loss) onnx::restore_dropouts(restored_);
+  if (!tuning && has_loss) onnx::restore_dropouts(restored_, *inquiry_);
   for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
-  bind(objective, data);
-  // A tensor is told from a constant by what reads it, and the nodes that were added for the losses have no say.
-  const std::set<std::string> needed = onnx::needed_names(model_.graph, tuning ? tensors_ : Names());
-  weights_ = choose_weights(restored_, tuning.value_or(Tuning()), needed);
-  if (tuning) adaptation_.choose(weights_, *tuning, needed);
-  add_to_state(weights_, model_, workspace.state());
-  if (tuning) stop_gradient_ = tuning->stop_gradient;
+  bind(objective, data, circumstances);
+  if (tuning) {
+    choose_what_trains(*tuning, circumstances);
+  } else {
+    for (const onnx::Parameter& parameter : onnx::find_parameters(restored_)) weights_.push_back({parameter});
+  }
   for (const std::string& name : stop_gradient_) {
     if (is_computed(model_.graph, name)) continue;
     fail("--stop-gradient: no node computes '{}'{}", name, suggest_tensor(model_.graph, name));
   }
+  if (!circumstances.lists_questions) stop_at_questions();
+  inquiry_->store_answers(model_);
+  add_to_state(weights_, model_, workspace.state());
 }
 
-void Network::bind(const Objective& objective, const Dataset& data) {
+void Network::stop_at_questions() const {
+  if (!questions().empty()) throw OpenQuestions(inquiry_->take_questions());
+}
+
+// A tensor is told from a constant by what reads it, and the nodes that were added for the losses have no say.
+void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circumstances) {
+  const std::vector<Question> earlier = inquiry_->take_questions();
+  const std::set<std::string> needed = onnx::needed_names(model_.graph, tensors_);
+  const auto choose = [&](const Tuning& chosen, onnx::Inquiry& inquiry) {
+    std::vector<Weight> weights = choose_weights(restored_, chosen, needed, inquiry, precedent_);
+    adaptation_.choose(weights, chosen, needed);
+    return weights;
+  };
+  weights_ = choose(tuning, *inquiry_);
+  onnx::Inquiry unheard(restored_);
+  modes_ = choose_layer_modes(restored_, circumstances.training ? choose(*circumstances.training, unheard) : weights_,
+                              tuning, *inquiry_);
+  training_forms_ = {form_of(tuning.batch_norm), form_of(modes_.dropout)};
+  if (modes_.batch_norms.training > 0) adaptation_.save_statistics(weights_);
+  // Whether two tensors are one makes no difference if neither trains.
+  const auto stays = [&](const std::string& name) {
+    const auto weight = std::ranges::find(weights_, name, &Weight::name);
+    return weight != weights_.end() && !weight->is_trainable && weight->kind != Weight::Kind::kInDoubt;
+  };
+  for (const Question& question : earlier) {
+    if (!std::ranges::all_of(question.tensors, stays)) inquiry_->ask(question);
+  }
+  // A plan needs something to differentiate by.
+  if (questions().empty() || std::ranges::any_of(weights_, &Weight::is_trainable)) return;
+  for (Weight& weight : weights_) weight.is_trainable = weight.kind == Weight::Kind::kInDoubt;
+}
+
+void Network::bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances) {
   model_ = restored_;
   adaptation_.apply(model_);
+  if (is_training_ && !precedent_) {
+    detached_ = onnx::restore_gradient_paths(model_, stop_gradient_, *inquiry_);
+    onnx::restore_recurrent_dropouts(model_);
+  }
   bind_defaults(data);
+  const onnx::ArrayViews arrays = views_of(DatasetAccess::of(data));
   std::vector<Port> targets;
   for (const Loss& loss : objective.losses) {
-    with_context(model_.label(), [&] { attach_loss(loss); });
+    with_context(model_.label(), [&] { attach_loss(loss, arrays); });
     if (needs_target(loss)) targets.push_back({.name = loss.target});
   }
   if (objective.loss_model) {
@@ -103,6 +148,10 @@ void Network::bind(const Objective& objective, const Dataset& data) {
   } else {
     tensors_ = onnx::names_of(model_.graph.outputs);
   }
+  bind_axes(data, circumstances);
+  for (const Positions& positions : positions_) {
+    if (!positions.mask.empty()) targets.push_back({.name = positions.mask});
+  }
 
   ports_ = with_context(model_.label(), [&] { return inputs_needed(model_.graph, tensors_); });
   input_count_ = ports_.size();
@@ -113,14 +162,18 @@ void Network::bind(const Objective& objective, const Dataset& data) {
 
 Network Network::rebound(const Objective& objective, const Dataset& data) const {
   Network other = giving({});
-  other.bind(objective, data);
+  other.array_axes_.clear();
+  other.moved_outputs_.clear();
+  other.bind(objective, data,
+             {.takes_arrays_whole = objective.losses.empty() && !objective.loss_model && takes_whole(data, options_)});
+  other.stop_at_questions();
   return other;
 }
 
 void Network::prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data) {
   check_tuning(tuning);
-  restored_ = onnx::restore_parameters(restored_, !tuning.keep_merged, std::bind_front(&Network::notify, this));
-  for (const std::string& note : notes_on_forms(restored_, tuning)) notify(note);
+  restored_ = onnx::restore_parameters(restored_, tuning, *inquiry_, precedent_);
+  stop_gradient_ = tuning.stop_gradient;
   if (!tuning.reinit.empty()) {
     const Names unknown = onnx::reinitialize(restored_, choose_reinit(restored_, tuning.reinit), options_.seed);
     if (!unknown.empty()) {
@@ -141,7 +194,7 @@ void Network::bind_defaults(const Dataset& data) {
   if (!defaults.empty()) notify(strf("the data leaves out some inputs; using {}", join(defaults)));
 }
 
-void Network::attach_loss(Loss loss) {
+void Network::attach_loss(Loss loss, const onnx::ArrayViews& arrays) {
   const Names outputs = onnx::names_of(model_.graph.outputs);
   if (loss.output.empty()) loss.output = outputs[0];
   if (!has(outputs, loss.output) && !is_computed(model_.graph, loss.output)) {
@@ -153,8 +206,7 @@ void Network::attach_loss(Loss loss) {
     tensors_.push_back(loss.output);
     return;
   }
-  const onnx::Attachment attached = onnx::attach_to_logits(model_, loss);
-  for (const std::string& note : attached.notes) notify(note);
+  const onnx::Attachment attached = onnx::attach_to_logits(model_, loss, arrays, *inquiry_);
   losses_.push_back(attached.loss);
   tensors_.push_back(attached.loss.output);
   if (!attached.labels.empty()) losses_.back().ignore_index = kIgnoredPosition;
@@ -166,6 +218,7 @@ void Network::attach_loss(Loss loss) {
 onnx::Model Network::trained_model(bool is_copy) const {
   onnx::Model trained = restored_;
   store_weights(weights_, workspace_.state(), trained);
+  inquiry_->store_answers(trained);
   if (is_copy) onnx::unshare(trained);
   adaptation_.finish(trained);
   return trained;
@@ -193,7 +246,8 @@ void Network::keep_averages() const {
 std::optional<int64_t> Network::exported_batch_size() const {
   for (size_t i = 0; i < input_count_; ++i) {
     const std::optional<Shape>& shape = ports_[i].shape;
-    if (shape && !shape->empty()) return (*shape)[0] > 0 ? std::optional((*shape)[0]) : std::nullopt;
+    if (shape && !shape->empty() && array_axis(ports_[i].name) != onnx::kNoSamples)
+      return (*shape)[0] > 0 ? std::optional((*shape)[0]) : std::nullopt;
   }
   return std::nullopt;
 }
@@ -212,8 +266,6 @@ void Network::inspect_loss(double loss) const {
   }
 }
 
-void Network::notify(const std::string& message) const {
-  if (options_.notify && told_->insert(message).second) options_.notify(message);
-}
+void Network::notify(const std::string& message) const { inquiry_->notify(message); }
 
 }  // namespace gradloom

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "gradloom/dataset.h"
+#include "onnx/evidence/sample_axes.h"
 #include "onnx/import.h"
 #include "session/adaptation.h"
 #include "session/feed.h"
-#include "session/weights.h"
+#include "session/layer_modes.h"
+#include "session/positions.h"
 #include "training/loss.h"
 
 namespace gradloom {
@@ -18,7 +20,15 @@ struct Forms {
 
   static Forms as_specified() { return {onnx::Form::kAsSpecified, onnx::Form::kAsSpecified}; }
   static Forms inference() { return {onnx::Form::kInference, onnx::Form::kInference, true}; }
-  static Forms training(const Tuning& tuning);
+};
+
+// What a network is made for, besides its options.
+struct Circumstances {
+  bool takes_arrays_whole = false;  // so that it need not know where their samples are
+  bool lists_questions = false;     // where others stop at them
+  onnx::Precedent precedent;
+  // What training would train, where `grad` differentiates by other parameters. The layers' modes follow this.
+  std::optional<Tuning> training;
 };
 
 // The network for one shape of batch, ready to be replayed or differentiated in a step's graph.
@@ -49,9 +59,10 @@ struct Forward {
 class Network {
  public:
   // Without losses, it gives the model's outputs. It puts the weights in the workspace's state. An input that `data`
-  // lacks takes its default, if it has one.
+  // lacks takes its default, if it has one. Fails with OpenQuestions.
   Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
-          const Dataset& data, const RunOptions& options, Workspace& workspace);
+          const Dataset& data, const RunOptions& options, Workspace& workspace,
+          const Circumstances& circumstances = {});
 
   // As it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
@@ -66,10 +77,20 @@ class Network {
   // Whether a model computes one of them.
   bool has_own_loss() const { return loss_model_ || !std::ranges::all_of(losses_, needs_target); }
   const std::vector<Weight>& weights() const { return weights_; }
+  const LayerModes& modes() const { return modes_; }
+  Forms training_forms() const { return training_forms_; }
+  const std::vector<Question>& questions() const { return inquiry_->questions(); }
+  bool follows_precedent() const { return precedent_.has_value(); }
   // Starts an average of each trainable weight in the state, unless it has one.
   void keep_averages() const;
   // The arrays that a batch holds, in order.
   const std::vector<onnx::Port>& ports() const { return ports_; }
+  // The axis of one of the user's arrays that counts its samples, or kNoSamples. A batch has that axis first.
+  int64_t array_axis(const std::string& name) const;
+  // The same for a tensor that a network without losses gives.
+  int64_t output_axis(size_t output) const;
+  // The data's arrays with their samples first.
+  data::NamedSamples arranged(const Dataset& data) const;
   // The batch size that was asked for, or else the one that suits the model.
   int64_t batch_size() const;
   Feed feed(const Dataset& data, bool is_whole) const;
@@ -95,20 +116,37 @@ class Network {
     bool operator==(const OwnLabels&) const = default;
   };
 
+  struct MovedOutput {
+    std::string name;
+    onnx::OutputAxis place;
+  };
+
   void prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data);
-  void bind(const Objective& objective, const Dataset& data);
+  void choose_what_trains(const Tuning& tuning, const Circumstances& circumstances);
+  void bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances);
+  void bind_axes(const Dataset& data, const Circumstances& circumstances);
+  void bind_class_axis(const onnx::Trial& trial, size_t output, const data::Samples& target, Loss& loss);
+  bool put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayViews& arrays);
+  void stop_at_questions() const;
   void bind_defaults(const Dataset& data);
-  void attach_loss(Loss loss);
+  void attach_loss(Loss loss, const onnx::ArrayViews& arrays);
   std::optional<int64_t> exported_batch_size() const;
 
   onnx::Model restored_;
   onnx::Model model_;
   Adaptation adaptation_;
   std::vector<Loss> losses_;
+  std::vector<Positions> positions_;  // of each loss
+  std::map<std::string, int64_t> array_axes_;
+  std::map<std::string, MovedOutput> moved_outputs_;  // by the tensor that has the samples first
   std::map<std::string, OwnLabels> labels_;  // by target: what each class is called there; empty for 0, 1, 2...
   std::optional<onnx::Model> loss_model_;
   int64_t top_k_;
   onnx::Names stop_gradient_;
+  onnx::Names detached_;  // in the source
+  LayerModes modes_;
+  Forms training_forms_ = Forms::inference();
+  onnx::Precedent precedent_;
   const RunOptions& options_;
   Workspace& workspace_;
   onnx::Names tensors_;  // that are wanted of the model
@@ -117,8 +155,15 @@ class Network {
   size_t input_count_ = 0;  // the leading ports are the model's own
   std::vector<Weight> weights_;
   mutable std::map<size_t, int64_t> classes_;  // of each loss that takes labels, in the last step that was built
-  std::shared_ptr<std::set<std::string>> told_ = std::make_shared<std::set<std::string>>();
+  std::shared_ptr<onnx::Inquiry> inquiry_;
 };
+
+onnx::ArrayViews views_of(const data::NamedSamples& arrays);
+// The inverse of putting an array's samples first.
+Tensor with_samples_on(const Tensor& tensor, int64_t axis);
+
+// Whether outputs and gradients are computed from the arrays as they are, whatever their shapes.
+bool takes_whole(const Dataset& data, const RunOptions& options);
 
 // The model with the parameters that a Network would train, whose names patterns are matched against.
 onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning);

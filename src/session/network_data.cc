@@ -1,5 +1,4 @@
 // Fitting a data set to a network.
-#include "session/dataset_access.h"
 #include "session/model_data.h"
 #include "session/network.h"
 
@@ -9,7 +8,7 @@ using onnx::has;
 using onnx::Port;
 
 Feed Network::feed(const Dataset& data, bool is_whole) const {
-  const data::NamedSamples& arrays = DatasetAccess::of(data);
+  const data::NamedSamples arrays = arranged(data);
   data::NamedSamples numbered = arrays;
   for (const auto& [name, own] : labels_) {
     const bool is_numbered = name == "target" && !data.classes().empty();
@@ -17,7 +16,9 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
       numbered.at(name) = number_labels(name, arrays.at(name), own.known, own.ignored);
     }
   }
-  Feed feed(ports_, numbered, is_whole);
+  Flags has_samples;
+  for (const Port& port : ports_) has_samples.push_back(array_axis(port.name) != onnx::kNoSamples);
+  Feed feed(ports_, has_samples, numbered, is_whole);
   for (const auto& [name, array] : arrays) {
     check(has(onnx::names_of(model_.graph.inputs), name) == has(onnx::names_of(restored_.graph.inputs), name),
           "it has the array '{}', which the training data lacks; give it in both or in neither", name);

@@ -7,7 +7,6 @@
 #include "session/devices.h"
 #include "session/emitting.h"
 #include "session/evaluator.h"
-#include "session/layer_forms.h"
 #include "session/memory.h"
 #include "session/model_access.h"
 #include "session/parallel/arrangement.h"
@@ -43,7 +42,12 @@ bool attempt(TrainingPlan& plan, const Stage& stage) {
 void list_parameters(const onnx::Model& model, const std::vector<Weight>& weights, TrainingPlan& plan) {
   for (const Weight& weight : weights) {
     const Shape& shape = model.graph.initializers.at(weight.name).value.shape();
-    plan.parameters.push_back({weight.name, shape, weight.is_trainable, weight.reason});
+    const bool trains = weight.is_trainable && weight.kind != Weight::Kind::kInDoubt;
+    plan.parameters.push_back({.name = weight.name,
+                               .shape = shape,
+                               .trainable = trains,
+                               .reason = weight.reason,
+                               .aliases = weight.former_names});
   }
 }
 
@@ -56,10 +60,10 @@ Loss assumed_loss(const onnx::Model& model) {
   return {.kind = "model", .output = output->name};
 }
 
-void describe(const Network& network, const Training& training, const TrainOptions& options, TrainingPlan& plan) {
+void describe(const Training& training, const TrainOptions& options, TrainingPlan& plan) {
   plan.batch_size = training.order.batch_size(0);
   plan.micro_batches = std::min(training.stepper.parts(), plan.batch_size);
-  plan.uses_batch_statistics = uses_batch_statistics(network.model(), options.tuning);
+  plan.uses_batch_statistics = plan.batch_norm.training > 0;
   plan.precision = options.run.precision;
   const DType half = plan.precision == Precision::kBf16 ? DType::kBF16 : DType::kF16;
   plan.arithmetic =
@@ -108,15 +112,23 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   TrainingPlan plan;
   Workspace workspace(completed.run, Workspace::Purpose::kPlanning);
   std::optional<Network> built;
-  attempt(plan, [&] { built.emplace(file, completed.objective, completed.tuning, data, completed.run, workspace); });
+  attempt(plan, [&] {
+    built.emplace(file, completed.objective, completed.tuning, data, completed.run, workspace,
+                  Circumstances{.lists_questions = emit.empty()});
+  });
   if (!built) {
     const onnx::Model restored = restore_quietly(file, options.tuning);
     const std::set<std::string> needed = onnx::needed_names(restored.graph, onnx::names_of(file.graph.outputs));
-    list_parameters(restored, choose_weights(restored, {}, needed), plan);
+    onnx::Inquiry inquiry(restored);
+    list_parameters(restored, choose_weights(restored, {}, needed, inquiry), plan);
+    plan.questions = inquiry.questions();
     return plan;
   }
   const Network& network = *built;
   list_parameters(network.model(), network.weights(), plan);
+  plan.questions = network.questions();
+  plan.batch_norm = network.modes().batch_norms;
+  plan.dropout = network.modes().dropouts;
 
   Dataset samples = data;
   std::optional<Feed> feed;
@@ -128,7 +140,7 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   workspace.on_plan = PlanListing(plan);
   if (attempt(plan, [&] { trainable_names(network); }) && can_compile) {
     attempt(plan, [&] {
-      describe(network, training.emplace(network, feed.value(), validation, completed, workspace), completed, plan);
+      describe(training.emplace(network, feed.value(), validation, completed, workspace), completed, plan);
     });
   } else {
     attempt(plan, [&] { assume_output_types(network); });  // for the operators that would block it next

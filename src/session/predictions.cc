@@ -4,7 +4,7 @@
 #include "base/atomic_file.h"
 #include "data/tables/table_io.h"
 #include "gradloom/files.h"
-#include "onnx/classifier.h"
+#include "onnx/evidence/classifier.h"
 #include "session/dataset_access.h"
 #include "session/inference.h"
 #include "session/model_access.h"
@@ -26,13 +26,16 @@ struct Head {
 };
 
 // If the model is a classifier, makes its logits its one output. That leaves out labels that are text, too.
-std::optional<Head> find_head(onnx::Model& model, const data::Recipe& recipe) {
+std::optional<Head> find_head(onnx::Model& model, const data::Recipe& recipe, const Dataset& data) {
   const std::string asked = recipe.output.empty() ? model.graph.outputs[0].name : recipe.output;
   for (const std::string kind : {"cross-entropy", "nll", "bce"}) {
     if (!recipe.loss.empty() && recipe.loss != kind) continue;
     onnx::Model trial = model;
     try {
-      const auto [loss, labels, notes] = onnx::attach_to_logits(trial, {.kind = kind, .output = asked});
+      onnx::Inquiry inquiry(model);
+      const auto [loss, labels] =
+          onnx::attach_to_logits(trial, {.kind = kind, .output = asked}, views_of(DatasetAccess::of(data)), inquiry);
+      if (recipe.loss.empty() && !inquiry.questions().empty()) continue;
       if (recipe.loss.empty() && recipe.classes.empty() && loss.output == asked) return std::nullopt;
       Head head = {kind == "bce", recipe.classes};
       for (size_t i = 0; recipe.classes.empty() && i < labels.size(); ++i)
@@ -127,9 +130,10 @@ bool is_table_name(const std::string& path) { return data::is_table(path); }
 void write_predictions(const std::string& path, const Model& model, const Dataset& data, const RunOptions& options) {
   onnx::Model runnable = ModelAccess::of(model);
   const data::Recipe recipe = data.metadata().empty() ? recipe_of(runnable) : data::recipe_in(data.metadata());
-  const std::optional<Head> head = with_context(runnable.label(), [&] { return find_head(runnable, recipe); });
+  const std::optional<Head> head = with_context(runnable.label(), [&] { return find_head(runnable, recipe, data); });
   Workspace workspace(options);
-  const Network network(runnable, {}, std::nullopt, data, options, workspace);
+  const Network network(runnable, {}, std::nullopt, data, options, workspace,
+                        {.takes_arrays_whole = takes_whole(data, options)});
   Inference inference(network, Forms::as_specified(), options, workspace);
 
   AtomicFile file(path);

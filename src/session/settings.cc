@@ -12,7 +12,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Precision,
                              {{Precision::kFp32, "fp32"}, {Precision::kBf16, "bf16"}, {Precision::kFp16, "fp16"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(LayerMode, {{LayerMode::kAsExported, "as-exported"},
                                          {LayerMode::kTraining, "training"},
-                                         {LayerMode::kInference, "inference"}})
+                                         {LayerMode::kInference, "inference"},
+                                         {LayerMode::kAuto, "auto"}})
 // NOLINTEND(readability-identifier-naming)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, initial, is_automatic)
 
@@ -59,6 +60,9 @@ void for_each_setting(Objective& objective, const Visit& visit) {
     visit("--class-axis" + which, loss.class_axis);
     visit("--label-smoothing" + which, loss.label_smoothing);
     visit("--class-weights" + which, loss.class_weights);
+    visit("--scores" + which, loss.reads_probabilities);
+    visit("--padding-mask" + which, loss.padding_mask);
+    visit("--shift-labels" + which, loss.shift_labels);
   });
 }
 
@@ -75,6 +79,9 @@ void for_each_setting(Tuning& tuning, const Visit& visit) {
   visit("--stop-gradient", tuning.stop_gradient);
   visit("--batch-norm", tuning.batch_norm);
   visit("--dropout", tuning.dropout);
+  visit("--unfreeze", tuning.unfreeze);
+  visit("--tie", tuning.tie);
+  visit("--untie", tuning.untie);
 }
 
 template <class Visit>
@@ -110,6 +117,11 @@ void for_each_setting(TrainOptions& options, const Visit& visit) {
   visit("--seed", options.run.seed);
   visit("--precision", options.run.precision);
   visit("--loss-scale", options.run.loss_scale);
+  std::vector<std::string> axes;
+  for (const auto& [name, axis] : options.run.sample_axes)
+    axes.push_back(name + "=" + (axis ? std::to_string(*axis) : "none"));
+  visit("--sample-axis", axes);
+  for (const std::string& axis : axes) options.run.sample_axes.insert(parse_sample_axis(axis));
   visit("--drop-last", options.drop_last);
   visit("--keep-best", options.validation.keep_best);
   bool is_in_order = !options.shuffle;

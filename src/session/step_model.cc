@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "ir/rewrite.h"
+#include "onnx/editor.h"
 #include "onnx/emit.h"
-#include "onnx/restore_steps.h"
 #include "ops/constant.h"
 #include "session/emitting.h"
 #include "session/overlay.h"

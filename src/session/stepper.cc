@@ -7,7 +7,6 @@
 #include "session/batch_totals.h"
 #include "session/budget.h"
 #include "session/evaluator.h"
-#include "session/layer_forms.h"
 #include "session/parallel/arrangement.h"
 #include "session/update.h"
 #include "training/loss_scale.h"
@@ -63,9 +62,8 @@ void Stepper::start(const Network& network, const TrainOptions& options, Workspa
 
 Forward Stepper::build_forward(StepGraph& step, bool is_part) {
   const Value first_sample = is_part ? step.read(kFirstSampleKey, index_type()) : Value();
-  Forward forward =
-      network_.build(step, Forms::training(options_.tuning), step.read("step", index_type()), first_sample);
-  if (is_part && uses_batch_statistics(network_.model(), options_.tuning)) {
+  Forward forward = network_.build(step, network_.training_forms(), step.read("step", index_type()), first_sample);
+  if (is_part && network_.modes().batch_norms.training > 0) {
     caveats_.insert("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
   }
   caveats_.insert(forward.caveats.begin(), forward.caveats.end());

@@ -12,6 +12,7 @@
 #include "session/model_access.h"
 #include "session/parallel/arrangement.h"
 #include "session/parallel/launcher.h"
+#include "session/settings.h"
 #include "training/schedule.h"
 
 namespace gradloom {
@@ -68,11 +69,13 @@ class Bound {
 
 class Trainer::State {
  public:
-  State(const onnx::Model& model, TrainOptions given)
-      : options(checked(std::move(given))),
+  State(const onnx::Model& model, TrainOptions given, const onnx::Precedent& precedent = {})
+      : file(model),
+        options(checked(std::move(given))),
         identity(identify(model)),
         workspace(options.run),
-        network(model, options.objective, options.tuning, all_inputs(model), options.run, workspace) {
+        network(model, options.objective, options.tuning, all_inputs(model), options.run, workspace,
+                {.takes_arrays_whole = true, .precedent = precedent}) {
     identity.merge(identify(options, options.steps.value_or(0)));
     Stepper::start(network, options, workspace);
   }
@@ -98,6 +101,25 @@ class Trainer::State {
     }
   }
 
+  // A state that follows the choices of an earlier release's checkpoint. Null if this one will do.
+  std::unique_ptr<State> for_choices(const Checkpoint& checkpoint, const std::string& path) {
+    const Choices choices = choices_of(checkpoint);
+    if (!choices.precedent || network.follows_precedent()) return nullptr;
+    check(steps() == 0 && replaced.empty(),
+          "{}: it is from an earlier release, which chose what trains by other rules; load it into a new trainer",
+          path);
+    TrainOptions saved = choices.applied_to(options);
+    // The weights that it holds answer whatever this trainer was asked.
+    const Tuning tuning = read_settings(checkpoint.identity).tuning;
+    saved.tuning.freeze = tuning.freeze;
+    saved.tuning.unfreeze = tuning.unfreeze;
+    auto renewed = std::make_unique<State>(file, saved, choices.precedent);
+    with_context(path, [&] { check_follows(renewed->network, choices.precedent); });
+    return renewed;
+  }
+
+  void load(const Checkpoint& checkpoint, const std::string& path);
+
   // Those that are in the state: not the constants that are folded into the programs.
   Arrays weights() {
     Arrays shared;
@@ -107,6 +129,7 @@ class Trainer::State {
     return shared;
   }
 
+  const onnx::Model file;  // whose weights change in place
   const TrainOptions options;
   Identity identity;
   Workspace workspace;
@@ -193,21 +216,30 @@ void Trainer::save_checkpoint(const std::string& path) const {
 }
 
 void Trainer::load_checkpoint(const std::string& path) {
-  const auto own = State::use(*this);
-  Checkpoint checkpoint = read_checkpoint(path);
+  const Checkpoint checkpoint = read_checkpoint(path);
+  std::unique_ptr<State> renewed;
+  {
+    const auto own = State::use(*this);
+    renewed = own->for_choices(checkpoint, path);
+    (renewed ? *renewed : *own).load(checkpoint, path);
+  }
+  if (renewed) state_ = std::move(renewed);
+}
+
+void Trainer::State::load(const Checkpoint& checkpoint, const std::string& path) {
   with_context(path, [&] {
-    check_same(without_loop(checkpoint.identity), without_loop(own->identity), "",
+    check_same(without_loop(checkpoint.identity), without_loop(identity), "",
                "Give the trainer that model and those options");
-    for (const std::string& key : own->replaced) {
+    for (const std::string& key : replaced) {
       check(checkpoint.state.contains(key), "it needs the file's own '{}', which has been set since; use a new trainer",
             key);
     }
-    restore_state(checkpoint, own->workspace.state());
+    restore_state(checkpoint, workspace.state());
   });
   // What an optimizer had not yet made when the checkpoint was taken starts as zeros.
-  for (auto& [key, tensor] : own->workspace.state()) {
+  for (auto& [key, tensor] : workspace.state()) {
     const bool is_weight = key.starts_with(Weight().key());
-    if (is_weight && checkpoint.state.contains(key)) own->replaced.insert(key);
+    if (is_weight && checkpoint.state.contains(key)) replaced.insert(key);
     if (!is_weight && !checkpoint.state.contains(key)) std::memset(tensor.data(), 0, tensor.bytes());
   }
 }

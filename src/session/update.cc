@@ -36,7 +36,7 @@ Value update_weights(const Network& network, const Optimizer& optimizer, const s
     const Value gradient = gradients.at(weight.name);
     weights.push_back(&weight);
     parameters.push_back({weight.name, state.read(weight.key(), gradient.type()), gradient, weight.is_matrix,
-                          weight.is_transposed, group_of(weight, optimizer.groups)});
+                          weight.is_transposed, group_of(weight, optimizer.groups), network.follows_precedent()});
   }
   Builder& builder = moment.step.builder();
   const Value factor = rate_factor(optimizer, moment.step, moment.steps);

@@ -1,73 +1,155 @@
 #include "session/weights.h"
 
-#include <fnmatch.h>
-
+#include <array>
 #include <cmath>
-#include <functional>
 
 #include "base/suggest.h"
+#include "session/adaptation.h"
 
 namespace gradloom {
 namespace {
 
 using Kind = onnx::Parameter::Kind;
 
-}  // namespace
-
-bool glob_matches(const std::string& pattern, const std::string& name) {
-  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-}
-
-bool matches(const std::string& pattern, const onnx::Parameter& parameter) {
-  return std::ranges::any_of(chain(onnx::Names{parameter.name}, parameter.aliases),
-                             [&](const std::string& name) { return glob_matches(pattern, name); });
-}
-
-bool matches_any(const onnx::Names& patterns, const onnx::Parameter& parameter) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) { return matches(pattern, parameter); });
-}
-
-void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters,
-                    const char* what) {
-  for (const std::string& pattern : patterns) {
-    if (std::ranges::any_of(parameters, std::bind_front(matches, pattern))) continue;
-    onnx::Names names;
-    for (const onnx::Parameter& parameter : parameters) names.push_back(parameter.name);
-    for (const onnx::Parameter& parameter : parameters) names = chain(std::move(names), parameter.aliases);
-    fail("{} '{}' matches no {}{}; `gradloom plan` lists the parameters", option, pattern, what,
-         suggest(pattern, names));
-  }
-}
-
-std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning,
-                                   const std::set<std::string>& needed) {
-  const std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
-  check_patterns("--freeze", tuning.freeze, parameters);
-  check_patterns("--trainable", tuning.trainable, parameters);
-  std::vector<Weight> weights;
-  for (const onnx::Parameter& parameter : parameters) {
-    Weight& weight = weights.emplace_back(Weight{parameter});
-    // A glob that takes in a whole layer should not train that layer's epsilon, so a constant needs its exact name.
-    const bool is_named = std::ranges::find(tuning.trainable, weight.name) != tuning.trainable.end();
-    if (weight.kind == Kind::kStatistic || (weight.kind == Kind::kConstant && !is_named)) continue;
-    if (matches_any(tuning.freeze, parameter)) {
-      weight.reason = "matched by --freeze";
-    } else if (!tuning.trainable.empty() && !matches_any(tuning.trainable, parameter)) {
-      weight.reason = "not matched by --trainable";
-    } else if (!needed.contains(weight.name)) {
-      weight.reason = "the loss does not depend on it";
-    } else {
-      weight.is_trainable = true;
-      if (weight.kind == Kind::kConstant) weight.reason = "named by --trainable";
+class Chooser {
+ public:
+  Chooser(const onnx::Model& model, const Tuning& tuning, const std::set<std::string>& needed, onnx::Inquiry& inquiry)
+      : parameters_(onnx::find_parameters(model)), tuning_(tuning), needed_(needed), inquiry_(inquiry) {
+    check_patterns("--freeze", tuning.freeze, parameters_);
+    check_patterns("--unfreeze", tuning.unfreeze, parameters_);
+    check_patterns("--trainable", tuning.trainable, parameters_);
+    for (const std::string& pattern : chain(tuning.freeze, tuning.unfreeze, tuning.trainable)) {
+      const auto is_weight = [&](const onnx::Parameter& one) {
+        return one.kind == Kind::kWeight && matches(pattern, one);
+      };
+      if (std::ranges::any_of(parameters_, is_weight)) broad_.insert(pattern);
     }
   }
-  return weights;
+
+  std::vector<Weight> run(const onnx::Precedent& precedent) {
+    std::vector<Weight> weights;
+    for (const onnx::Parameter& parameter : parameters_) {
+      Weight& weight = weights.emplace_back(Weight{parameter});
+      if (weight.kind == Kind::kStatistic) continue;
+      if (precedent) follow(*precedent, weight);
+      if (weight.kind != Kind::kWeight) take_answer(weight);
+      if (weight.kind != Kind::kConstant) decide(weight);
+    }
+    for (const std::string& pattern : tuning_.unfreeze) {
+      const auto is_free = [&](const Weight& weight) {
+        return matches(pattern, weight) && weight.kind != Kind::kStatistic && !matches_any(tuning_.freeze, weight);
+      };
+      require(std::ranges::any_of(weights, is_free),
+              "--unfreeze '{}' matches only running statistics and what --freeze matches; to train some parameters "
+              "alone, use --trainable",
+              pattern);
+    }
+    for (const onnx::Group& group : group_by_pattern(open_, parameters_)) {
+      const bool is_one = group.tensors.size() == 1;
+      inquiry_.ask({strf("{} {} train? {} {}.", is_one ? "Does" : "Do", onnx::list_names(group.tensors),
+                         is_one ? "It is" : "Each is", group.reason),
+                    group.tensors,
+                    {group.spell("--unfreeze"), group.spell("--freeze")}});
+    }
+    return weights;
+  }
+
+ private:
+  void follow(const std::set<std::string>& trained, Weight& weight) const {
+    const bool is_left_out = matches_any(tuning_.freeze, weight) || uses_lora(tuning_);
+    if (trained.contains(weight.name)) {
+      weight.kind = Kind::kWeight;
+    } else if (weight.kind == Kind::kInDoubt || !is_left_out) {
+      weight.kind = Kind::kConstant;
+    }
+    weight.reason = "as when the run began";
+  }
+
+  // A glob that takes in a whole layer says nothing of whether that layer's epsilon is a parameter.
+  bool singles_out(const onnx::Names& patterns, const Weight& weight) const {
+    return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+      return pattern == weight.name || (!broad_.contains(pattern) && matches(pattern, weight));
+    });
+  }
+
+  void take_answer(Weight& weight) const {
+    const bool is_open = weight.kind == Kind::kInDoubt;
+    const bool is_constant = singles_out(tuning_.freeze, weight);
+    const bool is_weight =
+        singles_out(tuning_.unfreeze, weight) ||
+        (is_open ? singles_out(tuning_.trainable, weight) : onnx::has(tuning_.trainable, weight.name));
+    if (is_open && (is_constant || is_weight))
+      inquiry_.remember({onnx::kTrainsTopic, weight.name}, is_constant ? 0 : 1);
+    if (is_constant) {
+      weight.kind = Kind::kConstant;
+      if (is_open) weight.reason = "matched by --freeze";
+    } else if (is_weight || (is_open && matches_any(tuning_.unfreeze, weight))) {
+      weight.kind = Kind::kWeight;
+      weight.reason = matches_any(tuning_.unfreeze, weight) ? "matched by --unfreeze" : "named by --trainable";
+    }
+  }
+
+  void decide(Weight& weight) {
+    const bool is_wanted = matches_any(tuning_.trainable, weight) || matches_any(tuning_.unfreeze, weight);
+    if (matches_any(tuning_.freeze, weight)) {
+      weight.reason = "matched by --freeze";
+    } else if (!is_wanted && uses_lora(tuning_)) {
+      weight.reason = "frozen by --lora";
+    } else if (!is_wanted && !tuning_.trainable.empty()) {
+      weight.reason = "not matched by --trainable";
+    } else if (!needed_.contains(weight.name)) {
+      weight.reason = "the loss does not depend on it";
+    } else if (weight.kind == Kind::kInDoubt) {
+      open_[weight.name] = std::exchange(weight.reason, "an open question");
+    } else {
+      weight.is_trainable = is_wanted || !weight.is_frozen;
+      if (is_wanted && weight.is_frozen) weight.reason = "frozen in its source, but named by an option";
+    }
+  }
+
+  std::vector<onnx::Parameter> parameters_;
+  const Tuning& tuning_;
+  const std::set<std::string>& needed_;
+  onnx::Inquiry& inquiry_;
+  std::set<std::string> broad_;              // the patterns that match a tensor which is known to be a parameter
+  std::map<std::string, std::string> open_;  // with the reasons
+};
+
+}  // namespace
+
+std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const std::set<std::string>& needed,
+                                   onnx::Inquiry& inquiry, const onnx::Precedent& precedent) {
+  return Chooser(model, tuning, needed, inquiry).run(precedent);
+}
+
+onnx::Names describe(const std::vector<Weight>& weights, const onnx::Model& model) {
+  struct Part {
+    onnx::Names names;
+    int64_t numbers = 0;
+  };
+  std::array<Part, 3> parts;
+  for (const Weight& weight : weights) {
+    const int64_t size = model.graph.initializers.at(weight.name).value.size();
+    const bool is_literal = weight.kind == Kind::kConstant && size <= 1;
+    if (!weight.is_trainable && (weight.kind == Kind::kStatistic || is_literal)) continue;
+    Part& part = parts[weight.is_trainable ? 0 : weight.kind == Kind::kConstant ? 2 : 1];
+    part.names.push_back(weight.name);
+    part.numbers += size;
+  }
+  onnx::Names lines;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (parts[i].names.empty()) continue;
+    lines.push_back(strf("{} {} {} in {}", std::array{"training", "frozen:", "constant:"}[i], parts[i].numbers,
+                         parts[i].numbers == 1 ? "number" : "numbers", onnx::list_names(parts[i].names, 2)));
+  }
+  return lines;
 }
 
 onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns) {
   std::vector<onnx::Parameter> parameters = onnx::find_parameters(model);
   std::erase_if(parameters, [&](const onnx::Parameter& parameter) {
-    return parameter.kind == Kind::kConstant && std::ranges::count(patterns, parameter.name) == 0;
+    return (parameter.kind == Kind::kConstant || parameter.kind == Kind::kInDoubt) &&
+           std::ranges::count(patterns, parameter.name) == 0;
   });
   check_patterns("--reinit", patterns, parameters);
   onnx::Names names;

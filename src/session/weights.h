@@ -2,9 +2,13 @@
 #pragma once
 
 #include "gradloom/learning.h"
-#include "onnx/parameters.h"
+#include "onnx/evidence/patterns.h"
+#include "onnx/evidence/restore.h"
 
 namespace gradloom {
+
+using onnx::check_patterns;
+using onnx::glob_matches;
 
 struct Weight : onnx::Parameter {
   bool is_trainable = false;
@@ -16,22 +20,19 @@ struct Weight : onnx::Parameter {
   // That of what is validated and written: its average, if the state has one.
   std::string result_key(const Arrays& state) const { return state.contains(average_key()) ? average_key() : key(); }
   // The others are constants of the graph, which can be folded.
-  bool is_state() const { return is_trainable || kind != Kind::kConstant; }
+  bool is_state() const { return is_trainable || kind == Kind::kWeight || kind == Kind::kStatistic; }
 };
 
-// Every float initializer, with whether it trains and why. `needed` is all that the losses depend on.
-std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const std::set<std::string>& needed);
+// Every float initializer, with whether it trains and why. `needed` is all that the losses depend on. It asks about
+// those in doubt that would train if they were parameters.
+std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const std::set<std::string>& needed,
+                                   onnx::Inquiry& inquiry, const onnx::Precedent& precedent = {});
+
+// A sentence on what trains, and one on what does not.
+onnx::Names describe(const std::vector<Weight>& weights, const onnx::Model& model);
 
 // The parameters that --reinit's patterns take in.
 onnx::Names choose_reinit(const onnx::Model& model, const onnx::Names& patterns);
-
-// Whether a glob matches a name. A name also matches itself, whatever characters it holds.
-bool glob_matches(const std::string& pattern, const std::string& name);
-bool matches(const std::string& pattern, const onnx::Parameter& parameter);
-bool matches_any(const onnx::Names& patterns, const onnx::Parameter& parameter);
-// Fails on one of an option's patterns that matches no parameter, and suggests a name.
-void check_patterns(const char* option, const onnx::Names& patterns, const std::vector<onnx::Parameter>& parameters,
-                    const char* what = "parameter");
 
 bool is_finite(const Tensor& tensor);
 Arrays cloned(Arrays arrays);

@@ -7,24 +7,35 @@
 
 namespace gradloom {
 
+namespace {
+
+bool has_soft_labels(const Type& output, const Type& target) {
+  return is_float(target.dtype) && target.shape == output.shape;
+}
+
+bool fits(const Type& output, const Type& target, int64_t axis) {
+  const Shape rows = without(output.shape, {axis});
+  return output.shape[axis] > 1 &&
+         (has_soft_labels(output, target) || rows == Shape{target.size()} || squeezed(rows) == squeezed(target.shape));
+}
+
+}  // namespace
+
 Classes classes_of(const Loss& loss, Value output, Value target, int64_t samples) {
   const int64_t rank = output.rank();
-  Ints axes = iota(rank > 1 ? 1 : 0, rank);
+  Ints axes = rank == 1 && output.dim(0) == samples ? Ints() : fitting_class_axes(output.type(), target.type());
   if (const std::optional<int64_t> axis = loss.class_axis) {
     check(*axis >= -rank && *axis < rank, "the class axis {} is out of range for the output {}", *axis, output.type());
     axes = {*axis < 0 ? *axis + rank : *axis};
   }
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    const Value scores = move_axis(output, *axis, -1);
-    if (scores.dim(-1) < 2 || (rank == 1 && scores.dim(0) == samples && !loss.class_axis)) continue;
-    if (is_float(target.dtype()) && target.shape() == output.shape()) {
-      return {scores, {}, move_axis(convert(target, scores.dtype()), *axis, -1)};
-    }
-    const Shape rows = without(output.shape(), {*axis});
-    const bool is_flattened = rows == Shape{target.size()};
-    if (is_flattened || squeezed(rows) == squeezed(target.shape())) {
-      return {scores, reshape(convert(target, DType::kI64), rows), {}};
-    }
+  require(axes.size() < 2,
+          "the target {} fits the axes {} of the output {}; say which counts the classes with --class-axis",
+          target.type(), join(axes, " and "), output.type());
+  if (!axes.empty() && fits(output.type(), target.type(), axes[0])) {
+    const Value scores = move_axis(output, axes[0], -1);
+    if (has_soft_labels(output.type(), target.type()))
+      return {scores, {}, move_axis(convert(target, scores.dtype()), axes[0], -1)};
+    return {scores, reshape(convert(target, DType::kI64), without(output.shape(), axes)), {}};
   }
   check(is_float(target.dtype()) || target.shape() != output.shape() || rank < 2 || output.size() == samples,
         "the target is {}, shaped like the output; if it is one-hot, save it as floats, or as labels with argmax",
@@ -77,16 +88,20 @@ class Classification {
   }
 
   // As in PyTorch, the mean is over the rows, whatever the class weights.
-  LossTerms of_probabilities(Value probabilities, int64_t top_k) const {
+  LossTerms of_probabilities(Value probabilities, Value counted, int64_t top_k) const {
     const Value smoothed = probabilities * (1 - loss_.label_smoothing) + loss_.label_smoothing / classes_;
     const Value log_probabilities = has_logits() ? log_softmax(scores_) : scores_;
-    LossTerms terms = mean_of(-weighted_sum(smoothed * log_probabilities));
+    LossTerms terms = mean_of(-weighted_sum(smoothed * log_probabilities), counted);
     const Value labels = arg_max(probabilities, -1);
-    count_hits(scores_, labels, labels >= 0, top_k, terms);
+    count_hits(scores_, labels, counted ? reshape(counted, labels.shape()) : labels >= 0, top_k, terms);
     return terms;
   }
 
-  LossTerms of_labels(Value given, int64_t top_k) const {
+  LossTerms of_labels(Value given, Value counted, int64_t top_k) const {
+    if (counted) {
+      const Value ignored = constant(given.builder(), from_ints({DType::kI64, {}}, {loss_.ignore_index}));
+      given = select(reshape(counted, given.shape()), given, ignored);
+    }
     const Value is_valid = is_labelled(given, loss_.ignore_index);
     const Value labels = select(is_valid, given, 0);
     const Value own = score_of(scores_, labels);
@@ -124,11 +139,17 @@ class Classification {
 
 }  // namespace
 
+Ints fitting_class_axes(const Type& output, const Type& target) {
+  Ints axes = iota(output.rank() > 1 ? 1 : 0, output.rank());
+  std::erase_if(axes, [&](int64_t axis) { return !fits(output, target, axis); });
+  return axes;
+}
+
 LossTerms add_classification(const Loss& loss, Value output, Value target, const LossContext& context) {
   const auto [scores, labels, probabilities] = classes_of(loss, output, target, context.samples);
   const Classification classification(loss, scores);
-  return labels ? classification.of_labels(labels, context.top_k)
-                : classification.of_probabilities(probabilities, context.top_k);
+  return labels ? classification.of_labels(labels, context.counted, context.top_k)
+                : classification.of_probabilities(probabilities, context.counted, context.top_k);
 }
 
 }  // namespace gradloom

@@ -19,6 +19,12 @@ struct Operands {
 
 Value count_of(Value like, int64_t count) { return scalar(like.builder(), DType::kF64, static_cast<double>(count)); }
 
+// Repeats a value for each position over the rest of that position's elements.
+Value spread_over(Value positions, Value like) {
+  const Shape rows = {positions.size(), like.size() / std::max<int64_t>(positions.size(), 1)};
+  return reshape(broadcast(reshape(positions, {rows[0]}), rows, {1}), like.shape());
+}
+
 // Never by broadcasting: that turns a column against a row into a silently wrong loss.
 Value like_output(const Operands& n) {
   const bool is_flat = n.target.rank() == 2 && n.output.rank() > 2 && n.target.dim(0) == n.output.dim(0) &&
@@ -34,14 +40,15 @@ LossTerms dice(const Operands& n) { return add_dice(n.loss, n.output, n.target, 
 
 LossTerms huber(const Operands& n) {
   const Value error = n.output - like_output(n);
-  return mean_of(select(abs(error) < 1, 0.5 * square(error), abs(error) - 0.5));
+  return mean_of(select(abs(error) < 1, 0.5 * square(error), abs(error) - 0.5), n.context.counted);
 }
 
 // One minus the cosine similarity along the last axis, as PyTorch's CosineEmbeddingLoss has it for similar pairs.
 LossTerms cosine(const Operands& n) {
   const Value target = like_output(n);
   const auto squared_length = [](Value x) { return reduce_sum(square(x), {-1}) + 1e-12; };
-  return mean_of(1 - reduce_sum(n.output * target, {-1}) / sqrt(squared_length(n.output) * squared_length(target)));
+  return mean_of(1 - reduce_sum(n.output * target, {-1}) / sqrt(squared_length(n.output) * squared_length(target)),
+                 n.context.counted);
 }
 
 LossTerms binary_cross_entropy(const Operands& n) {
@@ -49,8 +56,10 @@ LossTerms binary_cross_entropy(const Operands& n) {
   const Value target = like_output(n);
   // softplus(x) - x target. The two kinks at 0 cancel: maximum shares its tie, and abs has no slope there.
   const Value losses = maximum(x, 0) - x * target + log1p(exp(-abs(x)));
-  LossTerms terms = {sum_all(select(is_counted(target, n.loss.ignore_index), losses, 0))};
-  count_binary_hits(n.loss, x, target, terms);
+  Value is_valid = is_counted(target, n.loss.ignore_index);
+  if (n.context.counted) is_valid = is_valid & spread_over(n.context.counted, x);
+  LossTerms terms = {sum_all(select(is_valid, losses, 0))};
+  count_binary_hits(n.loss, x, target, is_valid, terms);
   terms.count = convert(terms.predictions, DType::kF64);
   return terms;
 }
@@ -80,8 +89,8 @@ struct Kind {
 constexpr auto kKinds = std::to_array<Kind>({
     {"cross-entropy", classification},
     {"nll", classification},
-    {"mse", [](const Operands& n) { return mean_of(square(n.output - like_output(n))); }},
-    {"l1", [](const Operands& n) { return mean_of(abs(n.output - like_output(n))); }},
+    {"mse", [](const Operands& n) { return mean_of(square(n.output - like_output(n)), n.context.counted); }},
+    {"l1", [](const Operands& n) { return mean_of(abs(n.output - like_output(n)), n.context.counted); }},
     {"huber", huber},
     {"cosine", cosine},
     {"bce", binary_cross_entropy},
@@ -105,6 +114,13 @@ void check_loss(const Loss& loss) {
           "--class-weights belongs to cross-entropy and nll, and the loss is {}", loss.kind);
   require(loss.kind == "cross-entropy" || loss.label_smoothing == 0,
           "--label-smoothing belongs to cross-entropy, and the loss is {}", loss.kind);
+  require(!loss.reads_probabilities || has_classes(loss),
+          "--scores belongs to the losses for classes, and the loss is {}", loss.kind);
+  require(loss.shift_labels != true || kind_of(loss).add == classification,
+          "--shift-labels belongs to cross-entropy and nll, and the loss is {}", loss.kind);
+  const bool has_positions = needs_target(loss) && loss.kind != "dot" && loss.kind != "dice";
+  require(loss.padding_mask.empty() || loss.padding_mask == "none" || has_positions,
+          "--padding-mask does not apply to the loss {}", loss.kind);
   require(loss.label_smoothing >= 0 && loss.label_smoothing <= 1, "--label-smoothing is {}; expected 0 to 1",
           loss.label_smoothing);
   for (const double weight : loss.class_weights) require_range("a class's weight", weight);
@@ -131,7 +147,11 @@ LossTerms add_loss(const Loss& loss, Value output, Value target, const LossConte
   return kind_of(loss).add({loss, widened(output), target, context});
 }
 
-LossTerms mean_of(Value losses) { return {sum_all(losses), count_of(losses, losses.size())}; }
+LossTerms mean_of(Value losses, Value counted) {
+  if (!counted) return {sum_all(losses), count_of(losses, losses.size())};
+  const Value is_counted = spread_over(counted, losses);
+  return {sum_all(select(is_counted, losses, 0)), convert(count_true(is_counted), DType::kF64)};
+}
 
 Value count_true(Value flags) { return sum_all(convert(flags, DType::kI64)); }
 

@@ -27,6 +27,7 @@ struct LossContext {
   int64_t samples;  // in the batch
   int64_t top_k = 1;
   bool is_measured_alone = false;  // a whole batch, whose terms will be added to those of others
+  Value counted;                   // if not empty, bools [samples, positions] that are false at padding
 };
 
 // Fails with a UsageError on an unknown kind, or on a setting that it lacks or that is out of range.
@@ -40,7 +41,11 @@ bool has_classes(const Loss& loss);
 // `target` is empty if the loss needs none.
 LossTerms add_loss(const Loss& loss, Value output, Value target, const LossContext& context);
 
-LossTerms mean_of(Value losses);
+// Over those at the positions that are `counted`, if that is not empty.
+LossTerms mean_of(Value losses, Value counted = {});
+// The axes of an output that could count its classes, since the target has a label for each row of them, or is shaped
+// like the output.
+Ints fitting_class_axes(const Type& output, const Type& target);
 // As an i64 scalar.
 Value count_true(Value flags);
 

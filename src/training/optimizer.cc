@@ -98,7 +98,8 @@ Values add_update(const Optimizer& optimizer, std::vector<Trainable> parameters,
   for (const Trainable& parameter : parameters) {
     const Builder::Scope own(builder, {.role = Role::kOptimize, .source = parameter.name});
     const UpdateRule& rule = chosen.others.empty() || parameter.is_matrix ? chosen : rule_named(chosen.others);
-    const Settings settings = settings_of(&rule == &chosen ? optimizer : for_others, parameter.group, rule.defaults);
+    const Settings settings = settings_of(&rule == &chosen || parameter.keeps_settings ? optimizer : for_others,
+                                          parameter.group, rule.defaults);
     const Value rate = parameter.group.learning_rate.value_or(optimizer.learning_rate) * factor;
     weights.push_back(rule.next_weight(
         {settings, parameter.name, parameter.weight, parameter.gradient, parameter.is_transposed, rate, count, state}));

@@ -10,9 +10,10 @@ struct Trainable {
   std::string name;
   Value weight;
   Value gradient;
-  bool is_matrix = false;      // of a layer: axis 0 against the others
-  bool is_transposed = false;  // from how PyTorch holds that matrix
-  ParameterGroup group;        // what it has in place of the optimizer's own settings
+  bool is_matrix = false;       // of a layer: axis 0 against the others
+  bool is_transposed = false;   // from how PyTorch holds that matrix
+  ParameterGroup group;         // what it has in place of the optimizer's own settings
+  bool keeps_settings = false;  // the optimizer's decay and epsilon, even where another rule updates it
 };
 
 // Fails with a UsageError on an unknown name, a setting that the optimizer lacks, or a value out of range.

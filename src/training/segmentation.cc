@@ -41,9 +41,10 @@ LossTerms dice_of(Value predicted, Value wanted, Value is_valid) {
 
 LossTerms binary_dice(const Loss& loss, Value logits, int64_t channel, Value target) {
   const Value wanted = convert(reshape(target, logits.shape()), logits.dtype());
-  LossTerms terms = dice_of(sigmoid(move_axis(logits, channel, -1)), move_axis(wanted, channel, -1),
-                            squeeze(is_counted(wanted, loss.ignore_index), {channel}));
-  count_binary_hits(loss, logits, wanted, terms);
+  const Value is_valid = is_counted(wanted, loss.ignore_index);
+  LossTerms terms =
+      dice_of(sigmoid(move_axis(logits, channel, -1)), move_axis(wanted, channel, -1), squeeze(is_valid, {channel}));
+  count_binary_hits(loss, logits, wanted, is_valid, terms);
   return terms;
 }
 
@@ -54,6 +55,9 @@ LossTerms add_dice(const Loss& loss, Value output, Value target, const LossConte
   if (channel && squeezed(target.shape()) == squeezed(output.shape())) {
     return binary_dice(loss, output, *channel, target);
   }
+  check(loss.reads_probabilities != true,
+        "the output is {}, from a sigmoid for each channel, and dice takes one such channel or a softmax; use bce",
+        output.type());
   check(target.shape() != output.shape() || output.rank() > kSpatialRank,
         "the output is {}, like the target; dice needs an axis of classes beside the height and the width, which for "
         "two classes may have the length 1",
@@ -86,8 +90,7 @@ Value is_counted(Value target, int64_t ignore_index) {
   return ~equal(target, static_cast<double>(ignore_index));
 }
 
-void count_binary_hits(const Loss& loss, Value logits, Value target, LossTerms& terms) {
-  const Value is_valid = is_counted(target, loss.ignore_index);
+void count_binary_hits(const Loss& loss, Value logits, Value target, Value is_valid, LossTerms& terms) {
   terms.correct = count_true(equal(logits > 0, target > 0.5) & is_valid);
   terms.predictions = count_true(is_valid);
   const std::optional<int64_t> channel = single_channel(loss, logits);

@@ -70,11 +70,7 @@ def wrong_tensors(plan: Any, truth: Truth) -> Iterator[str]:
 
 
 def wrong_modes(plan: Any, truth: Truth) -> Iterator[str]:
-    modes = plan.get("layer_modes", plan["layers"])
-    if not isinstance(modes, dict):
-        if truth.batch_norm and not plan["batch_statistics"]:
-            yield f"none of {truth.batch_norm} BatchNorm layers uses the batch's statistics"
-        return
+    modes = plan["layer_modes"]
     if modes["batch_norm"]["training"] != truth.batch_norm:
         yield f"{modes['batch_norm']['training']} of {truth.batch_norm} BatchNorm layers use the batch's statistics"
     least, most = truth.dropout

@@ -1,10 +1,10 @@
 // The ONNX importer, as running uses it and as training does. What it imports must verify.
 #include "fuzzer.h"
 #include "ir/verify.h"
+#include "onnx/evidence/parameters.h"
+#include "onnx/evidence/restore.h"
 #include "onnx/file.h"
 #include "onnx/import.h"
-#include "onnx/parameters.h"
-#include "onnx/restore.h"
 
 using namespace gradloom;
 
@@ -46,7 +46,8 @@ int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
   fuzz::may_refuse([&] {
     const onnx::Model model = onnx::read_model(fuzz::as_file(bytes, size));
     fuzz::may_refuse([&] { import(model, {}, onnx::Form::kAsSpecified); });
-    const onnx::Model restored = onnx::restore_parameters(model, true, [](const std::string& /*message*/) {});
+    onnx::Inquiry inquiry(model);
+    const onnx::Model restored = onnx::restore_parameters(model, {}, inquiry);
     import(restored, onnx::find_parameters(restored), onnx::Form::kTraining);
   });
   return 0;

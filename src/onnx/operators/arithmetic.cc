@@ -4,6 +4,7 @@
 #include "onnx/operators.h"
 #include "onnx/operators/levels.h"
 #include "onnx/operators/precision.h"
+#include "onnx/torch_call.h"
 #include "ops/ops.h"
 
 namespace gradloom::onnx {
@@ -64,13 +65,49 @@ Results power(Context& n) {
   return convert(pow(base, convert(n[1], dtype)), n[0].dtype());
 }
 
+// As PyTorch's clamp: at the bound, the whole gradient goes to x.
+template <ScalarOp Op>
+Value bounded(Value x, Value bound) {
+  const Shape shape = broadcast_shapes(x.shape(), bound.shape());
+  x = broadcast_to(x, shape);
+  bound = broadcast_to(bound, shape);
+  const Value result = select(Op == kMax ? x < bound : bound < x, bound, x);
+  return bound.is(op::kBroadcast) && bound.operand(0).is(op::kConstant) ? result : select(is_nan(bound), bound, result);
+}
+
+bool is_clamp(const TorchCall& call) { return call.is({"clamp", "clamp_min", "clamp_max", "clip"}); }
+
+template <ScalarOp Op>
+Results extremum(Context& n) {
+  const bool bounds = n.items().size() == 2 && is_float(n[0].dtype()) && is_clamp(torch_call(n.node()));
+  return bounds ? bounded<Op>(n[0], n[1]) : fold(Op, n.inputs());
+}
+
+// PyTorch's hardtanh and relu6 pass no gradient at a bound, and its clamp does. All three become a Clip.
 Results clip(Context& n) {
   const auto bound = [&](size_t input, const char* attribute, double none) -> Operand {
     if (n.has(input)) return reshape(n[input], {});
     return n.number(attribute, none);
   };
-  const Operand low = bound(1, "min", -INFINITY);
-  return clamp(n[0], low, bound(2, "max", INFINITY));
+  const auto known = [&](size_t input, const char* attribute, double none) {
+    return !n.has(input)             ? n.number(attribute, none)
+           : n.is_constant(n[input]) ? to_doubles(n.evaluate(n[input])).at(0)
+                                     : NAN;
+  };
+  const double low = known(1, "min", -INFINITY);
+  const double high = known(2, "max", INFINITY);
+  const TorchCall call = torch_call(n.node());
+  const bool passes =
+      call.function.empty() ? low != 0 || high != 6 : !call.function.starts_with("hard") && !call.is({"relu6", "relu"});
+  if (!passes || !is_float(n[0].dtype())) {
+    const Operand least = bound(1, "min", -INFINITY);
+    return clamp(n[0], least, bound(2, "max", INFINITY));
+  }
+  const auto value = [&](size_t input, double number) {
+    return std::isnan(number) && n.has(input) ? reshape(n[input], {}) : scalar(n.builder(), n[0].dtype(), number);
+  };
+  const Value above = low == -INFINITY ? n[0] : bounded<kMax>(n[0], value(1, low));
+  return high == INFINITY ? above : bounded<kMin>(above, value(2, high));
 }
 
 Results is_inf(Context& n) {
@@ -129,9 +166,9 @@ Operators arithmetic_operators() {
       {"Less", binary<kLess>, {0, 1}},
       {"LessOrEqual", binary<kLessEqual>, {0, 1}},
       {"Log", unary<kLog>},
-      {"Max", variadic<kMax>},
+      {"Max", extremum<kMax>},
       {"Mean", mean},
-      {"Min", variadic<kMin>},
+      {"Min", extremum<kMin>},
       {"Mod", mod, {1}},
       {"Mul", binary<kMul>},
       {"Neg", unary<kNeg>},

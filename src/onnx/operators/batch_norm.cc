@@ -7,6 +7,10 @@ namespace {
 bool uses_batch_statistics(const Context& n) {
   const Form form = n.request().batch_norm;
   if (form == Form::kTraining || form == Form::kInference) return form == Form::kTraining;
+  if (form == Form::kAsExported && !n.request().trained_means.empty()) {
+    const std::string* mean = n.statistic_name(3);
+    if (n.request().trained_means.contains(mean != nullptr ? *mean : n.node().inputs.at(3))) return true;
+  }
   return n.opset() >= 14 ? n.flag("training_mode") : n.wants(1);
 }
 

@@ -1,6 +1,6 @@
 // Operators that read or write at indices. The indices stay data, and one out of range fails the run.
 #include "onnx/operators.h"
-#include "onnx/pytorch.h"
+#include "onnx/torch_call.h"
 #include "ops/ops.h"
 
 namespace gradloom::onnx {

@@ -2,6 +2,7 @@
 
 #include "onnx/operators.h"
 #include "onnx/operators/precision.h"
+#include "onnx/torch_call.h"
 #include "ops/ops.h"
 
 namespace gradloom::onnx {
@@ -17,6 +18,17 @@ Results reduction(Context& n) {
   Ints axes = normalize_axes(n.moved_ints("axes", 1).value_or(Ints()), x.rank());
   if (axes.empty() && !n.flag("noop_with_empty_axes")) axes = iota(0, x.rank());
   return keeping_axes(n, convert(Reduce(at_least_f32(x), axes), x.dtype()), axes);
+}
+
+// Along an axis, PyTorch's max and min give the whole gradient to the element whose index they return. Its amax and
+// amin, which become the same node, share it among ties.
+template <Value (*Reduce)(Value x, const Ints& axes), Value (*Find)(Value x, int64_t axis)>
+Results extreme(Context& n) {
+  const TorchCall call = torch_call(n.node());
+  const Ints axes = normalize_axes(n.moved_ints("axes", 1).value_or(Ints()), n[0].rank());
+  if (!call.is({"max", "min"}) || call.overload != "dim" || axes.size() != 1) return reduction<Reduce>(n);
+  n.flag("noop_with_empty_axes");  // it has axes
+  return keeping_axes(n, squeeze(gather_along(n[0], unsqueeze(Find(n[0], axes[0]), axes), axes[0]), axes), axes);
 }
 
 Value l1_norm(Value x, const Ints& axes) { return reduce_sum(abs(x), axes); }
@@ -50,12 +62,18 @@ Results arg_extreme(Context& n) {
 
 Operators reduction_operators() {
   return {
-      {"ArgMax", arg_extreme<arg_max>},     {"ArgMin", arg_extreme<arg_min>},
-      {"ReduceL1", reduction<l1_norm>},     {"ReduceL2", reduction<l2_norm>},
-      {"ReduceLogSum", reduction<log_sum>}, {"ReduceLogSumExp", reduction<log_sum_exp>},
-      {"ReduceMax", reduction<reduce_max>}, {"ReduceMean", reduction<reduce_mean>},
-      {"ReduceMin", reduction<reduce_min>}, {"ReduceProd", reduction<reduce_prod>},
-      {"ReduceSum", reduction<reduce_sum>}, {"ReduceSumSquare", reduction<sum_of_squares>},
+      {"ArgMax", arg_extreme<arg_max>},
+      {"ArgMin", arg_extreme<arg_min>},
+      {"ReduceL1", reduction<l1_norm>},
+      {"ReduceL2", reduction<l2_norm>},
+      {"ReduceLogSum", reduction<log_sum>},
+      {"ReduceLogSumExp", reduction<log_sum_exp>},
+      {"ReduceMax", extreme<reduce_max, arg_max>},
+      {"ReduceMean", reduction<reduce_mean>},
+      {"ReduceMin", extreme<reduce_min, arg_min>},
+      {"ReduceProd", reduction<reduce_prod>},
+      {"ReduceSum", reduction<reduce_sum>},
+      {"ReduceSumSquare", reduction<sum_of_squares>},
   };
 }
 

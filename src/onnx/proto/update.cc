@@ -1,6 +1,8 @@
 #include "onnx/adapter.h"
+#include "onnx/editor.h"
+#include "onnx/evidence/parameters.h"
+#include "onnx/evidence/restore.h"
 #include "onnx/proto/proto.h"
-#include "onnx/restore.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -20,6 +22,7 @@ class Updater {
 
   Elements update(pb::ModelProto& proto) && {
     update_graph(model_.graph, *proto.mutable_graph());
+    for (pb::FunctionProto& function : *proto.mutable_functions()) update_function(function);
     for (const auto& [name, external] : added_) add_initializer(name, external, proto);
     return std::move(elements_);
   }
@@ -32,12 +35,14 @@ class Updater {
       if (const std::optional<Tensor> value = stored_value(model_, graph, tensor.name())) set(tensor, *value);
     }
     google::protobuf::erase_if(*proto.mutable_node(), [&](const pb::NodeProto& node) {
+      if (node.op_type() == "Constant") in_file_.insert(node.output().begin(), node.output().end());
       const bool was_split = node.op_type() == "Identity" && node.input_size() == 1 && node.output_size() == 1 &&
                              graph.initializers.contains(node.output(0));
       if (was_split) added_[node.output(0)] = external_.contains(node.input(0));
       return was_split;
     });
     add_branches(graph, proto);
+    add_dropouts(graph, proto);
     std::map<Names, const NodeDef*> nodes;
     for (const NodeDef& node : graph.nodes) {
       if (!node.outputs.empty()) nodes[node.outputs] = &node;
@@ -48,9 +53,16 @@ class Updater {
         update_node(*found->second, node);
       } else if (node.op_type() == "Constant" && node.output_size() == 1) {
         if (const std::optional<Tensor> value = stored_value(model_, graph, node.output(0))) set(node, *value);
-      } else if (found != nodes.end()) {
-        replace_node(*found->second, node);
       }
+    }
+  }
+
+  void update_function(pb::FunctionProto& function) {
+    const std::string key = function_key(domain_of(function.domain()), function.name(), function.overload());
+    for (pb::NodeProto& node : *function.mutable_node()) {
+      if (node.op_type() != "Constant" || node.output_size() != 1) continue;
+      if (const std::optional<Tensor> value = stored_value(model_, model_.graph, lifted_name(key, node.output(0))))
+        set(node, *value);
     }
   }
 
@@ -70,26 +82,47 @@ class Updater {
         layer.set_output(0, branch.mapped().back()->inputs[0]);
         after = chain(branch.mapped(), after);
       }
-      for (const NodeDef* node : after) {
-        store_plain_node(*node, *nodes.Add());
-        for (const std::string& name : node->inputs) {
-          if (model_.graph.initializers.contains(name) && !in_file_.contains(name)) added_[name] = false;
-        }
-      }
+      for (const NodeDef* node : after) add_node(*node, *nodes.Add());
     }
     proto.mutable_node()->Swap(&nodes);
   }
 
-  // By one of those that restore_dropouts makes, which have no attributes.
-  void replace_node(const NodeDef& node, pb::NodeProto& proto) {
-    proto.clear_attribute();
-    proto.clear_metadata_props();
+  // Puts the nodes that restore_dropouts made in the place of the one that gave the mask, and removes those that drew
+  // it.
+  void add_dropouts(const GraphDef& graph, pb::GraphProto& proto) {
+    std::map<std::string, std::vector<const NodeDef*>> replacements;
+    for (const NodeDef& node : graph.nodes) {
+      if (node.metadata.contains(kReplacesKey)) replacements[node.metadata.at(kReplacesKey)].push_back(&node);
+    }
+    if (replacements.empty()) return;
+    const Producers producers(graph);
+    std::set<std::string> gone;
+    google::protobuf::RepeatedPtrField<pb::NodeProto> nodes;
+    for (pb::NodeProto& old : *proto.mutable_node()) {
+      const std::string output = old.output().empty() ? "" : old.output(0);
+      if (replacements.contains(output)) {
+        for (const NodeDef* node : replacements.at(output)) add_node(*node, *nodes.Add());
+      } else if (output.empty() || producers.of(output) != nullptr || graph.initializers.contains(output)) {
+        *nodes.Add() = std::move(old);
+      } else {
+        gone.insert(output);
+      }
+    }
+    proto.mutable_node()->Swap(&nodes);
+    google::protobuf::erase_if(*proto.mutable_value_info(),
+                               [&](const pb::ValueInfoProto& info) { return gone.contains(info.name()); });
+  }
+
+  void add_node(const NodeDef& node, pb::NodeProto& proto) {
     store_plain_node(node, proto);
-    if (!node.is("Dropout")) return;
-    for (const std::string& setting : sublist(node.inputs, 1)) added_[setting] = false;
+    for (const std::string& name : node.inputs) {
+      if (model_.graph.initializers.contains(name) && !in_file_.contains(name)) added_[name] = false;
+    }
   }
 
   void update_node(const NodeDef& node, pb::NodeProto& proto) {
+    // A bias may have been put back.
+    while (node.domain.empty() && proto.input_size() < std::ssize(node.inputs)) proto.add_input("");
     for (int i = 0; i < proto.input_size(); ++i) {
       if (node.inputs[i] == proto.input(i)) continue;
       added_[node.inputs[i]] = external_.contains(proto.input(i));
@@ -122,13 +155,17 @@ class Updater {
   }
 
   void add_initializer(const std::string& name, bool external, pb::ModelProto& proto) {
-    const Initializer& initializer = model_.graph.initializers.at(name);
+    // The user may have tied a tensor that was split off to another.
+    const Initializer initializer = model_.graph.initializers.contains(name)
+                                        ? model_.graph.initializers.at(name)
+                                        : Initializer{stored_value(model_, model_.graph, name).value()};
     pb::TensorProto& tensor = *proto.mutable_graph()->add_initializer();
     tensor.set_name(name);
     if (external) tensor.set_data_location(pb::TensorProto::EXTERNAL);
     set(tensor, initializer.value);
     if (proto.ir_version() >= kIrWithTensorMetadata) {
       for (const auto& [key, value] : initializer.metadata) {
+        if (key == kMergedIntoKey) continue;
         pb::StringStringEntryProto& entry = *tensor.add_metadata_props();
         entry.set_key(key);
         entry.set_value(value);

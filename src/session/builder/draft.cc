@@ -2,7 +2,7 @@
 
 #include "onnx/custom.h"
 #include "onnx/emit.h"
-#include "onnx/parameters.h"
+#include "onnx/evidence/record.h"
 #include "ops/constant.h"
 
 namespace gradloom {

@@ -73,17 +73,25 @@ Arguments bind_arguments(const onnx::Model& model, const Binding& binding, const
   }
 
   Arguments bound = {.inputs = binding.arguments};
-  for (const onnx::Parameter& parameter : onnx::find_parameters(model)) {
+  std::vector<Question> questions;
+  for (onnx::Parameter& parameter : onnx::find_parameters(model)) {
     const std::string& name = parameter.name;
+    if (parameter.kind == Kind::kInDoubt && !binding.requests.contains(name)) {
+      questions.push_back({strf("Does '{}' get a gradient? It is {}.", name, parameter.reason),
+                           {name},
+                           {"a request to write it", "a request for none"}});
+    }
+    if (parameter.kind == Kind::kInDoubt) parameter.kind = Kind::kWeight;
     const auto given = bound.inputs.extract(name);
     const Tensor& buffer = given ? given.mapped() : graph.initializers.at(name).value;
-    if (parameter.kind == Kind::kWeight) bound.requests[name] = GradientRequest::kWrite;
+    if (parameter.kind == Kind::kWeight && !parameter.is_frozen) bound.requests[name] = GradientRequest::kWrite;
     if (parameter.kind != Kind::kConstant) {
       (parameter.kind == Kind::kWeight ? bound.weights : bound.statistics)[name] = buffer;
     } else if (given || binding.requests.contains(name)) {
       bound.inputs[name] = buffer;
     }
   }
+  if (!questions.empty()) throw OpenQuestions(questions);
   for (const auto& [name, request] : binding.requests) {
     check_known(name);
     bound.requests[name] = request;

@@ -176,9 +176,12 @@ Executor::Executor(Model model, const Binding& binding, ExecutorOptions options)
     require(std::ranges::any_of(file.graph.nodes, is_matched), "the pattern '{}' matches no node", pattern);
   }
   const Exclusive pool(options.pool, options.pool.state_->is_busy, "executor's pool");
+  onnx::Inquiry inquiry(file);
+  const auto restored =
+      std::make_shared<const onnx::Model>(onnx::restore_parameters(file, {.dropout = options.dropout}, inquiry));
+  if (!inquiry.questions().empty()) throw OpenQuestions(inquiry.questions());
   // It counts up before each pass, so the first draws what training's first step does.
-  state_ = std::make_unique<State>(std::make_shared<const onnx::Model>(restore_quietly(file, {})), binding, options,
-                                   filled({DType::kI64, {}}, -1));
+  state_ = std::make_unique<State>(restored, binding, options, filled({DType::kI64, {}}, -1));
 }
 
 Executor::Executor(std::unique_ptr<State> state) : state_(std::move(state)) {}

@@ -50,9 +50,14 @@ TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
   Workspace workspace(options.run, placement_, nullptr, Workspace::Purpose::kPlanning);
   threads_ = workspace.threads();
   const cpu::ThreadScope threads(threads_);
-  const Tuning tuning = {.keep_merged = true, .batch_norm = options.batch_norm, .dropout = options.dropout};
+  Tuning tuning = {.keep_merged = true, .batch_norm = options.batch_norm, .dropout = options.dropout};
+  for (const onnx::Parameter& parameter : onnx::find_parameters(model)) {
+    if (parameter.kind == Weight::Kind::kInDoubt)
+      tuning.unfreeze.push_back(parameter.name);  // the binding has answered
+  }
   const Network network(with_ports(model, arguments.inputs, chain(options.outputs, watched)), {}, tuning,
-                        arguments.inputs, options.run, workspace);
+                        arguments.inputs, options.run, workspace,
+                        {.takes_arrays_whole = true, .lists_questions = true});
 
   Arrays& state = workspace.state();
   state[kStepKey] = count;
@@ -68,7 +73,7 @@ TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
   }
 
   StepGraph step(workspace, batch);
-  Forward forward = network.build(step, is_training ? Forms::training(tuning) : Forms::inference(),
+  Forward forward = network.build(step, is_training ? network.training_forms() : Forms::inference(),
                                   step.read(kStepKey, type_of(count)));
   forward.graph = placement_.place_nodes(forward.graph);
   for (const std::string& name : forward.specialized) {

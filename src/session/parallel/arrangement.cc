@@ -49,9 +49,11 @@ Arrangement::Arrangement(const Network& network, const TrainOptions& options, co
       // Deferring holds more activations.
       defers_(!options.run.memory_budget),
       arrays_(batch.types.size()) {
+  for (const onnx::Port& port : network.ports())
+    has_samples_.push_back(network.array_axis(port.name) != onnx::kNoSamples);
   const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   StepGraph step(*survey, batch);
-  Forward forward = network.build(step, Forms::training(options.tuning), step.read("step", {DType::kI64, {}}));
+  Forward forward = network.build(step, network.training_forms(), step.read("step", {DType::kI64, {}}));
   // Every rank needs the contents of a weight that a shape depends on.
   for (const Weight& weight : network.weights()) {
     if (weight.is_state() && !onnx::has(forward.specialized, weight.name)) parameters_[weight.name] = {};
@@ -156,7 +158,8 @@ GlobalStep Arrangement::describe(const Graph& step, const StateUpdates& updates,
   for (size_t i = 0; i < step.inputs.size(); ++i) {
     GlobalStep::Input& input = whole.inputs.emplace_back(GlobalStep::Input{.is_batch = i < arrays});
     const Type& type = step.type(step.inputs[i]);
-    if (input.is_batch && type.rank() > 0) input.holding.sharding[kDataAxis] = layout_of_samples(type.shape[0], mesh_);
+    if (input.is_batch && type.rank() > 0 && has_samples_.at(i))
+      input.holding.sharding[kDataAxis] = layout_of_samples(type.shape[0], mesh_);
     if (!input.is_batch) input.holding = holding(step.input_names[i]);
     if (const Parameter* own = parameter(parameter_in(step.input_names[i]))) input.turn = own->turn;
   }

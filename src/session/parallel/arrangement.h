@@ -64,6 +64,7 @@ class Arrangement {
   Mesh mesh_;
   bool defers_;
   size_t arrays_;
+  Flags has_samples_;  // of each array
   std::map<std::string, Parameter> parameters_;
   std::map<std::string, int> stages_;  // by layer
   onnx::Names first_layers_;

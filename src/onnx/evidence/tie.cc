@@ -1,0 +1,293 @@
+#include <tuple>
+#include <utility>
+
+#include "onnx/evidence/hints.h"
+#include "onnx/evidence/pytorch.h"
+#include "onnx/evidence/restore_steps.h"
+
+namespace gradloom::onnx {
+namespace {
+
+using enum Strength;
+
+// `tensor` with an axis of another length, each slice of which is the first one.
+Tensor repeat_first(const Tensor& tensor, int64_t axis, int64_t length) {
+  Shape shape = tensor.shape();
+  const int64_t old_length = std::exchange(shape[axis], length);
+  Tensor result(tensor.dtype(), shape);
+  const int64_t bytes = element_count(shape, axis + 1, std::ssize(shape)) * size_of(tensor.dtype());
+  for (int64_t i = 0; i < element_count(shape, 0, axis + 1); ++i) {
+    std::copy_n(tensor.data() + i / length * old_length * bytes, bytes, result.data() + i * bytes);
+  }
+  return result;
+}
+
+Tensor transposed(const Tensor& matrix) {
+  const int64_t rows = matrix.shape()[0];
+  const int64_t columns = matrix.shape()[1];
+  Tensor result(matrix.dtype(), {columns, rows});
+  visit_dtype(matrix.dtype(), [&]<class T>() {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) result.data<T>()[j * rows + i] = matrix.data<T>()[i * columns + j];
+    }
+  });
+  return result;
+}
+
+bool is_transpose(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.shape().size() == 2 && b.shape() == Shape{a.shape()[1], a.shape()[0]} &&
+         std::equal(a.data(), a.data() + size_of(a.dtype()), b.data()) && identical(transposed(a), b);
+}
+
+// Positions [begin, end) of one axis of a matrix.
+Tensor part_of(const Tensor& matrix, int64_t axis, int64_t begin, int64_t end) {
+  return axis == 0 ? rows_of(matrix, begin, end).clone() : transposed(rows_of(transposed(matrix), begin, end));
+}
+
+Tensor joined(const Tensor& first, const Tensor& second, int64_t axis) {
+  if (axis == 1) return transposed(joined(transposed(first), transposed(second), 0));
+  Tensor whole(first.dtype(), {first.shape()[0] + second.shape()[0], first.shape()[1]});
+  std::copy_n(second.data(), second.bytes(), std::copy_n(first.data(), first.bytes(), whole.data()));
+  return whole;
+}
+
+std::string ends_of(const Tensor& tensor) {
+  const std::string_view bytes(tensor.data<char>(), tensor.bytes());
+  const size_t width = size_of(tensor.dtype());
+  return std::string(bytes.substr(0, width)).append(bytes.substr(bytes.size() - width));
+}
+
+// The nodes compute an initializer, whose place they take.
+void replace_initializers(GraphDef& graph, const std::vector<NodeDef>& nodes) {
+  for (const NodeDef& node : nodes) graph.initializers.erase(node.outputs[0]);
+  graph.nodes = chain(nodes, graph.nodes);
+}
+
+class CopyFinder {
+ public:
+  CopyFinder(Model& model, Sharing& sharing)
+      : graph_(model.graph),
+        sharing_(sharing),
+        uses_(model),
+        roles_(model, uses_),
+        exporter_(model),
+        layers_(model, uses_, roles_, exporter_),
+        pytorch_(model),
+        fresh_(model) {
+    for (Parameter& parameter : find_parameters(model)) add(std::move(parameter));
+    // Of two copies, the one that comes first stays.
+    std::ranges::stable_sort(weights_, {}, [&](const Weight& w) {
+      return std::tuple(!pytorch_.lists(w.name), !w.is_embedding, exporter_.is_generated(w.name));
+    });
+  }
+
+  Names run() {
+    // By their first and last elements, which a transpose leaves in place.
+    std::map<std::string, std::vector<const Weight*>> alike;
+    std::vector<const Weight*> embeddings;
+    for (const Weight& copy : weights_) {
+      std::vector<const Weight*>& originals = alike[ends_of(copy.value)];
+      if (std::ranges::any_of(originals, [&](const Weight* original) { return tie(*original, copy); }) ||
+          std::ranges::any_of(embeddings, [&](const Weight* embedding) { return tie_part(*embedding, copy); })) {
+        continue;
+      }
+      originals.push_back(&copy);
+      if (copy.is_embedding) embeddings.push_back(&copy);
+    }
+    replace_initializers(graph_, nodes_);
+    graph_.initializers.merge(rests_);
+    return tied_;
+  }
+
+ private:
+  struct Weight : Parameter {
+    Tensor value;
+    Provenance source;
+    bool is_embedding = false;
+    bool is_projection = false;
+  };
+
+  void add(Parameter parameter) {
+    const Initializer& initializer = graph_.initializers.at(parameter.name);
+    const bool may_train = parameter.kind == Parameter::Kind::kWeight || parameter.kind == Parameter::Kind::kInDoubt;
+    if (!may_train || initializer.value.size() == 0 || is_uniform(initializer.value)) return;
+    const Provenance source = pytorch_.of(parameter.name, initializer.metadata);
+    Weight& weight = weights_.emplace_back(Weight{std::move(parameter), initializer.value, source});
+    for (const Use& use : weight.value.shape().size() == 2 ? uses_.of(weight.name) : UseList()) {
+      weight.is_embedding |= use.is({"Gather"}) && use.input == 0;
+      weight.is_projection |= use.is({"MatMul", "Gemm", "Einsum"}) && use.input == 1;
+    }
+  }
+
+  bool tie(const Weight& original, const Weight& copy) {
+    const bool is_equal = identical(original.value, copy.value);
+    if (!is_equal && !is_transpose(original.value, copy.value)) return false;
+    if (!sharing_.is_copy(original, copy, about(original, copy, is_equal))) return false;
+    // A head that is its own transpose, as one that starts as the identity is, is read as the layer's weight would be.
+    const bool transposes =
+        !is_equal || (original.is_transposed != copy.is_transposed && is_transpose(original.value, copy.value));
+    nodes_.push_back(
+        {.op_type = transposes ? "Transpose" : "Identity", .inputs = {original.name}, .outputs = {copy.name}});
+    tied_.push_back(original.name);
+    return true;
+  }
+
+  Evidence<bool> about(const Weight& original, const Weight& copy, bool is_equal) const {
+    Evidence<bool> evidence;
+    if (original.source.kind != Provenance::Kind::kUnknown && copy.source.kind != Provenance::Kind::kUnknown) {
+      evidence.add(kRecord, original.source == copy.source, "by the exporter's record");
+    }
+    const bool are_named = !exporter_.is_generated(original.name) && !exporter_.is_generated(copy.name);
+    if (are_named && exporter_.is_pytorch())
+      evidence.add(kProof, kSeparate, "the exporter names a shared parameter once");
+    if (original.is_embedding && copy.is_projection) evidence.add(kProof, kShared, "an embedding and its head");
+    const auto was_merged = [&](const Weight& weight) {
+      return graph_.initializers.at(weight.name).metadata.contains(kMergedIntoKey);
+    };
+    if (are_named || was_merged(copy) || pattern_of(copy.value) != Pattern::kIrregular) {
+      evidence.add(kProof, kSeparate, "they only start alike");
+    }
+    const bool is_symmetric = is_equal && is_transpose(original.value, copy.value);
+    if (is_symmetric) evidence.add(kProof, kSeparate, "a symmetric matrix is its transpose by chance");
+    const UseList first = uses_.direct(original.name);
+    const UseList second = uses_.direct(copy.name);
+    const Names layers = first.empty() || second.empty() ? Names{"", " "} : layers_.of({first[0], second[0]}, false);
+    if (!is_equal || layers[0] == layers[1] || !exporter_.is_generated(original.name)) {
+      evidence.add(kStructure, kShared, "the exporter computed one from the other");
+    }
+    evidence.add(kSuggestion, kShared, "the exporter writes a layer that is called twice as it writes a copied one");
+    return evidence;
+  }
+
+  // A head that begins with the embedding, and goes on with further rows or columns of its own.
+  bool tie_part(const Weight& embedding, const Weight& head) {
+    const Shape& shape = head.value.shape();
+    const Tensor& table = embedding.value;
+    if (!head.is_projection || head.value.dtype() != table.dtype() ||
+        !std::equal(table.data(), table.data() + size_of(table.dtype()), head.value.data())) {
+      return false;
+    }
+    for (const bool transposes : {true, false}) {
+      const Shape part = transposes ? Shape{table.shape()[1], table.shape()[0]} : table.shape();
+      const int64_t axis = part[0] == shape[0] ? 1 : 0;
+      if (part[1 - axis] != shape[1 - axis] || part[axis] >= shape[axis] ||
+          !identical(part_of(head.value, axis, 0, part[axis]), transposes ? transposed(table) : table)) {
+        continue;
+      }
+      const Metadata& metadata = graph_.initializers.at(head.name).metadata;
+      Evidence<bool> evidence;
+      if (!pytorch_.empty()) evidence.add(kRecord, was_folded_from(metadata, embedding.source.name), "by the record");
+      evidence.add(kProof, kShared, "an embedding and its head");
+      if (!sharing_.is_copy(embedding, head, evidence)) return false;
+      const std::string rest = fresh_.take(head.name + "_rest");
+      const std::string first = transposes ? fresh_.take(head.name + "_tied") : embedding.name;
+      rests_[rest] = {part_of(head.value, axis, part[axis], shape[axis]), {{kMergedIntoKey, head.name}}};
+      if (transposes) nodes_.push_back({.op_type = "Transpose", .inputs = {embedding.name}, .outputs = {first}});
+      nodes_.push_back(
+          {.op_type = "Concat", .inputs = {first, rest}, .outputs = {head.name}, .attributes = {{"axis", axis}}});
+      tied_.push_back(embedding.name);
+      return true;
+    }
+    return false;
+  }
+
+  GraphDef& graph_;
+  Sharing& sharing_;
+  Uses uses_;
+  Roles roles_;
+  Exporter exporter_;
+  LayerNames layers_;
+  PyTorchRecord pytorch_;
+  FreshNames fresh_;
+  std::vector<Weight> weights_;
+  std::vector<NodeDef> nodes_;
+  std::map<std::string, Initializer> rests_;
+  Names tied_;
+};
+
+// Its own name counts before those that it also goes by.
+Parameter parameter_named(const std::string& pattern, std::vector<Parameter> parameters) {
+  check_patterns("--tie", {pattern}, parameters);
+  const bool is_own = std::ranges::count(parameters, pattern, &Parameter::name) > 0;
+  std::erase_if(parameters,
+                [&](const Parameter& one) { return is_own ? one.name != pattern : !matches(pattern, one); });
+  check(parameters.size() == 1, "--tie '{}' matches {} tensors, such as '{}' and '{}'; name one", pattern,
+        parameters.size(), parameters.front().name, parameters.back().name);
+  return parameters[0];
+}
+
+}  // namespace
+
+Names tie_copies(Model& model, Sharing& sharing) { return CopyFinder(model, sharing).run(); }
+
+void tie_pair(Model& model, const std::string& first, const std::string& second) {
+  const std::vector<Parameter> parameters = find_parameters(model);
+  const Parameter original = parameter_named(first, parameters);
+  const Parameter copy = parameter_named(second, parameters);
+  if (original.name == copy.name) return;
+  const Tensor& a = model.graph.initializers.at(original.name).value;
+  const Tensor& b = model.graph.initializers.at(copy.name).value;
+  const bool may_transpose = a.shape().size() == 2 && b.shape() == Shape{a.shape()[1], a.shape()[0]};
+  check(a.dtype() == b.dtype() && (a.shape() == b.shape() || may_transpose),
+        "--tie: '{}' is {}, but '{}' is {}; expected one type, or its transpose", first, type_of(a), second,
+        type_of(b));
+  const bool transposes =
+      may_transpose && !identical(a, b) &&
+      (a.shape() != b.shape() || is_transpose(a, b) || original.is_transposed != copy.is_transposed);
+  replace_initializers(
+      model.graph,
+      {{.op_type = transposes ? "Transpose" : "Identity", .inputs = {original.name}, .outputs = {copy.name}}});
+  sort_nodes(model.graph);
+}
+
+// At a fixed batch size, the default exporter folds `class_token.expand(batch, -1, -1)` into one tensor.
+Names tie_batch_copies(Model& model) {
+  const std::vector<Port>& inputs = model.graph.inputs;
+  const Shape first_input = inputs.empty() ? Shape() : inputs[0].shape.value_or(Shape());
+  if (first_input.empty() || first_input[0] < 2) return {};
+  const int64_t batch = first_input[0];
+  const PyTorchRecord pytorch(model);
+  FreshNames fresh(model);
+  std::vector<NodeDef> nodes;
+  std::map<std::string, Initializer> originals;
+  Names tied;
+  for (const auto& [name, initializer] : model.graph.initializers) {
+    const Provenance source = pytorch.of(name, initializer.metadata);
+    if (source.kind != Provenance::Kind::kParameter || !was_expanded(name, initializer.metadata)) continue;
+    const Shape& shape = initializer.value.shape();
+    const int64_t axis = std::ranges::find(shape, batch) - shape.begin();
+    if (axis == std::ssize(shape) || !identical(repeat_first(initializer.value, axis, batch), initializer.value)) {
+      continue;
+    }
+    const std::string original = fresh.take(source.name);
+    const std::string lengths = fresh.take(name + "_shape");
+    originals[original] = {repeat_first(initializer.value, axis, 1), to_metadata(source)};
+    originals[lengths] = {from_ints({DType::kI64, {std::ssize(shape)}}, shape)};
+    nodes.push_back({.op_type = "Expand", .inputs = {original, lengths}, .outputs = {name}});
+    tied.push_back(original);
+  }
+  replace_initializers(model.graph, nodes);
+  model.graph.initializers.merge(originals);
+  return tied;
+}
+
+std::optional<Tensor> stored_value(const Model& model, const GraphDef& graph, const std::string& name) {
+  const std::map<std::string, Initializer>& top = model.graph.initializers;
+  if (graph.initializers.contains(name)) return graph.initializers.at(name).value;
+  if (graph.unreadable_initializers.contains(name)) return std::nullopt;
+  const NodeDef* node = producer_of(graph, name);
+  if (node == nullptr) return &graph == &model.graph ? std::nullopt : stored_value(model, model.graph, name);
+  if (node->inputs.empty()) return std::nullopt;
+  std::optional<Tensor> original = stored_value(model, model.graph, node->inputs[0]);
+  if (!original || node->is("Identity")) return original;
+  if (node->is("Transpose")) return transposed(*original);
+  if (node->is("Concat")) {
+    return joined(*original, stored_value(model, model.graph, node->inputs[1]).value(),
+                  attribute_or<int64_t>(*node, "axis", 0));
+  }
+  const Shape shape = to_ints(top.at(node->inputs[1]).value);
+  const int64_t axis = std::ranges::mismatch(shape, original->shape()).in1 - shape.begin();
+  return repeat_first(*original, axis, shape[axis]);
+}
+
+}  // namespace gradloom::onnx
