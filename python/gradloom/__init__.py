@@ -1,30 +1,38 @@
 """Trains ONNX models. The keyword options have the names and the meanings of the command line's."""
 
-from ._native import (
-    Dataset,
-    Error,
-    Executor,
-    Metrics,
-    Model,
-    OpenQuestions,
-    Port,
-    Progress,
-    Question,
-    UsageError,
-    __version__,
-    evaluate,
-    gradients,
-    predict,
-    run,
-    train,
-)
-from ._options import Options
-from ._trainer import Trainer
+import sys
+from importlib.util import find_spec
+
+from ._export import ExportError, export
+
+# Exporting is pure Python, so these files alone are enough for it, in any Python that has the model's framework.
+if f"{__name__}._native" in sys.modules or find_spec(f"{__name__}._native"):
+    from ._native import (
+        Dataset,
+        Error,
+        Executor,
+        Metrics,
+        Model,
+        OpenQuestions,
+        Port,
+        Progress,
+        Question,
+        UsageError,
+        __version__,
+        evaluate,
+        gradients,
+        predict,
+        run,
+        train,
+    )
+    from ._options import Options
+    from ._trainer import Trainer
 
 __all__ = [
     "Dataset",
     "Error",
     "Executor",
+    "ExportError",
     "Metrics",
     "Model",
     "OpenQuestions",
@@ -36,6 +44,7 @@ __all__ = [
     "UsageError",
     "__version__",
     "evaluate",
+    "export",
     "gradients",
     "predict",
     "run",
