@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +37,12 @@ def export(
     wishes = axes.Wishes(sample_axes or {}, dynamic_axes or {})
     # Keras comes first, since its models are also PyTorch modules on that back end.
     if is_instance(model, "keras", "Layer"):
-        from .keras_model import convert
+        converter = "keras_model" if sys.modules["keras"].backend.backend() in ("tensorflow", "torch") else "keras_jax"
     elif is_instance(model, "torch.nn", "Module"):
-        from .torch_model import convert
+        converter = "torch_model"
     else:
         raise TypeError(f"expected a torch.nn.Module or a Keras 3 model, not {type(model).__name__}")
-    file.write(convert(model, args, kwargs or {}, wishes), path)
+    file.write(import_module(f".{converter}", __name__).convert(model, args, kwargs or {}, wishes), path)
 
 
 def is_instance(model: Any, module: str, name: str) -> bool:

@@ -1,5 +1,6 @@
 """Finds where a model's inputs hold their samples, by running it on more of them."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
@@ -53,6 +54,10 @@ def agree(found: NDArray[Any], expected: NDArray[Any], tolerance: float) -> bool
     sizes = np.abs(expected)
     scale = sizes[sizes < 1e30].max(initial=1e-3)  # a mask's fill value says nothing about the rest
     return bool(np.allclose(found, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True))
+
+
+def all_agree(found: Arrays, expected: Arrays, tolerance: float) -> bool:
+    return found.keys() == expected.keys() and all(agree(found[name], expected[name], tolerance) for name in expected)
 
 
 def resized(example: Arrays, places: Iterable[tuple[str, int]], length: int) -> Arrays:
@@ -176,7 +181,8 @@ def most_dynamic(
             raise
         except Exception as error:
             failure = error
-    cause: BaseException = failure
-    while cause.__cause__:
-        cause = cause.__cause__
-    raise ConversionError(f"the model cannot be converted: {str(cause).strip()[:600]}") from failure
+    causes: list[BaseException] = [failure]
+    while causes[-1].__cause__:
+        causes.append(causes[-1].__cause__)
+    reasons = "\n".join(textwrap.shorten(str(cause), 400) for cause in causes[-2:])
+    raise ConversionError(f"the model cannot be converted: {reasons}") from failure

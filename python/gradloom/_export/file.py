@@ -3,19 +3,23 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
+import onnxruntime
+from numpy.typing import NDArray
 
 from .axes import Arrays, SampleAxes, agree
-from .errors import ExportError
+from .errors import ConversionError, ExportError
 from .ports import unique
 
 RECORD = "gradloom.record"
 # Node metadata by which a converter marks what the record is to list.
 DETACHED, PADDING_ROW = "gradloom.detached", "gradloom.padding_row"
+OWN_DOMAIN = "gradloom"  # of placeholders, which never reach a file
 
 LARGEST_SINGLE_FILE = 1 << 30
 SMALLEST_EXTERNAL_TENSOR = 1024
@@ -147,30 +151,34 @@ def move_weights(model: onnx.ModelProto, folder: Path, stem: str) -> None:
                 tensor.external_data.add(key=key, value=str(value))
 
 
-def check_outputs(export: Export, path: Path) -> None:
-    """Guards against faults of the converters, where ONNX Runtime is installed and has kernels for the file's types."""
-    try:
-        import onnxruntime
-    except ImportError:
-        return
-    types = {value.type.tensor_type.elem_type for value in (*export.model.graph.input, *export.model.graph.output)}
-    if export.is_noisy or onnx.TensorProto.BFLOAT16 in types:
-        return
+def run_in_runtime(model: Path | bytes, inputs: Iterable[NDArray[Any]]) -> list[NDArray[Any]] | None:
+    """None if ONNX Runtime has no kernels for the model's types."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        names = (value.name for value in export.model.graph.input)
-        outputs = session.run(None, dict(zip(names, export.example.values(), strict=True)))
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
-        return
-    except Exception as error:
-        raise ExportError(f"ONNX Runtime cannot run the converted model: {error}") from error
-    for (name, expected), found in zip(export.expected.items(), outputs, strict=True):
-        # Rounding can change an index, such as the largest of two equal scores.
-        if expected.dtype.kind == "f" and not agree(found, expected, 10 * export.tolerance):
-            raise ExportError(f"the converted model's output '{name}' differs from the model's on the example")
+        return None
+    return list(session.run(None, {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}))
+
+
+def check_outputs(
+    model: Path | bytes, inputs: Iterable[NDArray[Any]], expected: Arrays, tolerance: float | None
+) -> None:
+    """Guards against faults of the converters. With no tolerance, only the shapes of the outputs count."""
+    outputs = run_in_runtime(model, inputs)
+    for (name, right), found in zip(expected.items(), outputs or [], strict=False):
+        # Rounding can change an index, such as that of the larger of two equal scores.
+        is_comparable = tolerance is not None and right.dtype.kind == "f"
+        if found.shape != right.shape or (is_comparable and not agree(found, right, 10 * (tolerance or 0))):
+            raise RuntimeError(f"its output '{name}' differs from the model's")
+
+
+def has_bfloat16(graph: onnx.GraphProto) -> bool:
+    """ONNX Runtime has few kernels for it, and NumPy has no such type."""
+    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
+    return onnx.TensorProto.BFLOAT16 in types | {tensor.data_type for tensor in graph.initializer}
 
 
 def write(export: Export, path: Path) -> None:
@@ -185,8 +193,10 @@ def write(export: Export, path: Path) -> None:
         written.write_bytes(export.model.SerializeToString())
         try:
             onnx.checker.check_model(written)
-        except onnx.checker.ValidationError as error:
-            raise ExportError(f"the converted model is not valid ONNX: {error}") from error
-        check_outputs(export, written)
+            if not has_bfloat16(export.model.graph):
+                tolerance = None if export.is_noisy else export.tolerance
+                check_outputs(written, export.example.values(), export.expected, tolerance)
+        except Exception as error:  # ONNX Runtime's have no common base
+            raise ConversionError(f"the converter wrote a faulty file: {error}") from error
         for file in (*weights, written):
             file.replace(path.parent / file.name)

@@ -2,8 +2,10 @@
 
 import pickle
 import random
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import islice, product
 from typing import Any
 from unittest import mock
 
@@ -12,17 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .axes import Arrays, agree
+from .axes import MOST_TRIALS, Arrays, agree, all_agree
 from .errors import ExportError
-from .torch_rewrite import describe
+from .torch_graph import describe
+from .torch_noise import Spellings
 from .torch_trace import Call, run_program, state_of, to_arrays
 
 # A large gradient shows a backward pass that clips.
 GRADIENT_SCALES = (1.0, 2.0**14)
-
-
-def all_agree(found: Arrays, expected: Arrays, tolerance: float) -> bool:
-    return found.keys() == expected.keys() and all(agree(found[name], expected[name], tolerance) for name in expected)
 
 
 def check_layers(model: nn.Module) -> None:
@@ -41,14 +40,16 @@ def check_layers(model: nn.Module) -> None:
 class Writes(TorchDispatchMode):
     """Notes the memory that is written in place. BatchNorm's kernel does not declare its statistics as such."""
 
+    supports_higher_order_operators = True
+
     def __init__(self) -> None:
         super().__init__()
         self.addresses: set[int] = set()
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        names = (argument.name for argument in function._schema.arguments)
-        given = dict(zip(names, args, strict=False)) | (kwargs or {})
-        for argument in function._schema.arguments:
+        schema = function._schema.arguments if hasattr(function, "_schema") else []
+        given = dict(zip((argument.name for argument in schema), args, strict=False)) | (kwargs or {})
+        for argument in schema:
             if argument.is_write:
                 written = torch.utils._pytree.tree_leaves(given.get(argument.name))
                 self.addresses.update(address(tensor) for tensor in written if tensor is not None)
@@ -59,8 +60,26 @@ def address(tensor: Tensor) -> int:
     return int(tensor.untyped_storage().data_ptr())
 
 
-def other_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
+@contextmanager
+def only_torch_draws(model: nn.Module) -> Iterator[None]:
+    """A trace would keep one draw of Python's or NumPy's generator as a constant."""
+    states = {}
+
+    def state() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state()))
+
+    def before(module: nn.Module, *_: Any) -> None:
+        states[module] = state()
+
+    def after(path: str, module: nn.Module, *_: Any) -> None:
+        if states[module] != state():
+            raise ExportError(f"{describe(path)} draws Python's or NumPy's random numbers, which a graph cannot repeat")
+
+    with ExitStack() as hooks:
+        for path, module in model.named_modules():
+            hooks.enter_context(module.register_forward_pre_hook(before))
+            hooks.enter_context(module.register_forward_hook(partial(after, path)))
+        yield
 
 
 def check_training_run(call: Call, example: Arrays, outputs: Arrays) -> set[str]:
@@ -69,11 +88,8 @@ def check_training_run(call: Call, example: Arrays, outputs: Arrays) -> set[str]
     with call.trial(), torch.no_grad():
         before = dict(model.named_parameters()) | state_of(model)
         addresses = {name: address(tensor) for name, tensor in before.items() if tensor.numel()}
-        generators, writes = other_generators(), Writes()
-        with writes:
+        with only_torch_draws(model), Writes() as writes:
             names = list(call(call.tensors(example)))
-        if generators != other_generators():
-            raise ExportError("the model draws from Python's or NumPy's random numbers, which a graph cannot repeat")
         after = dict(model.named_parameters()) | state_of(model)
         kept = {name for name in after if address(after[name]) == addresses.get(name)}
         changed = {name for name in addresses if name not in kept or addresses[name] in writes.addresses}
@@ -87,20 +103,30 @@ def check_training_run(call: Call, example: Arrays, outputs: Arrays) -> set[str]
     return changed
 
 
-def custom_backwards(call: Call, example: Arrays) -> list[str]:
-    """The autograd Functions and the hooks, which a trace leaves out."""
-    hooked = [(path, module) for path, module in call.model.named_modules()]
-    found = [f"a backward hook of {describe(path)}" for path, m in hooked if m._backward_hooks or m._backward_pre_hooks]
-    found += [f"a hook of the parameter '{name}'" for name, p in call.model.named_parameters() if p._backward_hooks]
-    with call.trial():
-        waiting = [output.grad_fn for output in call(call.tensors(example)).values()]
-    seen = set()
+def autograd_functions(outputs: Iterable[Tensor]) -> list[str]:
+    waiting, seen = [output.grad_fn for output in outputs], set()
     while waiting:
         if (node := waiting.pop()) is not None and node not in seen:
             seen.add(node)
             waiting += [source for source, _ in node.next_functions]
-    functions = {node._forward_cls.__name__ for node in seen if hasattr(node, "_forward_cls")}
-    return found + [f"the autograd Function {name}" for name in sorted(functions - {"BackwardHookFunction"})]
+    names = {node._forward_cls.__name__ for node in seen if hasattr(node, "_forward_cls")}
+    return sorted(names - {"BackwardHookFunction"})
+
+
+def custom_backwards(call: Call, example: Arrays) -> list[str]:
+    """The autograd Functions and the hooks, which a trace leaves out."""
+    with call.trial():
+        functions = autograd_functions(call(call.tensors(example)).values())
+    modules = [path for path, part in call.model.named_modules() if part._backward_hooks or part._backward_pre_hooks]
+    return [
+        *(f"the autograd Function {name}" for name in functions),
+        *(f"a backward hook of {describe(path)}" for path in modules),
+        *(
+            f"a hook of the parameter '{name}'"
+            for name, value in call.model.named_parameters()
+            if value._backward_hooks
+        ),
+    ]
 
 
 def training_step(call: Call, program: Any, example: Arrays, scale: float) -> tuple[Arrays, Arrays]:
@@ -152,11 +178,20 @@ def run_in_inference(call: Call, program: Any, arrays: Arrays, names: Iterable[s
         return to_arrays(dict(zip(names, run_program(program, call.tensors(arrays)), strict=True)))
 
 
-def check_modes(call: Call, program: Any, example: Arrays, switched: set[str], tolerance: float) -> None:
-    """With its dropouts off and its running statistics, the graph must be the module in eval mode."""
+def check_modes(
+    call: Call, program: Any, example: Arrays, switched: set[str], spellings: Spellings, tolerance: float
+) -> None:
+    """With its dropouts off and its running statistics, the graph must be the module in eval mode.
+
+    Settles what each spelling of a mask is in inference.
+    """
     expected = call.run(example)
-    if all_agree(run_in_inference(call, program, example, expected), expected, tolerance):
-        return
+    for values in islice(product((None, True, False), repeat=len(spellings)), MOST_TRIALS):
+        for spelling, value in zip(spellings.values(), values, strict=True):
+            spelling.in_inference = value
+        with suppress(*(RuntimeError, IndexError) if None in values else ()):  # not every reader can take a mask's mean
+            if all_agree(run_in_inference(call, program, example, expected), expected, tolerance):
+                return
 
     def depends_on_mode(module: nn.Module) -> bool:
         module.training = True

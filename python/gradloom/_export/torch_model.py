@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 import torch
 from onnxscript import ir
-from torch import Tensor, nn
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import axes, file, ports
@@ -19,8 +19,9 @@ from . import torch_checks as checks
 from . import torch_rewrite as rewrite
 from .axes import Arrays, Places, Wishes
 from .errors import ConversionError, ExportError
+from .torch_noise import Spellings
 from .torch_operators import TRANSLATIONS
-from .torch_trace import Call, borrowed, is_tensor, state_of, to_arrays, trace
+from .torch_trace import STORED, Call, borrowed, is_tensor, state_of, to_arrays, trace
 
 OPSET = 20
 CALL, SCOPES = "pkg.torch.onnx.fx_node", "pkg.torch.onnx.name_scopes"
@@ -30,9 +31,11 @@ LONGEST_TRIAL = 8192
 class WithoutNoise(TorchDispatchMode):
     """Makes every draw the same number, so that a sample's result does not depend on its place in the batch."""
 
+    supports_higher_order_operators = True
+
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        is_draw = torch.Tag.nondeterministic_seeded in function.tags and is_tensor(result)
+        is_draw = torch.Tag.nondeterministic_seeded in getattr(function, "tags", ()) and is_tensor(result)
         return result.fill_(0.5) if is_draw else result
 
 
@@ -61,6 +64,8 @@ def exporting(model: nn.Module) -> Iterator[None]:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.ERROR)
+        if any(hasattr(module, "_orig_mod") or module._compiled_call_impl for module in model.modules()):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
         # In eval mode, the fast path would give zeros at padded positions.
         stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
@@ -113,7 +118,7 @@ def check_sizes(call: Call, program: Any, example: Arrays, tolerance: float) -> 
                     expected = call.run(arrays)
                 except Exception:  # the model does not take these sizes either
                     continue
-                if checks.all_agree(checks.run_in_inference(call, program, arrays, expected), expected, tolerance):
+                if axes.all_agree(checks.run_in_inference(call, program, arrays, expected), expected, tolerance):
                     break
                 raise RuntimeError(f"the trace is wrong where axis {places[0][1]} of '{places[0][0]}' is {length} long")
 
@@ -131,10 +136,11 @@ def checked_program(call: Call, example: Arrays, dynamic: Places, is_noisy: bool
     rewrite.mark_gradients(program)
     with without_zeros(model):
         checks.check_gradients(call, program, example, tolerance)
-    switched = rewrite.to_inference_form(program, lasting, frozen)
+    spellings: Spellings = {}
+    switched = rewrite.to_inference_form(program, lasting, frozen, spellings)
     model.eval()
     with without_zeros(model):
-        checks.check_modes(call, program, example, switched, tolerance)
+        checks.check_modes(call, program, example, switched, spellings, tolerance)
         check_sizes(call, program, example, tolerance)
     model.train()
     return program
@@ -177,15 +183,11 @@ def keep_useful_metadata(top: onnx.GraphProto) -> None:
 def name_initializers(graph: onnx.GraphProto, model: nn.Module, program: Any) -> dict[str, str]:
     """Leaves one initializer for each tensor, and every parameter, read or not. Returns the names that they need."""
     own = state_of(model) | dict(model.named_parameters())
-    places = {place(tensor): name for name, tensor in own.items()}
     identities = {id(tensor): name for name, tensor in own.items()}
-    stored = program.state_dict | program.constants
+    stored = program.graph_module.meta[STORED]
     names, present = {}, set()
     for initializer in list(graph.initializer):
-        tensor = stored.get(initializer.name)
-        name = identities.get(id(tensor))
-        if name is None and tensor is not None and tensor.requires_grad:
-            name = places.get(place(tensor))
+        name = identities.get(id(stored.get(initializer.name)))
         if name is None:
             continue
         names[initializer.name] = name
@@ -199,11 +201,8 @@ def name_initializers(graph: onnx.GraphProto, model: nn.Module, program: Any) ->
     return names
 
 
-def place(tensor: Tensor) -> Any:
-    return tensor.data_ptr(), tensor.shape, tensor.stride()
-
-
 def convert(model: nn.Module, args: Any, kwargs: Mapping[str, Any], wishes: Wishes) -> file.Export:
+    model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper would be in every name
     checks.check_layers(model)
     call = Call(model, args, kwargs)
     example = to_arrays(call.example)

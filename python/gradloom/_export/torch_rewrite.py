@@ -1,10 +1,6 @@
-"""Turns the graph of a module in training mode into one that is in inference form and that gradloom can switch back.
-
-A call is rewritten by making a Python function its target, which the exporter then traces through.
-"""
+"""Puts the graph of a module in training mode in an inference form that gradloom can switch back."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -13,46 +9,12 @@ from torch._subclasses.fake_tensor import is_fake
 
 from . import torch_operators as operators
 from .errors import ExportError
+from .torch_graph import arguments, calls, describe, module_of, name_of, recompile, retarget
+from .torch_noise import Spellings, rewrite_draw
 
 Origin = tuple[tuple[str, str, str], int]
 
 SELU_SATURATION = -1.7580993408473766
-RESHAPES = ("view", "reshape", "unsqueeze", "squeeze", "expand", "expand_as", "repeat", "transpose", "permute")
-
-
-def calls(program: Any) -> Iterator[fx.Node]:
-    for module in program.graph_module.modules():
-        yield from [node for node in module.graph.nodes if node.op == "call_function"]
-
-
-def recompile(program: Any) -> None:
-    for module in program.graph_module.modules():
-        module.recompile()
-
-
-def name_of(node: Any) -> str:
-    """The function that a node calls, with no overload and no underscore for working in place."""
-    return str(getattr(getattr(node, "target", None), "__name__", "")).split(".")[0].rstrip("_")
-
-
-def arguments(node: fx.Node) -> dict[str, Any]:
-    schema = node.target._schema.arguments
-    given = dict(zip((argument.name for argument in schema), node.args, strict=False)) | dict(node.kwargs)
-    return {argument.name: given.get(argument.name, argument.default_value) for argument in schema}
-
-
-def module_of(node: fx.Node) -> str:
-    """The path of the module that made the call, below the wrapper that was traced."""
-    path, _ = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
-    return str(path.partition(".")[2])
-
-
-def describe(path: str) -> str:
-    return f"the module '{path}'" if path else "the model's forward"
-
-
-def retarget(node: fx.Node, function: Callable[..., Any], *args: Any) -> None:
-    node.target, node.args, node.kwargs = function, args, {}
 
 
 # Where gradients stop.
@@ -153,92 +115,6 @@ def attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, ratio: float
     return attend(query, key, value, mask, ratio, causal, scale=scale, enable_gqa=grouped)[(0,) * len(missing)]
 
 
-def mask(like: Tensor, chance: float) -> Any:
-    """1 with this chance and otherwise 0, and in inference the chance itself, which the model's own scaling undoes."""
-    ones = like.new_ones(like.shape, dtype=like.dtype if like.is_floating_point() else torch.float32)
-    return operators.dropout(ones, 1 - chance) * chance if 0 < chance < 1 else ones * (chance > 0)
-
-
-def blend(weight: Tensor, chosen: Any, other: Any) -> Any:
-    return weight * chosen + (1 - weight) * other
-
-
-def complement(weight: Tensor) -> Any:
-    return 1 - weight
-
-
-def filled_value(node: Any) -> float | None:
-    """The one number that a tensor is filled with, where its calls show that."""
-    if isinstance(node, int | float):
-        return node
-    name = name_of(node).removeprefix("new_").removesuffix("_like")
-    if name in ("ones", "zeros"):
-        return float(name == "ones")
-    if name in ("full", "fill"):
-        return filled_value(node.args[-1])
-    if name in ("to", *RESHAPES):
-        return filled_value(node.args[0])
-    if name in ("add", "mul", "sub", "rsub") and not node.kwargs:
-        a, b = map(filled_value, node.args[:2])
-        return None if a is None or b is None else {"add": a + b, "mul": a * b, "sub": a - b, "rsub": b - a}[name]
-    return None
-
-
-def only_user(node: fx.Node) -> fx.Node | None:
-    return next(iter(node.users)) if len(node.users) == 1 else None
-
-
-def find_mask(node: fx.Node) -> tuple[list[fx.Node], float | None]:
-    """The calls that make a mask of zeros and ones from this draw, and the chance of a one."""
-    name, given = name_of(node), arguments(node)
-    if name == "bernoulli":
-        return [node], filled_value(given.get("p", given["self"]))
-    user = only_user(node)
-    is_uniform = name in ("rand", "rand_like") or (name == "uniform" and (given["from"], given["to"]) == (0, 1))
-    if not is_uniform or not user or len(user.args) != 2 or (bound := filled_value(user.args[1])) is None:
-        return [], None
-    if name_of(user) in ("lt", "le", "gt", "ge"):
-        return [node, user], bound if name_of(user).startswith("l") else 1 - bound
-    floor = only_user(user)
-    is_floored = name_of(user) == "add" and name_of(floor) == "floor" and 0 <= bound <= 1
-    return ([node, user, floor], bound) if is_floored else ([], None)
-
-
-def read_as_numbers(node: fx.Node) -> None:
-    """Adapts the readers of a mask that was boolean."""
-    for user in list(node.users):
-        name = name_of(user)
-        if name == "where":
-            retarget(user, blend, *user.args)
-        elif name == "masked_fill":
-            retarget(user, blend, node, user.args[2], user.args[0])
-        elif name in ("bitwise_not", "logical_not"):
-            retarget(user, complement, node)
-        if name in ("bitwise_not", "logical_not", *RESHAPES):
-            read_as_numbers(user)
-
-
-def rewrite_mask(node: fx.Node) -> None:
-    chain, chance = find_mask(node)
-    if chance is None:
-        raise ExportError(
-            f"{describe(module_of(node))} draws random numbers with {name_of(node)} only in training, and not as a "
-            "dropout mask with a fixed ratio; ONNX cannot switch that off for inference"
-        )
-    last = chain[-1]
-    if name_of(node) == "rand":
-        with node.graph.inserting_before(node):
-            like = node.graph.call_function(torch.ops.aten.ones.default, node.args, node.kwargs)
-        like.meta = dict(node.meta)
-    else:
-        like = node.args[0]
-    retarget(last, mask, like, chance)
-    for unused in reversed(chain[:-1]):
-        node.graph.erase_node(unused)
-    if last.meta["val"].dtype == torch.bool:
-        read_as_numbers(last)
-
-
 def is_random(node: fx.Node) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
@@ -262,7 +138,7 @@ def draws(program: Any) -> set[Origin]:
     return {origin for node, origin in origins(program).items() if is_random(node)}
 
 
-def to_inference_form(program: Any, lasting: set[Origin], frozen: set[str]) -> set[str]:
+def to_inference_form(program: Any, lasting: set[Origin], frozen: set[str], spellings: Spellings) -> set[str]:
     """Rewrites all but the `lasting` draws, which inference makes too. Returns the modules whose calls it switched."""
     switched = set()
     for node, origin in origins(program).items():
@@ -283,7 +159,7 @@ def to_inference_form(program: Any, lasting: set[Origin], frozen: set[str]) -> s
         elif name in ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"):
             retarget(node, dropout, node.args[0], float(node.args[1]), name, node.target._schema.is_mutable)
         else:
-            rewrite_mask(node)
+            rewrite_draw(node, spellings)
         switched.add(path)
     recompile(program)
     return switched

@@ -1,12 +1,12 @@
 """Runs and traces a PyTorch module on a flat list of tensors, without changing it."""
 
-import builtins
 import inspect
 import os
 import random
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -23,6 +23,8 @@ from .axes import Arrays, Places
 from .errors import ExportError
 
 Tensors = dict[str, Tensor]
+
+STORED = "gradloom.stored"  # in a graph's meta: the module's own tensors, by the names that the graph gives them
 
 
 def is_tensor(value: Any) -> bool:
@@ -70,6 +72,13 @@ def state_of(model: nn.Module) -> Tensors:
     return dict(model.named_buffers()) | plain
 
 
+def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = (), own: Any = torch.cond) -> Any:
+    """Once the compiler behind torch.cond has run under the checks' dispatch modes, it can no longer trace it."""
+    if torch.compiler.is_exporting():
+        return own(pred, true_fn, false_fn, operands)
+    return (true_fn if pred else false_fn)(*operands)
+
+
 class Call:
     """A module with its example. Arguments that are no tensors keep the example's values."""
 
@@ -92,7 +101,8 @@ class Call:
 
     def __call__(self, tensors: Iterable[Tensor]) -> Tensors:
         args, kwargs = ports.replaced(self.arguments, is_tensor, tensors)
-        return ports.named(self.model(*args, **kwargs), is_tensor, "output")
+        with mock.patch.object(torch, "cond", cond):
+            return ports.named(self.model(*args, **kwargs), is_tensor, "output")
 
     def tensors(self, arrays: Arrays) -> list[Tensor]:
         return [torch.tensor(arrays[name], dtype=like.dtype, device=like.device) for name, like in self.example.items()]
@@ -147,9 +157,9 @@ class Tracing(torch.overrides.TorchFunctionMode):
         return result
 
 
-def length(value: Any, plain: Any = len) -> Any:
+def length(value: Any) -> Any:
     """len() must return an int, which would fix the size of the batch."""
-    return value.shape[0] if isinstance(value, Tensor) and value.ndim else plain(value)
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else len(value)
 
 
 def export_program(function: Callable[..., Any], model: Any, tensors: list[Tensor], dynamic: list[list[int]]) -> Any:
@@ -161,7 +171,7 @@ def export_program(function: Callable[..., Any], model: Any, tensors: list[Tenso
             self.model = model
 
         def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-            with Tracing(), mock.patch.object(builtins, "len", length):
+            with Tracing():
                 return tuple(function(tensors))
 
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in dynamic)
@@ -182,13 +192,26 @@ def export_program(function: Callable[..., Any], model: Any, tensors: list[Tenso
 def trace(call: Call, example: Arrays, dynamic: Places) -> Any:
     """The module's graph in its present mode."""
     axes = [[axis for owner, axis in dynamic if owner == name] for name in example]
-    with call.trial():
-        return export_program(lambda tensors: call(tensors).values(), call.model, call.tensors(example), axes)
+    sources = {type(module).__module__ for module in call.model.modules()}
+    with call.trial(), ExitStack() as patches:
+        for source in (sys.modules.get(name) for name in sources if not name.startswith("torch.")):
+            if source and not hasattr(source, "len"):
+                patches.enter_context(mock.patch.object(source, "len", length, create=True))
+        program = export_program(lambda tensors: call(tensors).values(), call.model, call.tensors(example), axes)
+    # The tracer takes a parameter for a constant where the model reaches it through a plain list or a closure.
+    parameters = {place(parameter): parameter for parameter in call.model.parameters()}
+    constants = {name: parameters.get(place(value), value) for name, value in program.constants.items()}
+    program.graph_module.meta[STORED] = program.state_dict | constants
+    return program
+
+
+def place(tensor: Tensor) -> Any:
+    return tensor.data_ptr(), tensor.shape, tensor.stride()
 
 
 def run_program(program: Any, tensors: Iterable[Tensor]) -> list[Tensor]:
     """Runs the graph with no check of the inputs' shapes, as the file will be run."""
-    stored, given = program.state_dict | program.constants, iter(tensors)
+    stored, given = program.graph_module.meta[STORED], iter(tensors)
     specs = program.graph_signature
     inputs = [next(given) if spec.kind == InputKind.USER_INPUT else stored[spec.target] for spec in specs.input_specs]
     results = zip(program.graph_module(*inputs), specs.output_specs, strict=True)
