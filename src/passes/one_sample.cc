@@ -26,9 +26,10 @@ void check_unmixed(bool holds) { check(holds, "it mixes the samples of a batch, 
 
 class Projection {
  public:
-  Projection(const Graph& graph, int64_t samples, const Flags& batched_inputs)
+  Projection(const Graph& graph, int64_t samples, const Flags& batched_inputs, bool is_built = true)
       : graph_(graph),
         samples_(samples),
+        is_built_(is_built),
         is_batched_(dependents_of(graph, batched_inputs)),
         strides_(graph.values.size()) {}
 
@@ -43,7 +44,9 @@ class Projection {
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
       for_each_variant(*node, [&](const Ints& results) {
         const Ints operands = operand_strides(*node, results);
-        for (size_t i = 0; i < operands.size(); ++i) strides_[node->operands[i]].insert(operands[i]);
+        for (size_t i = 0; i < operands.size(); ++i) {
+          if (operands[i] != kUnwanted) strides_[node->operands[i]].insert(operands[i]);
+        }
       });
     }
     std::vector<std::optional<int64_t>> inputs;
@@ -234,7 +237,7 @@ class Projection {
       batched[i] = batched[i] || is_float(region.type(region.inputs[i]).dtype);
     }
     while (true) {
-      const auto body = std::make_shared<Projection>(region, samples_, batched);
+      const auto body = std::make_shared<Projection>(region, samples_, batched, is_built_);
       const std::vector<std::optional<int64_t>> inputs = body->demand(outputs);
       const auto before = outputs;
       for (int64_t i = 0; i < layout.carried; ++i) {
@@ -246,7 +249,7 @@ class Projection {
       for (const std::optional<int64_t>& stride : outputs) strides.results.push_back(stride.value_or(kUnwanted));
       for (const std::optional<int64_t>& stride : inputs) strides.operands.push_back(stride.value_or(kShared));
       std::copy_n(strides.results.begin(), layout.carried, strides.operands.begin());
-      check_unmixed(!contains(strides.results, kUnwanted));
+      check_unmixed(!is_built_ || !contains(strides.results, kUnwanted));
       return strides;
     }
   }
@@ -339,6 +342,7 @@ class Projection {
 
   const Graph& graph_;
   int64_t samples_;
+  bool is_built_;     // which needs a stride for every result of a loop
   Flags is_batched_;  // for each value: whether it depends on the batch's data
   std::vector<std::set<int64_t>> strides_;
   std::map<std::pair<ValueId, int64_t>, Part> parts_;
@@ -362,7 +366,7 @@ std::optional<InputStrides> input_strides(const Graph& graph, int64_t samples, c
   InputStrides outputs(graph.outputs.size());
   outputs[output] = stride;
   try {
-    return Projection(graph, samples, inputs).demand(outputs);
+    return Projection(graph, samples, inputs, /*is_built=*/false).demand(outputs);
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -158,12 +158,11 @@ LayerModes choose_layer_modes(const onnx::Model& model, const std::vector<Weight
 onnx::Names describe(const LayerModes& modes) {
   onnx::Names lines;
   const auto add = [&](const TrainingPlan::Modes& counts, const char* op, const char* training, const char* inference) {
+    const auto layers = [](int64_t count) { return strf("{} {}", count, count == 1 ? "layer" : "layers"); };
     onnx::Names parts;
-    if (counts.training > 0) parts.push_back(strf("{} in {}", training, counts.training));
-    if (counts.inference > 0) parts.push_back(strf("{} in {}", inference, counts.inference));
-    const int64_t total = counts.training + counts.inference;
-    if (total > 0)
-      lines.push_back(strf("{} {} of {} {}", op, join(parts, " and "), total, total == 1 ? "layer" : "layers"));
+    if (counts.training > 0) parts.push_back(strf("{} in {}", training, layers(counts.training)));
+    if (counts.inference > 0) parts.push_back(strf("{} in {}", inference, layers(counts.inference)));
+    if (!parts.empty()) lines.push_back(strf("{} {}", op, join(parts, ", and ")));
   };
   add(modes.batch_norms, "BatchNormalization", "uses each batch's statistics", "keeps its stored statistics");
   add(modes.dropouts, "Dropout", "is on", "is off");

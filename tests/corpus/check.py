@@ -15,10 +15,10 @@ from truth import FOLDER, Truth
 LEAST_QUIET = 0.85
 
 
-def gradloom(command: str, name: str, truth: Truth) -> tuple[Any, str]:
+def gradloom(command: str, name: str, truth: Truth, *options: str) -> tuple[Any, str]:
     """What it printed, if anything, and its error."""
     files = [FOLDER / f"{name}.onnx", "--data", FOLDER / f"{name}.npz"]
-    call = [os.environ["GRADLOOM"], command, *map(str, files), *truth.options, "--json"]
+    call = [os.environ["GRADLOOM"], command, *map(str, files), *truth.options, *options, "--json"]
     done = subprocess.run(call, capture_output=True, text=True)
     error = done.stderr[max(done.stderr.find("error"), 0) :].strip()
     return json.loads(done.stdout or "null"), error if done.returncode else ""
@@ -87,8 +87,9 @@ def check(name: str, truth: Truth) -> tuple[str, list[str]]:
     blockers = [str(blocker) for blocker in plan.get("blockers", [])] if truth.parameters else []
     if truth.parameters and not blockers and not questions:
         faults += wrong_modes(plan, truth)
-        # A wrong sample axis, class axis or second softmax changes the loss.
-        result, error = gradloom("eval", name, truth)
+        # A wrong sample axis, class axis or second softmax changes the loss. The labels are the likeliest tokens,
+        # which in a fresh language model are its input, and the reference does not shift them.
+        result, error = gradloom("eval", name, truth, "--no-shift-labels")
         if result is None:
             blockers.append(error)
         elif truth.loss is not None and not math.isclose(result["loss"], truth.loss, rel_tol=1e-3, abs_tol=1e-5):

@@ -1,5 +1,6 @@
 """What a file's author meant, and how that is stored beside the file with a batch of data."""
 
+import copy
 import json
 import os
 import sys
@@ -54,8 +55,14 @@ def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    inlined = onnx.inliner.inline_local_functions(model) if model.functions else model
-    return [node for graph in graphs(inlined.graph) for node in graph.node]
+    # jax2onnx's functions name other versions of their own domains than the model does, which stops the inliner.
+    if model.functions:
+        model = copy.deepcopy(model)
+        for function in model.functions:
+            del function.opset_import[:]
+            function.opset_import.extend(model.opset_import)
+        model = onnx.inliner.inline_local_functions(model)
+    return [node for graph in graphs(model.graph) for node in graph.node]
 
 
 def float_tensors(model: onnx.ModelProto) -> dict[str, Array]:
@@ -129,6 +136,8 @@ def store(
         data[each.name], axes[each.name] = floats(*each.shape), None
     kind, target, loss = target_and_loss(scores_of(session.run(None, data)), task)
     samples = next((data[key].shape[axis] for key, axis in axes.items() if axis is not None), 1)
+    if samples == 1 and target.shape[:1] != (1,):
+        target = target[None]
     tensors = float_tensors(model)
     truth = Truth(
         exporter=exporter,

@@ -58,11 +58,15 @@ std::string operation_in(const std::string& name) {
 }
 
 Meaning meaning_in_tensorflow(const std::string& name) {
-  if (has_part(name, {"ReadVariableOp", "/read:", "/batchnorm/"})) return Meaning::kVariable;
+  const std::string operation = operation_in(name);
   // An operand that Python gave as a number or an array is named after the argument.
-  const bool is_literal =
-      has({"x", "y", "Const", "zeros", "ones"}, operation_in(name)) || operation_in(name).ends_with("_recip");
-  return is_literal ? Meaning::kLiteral : Meaning::kUnknown;
+  if (has_part("/" + operation + "/", {"/x/", "/y/", "/Const/", "/zeros/", "/ones/"}) || operation.ends_with("_recip")) return Meaning::kLiteral;
+  if (has_part(name, {"ReadVariableOp", "/read:", "/batchnorm/", "/FusedBatchNorm", "/BiasAdd"}))
+    return Meaning::kVariable;
+  // Keras's preprocessing layers.
+  const bool is_fixed = has_part("/" + replace_numbers(name, "#"),
+                                 {"/rescaling/", "/rescaling_#/", "/normalization/", "/normalization_#/"});
+  return is_fixed ? Meaning::kLiteral : Meaning::kUnknown;
 }
 
 }  // namespace
@@ -80,7 +84,11 @@ std::string replace_numbers(const std::string& name, const char* mark) {
   return rest;
 }
 
-Exporter::Exporter(const Model& model) : kind_(identify(model)), was_optimized_(shows_optimizer(model)) {}
+Exporter::Exporter(const Model& model)
+    : kind_(identify(model)),
+      was_optimized_(shows_optimizer(model)),
+      names_modules_(
+          std::ranges::any_of(model.graph.nodes, [](const NodeDef& node) { return node.name.starts_with('/'); })) {}
 
 bool Exporter::is_generated(const std::string& name) const {
   const std::string form = replace_numbers(name, "#");
@@ -101,9 +109,10 @@ Meaning Exporter::meaning_of(const std::string& name) const {
       if (has_part(name, {"_output_"}) && has({"Constant", "ConstantOfShape"}, operation_in(name))) {
         return Meaning::kLiteral;
       }
-      // It folds a computation into an initializer only if a parameter or a buffer takes part.
-      return !is_generated(name) || (name.starts_with("onnx::") && was_optimized_ == false) ? Meaning::kState
-                                                                                            : Meaning::kUnknown;
+      // Since it names modules, it folds a computation into an initializer only if a parameter or a buffer takes part.
+      return !is_generated(name) || (name.starts_with("onnx::") && was_optimized_ == false && names_modules_)
+                 ? Meaning::kState
+                 : Meaning::kUnknown;
     case Kind::kTensorFlow: return meaning_in_tensorflow(name);
     case Kind::kPaddle:
       if (has_part(form, {".w_#", ".b_#"}) || ends_with_any(name, {"_weights", "_offset", "_scale"})) {

@@ -40,6 +40,7 @@ class Exporter {
  private:
   Kind kind_;
   std::optional<bool> was_optimized_;
+  bool names_modules_;  // in its nodes, as TorchScript has since PyTorch 1.13
 };
 
 inline bool has_part(const std::string& name, std::initializer_list<std::string_view> parts) {

@@ -87,14 +87,47 @@ bool is_wave(const Tensor& tensor) {
   return is_monotonic(tensor);
 }
 
+// In magnitude. A periodic window is symmetric about a point half a tap from the middle.
+bool are_symmetric(const Tensor& filters, int64_t taps) {
+  constexpr int64_t kLeastPeriodic = 8;
+  const auto is_symmetric = [&](int64_t first, int64_t ends) {
+    const auto at = [&](int64_t tap) {
+      return tap < 0 || tap >= taps ? 0 : std::abs(element_of(filters, first + tap));
+    };
+    double largest = 0;
+    double gap = 0;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      largest = std::max(largest, at(tap));
+      gap = std::max(gap, std::abs(at(tap) - at(ends - tap)));
+    }
+    return gap <= 1e-3 * largest;
+  };
+  int64_t empty = 0;
+  const int64_t count = std::min(filters.size() / taps, kLineLength);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t first = filters.size() / taps / count * i * taps;
+    if (!is_symmetric(first, taps - 1) &&
+        (taps < kLeastPeriodic || (!is_symmetric(first, taps) && !is_symmetric(first, taps - 2))))
+      return false;
+    // Training can leave a filter with next to nothing.
+    empty += is_symmetric(first, -1) ? 1 : 0;
+  }
+  return empty < count;
+}
+
+// Learnt numbers of 32 bits hardly ever come twice.
+bool repeats(const Tensor& tensor) {
+  const int64_t count = std::min(tensor.size(), kLines * kLineLength);
+  std::set<double> magnitudes;
+  for (int64_t i = 0; i < count; ++i) magnitudes.insert(std::abs(element_of(tensor, i)));
+  return !is_half(tensor.dtype()) && 2 * std::ssize(magnitudes) <= count;
+}
+
 bool is_filter(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   if (shape.size() < 2) return false;
   const int64_t taps = element_count(shape, 2, std::ssize(shape));
-  const auto mirrors = [&](double x, int64_t i) {
-    return std::abs(x) == std::abs(element_of(tensor, i / taps * taps + taps - 1 - i % taps));
-  };
-  if (taps > 1 && all_elements(tensor, mirrors)) return true;
+  if (taps > 1 && are_symmetric(tensor, taps)) return true;
   int64_t zeros = 0;
   double sum = 0;
   const bool is_positive = all_elements(tensor, [&](double x, int64_t /*i*/) {
@@ -118,11 +151,11 @@ double element_of(const Tensor& tensor, int64_t index) {
 std::optional<bool> is_parameter_name(const std::string& name) {
   static const Names kParameters = words_of(
       "w b weight weights bias biases kernel gamma beta gain lambda layerscale token tokens cls embed emb "
-      "embedding embeddings query queries latents param parameter",
+      "embedding embeddings query queries latents pos position positions param parameter",
       " ");
   static const Names kConstants = words_of(
       "mean std stddev deviation var variance mask anchor anchors grid stride strides freq freqs cached buffer "
-      "basis window fb filterbank mel dct sobel blur adj adjacency gaussian",
+      "basis window fb filterbank mel dct sobel blur adj adjacency gaussian cos sin",
       " ");
   const Names words = last_words(name);
   for (auto word = words.rbegin(); word != words.rend(); ++word) {
@@ -140,7 +173,7 @@ Pattern pattern_of(const Tensor& values) {
   if (is_wave(values)) return Pattern::kWave;
   if (is_filter(values)) return Pattern::kFilter;
   const bool is_round = all_elements(values, [](double x, int64_t /*i*/) { return 2 * x == std::round(2 * x); });
-  return is_round ? Pattern::kRound : Pattern::kIrregular;
+  return is_round ? Pattern::kRound : repeats(values) ? Pattern::kRepeating : Pattern::kIrregular;
 }
 
 const char* describe(Pattern pattern) {
@@ -150,6 +183,7 @@ const char* describe(Pattern pattern) {
     case Pattern::kMask: return "its values are those of a mask";
     case Pattern::kWave: return "its values are a ramp or a sinusoid";
     case Pattern::kFilter: return "its values are those of a designed filter";
+    case Pattern::kRepeating: return "its values repeat";
     case Pattern::kRound: return "its values are round numbers";
   }
   return "";

@@ -16,6 +16,7 @@ enum class Pattern : std::uint8_t {
   kMask,       // zeros, and numbers that hide a score
   kWave,       // ramps and sinusoids
   kFilter,     // symmetric or averaging filters, or a bank of filters that are zero outside their bands
+  kRepeating,  // as in a table that was put together from a few numbers
   kRound,      // whole numbers and halves
 };
 Pattern pattern_of(const Tensor& values);

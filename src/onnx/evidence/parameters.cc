@@ -16,6 +16,7 @@ using Meaning = Exporter::Meaning;
 
 constexpr bool kParameter = true;
 constexpr bool kConstant = false;
+constexpr const char* kNamedAsParameter = "it is named as a parameter";
 
 // A tensor, and the facts about whether it is a parameter.
 struct Case {
@@ -52,7 +53,11 @@ class Finder {
 
   Parameter describe(const std::string& name, const Initializer& initializer) {
     const Provenance provenance = pytorch_.behind(name, initializer.metadata, uses_);
-    Case tensor = {name, initializer, role_of_.at(name), exporter_.meaning_of(name), exporter_.is_generated(name)};
+    // A copy that was split off is named after the tensor that held it.
+    const auto whole = initializer.metadata.find(kMergedIntoKey);
+    const bool is_copy = whole != initializer.metadata.end() && name.starts_with(whole->second + "_");
+    const std::string& own = is_copy ? whole->second : name;
+    Case tensor = {name, initializer, role_of_.at(name), meaning_of(own, name), exporter_.is_generated(own)};
     Parameter parameter = {.name = name};
     add_names(provenance, initializer.metadata, parameter);
     add_layout(initializer.value, parameter);
@@ -61,21 +66,65 @@ class Finder {
       parameter.reason = tensor.role.description;
       return parameter;
     }
-    add_records(provenance, tensor);
-    add_conventions(tensor);
-    add_graph(tensor);
-    add_hints(tensor);
+    if (may_be_fixed_by_hand(provenance, tensor)) {
+      tensor.evidence.add(kStructure, kParameter,
+                          "PyTorch's " + provenance.name + ", whose requires_grad is not recorded");
+      tensor.evidence.add(kDoubt, kConstant, onnx::describe(pattern_of(tensor.value())));
+    } else {
+      add_records(provenance, tensor);
+      add_conventions(tensor);
+      add_graph(tensor);
+      add_hints(tensor);
+    }
     const std::optional<Fact<bool>> fact = inquiry_.settle({kTrainsTopic, name}, tensor.evidence);
     parameter.kind = !fact         ? Parameter::Kind::kInDoubt
                      : fact->value ? Parameter::Kind::kWeight
                                    : Parameter::Kind::kConstant;
     parameter.reason = fact ? fact->reason : join(chain(Names{place_of(tensor)}, doubts_about(tensor)), "; ");
+    if (fact && fact->strength == kStructure && tensor.role.kind == kLayerVector && tensor.is_generated)
+      unnamed_.insert(name);
     parameter.is_frozen = record_.parameters.contains(name) && !record_.parameters.at(name);
     if (parameter.is_frozen) parameter.reason = "frozen in its source";
     return parameter;
   }
 
+  // An exporter fills in zeros where a fixed filter has no bias, so such a bias is what its layer's weight is.
+  void follow_weights(std::vector<Parameter>& parameters) const {
+    for (Parameter& bias : parameters) {
+      const Tensor& value = model_.graph.initializers.at(bias.name).value;
+      if (bias.kind != Parameter::Kind::kWeight || !unnamed_.contains(bias.name) || !is_uniform(value) ||
+          element_of(value, 0) != 0)
+        continue;
+      const auto is_fixed = [&](const Use& use) {
+        const auto weight = std::ranges::lower_bound(parameters, roles_.weight_before(use), {}, &Parameter::name);
+        return weight != parameters.end() && weight->name == roles_.weight_before(use) &&
+               weight->kind != Parameter::Kind::kWeight;
+      };
+      if (!std::ranges::all_of(uses_.of(bias.name), is_fixed)) continue;
+      bias.kind = Parameter::Kind::kInDoubt;
+      bias.reason = "a bias of zeros, in a layer whose weight may be fixed";
+    }
+  }
+
  private:
+  // tf2onnx loses the name of a tensor that it transposes, but not that of the operation which reads it.
+  Meaning meaning_of(const std::string& own, const std::string& name) const {
+    const UseList readers = uses_.direct(name);
+    const bool is_folded =
+        own.starts_with("const_fold_opt") && readers.size() == 1 && model_.graph.initializers.at(name).value.size() > 1;
+    const bool is_variable = is_folded && exporter_.meaning_of(readers[0].node->name) == Meaning::kVariable;
+    return is_variable ? Meaning::kVariable : exporter_.meaning_of(own);
+  }
+
+  // PyTorch's layers draw their weights. One that holds a designed table was filled by hand, most often to stay so.
+  bool may_be_fixed_by_hand(const Provenance& provenance, const Case& tensor) const {
+    if (provenance.kind != Provenance::Kind::kParameter || !provenance.name.ends_with(".weight") ||
+        tensor.role.kind == kLayerVector)
+      return false;
+    const Pattern pattern = pattern_of(tensor.value());
+    return pattern == Pattern::kWave || pattern == Pattern::kFilter;
+  }
+
   void add_records(const Provenance& provenance, Case& tensor) const {
     const std::string& name = tensor.name;
     Evidence<bool>& evidence = tensor.evidence;
@@ -131,16 +180,22 @@ class Finder {
   void add_graph(Case& tensor) const {
     Evidence<bool>& evidence = tensor.evidence;
     const Role& role = tensor.role;
+    const Pattern pattern = pattern_of(tensor.value());
+    const bool is_designed = pattern != Pattern::kIrregular && pattern != Pattern::kStart;
+    const std::optional<bool> named = is_parameter_name(tensor.name);
+    if (role.kind == kLayerWeight && is_designed && has_part(tensor.name, {"buffer"}) && named == kConstant) {
+      return evidence.add(kSuggestion, kConstant, "a fixed filter, and named as a buffer");
+    }
     if (role.is_layers()) return evidence.add(kStructure, kParameter, role.description);
     if (tensor.meaning == Meaning::kVariable) return;
-    if (!roles_.has_layers() && role.kind > kAdjustable && exporter_.kind() == Exporter::Kind::kUnknown) {
-      return evidence.add(candidates_ == 1 ? kStructure : kSuggestion, kParameter,
-                          "what a model without layers can learn");
+    if (!roles_.has_layers() && role.kind > kAdjustable && exporter_.kind() == Exporter::Kind::kUnknown &&
+        named != kConstant) {
+      const bool is_clear = candidates_ == 1 || (tensor.value().size() > 1 && !tensor.is_generated);
+      return evidence.add(is_clear ? kStructure : kSuggestion, kParameter, "in a model that has no layer to learn");
     }
     // Only a module's own tensors are ever learnt where others have literals.
     const bool is_modules = tensor.meaning == Meaning::kState;
-    const bool is_named = !tensor.is_generated && is_parameter_name(tensor.name) == kParameter;
-    const Pattern pattern = pattern_of(tensor.value());
+    const bool is_named = !tensor.is_generated && named == kParameter;
     if (pattern == Pattern::kMask) return evidence.add(kProof, kConstant, "a mask");
     if (role.kind == kAdjustable && !is_modules) return evidence.add(kProof, kConstant, role.description);
     if (tensor.value().size() == 1 && !is_modules && !is_named) {
@@ -152,7 +207,6 @@ class Finder {
     if (tensor.is_generated && role.kind == kStandardizer && !role.follows_layer) {
       return evidence.add(kStructure, kConstant, "it standardizes the input");
     }
-    const bool is_designed = pattern != Pattern::kIrregular && pattern != Pattern::kStart;
     if (!tensor.is_inside() || is_designed) evidence.add(kSuggestion, kConstant, place_of(tensor));
     const bool decodes = role.follows_layer && !role.precedes_layer && role.kind != kBranchScale;
     if (!decodes || !is_modules) evidence.add(kSuggestion, kParameter, place_of(tensor));
@@ -164,7 +218,7 @@ class Finder {
     const std::optional<bool> named = is_parameter_name(tensor.name);
     // The generated name of a layer's weight may be that of any node.
     if (named && !(tensor.is_generated && (role.is_layers() || tensor.meaning == Meaning::kVariable))) {
-      evidence.add(kHint, *named, *named ? "it is named as a parameter" : "it is named as a constant");
+      evidence.add(kHint, *named, *named ? kNamedAsParameter : "it is named as a constant");
     }
     if (role.kind == kBranchScale && has_part(tensor.name, {"scale"}))
       evidence.add(kHint, kParameter, role.description);
@@ -172,7 +226,10 @@ class Finder {
       evidence.add(kDoubt, kConstant, "its layer has statistics that nothing updates");
     if (role.kind == kLayerVector) return;
 
-    const Pattern pattern = pattern_of(tensor.value());
+    // A table of relative positions is gathered from a few learnt numbers, and a layer's weights may be quantized.
+    Pattern pattern = pattern_of(tensor.value());
+    if (pattern == Pattern::kRepeating && (role.kind == kAddend || role.is_layers() || !tensor.is_generated))
+      pattern = Pattern::kIrregular;
     if (pattern == Pattern::kIrregular || pattern == Pattern::kStart) {
       // PyTorch's frozen batch norms fold into a scale and a shift that look learnt.
       const bool may_be_frozen = role.kind == kStandardizer || (role.kind == kAffine && exporter_.is_pytorch());
@@ -180,7 +237,7 @@ class Finder {
       if (tensor.is_generated && tensor.value().size() > 1 && (looks_learnt || role.kind == kBranchScale)) {
         evidence.add(kHint, kParameter, onnx::describe(pattern));
       }
-    } else if (pattern != Pattern::kRound || (!role.is_layers() && named != kParameter)) {
+    } else if (pattern != Pattern::kRound || (!role.is_layers() && named != kParameter && roles_.has_layers())) {
       // A table of positions may start as sinusoids, and be learnt all the same.
       const bool may_be_start = !tensor.is_generated || role.is_layers() ||
                                 (pattern == Pattern::kWave && role.kind == kAddend && role.precedes_layer);
@@ -206,7 +263,9 @@ class Finder {
   static Names doubts_about(const Case& tensor) {
     Names doubts = tensor.evidence.reasons();
     std::erase(doubts, place_of(tensor));
-    if (tensor.meaning == Meaning::kState) doubts.emplace_back("the exporter writes buffers as it writes parameters");
+    std::erase(doubts, kNamedAsParameter);
+    if (tensor.meaning == Meaning::kState && !tensor.role.is_layers())
+      doubts.emplace_back("the exporter writes buffers as it writes parameters");
     return doubts;
   }
 
@@ -249,6 +308,7 @@ class Finder {
   PyTorchRecord pytorch_;
   Inquiry inquiry_;
   std::map<std::string, Role> role_of_;
+  std::set<std::string> unnamed_;  // biases and scales that have nothing but the graph to speak for them
   int64_t candidates_ = 0;
   bool names_weights_apart_ = false;  // from literals
 };
@@ -261,6 +321,7 @@ std::vector<Parameter> find_parameters(const Model& model) {
   for (const auto& [name, initializer] : model.graph.initializers) {
     if (is_float(initializer.value.dtype())) parameters.push_back(finder.describe(name, initializer));
   }
+  finder.follow_weights(parameters);
   return parameters;
 }
 

@@ -38,7 +38,9 @@ Range either(const Range& a, const Range& b) {
 
 class Ranges {
  public:
-  explicit Ranges(const Graph& graph) : graph_(graph), ranges_(graph.values.size()) {
+  explicit Ranges(const Graph& graph, const std::vector<Range>& inputs = {})
+      : graph_(graph), ranges_(graph.values.size()) {
+    for (size_t i = 0; i < inputs.size(); ++i) ranges_[graph.inputs[i]] = inputs[i];
     for (const Node& node : graph.nodes) {
       for (size_t i = 0; i < node.results.size(); ++i) ranges_[node.results[i]] = of(node, i);
     }
@@ -107,8 +109,11 @@ class Ranges {
     if (node.is(op::kConstant)) return of_constant(node.attributes.tensor("value"));
     if (node.is(op::kSoftmax)) return {0, 1, Through::kSoftmax};
     if (node.is(op::kLogSoftmax)) return {-INFINITY, 0, Through::kSoftmax};
-    if (node.is(op::kIf))
-      return either(Ranges(*node.regions[0]).of_output(result), Ranges(*node.regions[1]).of_output(result));
+    if (node.is(op::kIf)) {
+      const std::vector<Range> inputs = look_up(ranges_, sublist(node.operands, 1));
+      return either(Ranges(*node.regions[0], inputs).of_output(result),
+                    Ranges(*node.regions[1], inputs).of_output(result));
+    }
     if (node.op->kind == OpKind::kElementwise && !moves(node)) return of_arithmetic(node);
     if (node.is(op::kReduceSum)) {
       const int64_t rows = std::max<int64_t>(graph_.type(node.results[0]).size(), 1);

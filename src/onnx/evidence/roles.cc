@@ -94,6 +94,10 @@ Role Roles::of_use(const Use& use, const Tensor& value) const {
   if (use.is_setting() || use.is({"Floor", "Round", "Ceil", "Sign"})) {
     return {use.is({"Pow", "Clip", "GridSample"}) ? kAdjustable : kSetting, "a setting of " + op};
   }
+  const auto rounds = [](const Use& next) { return next.is({"Floor", "Round", "Ceil"}); };
+  if (const UseList next = uses_.after(use); use.is({"Div"}) && !next.empty() && std::ranges::all_of(next, rounds)) {
+    return {kSetting, "rounded before it is used"};
+  }
   if (use.only_moves()) return {kSetting, "an output that nothing computes with"};
   if ((use.is({"LSTM", "GRU", "RNN"}) && (use.input == 5 || use.input == 6)) || use.is({"Loop", "Scan"})) {
     return {kFiller, "the first state of " + op};

@@ -176,8 +176,7 @@ class Finder {
   std::vector<SampleAxes> find_readings(const Port& lead) const {
     if (!trial_) return {};
     const Readings readings(*trial_, tensors_);
-    const Shape& shape =
-        trial_->input_shape(std::ranges::find(trial_->ports, lead.name, &Port::name) - trial_->ports.begin());
+    const Shape& shape = tried(lead);
     std::vector<SampleAxes> found;
     std::set<int64_t> tried = {0, 1};
     std::set<int64_t> axes;
@@ -221,15 +220,28 @@ class Finder {
            });
   }
 
-  // A file that fixes a batch of one shows nothing along that axis. But an array may have more there.
-  void add_axes_of_one(const Port& lead, Evidence<int64_t>& evidence) const {
+  const Shape& tried(const Port& port) const {
+    return trial_->input_shape(std::ranges::find(trial_->ports, port.name, &Port::name) - trial_->ports.begin());
+  }
+
+  // What the lengths say that an input fixes, beside the axes that the graph has `shown` to keep samples apart.
+  void add_lengths(const Port& lead, const Ints& shown, Evidence<int64_t>& evidence) const {
     const Shape declared = lead.shape.value_or(Shape());
     const Shape array = shape_of(lead);
-    if (!trial_ || declared.size() < 2 || declared[0] == 1 || declared.size() != array.size()) return;
-    const Shape& tried =
-        trial_->input_shape(std::ranges::find(trial_->ports, lead.name, &Port::name) - trial_->ports.begin());
-    if (declared[1] != 1 || !fits_besides(array, lead, 1) || axis_named_batch(lead) == 0) return;
-    if (array[1] > 1 || scans(tried[0])) evidence.add(kStructure, 1, "the graph mixes the positions of axis 0");
+    if (!trial_ || declared.empty() || declared[0] == 1 || declared.size() != array.size() ||
+        axis_named_batch(lead) == 0)
+      return;
+    const bool is_scanned = scans(tried(lead)[0]);
+    if (!shown.empty()) {
+      const bool is_only_open = declared[0] == Port::kDynamic && shown[0] > 0 && declared[shown[0]] == array[shown[0]];
+      if (is_only_open && !is_scanned) evidence.add(kDoubt, 0, "the file leaves axis 0 open, and fixes that one");
+    } else if (declared.size() > 1 && declared[1] == 1 && fits_besides(array, lead, 1) &&
+               (array[1] > 1 || is_scanned)) {
+      // Nothing shows along an axis that is fixed at one.
+      evidence.add(kStructure, 1, "the graph mixes the positions of axis 0");
+    } else if (is_scanned) {
+      evidence.add(kDoubt, kNoSamples, "a recurrent layer runs along axis 0");
+    }
   }
 
   std::optional<int64_t> settle(const Port& lead, const std::vector<SampleAxes>& readings) {
@@ -243,10 +255,11 @@ class Finder {
                    axis == kNoSamples ? "every sample reads all of it"
                                       : strf("the graph keeps the positions of axis {} apart", axis));
     }
-    if (shown.empty()) add_axes_of_one(lead, evidence);
+    const size_t facts = evidence.reasons().size();
+    add_lengths(lead, shown, evidence);
     // A file that is exported for one sample shows nothing along its first axis, whatever it shows along others.
     const bool is_one = lead.shape && !lead.shape->empty() && (*lead.shape)[0] == 1;
-    const bool shows_nothing = shown.empty() && (!evidence.weigh() || evidence.weigh()->value == 0);
+    const bool shows_nothing = shown.empty() && evidence.reasons().size() == facts;
     if (named.value_or(0) == 0 && (contains(shown, 0) || shows_nothing || is_one))
       evidence.add(kProof, 0, "the first axis");
 
@@ -260,6 +273,7 @@ class Finder {
       question.options.push_back(
           spell_option("--sample-axis", strf("{}={}", lead.name, axis == kNoSamples ? "none" : std::to_string(axis))));
     }
+    if (question.options.size() == 1) question.options.push_back(spell_option("--sample-axis", lead.name + "=none"));
     inquiry_.ask(question);
     return std::nullopt;
   }
@@ -280,8 +294,7 @@ class Finder {
   std::map<std::string, OutputAxis> outputs_of_one_sample(const Port& lead, int64_t axis) const {
     std::map<std::string, OutputAxis> outputs;
     if (!trial_ || axis <= 0) return outputs;
-    const int64_t samples =
-        trial_->input_shape(std::ranges::find(trial_->ports, lead.name, &Port::name) - trial_->ports.begin())[axis];
+    const int64_t samples = tried(lead)[axis];
     for (size_t i = 0; i < tensors_.size(); ++i) {
       const Shape& shape = trial_->output_type(i).shape;
       const bool is_like_input = axis < std::ssize(shape) && shape[axis] == samples && shape[0] != samples;

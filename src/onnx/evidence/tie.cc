@@ -144,7 +144,9 @@ class CopyFinder {
     const auto was_merged = [&](const Weight& weight) {
       return graph_.initializers.at(weight.name).metadata.contains(kMergedIntoKey);
     };
-    if (are_named || was_merged(copy) || pattern_of(copy.value) != Pattern::kIrregular) {
+    const Pattern pattern = pattern_of(copy.value);
+    const bool is_drawn = pattern == Pattern::kIrregular || pattern == Pattern::kRepeating;
+    if (are_named || was_merged(copy) || !is_drawn) {
       evidence.add(kProof, kSeparate, "they only start alike");
     }
     const bool is_symmetric = is_equal && is_transpose(original.value, copy.value);
