@@ -90,6 +90,23 @@ TEST_F(CApi, NamesEachMistake) {
   }
 }
 
+TEST_F(CApi, ReturnsQuestionsAsData) {
+  ModelBuilder b(1);
+  const Symbol scores = b.linear("layer", b.input("x", {DType::kF32, {kDynamic, 2}}), 4);
+  file_ = b.build({{"y", b.op("HardSigmoid", {scores})}}).to_bytes();
+  model_ = made(gradloom_model_free, gradloom_model_from_bytes, file_.data(), file_.size());
+  options_.steps = 1;
+  const Owned<gradloom_error> error(gradloom_train(model_.get(), data_.get(), nullptr, &options_), gradloom_error_free);
+  ASSERT_EQ(gradloom_error_question_count(error.get()), 1);
+  const gradloom_question* question = gradloom_error_question(error.get(), 0);
+  EXPECT_STREQ(question->tensors[0], "y");
+  EXPECT_STREQ(question->options[1], "--scores logits");
+  EXPECT_EQ(question->options[2], nullptr);
+  EXPECT_EQ(gradloom_error_question(error.get(), 1), nullptr);
+  options_.scores = "logits";
+  EXPECT_EQ(outcome(gradloom_train(model_.get(), data_.get(), nullptr, &options_)), "");
+}
+
 TEST_F(CApi, RefusesAnOptionThatWouldHaveNoEffect) {
   gradloom_arrays* outputs = nullptr;
   gradloom_trainer* stepper = nullptr;

@@ -1,12 +1,28 @@
 """Small networks of the usual kinds, each written with its data to the `cli` fixture's folder."""
 
 import numpy as np
+import onnx
+from onnx.helper import set_metadata_props
 
 
 def drawn(seed, **shapes):
     random = np.random.default_rng(seed)
     scaled = {name: random.standard_normal(shape) / np.sqrt(max(4, *shape)) for name, shape in shapes.items()}
     return {name: value.astype(np.float32) for name, value in scaled.items()}
+
+
+def record(model, signature, calls):
+    """Adds what PyTorch's newer exporter records: the module's state, and each node's module and call."""
+    lines = [f"{kind[0].lower()}_{name.replace('.', '_')}: {kind} target='{name}'" for name, kind in signature.items()]
+    set_metadata_props(model.graph, {"pkg.torch.export.ExportedProgram.graph_signature": "\n".join(lines)})
+    for node, (module, function, arguments) in zip(model.graph.node, calls, strict=False):
+        overload = function if "." in function else f"{function}.default"
+        call = (
+            f"%{node.output[0]} = call_function[target=torch.ops.aten.{overload}](args = ({arguments}), kwargs = {{}})"
+        )
+        scopes = str(["", module, function])
+        set_metadata_props(node, {"pkg.torch.onnx.fx_node": call, "pkg.torch.onnx.name_scopes": scopes})
+    onnx.save(model, "model.onnx")
 
 
 def transformer(cli, samples=11, width=16, layers=2):

@@ -104,16 +104,17 @@ def test_a_loss_that_does_not_suit_the_probabilities_is_refused(cli, op, loss, r
     cli.fails(f"eval model.onnx --data data.npz --loss {loss}", "'y'", f"--loss {remedy}")
 
 
-def test_a_tail_that_cannot_be_undone_is_pointed_out(cli):
+def test_probabilities_behind_a_tail_are_not_normalized_again(cli):
     cli.model("g (float[N,4] x) => (float[N,3] y) { z = MatMul(x, w) p = Softmax(z) y = Clip(p) }", w=W)
     cli.data(x=X, target=LABELS)
-    assert "--output z" in cli.train("--loss nll").stderr
+    assert cli.eval("--loss nll")["loss"] == pytest.approx(cli.eval("--loss cross-entropy --output z")["loss"])
 
 
-def test_nll_on_probabilities_that_are_not_recognised_is_pointed_out(cli):
+def test_scores_between_0_and_1_that_need_not_sum_to_1_are_a_question(cli):
     cli.model("g (float[N,4] x) => (float[N,3] y) { z = MatMul(x, w) y = HardSigmoid(z) }", w=W)
     cli.data(x=X, target=LABELS)
-    assert cli.train("--loss nll --epochs 2").stderr.count("nll is negative") == 1
+    cli.fails("train model.onnx --data data.npz --loss nll --out o.onnx", "--scores probabilities", status=2)
+    assert cli.train("--loss nll --epochs 2 --scores logits").stderr.count("nll is negative") == 1
 
 
 @pytest.mark.parametrize(("transform", "activation"), [("SOFTMAX", np.exp), ("LOGISTIC", sigmoid)])
@@ -199,11 +200,13 @@ def test_training_says_which_form_the_layers_take(cli):
     cli.model(f"g (float[N,4] x) => (float[N,4] y) {{ {body} }}", scale=X[0], bias=X[1], mean=X[2], variance=X[3] ** 2)
     cli.data(x=X, target=X)
     notes = cli.train("--loss mse --micro-batches 2").stderr
-    assert notes.count("--batch-norm train") == notes.count("--dropout on") == 1
-    assert "statistics from each micro-batch" not in notes
-    notes = cli.train("--loss mse --micro-batches 2 --batch-norm train --dropout off").stderr
-    assert "inference form" not in notes
+    assert "uses each batch's statistics in 1 layer" in notes
+    assert "Dropout is on in 1 layer" in notes
     assert notes.count("statistics from each micro-batch") == 1
+    notes = cli.train("--loss mse --micro-batches 2 --batch-norm frozen --dropout off").stderr
+    assert "keeps its stored statistics in 1 layer" in notes
+    assert "Dropout is off in 1 layer" in notes
+    assert "statistics from each micro-batch" not in notes
 
 
 def test_merged_parameters_are_split_unless_kept(cli):
@@ -230,7 +233,7 @@ def test_reinit_draws_as_pytorch_does(cli):
     cli.data(ids=[[0, 1, 2]], target=[0])
 
     def draw(options):
-        return cli.train(f"--loss cross-entropy --steps 0 {options}").weights
+        return cli.train(f"--loss cross-entropy --batch-norm frozen --steps 0 {options}").weights
 
     fresh = draw("--reinit *")
     for name, fan_in in {"kernel": 48, "kernel_bias": 48, "w1": 64, "b1": 64, "w2": 100, "b2": 100}.items():

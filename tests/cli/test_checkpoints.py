@@ -22,7 +22,7 @@ from safetensors.numpy import load_file, save_file
 MODEL = """g (float[N,6] x) => (float[N,3] y) {
   a = MatMul(x, w)  b = BatchNormalization(a, scale, bias, mean, variance)  c = Relu(b)  d = Dropout(c)
   y = MatMul(d, v) }"""
-LOSS = "--loss cross-entropy --batch-size 8 --dropout on"
+LOSS = "--loss cross-entropy --batch-size 8 --batch-norm as-exported --dropout on"
 TRAIN = f"train model.onnx --data data.npz {LOSS} --out trained.onnx --log log.jsonl"
 SAVED = "--checkpoint run --resume"
 

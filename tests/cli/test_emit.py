@@ -312,7 +312,7 @@ def test_a_16_bit_model_keeps_its_interface(cli):
 
 def test_it_says_that_micro_batches_are_left_out(cli, convnet):
     assert "takes the batch whole" in emit(cli, f"{TRAINING_FORM} --micro-batches 2").stderr
-    assert "takes the batch whole" not in emit(cli, "--loss cross-entropy --micro-batches 2").stderr
+    assert "takes the batch whole" not in emit(cli, "--loss cross-entropy --micro-batches 2 --batch-norm frozen").stderr
 
 
 def test_it_needs_no_data_and_writes_nothing_when_blocked(cli, mlp):

@@ -14,7 +14,7 @@ W = RANDOM.normal(size=(2, 2)).astype(np.float32)
 ONES = np.ones(2, np.float32)
 TRAIN = "--loss mse --optimizer sgd --lr 0.1 --batch-size 4"
 PORTS = "g (float[N,2] x) => (float[N,2] y)"
-MERGED = "{ b = Identity(a) h = Mul(x, a) t = MatMul(h, w) y = Mul(t, b) }"
+MERGED = "{ gain = Identity(gamma) h = Mul(x, gamma) t = MatMul(h, w) y = Mul(t, gain) }"
 
 
 def header(ir_version=10, opset=21):
@@ -45,14 +45,14 @@ def check_round_trip(cli, x=X, tolerance=1e-5):
 
 @pytest.mark.parametrize(("ir_version", "opset"), [(3, 8), (10, 21)])
 def test_split_initializers_that_are_inputs(cli, ir_version, opset):
-    ports = "g (float[N,2] x, float[2] a, float[2,2] w) => (float[N,2] y)"
-    cli.model(f"{header(ir_version, opset)} {ports} {MERGED}", a=ONES, w=W)
+    ports = "g (float[N,2] x, float[2] gamma, float[2,2] w) => (float[N,2] y)"
+    cli.model(f"{header(ir_version, opset)} {ports} {MERGED}", gamma=ONES, w=W)
     weights = check_round_trip(cli)
-    assert (weights["a"] != weights["b"]).all()
+    assert (weights["gamma"] != weights["gain"]).all()
 
 
 def test_16_bit_weights_keep_their_type(cli):
-    cli.model(f"{header()} {PORTS.replace('float', 'float16')} {MERGED}", a=np.float16(ONES), w=np.float16(W))
+    cli.model(f"{header()} {PORTS.replace('float', 'float16')} {MERGED}", gamma=np.float16(ONES), w=np.float16(W))
     weights = check_round_trip(cli, np.float16(X), tolerance=5e-3)
     assert {value.dtype.name for value in weights.values()} == {"float16"}
 
@@ -96,7 +96,7 @@ def test_no_value_info_outlives_its_tensor(cli):
 
 def write_external(cli, path="model.onnx", **entries):
     """The model's `w` is in weights.bin, unless the entries say otherwise."""
-    model = cli.model(f"{header()} {PORTS} {MERGED}", a=ONES)
+    model = cli.model(f"{header()} {PORTS} {MERGED}", gamma=ONES)
     tensor = model.graph.initializer.add(name="w", data_type=TensorProto.FLOAT, dims=[2, 2])
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in ({"location": "weights.bin"} | entries).items():

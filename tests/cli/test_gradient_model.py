@@ -148,7 +148,10 @@ def test_its_interface(cli):
     text = "g (float[N,4] x) => (y) { a = BatchNormalization(x, s, b, mean, variance)  y = MatMul(a, w) }"
     cli.model(text, s=normal(4), b=normal(4) / 2, mean=normal(4) / 3, variance=normal(4) ** 2, w=normal(4, 3))
     model = write_and_check(
-        cli, "--loss cross-entropy --wrt x --wrt w --wrt x", x=normal(3, 4), target=np.array([2, -100, 0])
+        cli,
+        "--loss cross-entropy --batch-norm frozen --wrt x --wrt w --wrt x",
+        x=normal(3, 4),
+        target=np.array([2, -100, 0]),
     )
     shapes = {port.name: [axis.dim_value for axis in port.type.tensor_type.shape.dim] for port in model.graph.input}
     assert shapes == {"x": [3, 4], "target": [3]}
@@ -190,7 +193,7 @@ def test_dropout_draws_the_same_mask(cli):
     """With more elements than are folded, so that the hash itself is emitted."""
     cli.model("g (float[N] x) => (y) { a = Mul(x, w)  y = Dropout(a, ratio, on) }", w=[2.0], ratio=0.5, on=True)
     x = normal(2**20 + 1)
-    model = write_and_check(cli, "--loss dot --wrt x", x=x, target=x)
+    model = write_and_check(cli, "--loss dot --dropout on --wrt x", x=x, target=x)
     assert any(node.op_type == "BitwiseXor" for node in model.graph.node)
     assert "same random numbers" in cli("grad model.onnx --data data.npz --loss dot --out g.onnx").stderr
 

@@ -33,7 +33,7 @@ def output_of_trained(x):
     return onnxruntime.InferenceSession("trained.onnx").run(["y"], {"x": np.float32(x)})[0]
 
 
-@pytest.mark.parametrize(("exported", "option"), [(1, ""), (0, "--batch-norm train")])
+@pytest.mark.parametrize(("exported", "option"), [(1, "--batch-norm as-exported"), (0, ""), (0, "--batch-norm train")])
 def test_training_normalizes_by_the_batch_and_moves_the_statistics(cli, exported, option):
     write_batch_norm(cli, exported)
     trained = cli.train(f"--loss dot --lr 0 {option}")
@@ -43,7 +43,7 @@ def test_training_normalizes_by_the_batch_and_moves_the_statistics(cli, exported
     assert cli.grad(f"--loss dot {option}") == approx({"scale": 1, "bias": 1})
 
 
-@pytest.mark.parametrize(("exported", "option"), [(0, ""), (1, "--batch-norm frozen")])
+@pytest.mark.parametrize(("exported", "option"), [(0, "--batch-norm as-exported"), (1, "--batch-norm frozen")])
 def test_frozen_statistics_are_used_and_kept(cli, exported, option):
     write_batch_norm(cli, exported)
     trained = cli.train(f"--loss dot --optimizer sgd --lr 1 {option}")
@@ -87,7 +87,7 @@ def test_dropout_keeps_its_mask_for_the_gradient_and_draws_anew_each_step(cli, e
     assert (cli.grad(f"--loss dot --seed 1 {option}")["w"] != mask).mean() == approx(0.5, abs=0.1)
 
 
-@pytest.mark.parametrize(("exported", "option"), [(0, ""), (1, "--dropout off")])
+@pytest.mark.parametrize(("exported", "option"), [(0, "--dropout as-exported"), (1, "--dropout off")])
 def test_dropout_that_is_off_drops_nothing(cli, exported, option):
     write_dropout(cli, exported)
     assert cli.train(f"--loss dot {option}").losses == [WIDTH]
@@ -118,6 +118,41 @@ def write_channel_dropout(cli, divisor):
     cli.data(x=np.ones((1, WIDTH), np.float32), target=np.ones((1, WIDTH), np.float32))
 
 
+def test_a_frozen_backbone_keeps_its_statistics_while_the_rest_moves(cli):
+    layers = " ".join(f"{y} = BatchNormalization({x}, {y}scale, {y}bias, {y}mean, {y}var)" for x, y in ("xh", "hy"))
+    values = {"scale": [1.5], "bias": [0.5], "mean": [0.0], "var": [1.0]}
+    cli.model(
+        f"g (float[N,1] x) => (float[N,1] y) {{ {layers} }}", **{y + k: v for y in "hy" for k, v in values.items()}
+    )
+    cli.data(x=[[0.0], [4.0]], target=[[0.0], [1.0]])
+    weights = cli.train("--loss dot --lr 0 --freeze hscale").weights
+    assert (weights["hmean"], weights["ymean"]) == (0, approx(0.35, abs=1e-5))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = RandomUniformLike(h) l = Less(r, keep) c = Cast<to = 1>(l) m = Mul(h, c) y = Div(m, keep)",
+        "r = RandomUniformLike(h) a = Add(r, keep) c = Floor(a) m = Div(h, keep) y = Mul(m, c)",
+        "s = Shape(h) p = Expand(keep, s) c = Bernoulli(p) m = Div(c, keep) y = Mul(m, h)",
+        "r = RandomUniformLike(h) l = GreaterOrEqual(r, rate) m = Div(h, keep) y = Where(l, m, zero)",
+    ],
+)
+def test_dropout_in_any_spelling_is_for_training_alone(cli, body):
+    cli.model(
+        f'<ir_version: 10, opset_import: ["": 20]> g (float[N,{WIDTH}] x) => (float[N,{WIDTH}] y) {{ h = Mul(x, w) {body} }}',
+        w=np.ones(WIDTH, np.float32), keep=0.25, rate=0.75, zero=0.0,
+    )  # fmt: skip
+    ones = np.ones((1, WIDTH), np.float32)
+    cli.data(x=ones, target=ones)
+    gradient = cli.grad("--loss dot")["w"]
+    assert set(gradient) == {0, 4}
+    assert gradient.mean() == approx(1, abs=0.2)
+    assert cli.eval("--loss dot") == {"loss": WIDTH}
+    cli.train("--loss dot --lr 0")
+    assert (output_of_trained(ones) == 1).all()
+
+
 def test_a_mask_that_is_spelled_out_is_a_dropout(cli):
     write_channel_dropout(cli, 0.25)
     mask = cli.grad("--loss dot")["w"]
@@ -130,11 +165,12 @@ def test_a_mask_that_is_spelled_out_is_a_dropout(cli):
     assert set(cli.grad("--loss dot --dropout on", model="trained.onnx")["w"]) == {0, 4}
 
 
-def test_other_random_nodes_are_said_to_stay_random(cli):
+def test_a_mask_that_is_not_made_up_for_is_a_question(cli):
     write_channel_dropout(cli, 0.5)
+    cli.fails("train model.onnx --data data.npz --loss dot --out o.onnx", "--dropout as-exported", status=2)
     note = "RandomUniformLike 'r' stays random"
-    assert note in cli.train("--loss dot").stderr
-    assert note in cli("eval model.onnx --data data.npz --loss dot").stderr
+    assert note in cli.train("--loss dot --dropout as-exported").stderr
+    assert note in cli("eval trained.onnx --data data.npz --loss dot").stderr
 
 
 def test_a_mode_for_a_layer_that_the_file_lacks_is_said_to_have_no_effect(cli):

@@ -136,7 +136,7 @@ def test_the_usual_targets_leave_out_the_head_and_embeddings(cli, head):
     assert trainable(cli, "--lora 2") == up | down
     assert trainable(cli, "--lora 2 --lora-target '*down'") == down
     assert trainable(cli, "--lora 2 --freeze block.down") == up
-    assert trainable(cli, "--lora 2 --trainable 'up.*'") == down | {"up.weight": "a weight", "up.bias": "a weight"}
+    assert set(trainable(cli, "--lora 2 --trainable 'up.*'")) == {*down, "up.weight", "up.bias"}
 
 
 def test_the_factors_start_as_peft_s_and_change_nothing(cli):

@@ -104,9 +104,9 @@ def test_kinks_and_extremes(cli, loss, x, target, value, gradient):
 
 @pytest.mark.parametrize(
     ("shape", "option", "axis"),
-    [((2, 3, 4), "", 1), ((2, 4, 3), "", 2), ((2, 4, 4), "", 2), ((2, 4, 4), "--class-axis 1", 1)],
+    [((2, 3, 4), "", 1), ((2, 4, 3), "", 2), ((2, 4, 4), "--class-axis 2", 2), ((2, 4, 4), "--class-axis 1", 1)],
 )
-def test_the_class_axis_is_the_last_that_the_target_lacks(cli, shape, option, axis):
+def test_the_class_axis_is_the_one_that_the_target_lacks(cli, shape, option, axis):
     x = np.random.default_rng(1).normal(size=shape).astype(np.float32)
     labels = np.array([[0, 1, 2, 0], [2, 2, 1, 0]])
     cli.model(IDENTITY)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx.helper import set_metadata_props
+from small_models import record
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(4, 4)).astype(np.float32)
@@ -17,17 +18,6 @@ def write(cli, body, producer="", functions="", **initializers):
     header = f'<ir_version: 10, opset_import: ["": 21, "local": 1], producer_name: "{producer}">'
     cli.data(x=X, target=X[::-1] + 1)
     return cli.model(f"{header} g (float[4,4] x) => (float[4,4] y) {{ {body} }} {functions}", **initializers)
-
-
-def record(model, signature, calls):
-    """Adds what PyTorch's newer exporter records: the module's state, and each node's module and call."""
-    lines = [f"{kind[0].lower()}_{name.replace('.', '_')}: {kind} target='{name}'" for name, kind in signature.items()]
-    set_metadata_props(model.graph, {"pkg.torch.export.ExportedProgram.graph_signature": "\n".join(lines)})
-    for node, (module, function, arguments) in zip(model.graph.node, calls, strict=False):
-        call = f"%n = call_function[target=torch.ops.aten.{function}.default](args = ({arguments}), kwargs = {{}})"
-        scopes = str(["", module, function])
-        set_metadata_props(node, {"pkg.torch.onnx.fx_node": call, "pkg.torch.onnx.name_scopes": scopes})
-    onnx.save(model, "model.onnx")
 
 
 def fold(model, **sources):
@@ -49,12 +39,7 @@ def fold(model, **sources):
         ("s = Mul(h, c) p = Softmax(s) y = MatMul(p, x)", 0.125),
         ("s = Sigmoid(h) y = Sub(c, s)", 1.0),
         ("s = Add(h, c) y = Softmax(s)", np.triu(np.full((4, 4), -np.inf), 1)),
-        ("y = Mul(h, c)", np.tril(np.ones((4, 4)))),
         ("m = Cast<to=9>(c) y = Where(m, h, x)", np.eye(4)),
-        ("y = Add(h, c)", np.sin(ANGLES)),
-        ("y = Mul(h, c)", np.cos(ANGLES)),
-        ("a = Mul(h, c) y = Cos(a)", [1, 0.1, 0.01, 0.001]),
-        ("d = Sub(x, c) n = Div(d, c) y = Add(h, n)", [0.4, 0.5, 0.6, 0.7]),
         ("q = QuantizeLinear(h, c) y = DequantizeLinear(q, c)", 0.1),
     ],
 )
@@ -65,28 +50,45 @@ def test_a_constant_is_recognised(cli, body, c):
 
 
 @pytest.mark.parametrize(
+    ("body", "c"),
+    [
+        ("y = Mul(h, c)", np.tril(np.ones((4, 4)))),
+        ("y = MatMul(h, c)", np.tril(np.ones((4, 4)))),
+        ("y = Add(h, c)", np.sin(ANGLES)),
+        ("y = Mul(h, c)", np.cos(ANGLES)),
+        ("a = Mul(h, c) y = Cos(a)", [1, 0.1, 0.01, 0.001]),
+        ("d = Sub(x, c) n = Div(d, c) y = Add(h, n)", [0.4, 0.5, 0.6, 0.7]),
+    ],
+)
+def test_a_named_table_of_designed_values_is_a_question(cli, body, c):
+    write(cli, f"h = MatMul(x, w) {body}", w=W, c=np.array(c, np.float32))
+    cli.fails(f"grad model.onnx --data data.npz {LOSS} --out g.npz", "--unfreeze c", status=2)
+    assert set(cli.grad(f"{LOSS} --freeze c")) == {"w"}
+    assert set(cli.grad(f"{LOSS} --unfreeze c")) == {"w", "c"}
+
+
+@pytest.mark.parametrize(
     ("body", "p"),
     [
         ("y = Mul(x, p)", np.full(4, 1e-6)),
         ("y = Mul(x, p)", 0.5),
         ("y = Add(x, p)", np.zeros((4, 4))),
         ("y = MatMul(x, p)", np.eye(4)),
-        ("y = MatMul(x, p)", np.tril(np.ones((4, 4)))),
         ("s = Mul(x, p) y = Softmax(s)", 2.0),
         ("s = Constant<value_ints=[4,4]>() e = Expand(p, s) y = Add(x, e)", np.zeros((1, 4))),
         ("c = Clip(x, p) y = Mul(c, p)", 0.25),
     ],
 )
-def test_anything_else_trains(cli, body, p):
+def test_the_only_tensor_that_could_train_does(cli, body, p):
     write(cli, body, p=np.array(p, np.float32))
     assert cli.grad(LOSS)["p"].any()
 
 
-def test_an_initial_state_trains(cli):
+def test_an_initial_state_trains_if_asked(cli):
     cli.model("g (float[4,1,4] x) => (float[4,1,1,4] y) { y = RNN<hidden_size=4>(x, w, r, , , h) }",
               w=W[None], r=W.T[None], h=ZEROS[None, None])  # fmt: skip
     cli.data(x=X[:, None], target=X[:, None, None])
-    assert cli.grad(LOSS)["h"].any()
+    assert cli.grad(f"{LOSS} --unfreeze h")["h"].any()
 
 
 def test_metadata_overrules_appearances(cli):
@@ -114,26 +116,31 @@ def assert_same(found, expected):
 
 
 def test_merged_parameters_split_only_for_an_exporter_that_merges(cli):
-    body = "h = Mul(x, a) t = Tanh(h) y = Mul(t, b)"
-    write(cli, body, a=ONES, b=ONES)
+    body = "h = Mul(x, gamma) t = Tanh(h) y = Mul(t, gain)"
+    write(cli, body, gamma=ONES, gain=ONES)
     apart = cli.grad(LOSS)
-    together = {"a": apart["a"] + apart["b"]}
-    write(cli, "b = Identity(a) " + body, "pytorch", a=ONES)
+    together = {"gamma": apart["gamma"] + apart["gain"]}
+    write(cli, "gain = Identity(gamma) " + body, "pytorch", gamma=ONES)
     assert_same(cli.grad(LOSS), apart)
     assert_same(cli.grad(f"{LOSS} --keep-merged"), together)
     assert "--keep-merged" in cli.train(f"{LOSS} --steps 1").stderr
-    write(cli, body.replace("b", "a"), "pytorch", a=ONES)
-    assert_same(cli.grad(LOSS), {"a": apart["a"], "a_2": apart["b"]})
-    write(cli, "b = Identity(a) " + body, a=ONES)
+    write(cli, body.replace("gain", "gamma"), "pytorch", gamma=ONES)
+    assert_same(cli.grad(LOSS), {"gamma": apart["gamma"], "gamma_2": apart["gain"]})
+    write(cli, "gain = Identity(gamma) " + body, gamma=ONES)
     assert_same(cli.grad(LOSS), together)
     # The older exporter marks every merge with an Identity, so this is one layer that is called twice.
-    write(cli, '["/scale/Mul"] ' + body.replace("b", "a"), "pytorch", a=ONES)
+    calls = '["/scale/Mul"] h = Mul(x, gamma) t = Tanh(h) ["/scale_1/Mul"] y = Mul(t, gamma)'
+    write(cli, calls, "pytorch", gamma=ONES)
     assert_same(cli.grad(LOSS), together)
 
 
-@pytest.mark.parametrize(("second", "names"), [("/layers.1/fc", {"a", "b"}), ("/layers.0/fc_1", {"a"})])
-def test_equal_random_weights_split_only_between_cloned_layers(cli, second, names):
-    body = f'b = Identity(a) ["/layers.0/fc/MatMul"] h = MatMul(x, a) ["{second}/MatMul"] y = MatMul(h, b)'
+@pytest.mark.parametrize(
+    ("copy", "second", "names"), [("b", "/layers.1/fc", {"a", "b"}), ("onnx::MatMul_9", "/layers.0/fc_1", {"a"})]
+)
+def test_equal_random_weights_split_only_between_cloned_layers(cli, copy, second, names):
+    body = (
+        f'"{copy}" = Identity(a) ["/layers.0/fc/MatMul"] h = MatMul(x, a) ["{second}/MatMul"] y = MatMul(h, "{copy}")'
+    )
     write(cli, body, "pytorch", a=W)
     assert set(cli.grad(LOSS)) == names
 
@@ -197,7 +204,8 @@ def test_constant_nodes_train_only_in_a_file_without_other_weights(cli):
         "c = Constant<value_floats=[1.0, 2.0, 3.0, 4.0]>() k = Constant<value_float=3.0>() h = Mul(x, c) y = Mul(h, {})"
     )
     write(cli, body.format("k"))
-    assert set(cli.grad(LOSS)) == {"c"}
+    cli.fails(f"grad model.onnx --data data.npz {LOSS} --out g.npz", "--unfreeze c", status=2)
+    assert set(cli.grad(f"{LOSS} --unfreeze c")) == {"c"}
     write(cli, body.format("w"), w=W)
     assert set(cli.grad(LOSS)) == {"w"}
 
@@ -226,5 +234,5 @@ def test_parameters_that_the_exporter_removed_are_named(cli):
     signature = {"fc.weight": "PARAMETER", "fc.bias": "PARAMETER", "count": "BUFFER"}
     record(model, signature, [("fc", "linear", "%x, %p_fc_weight, %p_fc_bias")])
     stderr = cli.train(LOSS).stderr
-    assert "of the module: fc.bias;" in stderr
-    assert "optimize=False" in stderr
+    assert "of the module: 'fc.bias';" in stderr
+    assert "gradloom.export" in stderr

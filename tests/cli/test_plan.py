@@ -41,7 +41,13 @@ def test_a_convolution_counts_its_three_products(cli):
 
 def test_parameters_have_reasons(cli, layers):
     first, second = plan(cli, "--freeze first")["parameters"]
-    assert first == {"name": "first", "shape": [4, 8], "trainable": False, "reason": "matched by --freeze"}
+    assert first == {
+        "name": "first",
+        "aliases": [],
+        "shape": [4, 8],
+        "trainable": False,
+        "reason": "matched by --freeze",
+    }
     assert second["trainable"]
     assert "24 of 56 numbers train" in cli("plan model.onnx --freeze first").stdout
     assert plan(cli, "--stop-gradient h")["parameters"][0]["reason"] == "no gradient reaches it"
@@ -116,8 +122,8 @@ def test_saved_activations_are_those_that_the_backward_pass_reads(cli):
 def test_it_says_whose_batch_statistics_are_used(cli):
     text = "g (float[N,2] x) => (float[N,2] y) { y = BatchNormalization(x, scale, bias, mean, variance) }"
     cli.model(text, scale=[1.0, 2.0], bias=[0.0, 1.0], mean=[0.0, 2.0], variance=[1.0, 3.0])
-    assert plan(cli)["batch_statistics"] is None
-    assert plan(cli, "--batch-norm train")["batch_statistics"] == "batch"
+    assert plan(cli, "--batch-norm frozen")["batch_statistics"] is None
+    assert plan(cli)["batch_statistics"] == "batch"
     split = "--batch-norm train --micro-batches 2"
     assert plan(cli, split)["batch_statistics"] == "micro-batch"
     assert "batch statistics are those of each micro-batch" in cli(f"plan model.onnx {split}").stdout

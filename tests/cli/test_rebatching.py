@@ -120,7 +120,7 @@ def test_a_weight_for_each_sample_is_refused(cli):
 def test_splitting_a_batch_that_is_mixed_is_reported(cli):
     write(cli, MIXING, "N")
     cli.data(x=samples(4), target=samples(4))
-    assert "may differ from running the whole" in cli.train("--loss mse --micro-batches 2").stderr
+    assert "may differ from running the whole" in cli.train("--loss mse --micro-batches 2 --sample-axis x=0").stderr
 
 
 def test_the_parts_of_a_short_last_batch_are_cut_from_that_batch(cli):

@@ -88,6 +88,7 @@ def test_progress_off_a_terminal_is_plain_lines_on_standard_error(cli):
     done = cli(f"{TRAIN} --batch-size 5 --epochs 2 --no-shuffle")
     assert done.stdout == ""
     assert re.fullmatch(
+        r"note: training 1 number in 'w'\n"
         r"epoch 1/2  step 1/4  loss 31  [\d.]+ samples/s  0:\d\d left\n"
         r"epoch 2/2  step 4/4  loss 671.7  [\d.]+ samples/s  0:\d\d in all\n"
         r"finished after step 4, in 0:\d\d at [\d.]+ samples/s\n"
@@ -108,7 +109,7 @@ def test_progress_on_a_terminal_is_one_line_that_fits(cli, columns):
         while chunk := os.read(screen, 4096):
             shown += chunk
     os.close(screen)
-    progress, *_, wrote = shown.decode().removesuffix("\r\n").split("\r\n")
+    _, progress, *_, wrote = shown.decode().removesuffix("\r\n").split("\r\n")
     draws = re.findall(r"\r(.*?)\x1b\[K", progress)
     assert "step 1/4" in draws[0] and "step 4/4" in draws[-1]
     assert max(map(len, draws)) < columns

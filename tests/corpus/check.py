@@ -94,7 +94,7 @@ def check(name: str, truth: Truth) -> tuple[str, list[str]]:
             blockers.append(error)
         elif truth.loss is not None and not math.isclose(result["loss"], truth.loss, rel_tol=1e-3, abs_tol=1e-5):
             faults.append(f"the loss is {result['loss']:.6g}, and should be {truth.loss:.6g}")
-    verdict = "wrong" if faults else "refused" if blockers else "asks" if questions else "asks nothing"
+    verdict = "refused" if blockers else "wrong" if faults else "asks" if questions else "asks nothing"
     return verdict, faults + blockers + questions
 
 

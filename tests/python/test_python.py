@@ -38,6 +38,22 @@ class OnlyDlpack:
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
 
+def test_questions_come_as_data_and_options_answer_them():
+    body = "h = MatMul(x, w) y = Div(h, spread)"
+    proto = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 21]> g (float[N,2] x) => (float[N,2] y) {{ {body} }}'
+    )
+    proto.graph.initializer.extend(map(onnx.numpy_helper.from_array, [X[:2], X[2]], ["w", "spread"]))
+    model = gradloom.Model(proto.SerializeToString())
+    with pytest.raises(gradloom.OpenQuestions) as raised:
+        gradloom.Trainer(model, **LOSS).step(DATA)
+    (question,) = raised.value.questions
+    assert (question.tensors, question.options) == (["spread"], ["--unfreeze spread", "--freeze spread"])
+    assert question.text in str(raised.value)
+    assert set(gradloom.gradients(model, DATA, unfreeze=["spread"], **LOSS)) >= {"w", "spread"}
+    assert "spread" not in gradloom.gradients(model, DATA, freeze=["spread"], **LOSS)
+
+
 def test_a_trainer_steps_as_the_whole_loop_does(model, tmp_path):
     trainer = gradloom.Trainer(model, **OPTIONS)
     losses = trainer.fit([(X[:32], LABELS[:32]), {"x": X[32:], "target": LABELS[32:]}], epochs=20)

@@ -60,7 +60,8 @@ std::string operation_in(const std::string& name) {
 Meaning meaning_in_tensorflow(const std::string& name) {
   const std::string operation = operation_in(name);
   // An operand that Python gave as a number or an array is named after the argument.
-  if (has_part("/" + operation + "/", {"/x/", "/y/", "/Const/", "/zeros/", "/ones/"}) || operation.ends_with("_recip")) return Meaning::kLiteral;
+  if (has_part("/" + operation + "/", {"/x/", "/y/", "/Const/", "/zeros/", "/ones/"}) || operation.ends_with("_recip"))
+    return Meaning::kLiteral;
   if (has_part(name, {"ReadVariableOp", "/read:", "/batchnorm/", "/FusedBatchNorm", "/BiasAdd"}))
     return Meaning::kVariable;
   // Keras's preprocessing layers.

@@ -87,9 +87,9 @@ bool is_wave(const Tensor& tensor) {
   return is_monotonic(tensor);
 }
 
-// In magnitude. A periodic window is symmetric about a point half a tap from the middle.
-bool are_symmetric(const Tensor& filters, int64_t taps) {
-  constexpr int64_t kLeastPeriodic = 8;
+// Symmetric in magnitude, or padded with zeros. A periodic window's centre is half a tap from the middle.
+bool are_windows(const Tensor& filters, int64_t taps) {
+  constexpr int64_t kLeastWindow = 10;
   const auto is_symmetric = [&](int64_t first, int64_t ends) {
     const auto at = [&](int64_t tap) {
       return tap < 0 || tap >= taps ? 0 : std::abs(element_of(filters, first + tap));
@@ -106,9 +106,10 @@ bool are_symmetric(const Tensor& filters, int64_t taps) {
   const int64_t count = std::min(filters.size() / taps, kLineLength);
   for (int64_t i = 0; i < count; ++i) {
     const int64_t first = filters.size() / taps / count * i * taps;
-    if (!is_symmetric(first, taps - 1) &&
-        (taps < kLeastPeriodic || (!is_symmetric(first, taps) && !is_symmetric(first, taps - 2))))
-      return false;
+    const bool is_padded = element_of(filters, first) == 0 && element_of(filters, first + taps - 1) == 0;
+    const bool is_window =
+        taps >= kLeastWindow && (is_padded || is_symmetric(first, taps) || is_symmetric(first, taps - 2));
+    if (!is_window && !is_symmetric(first, taps - 1)) return false;
     // Training can leave a filter with next to nothing.
     empty += is_symmetric(first, -1) ? 1 : 0;
   }
@@ -127,7 +128,7 @@ bool is_filter(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   if (shape.size() < 2) return false;
   const int64_t taps = element_count(shape, 2, std::ssize(shape));
-  if (taps > 1 && are_symmetric(tensor, taps)) return true;
+  if (taps > 1 && are_windows(tensor, taps)) return true;
   int64_t zeros = 0;
   double sum = 0;
   const bool is_positive = all_elements(tensor, [&](double x, int64_t /*i*/) {

@@ -139,7 +139,11 @@ Names lift_constant_nodes(Model& model) {
     });
   });
   lift_subgraph_initializers(lifted);
-  if (!has_weights(lifted)) return {};
+  const auto may_train = [&](const Parameter& parameter) {
+    return parameter.kind == Parameter::Kind::kWeight ||
+           (parameter.kind == Parameter::Kind::kInDoubt && has(names, parameter.name));
+  };
+  if (std::ranges::none_of(find_parameters(lifted), may_train)) return {};
   model = std::move(lifted);
   return names;
 }
@@ -161,26 +165,29 @@ Names lift_linear_models(Model& model) {
   return lifted;
 }
 
-// The default PyTorch exporter's optimizer drops a Gemm's or a convolution's bias that is all zeros.
+// The default PyTorch exporter's optimizer drops a Gemm's or a convolution's bias that is all zeros, and the Add of a
+// single zero after a MatMul.
 Names restore_zero_biases(Model& model) {
   const PyTorchRecord pytorch(model);
   const Names lost = pytorch.lost_parameters(model);
+  if (lost.empty()) return {};
   GraphDef& graph = model.graph;
+  const Uses uses(model);
   FreshNames fresh(model);
   std::map<std::string, std::string> restored;
   Names names;
-  for (NodeDef& node : graph.nodes) {
+  std::vector<NodeDef> nodes;
+  for (const NodeDef& node : graph.nodes) {
+    nodes.push_back(node);
     const auto weight = graph.initializers.find(input_of(node, 1));
-    if (!is_any(node, {"Gemm", "Conv", "ConvTranspose"}) || node.inputs.size() != 2 ||
-        !torch_call(node).result.empty() || weight == graph.initializers.end() ||
-        weight->second.value.shape().size() < 2) {
-      continue;
-    }
-    std::string bias = pytorch.of(weight->first, weight->second.metadata).name;
+    if (node.inputs.size() != 2 || node.outputs.size() != 1 || weight == graph.initializers.end()) continue;
+    const Tensor& value = weight->second.value;
+    const bool is_rewritten = is_any(node, {"Gemm", "Conv", "ConvTranspose"}) && torch_call(node).result.empty();
+    if (value.shape().size() < 2 || !(is_rewritten || (node.is("MatMul") && value.shape()[1] == 1))) continue;
+    std::string bias = pytorch.behind(weight->first, weight->second.metadata, uses).name;
     const size_t word = bias.rfind("weight");
     if (word == std::string::npos || !has(lost, bias.replace(word, std::string_view("weight").size(), "bias")))
       continue;
-    const Tensor& value = weight->second.value;
     const bool has_outputs_first = node.is("Conv") || attribute_or<int64_t>(node, "transB", 0) != 0;
     const int64_t outputs =
         has_outputs_first ? value.shape()[0] : value.shape()[1] * attribute_or<int64_t>(node, "group", 1);
@@ -189,8 +196,13 @@ Names restore_zero_biases(Model& model) {
       names.push_back(name = fresh.take(bias));
       graph.initializers[name] = {zeros({value.dtype(), {outputs}}), to_metadata({Provenance::Kind::kParameter, bias})};
     }
-    node.inputs.push_back(name);
+    if (node.is("MatMul")) {
+      const std::string product = nodes.back().outputs[0] = fresh.take(node.outputs[0] + "_product");
+      nodes.push_back({.op_type = "Add", .inputs = {product}, .outputs = node.outputs});
+    }
+    nodes.back().inputs.push_back(name);
   }
+  graph.nodes = std::move(nodes);
   return names;
 }
 

@@ -46,6 +46,7 @@ class Finder {
       const Role& role = role_of_[name] = roles_.of(name);
       const Meaning meaning = exporter_.meaning_of(name);
       candidates_ += role.kind > kAdjustable ? 1 : 0;
+      has_arrays_ |= role.kind > kAdjustable && !initializer.value.shape().empty();
       names_weights_apart_ |= meaning == Meaning::kVariable || meaning == Meaning::kState ||
                               (exporter_.is_pytorch() && meaning != Meaning::kLiteral && role.kind == kLayerWeight);
     }
@@ -188,9 +189,10 @@ class Finder {
     }
     if (role.is_layers()) return evidence.add(kStructure, kParameter, role.description);
     if (tensor.meaning == Meaning::kVariable) return;
+    const bool is_array = !tensor.value().shape().empty();
     if (!roles_.has_layers() && role.kind > kAdjustable && exporter_.kind() == Exporter::Kind::kUnknown &&
-        named != kConstant) {
-      const bool is_clear = candidates_ == 1 || (tensor.value().size() > 1 && !tensor.is_generated);
+        named != kConstant && (is_array || !has_arrays_)) {
+      const bool is_clear = candidates_ == 1 || (is_array && !tensor.is_generated);
       return evidence.add(is_clear ? kStructure : kSuggestion, kParameter, "in a model that has no layer to learn");
     }
     // Only a module's own tensors are ever learnt where others have literals.
@@ -310,6 +312,7 @@ class Finder {
   std::map<std::string, Role> role_of_;
   std::set<std::string> unnamed_;  // biases and scales that have nothing but the graph to speak for them
   int64_t candidates_ = 0;
+  bool has_arrays_ = false;           // among those
   bool names_weights_apart_ = false;  // from literals
 };
 
