@@ -21,8 +21,9 @@ struct Adapter {
   std::map<std::string, Factors> factors;  // by weight
 };
 
-// The metadata of each node of a low-rank branch names, under this key, the tensor that the branch is added to. The
-// last node makes that tensor, from the layer's own result, which is its first input, and the branch's.
+// The metadata of each node of a low-rank branch, or of a bias that was put back, names, under this key, the tensor
+// that the branch is added to. The last node makes that tensor, from the layer's own result, which is its first input,
+// and the branch's.
 constexpr const char* kBranchOf = "gradloom.branch_of";
 
 // What factor 'A' or 'B' of a weight is called, unless the model has such a tensor already.

@@ -22,7 +22,7 @@ from safetensors.numpy import load_file, save_file
 MODEL = """g (float[N,6] x) => (float[N,3] y) {
   a = MatMul(x, w)  b = BatchNormalization(a, scale, bias, mean, variance)  c = Relu(b)  d = Dropout(c)
   y = MatMul(d, v) }"""
-LOSS = "--loss cross-entropy --batch-size 8 --batch-norm as-exported --dropout on"
+LOSS = "--loss cross-entropy --batch-size 8 --dropout on"
 TRAIN = f"train model.onnx --data data.npz {LOSS} --out trained.onnx --log log.jsonl"
 SAVED = "--checkpoint run --resume"
 
@@ -150,7 +150,7 @@ def test_killed_at_100_random_moments_a_run_ends_with_the_same_bits(cli):
     "options",
     [
         "--batch-norm train --clip-norm 1",
-        "--micro-batches 3 --optimizer rmsprop --centered --momentum 0.5",
+        "--batch-norm frozen --micro-batches 3 --optimizer rmsprop --centered --momentum 0.5",
         "--ema 0.9 --val val.npz --validate-every 1 --keep-best --lr 0.3",
         "--optimizer muon --schedule step --step-size 2 --reinit v",
         "--lora 2 --lora-alpha 4 --new-head --ema 0.5 --batch-norm train",
@@ -272,12 +272,14 @@ def test_another_model_or_other_data_is_refused(cli):
 
 
 def test_how_a_run_is_computed_may_change(cli):
-    expected = cli.train(f"{LOSS} --steps 8").weights
-    cli(f"{TRAIN} {SAVED} --steps 4")
+    expected = cli.train(f"{LOSS} --batch-norm frozen --steps 8").weights
+    cli(f"{TRAIN} {SAVED} --batch-norm frozen --steps 4")
     Path("model.onnx").rename("moved.onnx")
     with np.load("data.npz") as data:
         cli.data(path="wide.npz", x=np.float64(data["x"]), target=data["target"])
-    options = f"{LOSS} {SAVED} --steps 8 --threads 3 --micro-batches 2 --val val.npz --checkpoint-every 3"
+    options = (
+        f"{LOSS} {SAVED} --batch-norm frozen --steps 8 --threads 3 --micro-batches 2 --val val.npz --checkpoint-every 3"
+    )
     for name, weight in cli.train(options, model="moved.onnx", data="wide.npz").weights.items():
         np.testing.assert_allclose(weight, expected[name], rtol=1e-5)
 

@@ -57,11 +57,12 @@ def test_a_bias_that_was_removed_for_being_zero_trains(cli):
     assert cli.train("--loss dot --optimizer sgd --lr 1").weights["fc.bias"].tolist() == [-1, -1, -1]
 
 
-def test_a_single_zero_that_is_no_longer_added_trains(cli):
+@pytest.mark.parametrize("options", ["", "--lora 1 --lora-target val_0 --trainable fc.bias"])
+def test_a_single_zero_that_is_no_longer_added_trains(cli, options):
     calls = [("linear", "%x, %p_fc_weight, %p_fc_bias")]
     write(cli, "y = MatMul(x, val_0)", calls, ["fc.weight", "fc.bias"], val_0=W[:, :1])
     cli.data(x=[[0.0, 0, 0]], target=[[1.0]])
-    assert cli.train("--loss dot --optimizer sgd --lr 1").weights["fc.bias"] == -1
+    assert cli.train(f"--loss dot --optimizer sgd --lr 1 {options}").weights["fc.bias"] == -1
     assert cli.run(model="trained.onnx")["y"] == -1
 
 

@@ -185,8 +185,8 @@ std::vector<NodeDef> as_dropout(const Mask& mask, Model& model, FreshNames& fres
                                 ? store("_shape", from_ints({DType::kI64, {std::ssize(lengths)}}, lengths))
                                 : add("Shape", {input_of(*mask.draw, 0)});
   // Without a factor, all is kept as it is outside training, and the Dropout's own factor is undone in training.
-  const std::string kept = add("Constant", {}, {{"value", filled({dtype, {}}, mask.is_rescaled ? chance : 1)}});
-  const std::string filling = add("Expand", {kept, shape});
+  const std::string filling =
+      add("Expand", {store("_chance", filled({dtype, {}}, mask.is_rescaled ? chance : 1)), shape});
   std::string dropped = model.opsets.at("") < kOpsetWithRatioInput
                             ? add("Dropout", {filling}, {{"ratio", 1 - chance}})
                             : add("Dropout", {filling, store("_ratio", filled({DType::kF32, {}}, 1 - chance)),

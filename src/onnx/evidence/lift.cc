@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "onnx/adapter.h"
 #include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/restore_steps.h"
 
@@ -198,7 +199,8 @@ Names restore_zero_biases(Model& model) {
     }
     if (node.is("MatMul")) {
       const std::string product = nodes.back().outputs[0] = fresh.take(node.outputs[0] + "_product");
-      nodes.push_back({.op_type = "Add", .inputs = {product}, .outputs = node.outputs});
+      nodes.push_back(
+          {.op_type = "Add", .inputs = {product}, .outputs = node.outputs, .metadata = {{kBranchOf, node.outputs[0]}}});
     }
     nodes.back().inputs.push_back(name);
   }
