@@ -50,7 +50,7 @@ Samples reshaped_for(const Port& port, const Samples& array) {
   if (!sample) {
     fail(
         "the array '{}' has the shape {}, but the model's input has {}; reshape or transpose the array, with the "
-        "samples on axis 0",
+        "samples on axis 0, or say where they are with --sample-axis",
         port.name, to_string(array.shape()), describe(port));
   }
   return array.reshaped(chain(Shape{array.shape()[0]}, *sample));

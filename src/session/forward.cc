@@ -252,8 +252,8 @@ class Network::Tracer {
       const Positions& positions = network_.positions_[i];
       const LossTerms terms = with_context(strf("the loss on '{}'", loss.output), [&] {
         Value target = needs_target(loss) ? arrays_.at(loss.target) : Value();
-        const Value mask = positions.mask.empty() ? Value() : arrays_.at(positions.mask);
-        std::tie(target, context.counted) = positions.apply(target, mask, loss.ignore_index);
+        const Value mask = positions.padding.mask.empty() ? Value() : arrays_.at(positions.padding.mask);
+        std::tie(target, context.counted) = positions.apply(loss, target, mask);
         return add_loss(loss, tensors_.at(loss.output), target, context);
       });
       network_.classes_[forward_.losses.size()] = terms.classes;

@@ -16,6 +16,8 @@ struct Effect {
   bool on_own = false;
   bool on_earlier = false;
   bool on_later = false;
+  bool leaves_earlier = true;  // to the last bit
+  bool has_positions = true;
 
   bool on_others() const { return on_earlier || on_later; }
 };
@@ -28,7 +30,8 @@ class Experiment {
     const Shape& shape = arrays.at(sequence).shape();
     const onnx::Port& port = *std::ranges::find(model.graph.inputs, sequence, &onnx::Port::name);
     const bool is_open = !port.shape || port.shape->size() < 2 || (*port.shape)[1] == kDynamic;
-    length_ = is_open ? std::min(shape[1], kMostPositions) : shape[1];
+    // Another length than the data's tells positions from as many features.
+    length_ = is_open && shape[1] > 3 ? std::min(shape[1] - 1, kMostPositions) : shape[1];
     for (const std::string& name : onnx::names_of(model.graph.inputs)) {
       if (!arrays.contains(name)) continue;
       const data::Samples& array = arrays.at(name);
@@ -51,7 +54,7 @@ class Experiment {
     batch_.at(mask) = from_doubles(type_of(batch_.at(mask)), values);
   }
 
-  // The second sample differs from the first at one position of this input.
+  // Changes one position of this input, in the second sample.
   Effect change(const std::string& input, int64_t position) {
     Arrays batch = batch_;
     std::vector<double> values = to_doubles(batch.at(input));
@@ -61,7 +64,8 @@ class Experiment {
                                                     : other_token(input, values[i]);
     }
     batch.at(input) = from_doubles(type_of(batch.at(input)), values);
-    return compare(inference_->run(batch).begin()->second, position);
+    const Tensor before = inference_->run(batch_).begin()->second.clone();
+    return compare(before, inference_->run(batch).begin()->second, position);
   }
 
  private:
@@ -89,13 +93,14 @@ class Experiment {
   }
 
   // The positions are on the first axis after the samples that has as many.
-  Effect compare(const Tensor& output, int64_t position) const {
+  Effect compare(const Tensor& before, const Tensor& output, int64_t position) const {
     const bool is_flat = !output.shape().empty() && output.shape()[0] == 2 * length_;
     const Shape shape = is_flat ? chain(Shape{2, length_}, sublist(output.shape(), 1)) : output.shape();
     check(shape.size() > 1 && shape[0] == 2, "the output has no samples");
     const auto axis = std::ranges::find(shape.begin() + 1, shape.end(), length_) - shape.begin();
-    if (axis == std::ssize(shape)) return {true, true, true};
+    if (axis == std::ssize(shape)) return {true, true, true, false, false};
     const std::vector<double> values = to_doubles(output);
+    const std::vector<double> former = to_doubles(before);
     double largest = 0;
     for (const double value : values) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
     const int64_t half = std::ssize(values) / 2;
@@ -104,7 +109,9 @@ class Experiment {
     for (int64_t i = 0; i < half; ++i) {
       const int64_t at = i / stride % length_;
       bool& is_changed = at == position ? effect.on_own : at < position ? effect.on_earlier : effect.on_later;
-      is_changed |= std::abs(values[i] - values[half + i]) > kNoticeable * largest;
+      const double change = std::abs(values[half + i] - former[half + i]);
+      is_changed |= change > kNoticeable * largest;
+      if (at < position && change > 0) effect.leaves_earlier = false;
     }
     return effect;
   }
@@ -121,24 +128,26 @@ class Experiment {
 }  // namespace
 
 std::optional<Hiding> try_mask(const onnx::Model& model, const std::string& output, const data::NamedSamples& arrays,
-                               const std::string& mask, const onnx::Names& sequences) try {
+                               const std::string& mask, const onnx::Names& sequences, double other) try {
   Experiment experiment(model, output, arrays, mask);
   const int64_t position = experiment.length() / 2;
   bool has_effect = sequences.size() < 2;
   for (const std::string& input : sequences) {
     if (input == mask) continue;
-    for (const double padding : {0, 1}) {
-      experiment.set_mask(mask, 1 - padding, position, 1 - padding);
+    for (const double padding : {0.0, other}) {
+      const double kept = padding == 0 ? other : 0;
+      experiment.set_mask(mask, kept, position, kept);
       const Effect shown = experiment.change(input, position);
-      experiment.set_mask(mask, 1 - padding, position, padding);
+      if (!shown.has_positions) return Hiding{.has_positions = false};
+      experiment.set_mask(mask, kept, position, padding);
       const Effect hidden = experiment.change(input, position);
       has_effect |= shown.on_own || shown.on_others();
       // A decoder's positions may be as many as its encoder's by chance. It then has a sequence of its own too.
       const bool is_aligned = hidden.on_own ? shown.on_others() : shown.on_own && sequences.size() == 2;
-      if (is_aligned && !hidden.on_others()) return padding == 0 ? Hiding::kZeros : Hiding::kOnes;
+      if (is_aligned && !hidden.on_others()) return Hiding{padding, !hidden.on_own};
     }
   }
-  return has_effect ? std::optional(Hiding::kNothing) : std::nullopt;
+  return has_effect ? std::optional(Hiding()) : std::nullopt;
 } catch (const Error&) {
   return std::nullopt;
 }
@@ -147,9 +156,14 @@ std::optional<bool> try_causality(const onnx::Model& model, const std::string& o
                                   const std::string& input, const std::string& mask, bool pads_with_zero) try {
   Experiment experiment(model, output, arrays, input);
   const double kept = pads_with_zero ? 1 : 0;
-  if (onnx::has(onnx::names_of(model.graph.inputs), mask)) experiment.set_mask(mask, kept, 0, kept);
+  if (onnx::has(onnx::names_of(model.graph.inputs), mask) && mask != input && arrays.at(mask).shape().size() == 2) {
+    experiment.set_mask(mask, kept, 0, kept);
+  }
   const Effect effect = experiment.change(input, experiment.length() - 1);
-  return effect.on_own || effect.on_earlier ? std::optional(!effect.on_earlier) : std::nullopt;
+  if (effect.on_earlier) return false;
+  // Where a gate has all but shut the attention, no position shows in another, whichever way it looks.
+  return effect.on_own && effect.leaves_earlier && experiment.change(input, 0).on_later ? std::optional(true)
+                                                                                        : std::nullopt;
 } catch (const Error&) {
   return std::nullopt;
 }

@@ -10,11 +10,14 @@ namespace gradloom {
 // For both, the model takes the arrays with their samples first and their positions second. They give nothing if the
 // model cannot be run so, or if nothing that they change has any effect.
 
-enum class Hiding : std::uint8_t { kNothing, kZeros, kOnes };
-// Which value of the input `mask` hides a position of one of the `sequences` from the others, where the output has a
-// row for each of those positions.
+struct Hiding {
+  std::optional<double> value;  // of the mask, that hides a position from the others
+  bool blanks = false;          // it hides that position's input from its own output too
+  bool has_positions = true;    // the output has
+};
+// What the input `mask`, which holds zeros and `other`, does to one of the `sequences`.
 std::optional<Hiding> try_mask(const onnx::Model& model, const std::string& output, const data::NamedSamples& arrays,
-                               const std::string& mask, const onnx::Names& sequences);
+                               const std::string& mask, const onnx::Names& sequences, double other);
 
 // Whether no position of the output depends on a later one of the input. `mask` may be empty.
 std::optional<bool> try_causality(const onnx::Model& model, const std::string& output, const data::NamedSamples& arrays,

@@ -132,7 +132,7 @@ void Network::bind(const Objective& objective, const Dataset& data, const Circum
     onnx::restore_recurrent_dropouts(model_);
   }
   bind_defaults(data);
-  const onnx::ArrayViews arrays = views_of(DatasetAccess::of(data));
+  const onnx::ArrayViews arrays = views_of(data);
   std::vector<Port> targets;
   for (const Loss& loss : objective.losses) {
     with_context(model_.label(), [&] { attach_loss(loss, arrays); });
@@ -150,7 +150,7 @@ void Network::bind(const Objective& objective, const Dataset& data, const Circum
   }
   bind_axes(data, circumstances);
   for (const Positions& positions : positions_) {
-    if (!positions.mask.empty()) targets.push_back({.name = positions.mask});
+    if (!positions.padding.mask.empty()) targets.push_back({.name = positions.padding.mask});
   }
 
   ports_ = with_context(model_.label(), [&] { return inputs_needed(model_.graph, tensors_); });

@@ -127,6 +127,8 @@ class Network {
   void bind_axes(const Dataset& data, const Circumstances& circumstances);
   void bind_class_axis(const onnx::Trial& trial, size_t output, const data::Samples& target, Loss& loss);
   bool put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayViews& arrays);
+  int64_t settle_target_axis(const std::string& name, const onnx::ArrayView& target, const onnx::OutputAxis& output,
+                             int64_t samples) const;
   void stop_at_questions() const;
   void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss, const onnx::ArrayViews& arrays);
@@ -158,7 +160,7 @@ class Network {
   std::shared_ptr<onnx::Inquiry> inquiry_;
 };
 
-onnx::ArrayViews views_of(const data::NamedSamples& arrays);
+onnx::ArrayViews views_of(const Dataset& data);
 // The inverse of putting an array's samples first.
 Tensor with_samples_on(const Tensor& tensor, int64_t axis);
 

@@ -21,20 +21,40 @@ Ints former_axes(const onnx::OutputAxis& output, int64_t rank) {
   return chain(Ints{output.axis}, axes);
 }
 
-}  // namespace
+// Those along which the soft labels of the first sample sum to one.
+Ints axes_of_distributions(const data::Samples& target, const Ints& axes) {
+  const Shape shape = chain(Shape{1}, sublist(target.shape(), 1));
+  std::vector<double> values(target.sample_size());
+  target.read(Ints{0}, data::kPlain, DType::kF64, values.data());
+  Ints found = axes;
+  std::erase_if(found, [&](int64_t axis) {
+    const int64_t stride = dense_strides(shape)[axis];
+    std::vector<double> sums(values.size() / shape[axis]);
+    for (int64_t i = 0; i < std::ssize(values); ++i) sums[i / stride / shape[axis] * stride + i % stride] += values[i];
+    return std::ranges::any_of(sums, [](double sum) { return std::abs(sum - 1) > 1e-2; });
+  });
+  return found;
+}
 
-onnx::ArrayViews views_of(const data::NamedSamples& arrays) {
+onnx::ArrayViews views_of(const data::NamedSamples& arrays, bool have_samples_first) {
   constexpr int64_t kSmall = 16;
   onnx::ArrayViews views;
   for (const auto& [name, array] : arrays) {
     if (array.size() == 0) continue;
-    views[name] = {array.shape(), array.size() <= kSmall ? std::optional(array.tensor(array.dtype())) : std::nullopt};
+    views[name] = {array.shape(), array.size() <= kSmall ? std::optional(array.tensor(array.dtype())) : std::nullopt,
+                   have_samples_first};
   }
   return views;
 }
 
+}  // namespace
+
+onnx::ArrayViews views_of(const Dataset& data) {
+  return views_of(DatasetAccess::of(data), DatasetAccess::content_of(data).is_list);
+}
+
 void Network::bind_axes(const Dataset& data, const Circumstances& circumstances) {
-  const onnx::ArrayViews given = views_of(DatasetAccess::of(data));
+  const onnx::ArrayViews given = views_of(data);
   const auto has_rows = [&](const Loss& loss) {
     return needs_target(loss) && given.contains(loss.target) && given.at(loss.target).shape.size() > 1;
   };
@@ -44,9 +64,13 @@ void Network::bind_axes(const Dataset& data, const Circumstances& circumstances)
   if (!circumstances.takes_arrays_whole) {
     const onnx::SampleAxes axes =
         onnx::find_sample_axes(model_, tensors_, trial, given, options_.sample_axes, *inquiry_);
-    if (put_samples_first(axes, given)) trial = onnx::trace_trial(model_, tensors_, views_of(arranged(data)));
+    if (put_samples_first(axes, given)) trial = onnx::trace_trial(model_, tensors_, views_of(arranged(data), true));
   }
   const data::NamedSamples arrays = arranged(data);
+  onnx::Names whole;
+  for (const auto& [name, axis] : array_axes_) {
+    if (axis == kNoSamples) whole.push_back(name);
+  }
   positions_.assign(losses_.size(), {});
   for (size_t i = 0; i < losses_.size(); ++i) {
     Loss& loss = losses_[i];
@@ -54,7 +78,8 @@ void Network::bind_axes(const Dataset& data, const Circumstances& circumstances)
     const auto output = static_cast<size_t>(std::ranges::find(tensors_, loss.output) - tensors_.begin());
     if (trial && has_class_axis(loss) && has_rows(loss)) bind_class_axis(*trial, output, arrays.at(loss.target), loss);
     if (!precedent_)
-      positions_[i] = find_positions(model_, loss, trial ? trial->output_type(output).rank() : 0, arrays, *inquiry_);
+      positions_[i] =
+          find_positions(model_, loss, trial ? trial->output_type(output).rank() : 0, arrays, whole, *inquiry_);
   }
 }
 
@@ -68,9 +93,11 @@ void Network::bind_class_axis(const onnx::Trial& trial, size_t output, const dat
   if (loss.class_axis && *loss.class_axis < 0) *loss.class_axis += scores.rank();
   const auto moved = moved_outputs_.find(loss.output);
   const auto [name, place] = moved != moved_outputs_.end() ? moved->second : MovedOutput{loss.output};
+  const bool is_soft = std::ssize(target.shape()) == scores.rank() && fitting.size() > 1 && loss.kind != "dice";
+  const Ints summing = is_soft ? axes_of_distributions(target, fitting) : Ints();
   // While it is in doubt, a plan is made for the last.
   loss.class_axis = precedent_ ? loss.class_axis
-                               : onnx::settle_class_axis(trial, output, name, fitting,
+                               : onnx::settle_class_axis(trial, output, name, fitting, summing,
                                                          former_axes(place, scores.rank()), loss.class_axis, *inquiry_)
                                      .value_or(fitting.back());
 }
@@ -82,8 +109,9 @@ bool Network::put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayV
   bool is_changed = false;
   for (const auto& [name, axis] : axes.inputs) {
     const Port port = *std::ranges::find(model_.graph.inputs, name, &Port::name);
-    const Shape shape = arrays.contains(name) ? arrays.at(name).shape : Shape();
-    const int64_t own = array_axes_[name] = onnx::axis_of_array(shape, port, axis);
+    const onnx::ArrayView array = arrays.contains(name) ? arrays.at(name) : onnx::ArrayView();
+    const Shape& shape = array.shape;
+    const int64_t own = array_axes_[name] = onnx::axis_of_array(array, port, axis);
     if (axis == kNoSamples) {
       notify(strf("'{}' has no samples, so every batch gets all of it", name));
       continue;
@@ -118,7 +146,7 @@ bool Network::put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayV
             former.begin();
       }
       if (arrays.contains(loss.target))
-        array_axes_.emplace(loss.target, onnx::axis_of_target(arrays.at(loss.target).shape, moved.place, samples));
+        array_axes_.emplace(loss.target, settle_target_axis(loss.target, arrays.at(loss.target), moved.place, samples));
     }
   }
   for (const auto& [name, axis] : options_.sample_axes) {
@@ -128,6 +156,24 @@ bool Network::put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayV
     if (!axes.inputs.contains(name)) array_axes_[name] = axis.value_or(kNoSamples);
   }
   return is_changed;
+}
+
+// A target that fits both ways may be laid out as the inputs are, or as the output is.
+int64_t Network::settle_target_axis(const std::string& name, const onnx::ArrayView& target,
+                                    const onnx::OutputAxis& output, int64_t samples) const {
+  const int64_t own = onnx::axis_of_target(target, output, samples);
+  const bool inputs_are_first = std::ranges::none_of(array_axes_, [](const auto& entry) { return entry.second > 0; });
+  if (own == 0 || target.shape[0] != samples || !inputs_are_first) return own;
+  const std::optional<int64_t> option =
+      options_.sample_axes.contains(name) ? options_.sample_axes.at(name) : std::nullopt;
+  if (const auto fact = inquiry_->settle({"sample_axis", name}, onnx::Evidence<int64_t>(), option)) return fact->value;
+  inquiry_->ask({strf("Which axis of '{}' counts the samples? The inputs have them first and the output has not, and "
+                      "it fits both.",
+                      name),
+                 {name},
+                 {onnx::spell_option("--sample-axis", name + "=0"),
+                  onnx::spell_option("--sample-axis", strf("{}={}", name, own))}});
+  return own;
 }
 
 int64_t Network::array_axis(const std::string& name) const {

@@ -33,10 +33,10 @@ std::optional<Head> find_head(onnx::Model& model, const data::Recipe& recipe, co
     onnx::Model trial = model;
     try {
       onnx::Inquiry inquiry(model);
-      const auto [loss, labels] =
-          onnx::attach_to_logits(trial, {.kind = kind, .output = asked}, views_of(DatasetAccess::of(data)), inquiry);
+      const auto [loss, labels, has_no_logits] =
+          onnx::attach_to_logits(trial, {.kind = kind, .output = asked}, views_of(data), inquiry);
       if (recipe.loss.empty() && !inquiry.questions().empty()) continue;
-      if (recipe.loss.empty() && recipe.classes.empty() && loss.output == asked) return std::nullopt;
+      if (recipe.loss.empty() && recipe.classes.empty() && (loss.output == asked || has_no_logits)) return std::nullopt;
       Head head = {kind == "bce", recipe.classes};
       for (size_t i = 0; recipe.classes.empty() && i < labels.size(); ++i)
         head.classes.push_back(std::to_string(labels[i]));

@@ -207,6 +207,11 @@ class Reader {
   void add_masks(const DataSource& source) {
     if (!images_) fail("{}: masks are paired with images by name, so those must be a folder too", source.path);
     add(source.name, data::read_masks(source.path, images_->folder, images_->request), source);
+    if (loss_ != nullptr && !has_classes(*loss_)) {
+      notify_once(
+          strf("'{}' holds the grey values of the masks as they are stored, and is not scaled as the images are",
+               source.name));
+    }
   }
 
   void add_table(const DataSource& source) {

@@ -1,5 +1,7 @@
 """Where the samples and the classes are. Each model is compared with a twin that has them in the usual place."""
 
+import json
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -104,3 +106,23 @@ def test_a_class_axis_that_nothing_shows_is_a_question(cli):
     cli.fails("eval model.onnx --data data.npz --loss cross-entropy", "--class-axis 1", "--class-axis 2", status=2)
     expected = cli.train("--loss cross-entropy --class-axis 1 --lr 0").losses[0]
     assert cli.eval("--loss cross-entropy", model="trained.onnx")["loss"] == approx(expected)
+
+
+def test_soft_labels_that_sum_to_one_along_another_axis_are_a_question(cli):
+    cli.model("g (float[N,3,3] x) => (float[N,3,3] y) { y = MatMul(x, w) }", **drawn(0, w=(3, 3)))
+    cli.data(x=drawn(1, x=(2, 3, 3))["x"], target=np.float32([[[1, 1, 1], [0, 0, 0], [0, 0, 0]]] * 2))
+    cli.fails("eval model.onnx --data data.npz --loss cross-entropy", "--class-axis 1", status=2)
+
+
+def test_a_file_of_tokens_gives_a_time_major_model_its_sequences(cli):
+    body = "e = Gather(table, ids) h = RNN<hidden_size = 5>(e, w, r) y = Squeeze(h, one)"
+    cli.model(
+        f"g (int64[T,N] ids) => (float[T,N,5] y) {{ {body} }}",
+        one=[1],
+        **drawn(0, table=(5, 4), w=(1, 5, 4), r=(1, 5, 5)),
+    )
+    tokens = np.random.default_rng(0).integers(5, size=17)
+    np.save("tokens.npy", tokens)
+    cli.data(ids=tokens[:16].reshape(4, 4).T.copy(), target=tokens[1:].reshape(4, 4).T.copy())
+    found = cli("eval model.onnx --tokens tokens.npy --sequence-length 4 --loss cross-entropy --json").stdout
+    assert json.loads(found)["loss"] == approx(cli.eval("--loss cross-entropy")["loss"])

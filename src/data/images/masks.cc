@@ -111,8 +111,7 @@ void check_all_is_seen(const Paths& paths, const ImageRecipe& recipe) {
 // Such as heat maps at a quarter of the size, which cannot be told from a table of other numbers.
 void check_not_scaled(const Shape& shape, const ImageRecipe& recipe) {
   for (int64_t axis = std::max<int64_t>(1, std::ssize(shape) - 3); axis + 1 < std::ssize(shape); ++axis) {
-    const auto [less, more] = std::minmax(shape[axis], recipe.height);
-    check(less < 2 || more % less != 0 || shape[axis] * recipe.width != shape[axis + 1] * recipe.height,
+    check(shape[axis] < 2 || shape[axis] * recipe.width != shape[axis + 1] * recipe.height,
           "it has the proportions of the {}x{} images but is {}x{}, so it cannot be cropped or flipped with them; give "
           "it their size, or leave out --random-crop and --random-flip",
           recipe.height, recipe.width, shape[axis], shape[axis + 1]);
@@ -174,9 +173,16 @@ Samples read_masks(const std::string& path, const Folder& images, const FolderRe
 Samples follow_images(const Samples& array, const Folder& images, const FolderRequest& request) {
   const Paths& paths = images.paths;
   const Shape& shape = array.shape();
-  if (shape.size() < 3 || array.count() != paths.count()) return array;
+  if (array.count() != paths.count()) return array;
   ImageRecipe recipe = request.recipe;
   const Augmentation& augmentation = request.augmentation;
+  if (shape.size() < 3) {
+    check(array.sample_size() != recipe.height * recipe.width || array.sample_size() == 1 ||
+              (!augmentation.crop_scale && !augmentation.flip),
+          "it has a number for each pixel but is flat, so it cannot be cropped or flipped with the images; give it "
+          "their shape");
+    return array;
+  }
   const Size stored = size_of_file(paths, 0);
   const std::optional<int64_t> prepared_axis = axis_of(shape, {recipe.height, recipe.width}, recipe.channels_last);
   if (const std::optional<int64_t> axis = axis_of(shape, stored, recipe.channels_last)) {

@@ -67,19 +67,21 @@ bool is_shown(const Trial& trial, Place start) {
 }  // namespace
 
 std::optional<int64_t> settle_class_axis(const Trial& trial, size_t output, const std::string& name,
-                                         const Ints& fitting, const Ints& given_axes, std::optional<int64_t> option,
-                                         Inquiry& inquiry) {
+                                         const Ints& fitting, const Ints& summing, const Ints& given_axes,
+                                         std::optional<int64_t> option, Inquiry& inquiry) {
   Evidence<int64_t> evidence;
-  Question question = {strf("Which axis of '{}' counts the classes? The target fits several, and the graph does not "
-                            "single one out.",
-                            name),
-                       {name}};
+  Question question = {
+      strf("Which axis of '{}' counts the classes? The target fits several, and the graph and the labels do not "
+           "single one out.",
+           name),
+      {name}};
   for (const int64_t axis : fitting) {
     question.options.push_back(strf("--class-axis {}", given_axes[axis]));
     if (fitting.size() == 1 || is_shown(trial, {trial.graph.outputs[output], axis})) {
       evidence.add(Strength::kStructure, axis, "that of the last layer's outputs");
     }
   }
+  if (summing.size() == 1) evidence.add(Strength::kStructure, summing[0], "the labels sum to 1 along it");
   if (fitting.size() == 1) return option.value_or(fitting[0]);
   const std::optional<Fact<int64_t>> fact = inquiry.settle({"class_axis", name}, evidence, option);
   if (!fact) inquiry.ask(question);

@@ -280,6 +280,16 @@ bool ends_in_layer(const GraphDef& graph, const NodeDef& last) {
                                                   has_weight(origin_of(graph, input_of(last, 1)))));
 }
 
+// A blend of neighbours is a probability if they are, which is plain to see once it picks one of them.
+Model without_blending(Model model) {
+  for (NodeDef& node : model.graph.nodes) {
+    if (!is_any(node, {"Resize", "Upsample"})) continue;
+    node.attributes["mode"] = std::string("nearest");
+    node.attributes.erase("antialias");
+  }
+  return model;
+}
+
 // Whether each score stands for one class against its absence.
 bool is_binary(const Loss& loss, const std::optional<Trial>& trial) {
   const Shape shape = trial ? trial->output_type(0).shape : Shape();
@@ -310,13 +320,16 @@ Attachment attach_to_logits(Model& model, Loss loss, const ArrayViews& arrays, I
   const bool is_unsuited = loss.kind != "dice" && (head.kind == Head::Kind::kSigmoid) != (loss.kind == "bce");
   const bool is_overruled = loss.reads_probabilities == false || (loss.reads_probabilities && is_unsuited);
   const bool has_head = head.kind != Head::Kind::kScores && !is_overruled;
-  const std::optional<Trial> trial =
-      has_head || ends_in_layer(model.graph, head.node) ? std::nullopt : trace_trial(model, {loss.output}, arrays);
+  const std::optional<Trial> trial = has_head || ends_in_layer(model.graph, head.node)
+                                         ? std::nullopt
+                                         : trace_trial(without_blending(model), {loss.output}, arrays);
+  bool has_no_logits = false;
   if (has_head) {
     attach(model, head, loss);
     inquiry.notify(strf("'{}' comes after the {} '{}', so the loss is taken from the logits before that", asked,
                         head.node.op_type, head.node.label()));
   } else if (holds_probabilities(loss, trial, inquiry)) {
+    has_no_logits = loss.output == asked;
     attach_to_probabilities(model, is_binary(loss, trial), loss);
     inquiry.notify(strf("'{}' holds probabilities, so the loss is taken from their logarithm", asked));
   } else if (loss.output != asked) {
@@ -325,7 +338,7 @@ Attachment attach_to_logits(Model& model, Loss loss, const ArrayViews& arrays, I
   Ints labels = find_labels(model, head, inquiry);
   if (labels == iota(0, std::ssize(labels))) labels.clear();
   if (!labels.empty()) inquiry.notify(strf("'{}' is read as the model's own labels, {}", loss.target, join(labels)));
-  return {loss, labels};
+  return {loss, labels, has_no_logits};
 }
 
 }  // namespace gradloom::onnx

@@ -9,7 +9,8 @@ namespace gradloom::onnx {
 
 struct Attachment {
   Loss loss;
-  Ints labels;  // what the model calls each class, unless that is 0, 1, 2...
+  Ints labels;                 // what the model calls each class, unless that is 0, 1, 2...
+  bool has_no_logits = false;  // so that the loss reads the logarithm of the output itself
 };
 
 // The loss that means what `loss` does, but reads the logits where its output is a probability or a label. It may add

@@ -8,8 +8,6 @@
 namespace gradloom::onnx {
 namespace {
 
-// What is added to a score to hide it is at most this. Minus 10,000 in bfloat16 is -9,984.
-constexpr double kHidden = -9000;
 // A pattern shows in a corner of a tensor, so a large one costs no more than a small one.
 constexpr int64_t kLines = 16;
 constexpr int64_t kLineLength = 32;
@@ -167,7 +165,8 @@ std::optional<bool> is_parameter_name(const std::string& name) {
 
 Pattern pattern_of(const Tensor& values) {
   if (values.size() == 0) return Pattern::kStart;
-  const bool is_zero_or_hidden = all_elements(values, [](double x, int64_t /*i*/) { return x == 0 || x <= kHidden; });
+  const bool is_zero_or_hidden =
+      all_elements(values, [](double x, int64_t /*i*/) { return x == 0 || x <= kHiddenScore; });
   if (is_uniform(values)) return is_zero_or_hidden && element_of(values, 0) != 0 ? Pattern::kMask : Pattern::kStart;
   if (is_identity(values)) return Pattern::kStart;
   if (is_zero_or_hidden) return Pattern::kMask;

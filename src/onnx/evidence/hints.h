@@ -7,6 +7,9 @@
 
 namespace gradloom::onnx {
 
+// What is added to a score to hide it is at most this. Minus 10,000 in bfloat16 is -9,984.
+constexpr double kHiddenScore = -9000;
+
 // Whether a name is one that authors give to parameters, or one that they give to constants. None if it is neither.
 std::optional<bool> is_parameter_name(const std::string& name);
 

@@ -83,6 +83,16 @@ class Ranges {
     return unwrapped(is(summed, elementwise_op(kAbs)) ? operand(summed, 0) : summed) == unwrapped(parts);
   }
 
+  // As exp(z) is of 1 + exp(z). The exporter may have computed it twice.
+  bool is_part_of(ValueId part, ValueId sum) const {
+    if (!is(sum, elementwise_op(kAdd)) || ranges_[operand(sum, 0)].low < 0 || ranges_[operand(sum, 1)].low < 0)
+      return false;
+    return is_same(part, operand(sum, 0)) || is_same(part, operand(sum, 1));
+  }
+  bool is_same(ValueId a, ValueId b) const {
+    return a == b || (is(a, elementwise_op(kExp)) && is(b, elementwise_op(kExp)) && operand(a, 0) == operand(b, 0));
+  }
+
   bool is_share(const Node& node) const {
     const ValueId a = node.operands[0];
     const ValueId b = node.operands[1];
@@ -151,6 +161,9 @@ class Ranges {
       case kTanh:
       case kErf: return {-1, 1, both == Through::kNoData ? both : Through::kOther};
       case kExp: return {std::exp(a.low), std::exp(a.high), a.through};
+      case kLog: return {std::log(std::max(a.low, 0.0)), std::log(std::max(a.high, 0.0)), a.through};
+      case kLog1p: return {std::log1p(std::max(a.low, -1.0)), std::log1p(std::max(a.high, -1.0)), a.through};
+      case kSqrt: return {std::sqrt(std::max(a.low, 0.0)), std::sqrt(std::max(a.high, 0.0)), a.through};
       case kNeg: return {-a.high, -a.low, a.through};
       case kRelu: return {std::max(a.low, 0.0), std::max(a.high, 0.0), a.through};
       case kAbs: return {0, std::max(-a.low, a.high), a.through};
@@ -160,13 +173,15 @@ class Ranges {
         return spanning({a.low - b.high, a.high - b.low}, both);
       case kMul:
         if (is_share(node)) return {0, 1, Through::kSoftmax};
+        if (node.operands[0] == node.operands[1]) return {0, std::max(a.low * a.low, a.high * a.high), both};
         return spanning({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high}, both);
       case kDiv:
         if (is_share(node)) return {0, 1, Through::kSoftmax};
+        if (is_part_of(node.operands[0], node.operands[1])) return {0, 1, Through::kSigmoid};
         if (b.low < 0 && b.high >= 0) return {.through = both};
         return spanning({a.low / b.low, a.low / b.high, a.high / b.low, a.high / b.high}, both);
       case kPow:
-        if (a.low < 0) return {.through = both};
+        if (a.low < 0) return {b.low == 2 && b.high == 2 ? 0 : -INFINITY, INFINITY, both};
         return spanning(
             {std::pow(a.low, b.low), std::pow(a.low, b.high), std::pow(a.high, b.low), std::pow(a.high, b.high)}, both);
       case kMax: return {std::max(a.low, b.low), std::max(a.high, b.high), both};
@@ -189,6 +204,9 @@ class Ranges {
         return {std::max(a.low, b.low), std::max(a.high, b.high), both};
       if (operand(test, 1) == node.operands[2] && operand(test, 0) == node.operands[1])
         return {std::min(a.low, b.low), std::min(a.high, b.high), both};
+      // As in a softplus, which gives its argument only where that is large.
+      if (operand(test, 1) == node.operands[1])
+        return either(a, {std::max(b.low, ranges_[operand(test, 0)].low), b.high, b.through});
     }
     return either(a, b);
   }
@@ -210,6 +228,8 @@ Evidence<bool> about_probability(const Trial& trial, bool exclude) {
     evidence.add(Strength::kSuggestion, true, "it lies between 0 and 1, but nothing makes its classes sum to 1");
   } else if (is_activated && range.low >= -kSlack) {
     evidence.add(Strength::kSuggestion, true, "it is made of probabilities, but may be greater than 1");
+  } else if (!exclude && (range.low >= -kSlack || range.high <= kSlack)) {
+    evidence.add(Strength::kSuggestion, true, "it has one sign only, which logits for bce would not");
   } else {
     evidence.add(Strength::kProof, false, "nothing keeps it between 0 and 1");
   }

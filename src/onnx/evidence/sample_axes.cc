@@ -147,7 +147,10 @@ class Finder {
   }
   int64_t count_of(const Port& port, int64_t axis) const {
     const Shape shape = shape_of(port);
-    return axis == kNoSamples ? 0 : shape[axis_of_array(shape, port, axis)];
+    return axis == kNoSamples
+               ? 0
+               : shape[axis_of_array(arrays_.contains(port.name) ? arrays_.at(port.name) : ArrayView{shape}, port,
+                                     axis)];
   }
 
   std::optional<int64_t> option_for(const Port& port) const {
@@ -233,8 +236,9 @@ class Finder {
       return;
     const bool is_scanned = scans(tried(lead)[0]);
     if (!shown.empty()) {
-      const bool is_only_open = declared[0] == Port::kDynamic && shown[0] > 0 && declared[shown[0]] == array[shown[0]];
-      if (is_only_open && !is_scanned) evidence.add(kDoubt, 0, "the file leaves axis 0 open, and fixes that one");
+      const bool is_only_open = declared[0] != array[0] && shown[0] > 0 && declared[shown[0]] == array[shown[0]];
+      if (is_only_open && !is_scanned)
+        evidence.add(kDoubt, 0, "the array has the length that the file fixes on that axis, but not on axis 0");
     } else if (declared.size() > 1 && declared[1] == 1 && fits_besides(array, lead, 1) &&
                (array[1] > 1 || is_scanned)) {
       // Nothing shows along an axis that is fixed at one.
@@ -319,15 +323,16 @@ SampleAxes find_sample_axes(const Model& model, const Names& tensors, const std:
   return Finder(model, tensors, trial, arrays, options, inquiry).run();
 }
 
-int64_t axis_of_array(const Shape& array, const Port& input, int64_t axis) {
-  return axis == kNoSamples || fits_besides(array, input, axis) ? axis : 0;
+int64_t axis_of_array(const ArrayView& array, const Port& input, int64_t axis) {
+  return axis == kNoSamples || (!array.has_samples_first && fits_besides(array.shape, input, axis)) ? axis : 0;
 }
 
 // A target is shaped like the output, or like the output without its classes, or else has its samples first.
-int64_t axis_of_target(const Shape& array, const OutputAxis& output, int64_t samples) {
+int64_t axis_of_target(const ArrayView& array, const OutputAxis& output, int64_t samples) {
   const int64_t own = output.axis + (output.is_merged ? 1 : 0);
   for (const int64_t axis : {own, own - 1}) {
-    if (axis >= 0 && axis < std::ssize(array) && array[axis] == samples) return axis;
+    if (!array.has_samples_first && axis >= 0 && axis < std::ssize(array.shape) && array.shape[axis] == samples)
+      return axis;
   }
   return 0;
 }

@@ -30,9 +30,9 @@ SampleAxes find_sample_axes(const Model& model, const Names& tensors, const std:
                             const ArrayViews& arrays, const AxisOptions& options, Inquiry& inquiry);
 
 // The axis that counts the samples of an array for this input, whose own samples are on `axis`.
-int64_t axis_of_array(const Shape& array, const Port& input, int64_t axis);
+int64_t axis_of_array(const ArrayView& array, const Port& input, int64_t axis);
 // The same for a target that is compared with this output.
-int64_t axis_of_target(const Shape& array, const OutputAxis& output, int64_t samples);
+int64_t axis_of_target(const ArrayView& array, const OutputAxis& output, int64_t samples);
 
 // These make a model take an input, and give a tensor, with its samples first. The second returns the new tensor's
 // name. `counted` is an input that has its samples first.

@@ -10,6 +10,7 @@ namespace gradloom::onnx {
 struct ArrayView {
   Shape shape;
   std::optional<Tensor> contents;  // of a small one, since a shape may depend on those
+  bool has_samples_first = false;  // for certain, as a table, a folder or a file of tokens has
 };
 using ArrayViews = std::map<std::string, ArrayView>;
 
