@@ -26,6 +26,7 @@ Type attended_type(const Signature& n, size_t mask_operand) {
     check(mask[3] == k[1] && broadcast_shapes(mask, scores) == scores, "the mask does not fit the scores");
   }
   n.attributes.number("scale");
+  masking_of(n.attributes);
   return {n[0].dtype, {q[0], q[1], q[2], v[3]}};
 }
 
@@ -38,18 +39,15 @@ Value sum_over_heads(Value dx, Value x) {
   return reduce_sum(reshape(swap_heads(dx), {x.dim(0), x.dim(1), x.dim(2), dx.dim(1) / x.dim(2), x.dim(3)}), {3});
 }
 
-Value probabilities(Value q, Value k, Value mask, double scale) {
-  Value scores = product(swap_heads(q), false, for_each_head(k, q.dim(2)), true) * scale;
-  if (!mask) return softmax(scores);
-  scores = scores + mask;
-  const Value is_hidden = spread_last(equal(reduce_max(scores, {-1}), -INFINITY), scores);
-  return select(is_hidden, 0, softmax(select(is_hidden, 0, scores)));
+Value probabilities(Value q, Value k, Value mask, const Attributes& attributes) {
+  const Value scores = product(swap_heads(q), false, for_each_head(k, q.dim(2)), true) * attributes.number("scale");
+  return masked_softmax(scores, mask, masking_of(attributes));
 }
 
 Value optional(const Values& operands, size_t index) { return index < operands.size() ? operands[index] : Value(); }
 
 Values decompose_attention(const Values& operands, const Attributes& attributes) {
-  const Value p = probabilities(operands[0], operands[1], optional(operands, 3), attributes.number("scale"));
+  const Value p = probabilities(operands[0], operands[1], optional(operands, 3), attributes);
   return {swap_heads(matmul(p, for_each_head(operands[2], p.dim(1))))};
 }
 
@@ -58,9 +56,11 @@ Values decompose_attention_grad(const Values& operands, const Attributes& attrib
   const Value k = operands[1];
   const Value v = operands[2];
   const Value dy = swap_heads(operands[3]);
-  const double scale = attributes.number("scale");
-  const Value p = probabilities(q, k, optional(operands, 4), scale);
-  const Value dscores = softmax_gradient(p, product(dy, false, for_each_head(v, q.dim(2)), true)) * scale;
+  const Value mask = optional(operands, 4);
+  const Value p = probabilities(q, k, mask, attributes);
+  Value dscores =
+      softmax_gradient(p, product(dy, false, for_each_head(v, q.dim(2)), true)) * attributes.number("scale");
+  if (mask && masking_of(attributes).hides) dscores = select(equal(mask, -INFINITY), 0, dscores);
   return {swap_heads(matmul(dscores, for_each_head(k, q.dim(2)))),
           sum_over_heads(product(dscores, true, swap_heads(q), false), k),
           sum_over_heads(product(p, true, dy, false), v)};
@@ -93,8 +93,34 @@ const Op op::kAttentionGrad = {
     .decompose = decompose_attention_grad,
 };
 
-Value attention(Value q, Value k, Value v, Value mask, double scale) {
-  return q.builder().add(op::kAttention, mask ? Values{q, k, v, mask} : Values{q, k, v}, {{"scale", scale}});
+Value attention(Value q, Value k, Value v, Value mask, double scale, Masking masking) {
+  Attributes attributes = {{"scale", scale}};
+  if (masking.hides) attributes = attributes.with("hides", int64_t{1});
+  if (masking.guard != Masking::Guard::kBlind)
+    attributes = attributes.with("guard", static_cast<int64_t>(masking.guard));
+  return q.builder().add(op::kAttention, mask ? Values{q, k, v, mask} : Values{q, k, v}, attributes);
+}
+
+// The guarded rows never reach the softmax, so that its gradient has no NaN either.
+Value masked_softmax(Value scores, Value mask, Masking masking) {
+  using enum Masking::Guard;
+  if (mask) scores = scores + mask;
+  if (mask && masking.hides) scores = select(equal(mask, -INFINITY), -INFINITY, scores);
+  if (masking.guard == kNone || (masking.guard == kBlind && !mask)) return softmax(scores);
+  const Value greatest = reduce_max(scores, {-1});
+  Value is_guarded = masking.guard == kAll ? ~(abs(greatest) < INFINITY) : equal(greatest, -INFINITY);
+  if (masking.guard == kBlind && mask.rank() > 0) is_guarded = is_guarded | equal(reduce_max(mask, {-1}), -INFINITY);
+  is_guarded = spread_last(is_guarded, scores);
+  return select(is_guarded, 0, softmax(select(is_guarded, 0, scores)));
+}
+
+Masking masking_of(const Attributes& attributes) {
+  const auto given = [&](const char* name) {
+    return std::ranges::count(attributes.entries(), name, &Attributes::Entry::first) > 0 ? attributes.integer(name) : 0;
+  };
+  const int64_t guard = given("guard");
+  check(guard >= 0 && guard <= static_cast<int64_t>(Masking::Guard::kAll), "the guard {} is unknown", guard);
+  return {given("hides") != 0, static_cast<Masking::Guard>(guard)};
 }
 
 Value swap_heads(Value x) { return transpose(x, {0, 2, 1, 3}); }

@@ -76,7 +76,11 @@ const Op op::kLogSoftmax = {
     .gradient = [](const Backward& n) -> Values { return {n.dy - exp(n.y) * row_sums(n.dy)}; },
     .decompose = [](const Values& x, const Attributes&) -> Values {
       const Value logits = shifted(x[0]);
-      return {logits - log(row_sums(exp(logits)))};
+      // The 1 that the greatest adds to the sum would swallow a small remainder, so it is left out.
+      const Value is_greatest = equal(logits, 0);
+      const Value ties = row_sums(convert(is_greatest, logits.dtype())) - 1;
+      const Value beyond_one = expm1(logits);
+      return {logits - log1p(ties + row_sums(select(is_greatest, beyond_one, exp(logits))))};
     },
 };
 

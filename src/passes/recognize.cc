@@ -139,7 +139,7 @@ Value match_softmax(Value y) {
   return sums && summed(sums, 1) == y.operand(0) ? softmax(y.operand(0).operand(0)) : Value();
 }
 
-// PyTorch's export turns the NaNs of a wholly masked row into zeros, as the composite does.
+// PyTorch's export turns the NaNs of a wholly masked row into zeros.
 Value before_nan_guard(Value p) {
   if (!p.is(kSelect) || splat_value(p.operand(1)) != 0 || !p.operand(0).is(kNot)) return p;
   const Value test = p.operand(0).operand(0);
@@ -154,7 +154,7 @@ Value compact_mask(Value mask, const Shape& scores) {
 }
 
 // y is the product of softmax(scores + mask) and the values.
-Value match_attention(Value y, Value scores, Value mask) {
+Value match_attention(Value y, Value scores, Value mask, Masking masking) {
   double scale = 1;
   scores = before_batch_reshapes(unscaled(before_batch_reshapes(scores), scale));
   if (!scores.is(op::kMatmul) || scores.producer()->operands.size() != 2) return {};
@@ -167,17 +167,20 @@ Value match_attention(Value y, Value scores, Value mask) {
   const Value k = arrange(unscaled(scores.operand(1), scale), !scores.attributes().flag("transpose_b"));
   const Value v = arrange(y.operand(1), y.attributes().flag("transpose_b"));
   if (mask) mask = compact_mask(mask, chain(heads, Shape{q.dim(1), k.dim(1)}));
-  return reshape(swap_heads(attention(q, k, v, mask, scale)), y.shape());
+  return reshape(swap_heads(attention(q, k, v, mask, scale, masking)), y.shape());
 }
 
 Value match_attention(Value y) {
   if (!y.is(op::kMatmul) || y.rank() < 3 || y.producer()->operands.size() != 2 || y.attributes().flag("transpose_a"))
     return {};
-  const Value p = before_nan_guard(before_batch_reshapes(y.operand(0)));
+  const Value guarded = before_batch_reshapes(y.operand(0));
+  const Value p = before_nan_guard(guarded);
   if (!p.is(op::kSoftmax)) return {};
+  const Masking::Guard guard = p == guarded ? Masking::Guard::kNone : Masking::Guard::kAll;
   const Value logits = before_batch_reshapes(p.operand(0));
   if (logits.is(kAdd)) {
-    return either_way(logits, kAdd, [&](Value scores, Value mask) { return match_attention(y, scores, mask); });
+    return either_way(logits, kAdd,
+                      [&](Value scores, Value mask) { return match_attention(y, scores, mask, {.guard = guard}); });
   }
   for (const size_t hidden : {1, 2}) {
     if (!logits.is(kSelect) || splat_value(logits.operand(hidden)) != -INFINITY) continue;
@@ -187,9 +190,10 @@ Value match_attention(Value y) {
       if (hidden == 1) shown = ~shown;
     }
     const Value mask = select(shown, 0, scalar(y.builder(), y.dtype(), -INFINITY));
-    return match_attention(y, logits.operand(3 - hidden), broadcast_to(mask, logits.shape()));
+    return match_attention(y, logits.operand(3 - hidden), broadcast_to(mask, logits.shape()),
+                           {.hides = true, .guard = guard});
   }
-  return match_attention(y, logits, {});
+  return match_attention(y, logits, {}, {.guard = guard});
 }
 
 }  // namespace

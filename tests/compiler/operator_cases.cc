@@ -123,6 +123,7 @@ Cases composite_cases() {
   Cases cases = {
       {"attention", {q, k, v}, "{scale=0.5}"},
       {"attention", {q, k, v, {"T[2,1,3,7]"}}, "{scale=-0.5}"},
+      {"attention", {q, k, v, {"T[2,1,3,7]"}}, "{guard=2, hides=1, scale=0.5}"},
       {"attention", {q, k, v, {"T[1,4,1,7]"}}, "{scale=0.0}"},
       {"attention", {q, {"T[2,0,2,5]"}, {"T[2,0,2,3]"}}, "{scale=0.5}"},
       {"attention_grad", {q, k, v, dy}, "{scale=0.5}", 3},

@@ -77,7 +77,7 @@ TEST(Recognize, Attention) {
       %m = add(%mask, %d) %p = softmax(%m) %y = matmul(%p, %v) {transpose_a=0, transpose_b=0} return %y)",
                    R"(
       %a = transpose(%q) {permutation=[0,2,1,3]} %b = transpose(%k) {permutation=[0,2,1,3]}
-      %c = transpose(%v) {permutation=[0,2,1,3]} %h = attention(%a, %b, %c, %mask) {scale=0.5}
+      %c = transpose(%v) {permutation=[0,2,1,3]} %h = attention(%a, %b, %c, %mask) {guard=1, scale=0.5}
       %y = transpose(%h) {permutation=[0,2,1,3]} return %y)",
                    {{"div(%s, %c)", "div(%c, %s)"}, {"add(", "mul("}, {"%v) {transpose_a=0", "%v) {transpose_a=1"}});
 }

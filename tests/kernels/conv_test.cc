@@ -166,6 +166,33 @@ TEST(Conv, Winograd) {
   check_winograd(2, 16, 80, {25, 26});  // both
 }
 
+// The value lies in the middle of a tile, and then in the corner that only part of one covers.
+TEST(Conv, WinogradSpreadsWhatIsNotFiniteAsThePlainSumsDo) {
+  Dice dice(13);
+  const ConvShape shape = {2, 16, 80, 1, {10, 11}, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}};
+  ASSERT_TRUE(suits_winograd(shape));
+  for (const ConvPass pass : kPasses) {
+    for (const auto& [is_first, place, value] :
+         {std::tuple(true, 0.28, kNaN), {true, 1.0, kInf}, {false, 0.28, -kInf}, {false, 1.0, kNaN}}) {
+      Problem problem(dice, shape, pass);
+      std::vector<double>& operand = is_first ? problem.a : problem.b;
+      operand[static_cast<size_t>(place * static_cast<double>(operand.size() - 1))] = value;
+      conv_direct(shape, pass, problem.a.data(), problem.b.data(), problem.result.data());
+      for (const DType dtype : {DType::kF32, DType::kF16}) {
+        SCOPED_TRACE(
+            strf("pass {} on {}, with {} in operand {}", static_cast<int>(pass), dtype, value, is_first ? 0 : 1));
+        const Stored a(problem.a, dtype), b(problem.b, DType::kF32);
+        on_every_target([&] {
+          const std::shared_ptr<const Conv> conv = make_conv(shape, pass, {.a = dtype});
+          const Stored result(std::ssize(problem.result), DType::kF32);
+          conv->run(a.data(), b.data(), result.data(), Poisoned::bytes(conv->scratch_bytes()).data());
+          EXPECT_TRUE(all_close(result.values().data(), problem.result, 0, 0));
+        });
+      }
+    }
+  }
+}
+
 TEST(Conv, StridedWithSeveralBlocksOfChannelsAndOfPixels) {
   Dice dice(8);
   check_convolution(dice, {3, 37, 19, 1, {33, 35}, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});

@@ -42,6 +42,7 @@ Taps cubic_taps(Value position) {
 Value weighted_pixels(Value images, Value image_index, const std::vector<Taps>& axes) {
   Value pixel = full(images.builder(), {DType::kI64, {1}}, 0);
   Value weight = full(images.builder(), {images.dtype(), {1}}, 1);
+  Value is_inside = full(images.builder(), {DType::kBool, {1}}, 1);
   for (int64_t axis = 0; axis < std::ssize(axes); ++axis) {
     const auto length = static_cast<double>(images.dim(1 + axis));
     check(length > 0, "its images are empty");
@@ -49,12 +50,15 @@ Value weighted_pixels(Value images, Value image_index, const std::vector<Taps>& 
     const Value inside = minimum(maximum(index, 0), length - 1);
     pixel = pairs(operator+, pixel * length, inside);
     weight = pairs(operator*, weight, select(equal(index, inside), convert(axes[axis].weights, images.dtype()), 0));
+    is_inside = pairs(operator&, is_inside, equal(index, inside));
   }
   // The image's offset is a term of its own, so that re-batching sees each sample read only its own image.
   const int64_t area = element_count(images.shape(), 1, images.rank() - 1);
   const Value offset = with_last_axis(checked_indices(image_index, images.dim(0))) * static_cast<double>(area);
   const Value rows = reshape(images, {images.dim(0) * area, images.dim(-1)});
-  return gather(rows, offset + pixel, 0) * with_last_axis(weight);
+  // A weight of zero would not hide a NaN at the edge.
+  const Value pixels = gather(rows, offset + pixel, 0);
+  return select(with_last_axis(is_inside), pixels, 0) * with_last_axis(weight);
 }
 
 }  // namespace gradloom::onnx

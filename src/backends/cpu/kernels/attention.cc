@@ -43,11 +43,20 @@ Rows kv_rows(const AttentionShape& s, int64_t group, int64_t depth) {
   return {(group / s.kv_heads * s.keys * s.kv_heads + group % s.kv_heads) * depth, s.kv_heads * depth};
 }
 
+// Whether keys that the mask hides can be skipped for this kv head.
+bool may_skip_keys(const AttentionShape& s, int64_t group, ConstFloatPtr k, ConstFloatPtr v, const float* mask) {
+  const auto is_finite = [&](ConstFloatPtr tensor, int64_t depth) {
+    const Rows rows = kv_rows(s, group, depth);
+    return are_finite(tensor + rows.offset, rows.stride, s.keys, depth);
+  };
+  return mask != nullptr && s.keys > kGemmColumnGrain && is_finite(k, s.depth) && is_finite(v, s.value_depth);
+}
+
 // Some consecutive queries of one head, and the keys that they can see.
 class Block {
  public:
   // Block `index` of those that use the kv head `group`.
-  Block(const AttentionShape& s, int64_t group, int64_t index, const float* mask, std::byte* scratch)
+  Block(const AttentionShape& s, int64_t group, int64_t index, const float* mask, bool may_skip, std::byte* scratch)
       : shape_(s),
         k_(kv_rows(s, group, s.depth)),
         v_(kv_rows(s, group, s.value_depth)),
@@ -66,10 +75,10 @@ class Block {
       mask_ = {mask + sample * s.mask_batch_stride + head * s.mask_head_stride + first * s.mask_query_stride,
                s.mask_query_stride};
     }
-    keys_ = keys_needed();
+    keys_ = may_skip ? keys_needed() : s.keys;
   }
 
-  void forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, FloatPtr out) const {
+  void forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, FloatPtr out) {
     find_probabilities(q, k);
     gemm({queries_, shape_.value_depth, keys_, {probabilities_, stride_}, v_.of(v), out + out_.offset, out_.stride},
          packing_);
@@ -78,35 +87,44 @@ class Block {
   // Sets this block's rows of dq, and adds to its kv head's dk and dv, which are dense.
   // NOLINTNEXTLINE(*-non-const-parameter)
   void backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, ConstFloatPtr dout, FloatPtr dq, float* dk,
-                float* dv) const {  // NOLINT(*-non-const-parameter)
+                float* dv) {  // NOLINT(*-non-const-parameter)
     const int64_t depth = shape_.depth, value_depth = shape_.value_depth;
     const MatrixView p{probabilities_, stride_}, dscores{gradient_, stride_};
+    if (keys_ < shape_.keys && !are_finite(dout + out_.offset, out_.stride, queries_, value_depth)) keys_ = shape_.keys;
     find_probabilities(q, k);
     gemm({keys_, value_depth, queries_, p.transposed(), out_.of(dout), dv, value_depth, {dv, value_depth}}, packing_);
     gemm({queries_, keys_, value_depth, out_.of(dout), v_.of(v).transposed(), gradient_, stride_}, packing_);
     for (int64_t i = 0; i < queries_; ++i) {
-      masked_softmax_grad(probabilities_ + i * stride_, shape_.scale, gradient_ + i * stride_, keys_);
+      const float* hiding_mask = shape_.masking.hides ? mask_row(i) : nullptr;
+      masked_softmax_grad(probabilities_ + i * stride_, shape_.scale, hiding_mask, gradient_ + i * stride_, keys_);
     }
     gemm({queries_, depth, keys_, dscores, k_.of(k), dq + q_.offset, q_.stride}, packing_);
     gemm({keys_, depth, queries_, dscores.transposed(), q_.of(q), dk, depth, {dk, depth}}, packing_);
   }
 
  private:
+  const float* mask_row(int64_t query) const { return mask_.from(query, 0).data.floats(); }
+
   int64_t keys_needed() const {
-    if (!mask_.data) return shape_.keys;
     int64_t keys = 0;
     // From the last row, which sees the most under a causal mask.
     for (int64_t i = mask_.row_stride == 0 ? 0 : queries_ - 1; i >= 0 && keys < shape_.keys; --i) {
-      keys = std::max(keys, visible_keys(mask_.at(i, 0).floats(), shape_.keys));
+      keys = std::max(keys, visible_keys(mask_row(i), shape_.keys));
     }
     return std::min(shape_.keys, round_up(keys, kGemmColumnGrain));
   }
 
-  void find_probabilities(ConstFloatPtr q, ConstFloatPtr k) const {
+  // A row that is no distribution concerns the skipped keys too.
+  void find_probabilities(ConstFloatPtr q, ConstFloatPtr k) {
     gemm({queries_, keys_, shape_.depth, q_.of(q), k_.of(k).transposed(), probabilities_, stride_}, packing_);
+    bool are_distributions = true;
     for (int64_t i = 0; i < queries_; ++i) {
-      masked_softmax(probabilities_ + i * stride_, shape_.scale, mask_.from(i, 0).data.floats(), keys_);
+      are_distributions &=
+          masked_softmax(probabilities_ + i * stride_, shape_.scale, mask_row(i), shape_.masking, keys_);
     }
+    if (are_distributions || keys_ == shape_.keys) return;
+    keys_ = shape_.keys;
+    find_probabilities(q, k);
   }
 
   const AttentionShape& shape_;
@@ -138,9 +156,15 @@ int64_t Attention::scratch_bytes() const { return threads_ * (thread_bytes(shape
 void Attention::forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, FloatPtr out,
                         void* scratch) const {
   const int64_t per_group = blocks_per_kv_head(shape_), blocks = shape_.batch * shape_.kv_heads * per_group;
-  parallel_jobs(threads_, blocks, [&](int64_t i, int64_t /*previous*/, int thread) {
-    std::byte* own = static_cast<std::byte*>(scratch) + thread * thread_bytes(shape_);
-    Block(shape_, i / per_group, i % per_group, mask, own).forward(q, k, v, out);
+  auto* bytes = static_cast<std::byte*>(scratch);
+  auto* all_sums = reinterpret_cast<float*>(bytes + threads_ * thread_bytes(shape_));
+  parallel_jobs(threads_, blocks, [&](int64_t i, int64_t previous, int thread) {
+    const int64_t group = i / per_group;
+    // The sums' space is idle here, and keeps the answer for as long as a thread stays with one kv head.
+    float& may_skip = all_sums[thread * sums_size(shape_)];
+    if (previous < 0 || previous / per_group != group) may_skip = may_skip_keys(shape_, group, k, v, mask) ? 1 : 0;
+    Block(shape_, group, i % per_group, mask, may_skip != 0, bytes + thread * thread_bytes(shape_))
+        .forward(q, k, v, out);
   });
 }
 
@@ -158,8 +182,9 @@ void Attention::backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, cons
   parallel_jobs(threads_, tasks, [&](int64_t task, int64_t /*previous*/, int thread) {
     float* sums = all_sums + (parts_ > 1 ? task : thread) * sums_size(s);
     std::fill_n(sums, sums_size(s), 0.0F);
+    const bool may_skip = may_skip_keys(s, task / parts_, k, v, mask);
     for (int64_t index = task % parts_; index < blocks_per_kv_head(s); index += parts_) {
-      Block(s, task / parts_, index, mask, bytes + thread * thread_bytes(s))
+      Block(s, task / parts_, index, mask, may_skip, bytes + thread * thread_bytes(s))
           .backward(q, k, v, dout, dq, sums, sums + s.keys * s.depth);
     }
     if (parts_ == 1) store(task, sums);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/float_ptr.h"
+#include "base/masking.h"
 
 namespace gradloom::cpu {
 
@@ -11,13 +12,14 @@ struct AttentionShape {
   float scale;
   // The mask is contiguous along the keys. A stride of 0 repeats it.
   int64_t mask_batch_stride, mask_head_stride, mask_query_stride;
+  Masking masking;
 };
 
 // out = softmax(scale q k^T + mask) v, a block of queries at a time. The mask may be null. Scores and
 // their softmax are f32, and the products round as gemm.h says.
 //
-// A row whose scores are all -inf gives zeros, and zero gradients. Trailing keys that the mask hides from a whole
-// block, with -1e30 or less, are not read: a NaN among them does not spread, as it would in the formula.
+// Trailing keys that the mask hides from a whole block, with -1e30 or less, are skipped while all is finite. Otherwise
+// their probability of zero may be a factor of a NaN.
 class Attention {
  public:
   explicit Attention(const AttentionShape& shape);

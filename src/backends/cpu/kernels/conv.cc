@@ -51,8 +51,8 @@ class PointwiseConv final : public Conv {
 // For a method that reads each element of its first operand many times, and only as f32.
 class WidenedConv final : public Conv {
  public:
-  WidenedConv(const ConvShape& shape, ConvPass pass, const ConvTypes& types)
-      : conv_(make_conv(shape, pass, {DType::kF32, types.b, types.result})),
+  WidenedConv(decltype(&make_conv) make, const ConvShape& shape, ConvPass pass, const ConvTypes& types)
+      : conv_(make(shape, pass, {DType::kF32, types.b, types.result})),
         size_(shape.batch * (pass == ConvPass::kInputGrad
                                  ? element_count(shape.window.positions(shape.input)) * shape.out_channels
                                  : element_count(shape.input) * shape.in_channels)) {}
@@ -90,17 +90,20 @@ std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass, con
   check(conv_converts(shape, pass, types), "this convolution cannot take {} and {} to {}", types.a, types.b,
         types.result);
 
-  const auto widened = [&] { return std::make_shared<WidenedConv>(shape, pass, types); };
   if (is_depthwise(shape)) {
     // In three dimensions, each band of rows would convert whole planes.
-    return is_half(types.a) && shape.input.size() == 3 ? widened() : make_depthwise_conv(shape, pass, types);
+    if (!is_half(types.a) || shape.input.size() < 3) return make_depthwise_conv(shape, pass, types);
+    return std::make_shared<WidenedConv>(make_depthwise_conv, shape, pass, types);
   }
   if (is_pointwise(shape)) return std::make_shared<PointwiseConv>(shape, pass, types.result);
-  if (suits_winograd(shape)) return make_winograd_conv(shape, pass);
+  return suits_winograd(shape) ? make_winograd_conv(shape, pass, types) : make_summing_conv(shape, pass, types);
+}
+
+std::shared_ptr<const Conv> make_summing_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {
   const bool is_native = types.a == DType::kBF16 && has_bf16_products();
   if (is_native && pass == ConvPass::kWeightGrad && suits_patches(shape)) return make_patch_weight_grad(shape);
-  if (is_half(types.a) && !(is_native && suits_pairs(shape, pass))) return widened();
-  return make_indirect_conv(shape, pass, types);
+  if (!is_half(types.a) || (is_native && suits_pairs(shape, pass))) return make_indirect_conv(shape, pass, types);
+  return std::make_shared<WidenedConv>(make_indirect_conv, shape, pass, types);
 }
 
 }  // namespace gradloom::cpu

@@ -8,9 +8,12 @@ namespace gradloom::cpu {
 // For as many groups as there are input channels and output channels.
 std::shared_ptr<const Conv> make_depthwise_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
 
-// Its rounding error is about twice that of a direct sum, and an infinity or NaN spreads over a 4x4 tile.
+// Its rounding error is about twice that of a direct sum.
 bool suits_winograd(const ConvShape& shape);
-std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass);
+std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
+
+// What make_conv would choose for a dense or grouped convolution if it had no Winograd.
+std::shared_ptr<const Conv> make_summing_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
 
 // The weight gradient from a bf16 x, for processors with products of bf16.
 bool suits_patches(const ConvShape& shape);

@@ -1,6 +1,9 @@
 // 3x3 convolutions of stride 1, as 36 matrix products between Winograd's transforms. The transformed operands are
 // larger than the originals, so each thread makes them a block at a time, just before it needs them.
+//
+// The transforms spread a NaN or an infinity over a whole tile. A pass that meets one is done again by plain sums.
 #include <algorithm>
+#include <atomic>
 
 #include "backends/cpu/kernels/conv_methods.h"
 #include "backends/cpu/kernels/conv_sharing.h"
@@ -41,12 +44,48 @@ TiledImages tiled_y(const ConvShape& shape) {
 
 int64_t planes_size(int64_t rows, int64_t columns) { return Planes{nullptr, rows, columns}.size(); }
 
+// A pass by plain sums. It goes an image at a time, so that it needs little scratch.
+class PlainPass {
+ public:
+  PlainPass(ConvShape shape, ConvPass pass, const ConvTypes& types)
+      : pass_(pass),
+        images_(std::exchange(shape.batch, 1)),
+        x_size_(element_count(shape.input) * shape.in_channels),
+        y_size_(element_count(shape.window.positions(shape.input)) * shape.out_channels),
+        term_size_(pass == ConvPass::kWeightGrad ? shape.out_channels * shape.in_channels * kTaps : 0),
+        conv_(make_summing_conv(shape, pass, types)) {}
+
+  int64_t scratch_bytes() const { return term_size_ * int64_t{sizeof(float)} + conv_->scratch_bytes(); }
+
+  void run(ConstFloatPtr a, ConstFloatPtr b, FloatPtr result, void* scratch) const {
+    auto* term = static_cast<float*>(scratch);
+    std::fill_n(result.floats(), term_size_, 0.0F);
+    for (int64_t i = 0; i < images_; ++i) {
+      if (pass_ == ConvPass::kForward) conv_->run(a + i * x_size_, b, result + i * y_size_, scratch);
+      if (pass_ == ConvPass::kInputGrad) conv_->run(a + i * y_size_, b, result + i * x_size_, scratch);
+      if (pass_ != ConvPass::kWeightGrad) continue;
+      conv_->run(a + i * x_size_, b + i * y_size_, term, term + term_size_);
+      std::transform(term, term + term_size_, result.floats(), result.floats(), std::plus());
+    }
+  }
+
+ private:
+  ConvPass pass_;
+  int64_t images_;
+  int64_t x_size_;
+  int64_t y_size_;
+  int64_t term_size_;  // one image's share of dw
+  std::shared_ptr<const Conv> conv_;
+};
+
 // The forward pass, and the input gradient, which is a forward pass over dy with the filters flipped and transposed.
 // A job is a group of tiles and a block of the result's channels.
 class WinogradConv final : public Conv {
  public:
-  WinogradConv(int64_t batch, const TiledImages& source, const TiledImages& result, const FilterLayout& filters)
-      : source_(source),
+  WinogradConv(int64_t batch, const TiledImages& source, const TiledImages& result, const FilterLayout& filters,
+               PlainPass plain)
+      : plain_(std::move(plain)),
+        source_(source),
         result_(result),
         filters_(filters),
         tiles_(batch * result.tiles_down * result.tiles_across),
@@ -62,19 +101,25 @@ class WinogradConv final : public Conv {
                    planes_size(std::min(kBlock, source.channels), std::min(kBlock, result.channels));
   }
 
-  int64_t scratch_bytes() const override { return threads_ * thread_size_ * int64_t{sizeof(float)}; }
+  int64_t scratch_bytes() const override {
+    return std::max(threads_ * thread_size_ * int64_t{sizeof(float)}, plain_.scratch_bytes());
+  }
 
   void run(ConstFloatPtr source, ConstFloatPtr w, FloatPtr result, void* scratch) const override {
+    std::atomic<bool> is_finite = true;
     parallel_jobs(threads_, jobs_, [&](int64_t job, int64_t previous, int thread) {
-      run_job(job, previous, source, w.floats(), result, static_cast<float*>(scratch) + thread * thread_size_);
+      float* own = static_cast<float*>(scratch) + thread * thread_size_;
+      if (!run_job(job, previous, source, w.floats(), result, own)) is_finite = false;
     });
+    if (!is_finite) plain_.run(source, w, result, scratch);
   }
 
  private:
   // Filters that make a single block are transformed once for all of a thread's jobs.
   bool keeps_filters() const { return source_.channels <= kBlock && result_.channels <= kBlock; }
 
-  void run_job(int64_t job, int64_t previous, ConstFloatPtr source, const float* w, FloatPtr result,
+  // Returns whether its results are finite.
+  bool run_job(int64_t job, int64_t previous, ConstFloatPtr source, const float* w, FloatPtr result,
                float* scratch) const {
     float* filter_space = scratch + output_size_ + ceil_div(source_.channels, kBlock) * input_size_;
     const bool has_inputs = previous >= 0 && previous / blocks_ == job / blocks_;
@@ -90,9 +135,10 @@ class WinogradConv final : public Conv {
       }
       multiply_planes(inputs, /*transpose_a=*/false, filters, outputs, /*accumulate=*/in > 0);
     }
-    restore_outputs(result_, result + out, tile, outputs);
+    return restore_outputs(result_, result + out, tile, outputs);
   }
 
+  PlainPass plain_;
   TiledImages source_;
   TiledImages result_;
   FilterLayout filters_;
@@ -108,11 +154,11 @@ class WinogradConv final : public Conv {
 };
 
 // A block of dw is a square of channels, and a term is a tile.
-class WinogradWeightGrad {
+class WeightGradBlocks {
  public:
   static constexpr int64_t kFewestTerms = kFewestTiles;
 
-  explicit WinogradWeightGrad(const ConvShape& shape)
+  explicit WeightGradBlocks(const ConvShape& shape)
       : x_(tiled_x(shape)),
         dy_(tiled_y(shape)),
         tiles_(shape.batch * dy_.tiles_down * dy_.tiles_across),
@@ -151,6 +197,30 @@ class WinogradWeightGrad {
   int64_t output_size_;
 };
 
+class WinogradWeightGrad final : public Conv {
+ public:
+  WinogradWeightGrad(const ConvShape& shape, PlainPass plain)
+      : blocks_(shape),
+        plain_(std::move(plain)),
+        filters_(shape.out_channels),
+        filter_size_(shape.in_channels * kTaps) {}
+
+  int64_t scratch_bytes() const override { return std::max(blocks_.scratch_bytes(), plain_.scratch_bytes()); }
+
+  void run(ConstFloatPtr x, ConstFloatPtr dy, FloatPtr dw, void* scratch) const override {
+    blocks_.run(x, dy, dw, scratch);
+    // What is not finite in x reaches every filter, and what is not in dy reaches every channel of one.
+    const bool is_finite = are_finite(dw, 0, 1, filter_size_) && are_finite(dw, filter_size_, filters_, kTaps);
+    if (!is_finite) plain_.run(x, dy, dw, scratch);
+  }
+
+ private:
+  BlockedWeightGrad<WeightGradBlocks> blocks_;
+  PlainPass plain_;
+  int64_t filters_;
+  int64_t filter_size_;
+};
+
 }  // namespace
 
 bool suits_winograd(const ConvShape& shape) {
@@ -166,18 +236,19 @@ bool suits_winograd(const ConvShape& shape) {
   return kWinogradPoints * (tiles + kFilterCostInTiles) <= kTaps * shape.batch * element_count(output);
 }
 
-std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass) {
-  if (pass == ConvPass::kWeightGrad) return std::make_shared<BlockedWeightGrad<WinogradWeightGrad>>(shape);
+std::shared_ptr<const Conv> make_winograd_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {
+  const PlainPass plain(shape, pass, types);
+  if (pass == ConvPass::kWeightGrad) return std::make_shared<WinogradWeightGrad>(shape, plain);
   const int64_t w_stride = shape.in_channels * kTaps;
   if (pass == ConvPass::kForward) {
     return std::make_shared<WinogradConv>(shape.batch, tiled_x(shape), tiled_y(shape),
-                                          FilterLayout{.row_stride = kTaps, .column_stride = w_stride});
+                                          FilterLayout{.row_stride = kTaps, .column_stride = w_stride}, plain);
   }
   const Ints dy_pads = {2 - shape.window.pads_begin[0], 2 - shape.window.pads_begin[1]};
   const TiledImages dy = tiled(shape.window.positions(shape.input), shape.out_channels, shape.input, dy_pads);
   const TiledImages dx = tiled(shape.input, shape.in_channels, shape.input);
-  return std::make_shared<WinogradConv>(shape.batch, dy, dx,
-                                        FilterLayout{.row_stride = w_stride, .column_stride = kTaps, .flipped = true});
+  return std::make_shared<WinogradConv>(
+      shape.batch, dy, dx, FilterLayout{.row_stride = w_stride, .column_stride = kTaps, .flipped = true}, plain);
 }
 
 }  // namespace gradloom::cpu

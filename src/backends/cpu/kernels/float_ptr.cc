@@ -16,6 +16,19 @@ void convert_rows(ConstFloatPtr from, int64_t from_stride, FloatPtr to, int64_t 
   });
 }
 
+// Zero times a number is NaN unless the number is finite.
+bool rows_are_finite(ConstFloatPtr first, int64_t stride, int64_t rows, int64_t columns) {
+  Vec nans = splat(0);
+  with_type(first, [&](const auto* row) HWY_ATTR {
+    for (int64_t i = 0; i < rows; ++i, row += stride) {
+      Vec in_row = splat(0);
+      for_each_vector(columns, [&](auto at) HWY_ATTR { in_row = hn::MulAdd(at.load(row), splat(0), in_row); });
+      nans = hn::Add(nans, in_row);
+    }
+  });
+  return hn::AllFalse(Floats(), hn::IsNaN(nans));
+}
+
 }  // namespace
 }  // namespace gradloom::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -24,11 +37,16 @@ HWY_AFTER_NAMESPACE();
 namespace gradloom::cpu {
 
 HWY_EXPORT(convert_rows);
+HWY_EXPORT(rows_are_finite);
 
 void copy_floats(ConstFloatPtr from, FloatPtr to, int64_t count) { copy_rows(from, 0, to, 0, 1, count); }
 
 void copy_rows(ConstFloatPtr from, int64_t from_stride, FloatPtr to, int64_t to_stride, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(convert_rows)(from, from_stride, to, to_stride, rows, columns);
+}
+
+bool are_finite(ConstFloatPtr first, int64_t stride, int64_t rows, int64_t columns) {
+  return HWY_DYNAMIC_DISPATCH(rows_are_finite)(first, stride, rows, columns);
 }
 
 }  // namespace gradloom::cpu

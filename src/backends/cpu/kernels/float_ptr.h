@@ -46,6 +46,8 @@ using ConstFloatPtr = BasicFloatPtr<const float>;
 void copy_floats(ConstFloatPtr from, FloatPtr to, int64_t count);
 void copy_rows(ConstFloatPtr from, int64_t from_stride, FloatPtr to, int64_t to_stride, int64_t rows, int64_t columns);
 
+bool are_finite(ConstFloatPtr first, int64_t stride, int64_t rows, int64_t columns);
+
 // The elements as f32: where they lie if they are that already, or else in `buffer`.
 inline const float* read_f32(ConstFloatPtr from, int64_t count, float* buffer) {  // NOLINT(*-non-const-parameter)
   if (from.is_f32()) return from.floats();

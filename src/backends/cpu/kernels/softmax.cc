@@ -19,7 +19,12 @@ HWY_INLINE float largest(const float* x, int64_t columns) {
 }
 
 HWY_INLINE float log_sum_exp(const float* x, float max, int64_t columns) {
-  return std::log(row_sum(columns, [&](auto at) HWY_ATTR { return exp_nonpositive(hn::Sub(at.load(x), splat(max))); }));
+  const auto term = [&](auto at) HWY_ATTR { return exp_nonpositive(hn::Sub(at.load(x), splat(max))); };
+  const float sum = row_sum(columns, term);
+  if (sum > 1.001F || std::isnan(sum)) return std::log(sum);
+  // The 1 that the greatest contributes has swallowed the digits of the rest.
+  return std::log1p(
+      row_sum(columns, [&](auto at) HWY_ATTR { return hn::IfThenZeroElse(hn::Eq(at.load(x), splat(max)), term(at)); }));
 }
 
 void softmax_row(const float* x, float* y, int64_t columns) {

@@ -143,22 +143,30 @@ HWY_FLATTEN void transform_output_grads(const TiledImages& images, ConstFloatPtr
 }
 
 template <class T>
-HWY_INLINE void restore_tiles(const TiledImages& images, T* pixels, int64_t first_tile, Planes planes) {
+HWY_INLINE bool restore_tiles(const TiledImages& images, T* pixels, int64_t first_tile, Planes planes) {
   std::array<T, kWinogradBlock> discarded;
+  Vec nans = splat(0);
   for (int64_t row = 0; row < planes.rows; ++row) {
     const auto patch = patch_of<4>(images, pixels, first_tile + row, discarded.data());
     for (int64_t column = 0; column < planes.columns; column += kLanes) {
       const WholeVector element{row * planes.columns + column};
       prefetch_next_tile<4>(images, patch, column);
+      const auto store = [&](size_t i, Vec value) HWY_ATTR {
+        WholeVector{column}.store(value, patch[i]);
+        // Every point reaches one of the corners, and zero times a number is NaN unless the number is finite.
+        if (i == 0 || i == 3 || i == 12 || i == 15) nans = mul_add(0, value, nans);
+      };
       transform_square<6, 4, evaluate_transposed<4>>([&](size_t i) HWY_ATTR { return element.load(planes.plane(i)); },
-                                                     [&](size_t i, Vec value)
-                                                         HWY_ATTR { WholeVector{column}.store(value, patch[i]); });
+                                                     store);
     }
   }
+  return hn::AllFalse(Floats(), hn::IsNaN(nans));
 }
 
-HWY_FLATTEN void restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes) {
-  with_type(pixels, [&](auto* first) HWY_ATTR { restore_tiles(images, first, first_tile, planes); });
+HWY_FLATTEN bool restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes) {
+  bool is_finite = true;
+  with_type(pixels, [&](auto* first) HWY_ATTR { is_finite = restore_tiles(images, first, first_tile, planes); });
+  return is_finite;
 }
 
 // A filter's taps are adjacent in memory, and a vector needs one tap of many filters. Gathers are slow, so taps move
@@ -274,8 +282,8 @@ void transform_output_grads(const TiledImages& images, ConstFloatPtr pixels, int
   HWY_DYNAMIC_DISPATCH(transform_output_grads)(images, pixels, first_tile, planes);
 }
 
-void restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes) {
-  HWY_DYNAMIC_DISPATCH(restore_outputs)(images, pixels, first_tile, planes);
+bool restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes) {
+  return HWY_DYNAMIC_DISPATCH(restore_outputs)(images, pixels, first_tile, planes);
 }
 
 void transform_filters(FilterLayout layout, const float* filters, Planes planes) {

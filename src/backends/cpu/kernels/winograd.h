@@ -39,7 +39,8 @@ struct TiledImages {
 // one that `pixels` points to.
 void transform_inputs(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile, Planes planes);
 void transform_output_grads(const TiledImages& images, ConstFloatPtr pixels, int64_t first_tile, Planes planes);
-void restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes);
+// Returns whether the planes were finite.
+bool restore_outputs(const TiledImages& images, FloatPtr pixels, int64_t first_tile, Planes planes);
 
 // A matrix whose elements are 3x3 filters. The strides count floats.
 struct FilterLayout {

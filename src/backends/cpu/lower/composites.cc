@@ -36,7 +36,8 @@ AttentionShape attention_shape(const Lowering& n, size_t mask_operand) {
     for (size_t axis = 0; axis < 3; ++axis) strides[axis] *= mask[axis] == 1 ? 0 : 1;
   }
   const auto scale = static_cast<float>(n.attributes.number("scale"));
-  return {q[0], q[2], v[2], q[1], v[1], q[3], v[3], scale, strides[0], strides[1], strides[2]};
+  return {q[0], q[2],  v[2],       q[1],       v[1],       q[3],
+          v[3], scale, strides[0], strides[1], strides[2], masking_of(n.attributes)};
 }
 
 }  // namespace
