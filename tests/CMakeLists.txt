@@ -33,12 +33,24 @@ gradloom_test(cuda test_support host_driver)
 target_sources(cuda_test PRIVATE compiler/operator_cases.cc compiler/random_graph.cc)
 
 find_package(Python REQUIRED COMPONENTS Interpreter)
-execute_process(COMMAND ${Python_EXECUTABLE} -c "import onnx; print(onnx.__path__[0], end='')"
-                OUTPUT_VARIABLE onnx_package COMMAND_ERROR_IS_FATAL ANY)
+# The node tests are those of a later onnx than the one that gradloom links, so it is installed beside that one.
+set(onnx_release 1.24.0)
+set(onnx_folder ${CMAKE_CURRENT_BINARY_DIR}/onnx-${onnx_release})
+add_custom_command(
+  OUTPUT ${onnx_folder}/defaults.onnx
+  COMMAND ${Python_EXECUTABLE} -m pip install --quiet --upgrade --no-deps --no-compile --target ${onnx_folder}/package
+          onnx==${onnx_release}
+  COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${onnx_folder}/package ${Python_EXECUTABLE}
+          ${CMAKE_CURRENT_SOURCE_DIR}/conformance/node_cases.py ${onnx_folder}
+  DEPENDS conformance/node_cases.py)
+add_custom_target(onnx_node_cases DEPENDS ${onnx_folder}/defaults.onnx)
 gradloom_test(conformance test_support)
-target_compile_definitions(conformance_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
 gradloom_test(emit test_support ONNX::onnx protobuf::libprotobuf)
-target_compile_definitions(emit_test PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_package}/backend/test/data/node")
+foreach(test conformance_test emit_test)
+  add_dependencies(${test} onnx_node_cases)
+  target_compile_definitions(${test} PRIVATE GRADLOOM_ONNX_NODE_TESTS="${onnx_folder}/node"
+                                             GRADLOOM_ONNX_DEFAULTS="${onnx_folder}/defaults.onnx")
+endforeach()
 
 add_subdirectory(fuzz)
 

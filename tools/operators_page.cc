@@ -42,7 +42,7 @@ constexpr std::array kLimits = {
     Limit{"Axes of a gather's result", "src/ops/indexing.cc", "kMaxGatheredRank"},
     Limit{"Parts that a tensor is split into", "src/onnx/operators/slice.cc", "kMaxParts"},
     Limit{"Interpolation weights for one axis of a Resize", "src/onnx/operators/resize.cc", "kMaxTable"},
-    Limit{"Elements of a sparse Constant", "src/onnx/proto/read.cc", "kMaxDense"},
+    Limit{"Elements of a sparse tensor", "src/onnx/proto/read.cc", "kMaxDense"},
 };
 
 std::string path_of(const char* file) { return strf("{}/{}", GRADLOOM_ROOT, file); }

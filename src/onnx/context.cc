@@ -61,6 +61,7 @@ const AttributeDef* Context::find(const std::string& name) const {
 template <class T>
 T Context::get(const std::string& name, const std::optional<T>& fallback, const char* kind) const {
   const AttributeDef* attribute = find(name);
+  if (attribute != nullptr) asked_.insert(name);
   if (attribute == nullptr && fallback) return *fallback;
   if (const auto* unreadable = std::get_if<Unreadable>(attribute)) fail("{}", unreadable->reason);
   const T* value = std::get_if<T>(attribute);
@@ -96,6 +97,15 @@ int64_t Context::axis(int64_t rank, const std::optional<int64_t>& fallback) cons
   return normalize_axis(integer("axis", fallback), rank);
 }
 
+Names Context::unused_attributes() const {
+  Names unused;
+  for (const auto& [name, attribute] : node_.attributes) {
+    // ONNX keeps names with two underscores for tools' own notes.
+    if (!asked_.contains(name) && has_attribute(name) && !name.starts_with("__")) unused.push_back(name);
+  }
+  return unused;
+}
+
 // Output names are unique where node names need not be.
 std::string Context::inner_path() const { return scope_.path + join(node_.outputs, ",") + "/"; }
 
@@ -125,37 +135,36 @@ void Context::update_statistic(size_t input, Value next) const {
 }
 
 Items Context::import_subgraph(const GraphDef& graph, Frame& frame, const Items& inputs, Value iteration) const {
-  check(inputs.size() == graph.inputs.size(), "its subgraph has {} inputs, expected {}", graph.inputs.size(),
-        inputs.size());
+  // Old files list a subgraph's initializers after its inputs.
+  const auto is_initializer = [&](const Port& port) { return graph.initializers.contains(port.name); };
+  check(inputs.size() <= graph.inputs.size() &&
+            std::ranges::all_of(sublist(graph.inputs, std::ssize(inputs)), is_initializer),
+        "its subgraph has {} inputs, expected {}", graph.inputs.size(), inputs.size());
   const Value key = iteration ? derive_key(frame.capture(scope_.key), iteration) : scope_.key;
   Scope inner = {scope_.importer,        frame,        graph, scope_.opsets,   &scope_,
                  scope_.call_attributes, inner_path(), key,   scope_.depth + 1};
   return inner.run_on(inputs);
 }
 
-NodeDef Context::resolved_node() const {
-  NodeDef node = node_;
-  node.attributes.clear();
+std::map<std::string, AttributeDef> Context::attributes() const {
+  std::map<std::string, AttributeDef> resolved;
   for (const auto& [name, attribute] : node_.attributes) {
-    if (const AttributeDef* value = find(name)) node.attributes[name] = *value;
+    if (const AttributeDef* value = find(name)) resolved[name] = *value;
   }
-  // An optional input that a caller left out has a name inside the function.
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (!has(i)) node.inputs[i].clear();
-  }
-  return node;
+  return resolved;
 }
 
 Items Context::call(const FunctionDef& function) const {
-  std::map<std::string, AttributeDef> attributes = resolved_node().attributes;
-  attributes.insert(function.defaults.begin(), function.defaults.end());
+  asked_.insert(function.attributes.begin(), function.attributes.end());
+  std::map<std::string, AttributeDef> arguments = attributes();
+  arguments.insert(function.defaults.begin(), function.defaults.end());
   Opsets opsets = function.opsets;
   opsets.insert(scope_.opsets.begin(), scope_.opsets.end());
   const GraphDef& body = function.body;
   check(inputs_.size() <= body.inputs.size() && node_.outputs.size() <= body.outputs.size(),
         "its function has only {} inputs and {} outputs", body.inputs.size(), body.outputs.size());
   Scope inner = {scope_.importer, scope_.frame, body,       opsets,          nullptr,
-                 &attributes,     inner_path(), scope_.key, scope_.depth + 1};
+                 &arguments,      inner_path(), scope_.key, scope_.depth + 1};
   for (size_t i = 0; i < body.inputs.size(); ++i) inner.items[body.inputs[i].name] = item(i);
   Names outputs;
   for (size_t i = 0; i < node_.outputs.size(); ++i) outputs.push_back(wants(i) ? body.outputs[i].name : "");

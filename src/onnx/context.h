@@ -48,7 +48,8 @@ class Context {
   // A list that is an attribute in old opsets and an input in new ones. None if the node has neither.
   std::optional<Ints> moved_ints(const std::string& attribute, size_t input) const;
 
-  // Attributes. Without a fallback, one is required.
+  // Attributes. Without a fallback, one is required. The importer refuses a node that has one whose value the expansion
+  // has not asked for.
   bool has_attribute(const std::string& name) const { return find(name) != nullptr; }
   int64_t integer(const std::string& name, const std::optional<int64_t>& fallback = {}) const;
   bool flag(const std::string& name, bool fallback = false) const { return integer(name, fallback ? 1 : 0) != 0; }
@@ -62,6 +63,9 @@ class Context {
   const GraphDef& graph(const std::string& name) const;
   // The attribute "axis", from 0 to rank - 1.
   int64_t axis(int64_t rank, const std::optional<int64_t>& fallback = {}) const;
+  // Accepts attributes that cannot change the result: hints, and those that the node's mode or types leave idle.
+  void disregard(const Names& names) const { asked_.insert(names.begin(), names.end()); }
+  Names unused_attributes() const;
 
   // A key for this node's draws alone.
   Value random_key() const;
@@ -79,8 +83,8 @@ class Context {
   Frame& frame() const { return scope_.frame; }
   // Imports a function's body in place of this node.
   Items call(const FunctionDef& function) const;
-  // This node, with its references to a calling node's attributes resolved.
-  NodeDef resolved_node() const;
+  // Those of the node, with references to a calling node's resolved. This does not count as asking for them.
+  std::map<std::string, AttributeDef> attributes() const;
 
  private:
   const AttributeDef* find(const std::string& name) const;
@@ -91,6 +95,7 @@ class Context {
   Scope& scope_;
   const NodeDef& node_;
   Items inputs_;
+  mutable std::set<std::string> asked_;
 };
 
 // An axis from -rank to rank - 1, as one from 0 to rank - 1.

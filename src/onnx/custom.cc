@@ -5,9 +5,10 @@
 namespace gradloom::onnx {
 namespace {
 
-NodeAttributes attributes_of(const NodeDef& node) {
+NodeAttributes attributes_of(const Context& n) {
   NodeAttributes attributes;
-  for (const auto& [name, attribute] : node.attributes) {
+  for (const auto& [name, attribute] : n.attributes()) {
+    n.disregard({name});  // its own code answers for it
     const auto copy = [&]<class T>(const T& value) {
       if constexpr (std::is_constructible_v<NodeAttribute, T>) {
         attributes[name] = value;
@@ -25,8 +26,7 @@ NodeAttributes attributes_of(const NodeDef& node) {
 Values CustomDefinition::expand(const Context& n, const std::string& place) {
   static std::atomic<int64_t> count = 0;
   std::unique_lock lock(mutex_);
-  const HostOp& op =
-      instances_.try_emplace(place, op_, attributes_of(n.resolved_node()), strf("custom_{}", count++)).first->second;
+  const HostOp& op = instances_.try_emplace(place, op_, attributes_of(n), strf("custom_{}", count++)).first->second;
   lock.unlock();
   return n.builder().add_multiple(op, n.inputs());
 }

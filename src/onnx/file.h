@@ -22,9 +22,4 @@ void write_model(const Model& model, const std::string& path);
 // The same, with all its data inside.
 std::vector<std::byte> serialize_model(const Model& model);
 
-// ONNX's own definition of a standard operator by other operators, for this node, if it has one. An absent input has
-// no type.
-std::optional<FunctionDef> standard_function(const NodeDef& node, int64_t opset,
-                                             const std::vector<std::optional<Type>>& inputs);
-
 }  // namespace gradloom::onnx

@@ -37,6 +37,16 @@ struct PastLimit {
   std::string message;
 };
 
+// A later version may give an operator another meaning.
+void check_version(const std::string& domain, int64_t version) {
+  constexpr int64_t kNewestMlOpset = 5;
+  const int64_t oldest = domain.empty() ? kOldestOpset : 1;
+  const int64_t newest = domain.empty() ? kNewestOpset : domain == "ai.onnx.ml" ? kNewestMlOpset : 1;
+  check(version >= oldest && version <= newest,
+        "it uses opset {}, and gradloom reads {} to {}; convert it with onnx.version_converter", version, oldest,
+        newest);
+}
+
 Items expand(Scope& scope, const NodeDef& node) {
   const auto& functions = scope.importer.model.functions;
   const auto function = functions.find(function_key(node.domain, node.op_type, node.overload));
@@ -45,6 +55,7 @@ Items expand(Scope& scope, const NodeDef& node) {
   const auto custom = customs.find(function_key(node.domain, node.op_type, ""));
   check(known != nullptr || function != functions.end() || custom != customs.end(), "the operator is not supported");
   check(scope.opsets.contains(node.domain), "the model does not say which version of its domain it uses");
+  if (function == functions.end() && custom == customs.end()) check_version(node.domain, scope.opsets.at(node.domain));
 
   Items inputs;
   for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
@@ -54,6 +65,9 @@ Items expand(Scope& scope, const NodeDef& node) {
                       ? Results(custom->second->expand(context, scope.path + join(node.outputs))).items
                   : function != functions.end() ? context.call(function->second)
                                                 : known->expand(context).items;
+  if (const Names unused = context.unused_attributes(); !unused.empty()) {
+    fail("its attribute '{}' is not supported, and may change the result", join(unused, "', '"));
+  }
   for (size_t i = outputs.size(); i < node.outputs.size(); ++i) {
     check(!context.wants(i), "its output {} is not supported", i);
   }
@@ -134,11 +148,7 @@ Items Scope::run_on(const Items& inputs) {
 }
 
 Imported import_model(Builder& builder, const Model& model, const ImportRequest& request) {
-  if (const auto opset = model.opsets.find(""); opset != model.opsets.end()) {
-    check(opset->second >= kOldestOpset && opset->second <= kNewestOpset,
-          "it uses opset {}, and gradloom reads {} to {}; convert it with onnx.version_converter", opset->second,
-          kOldestOpset, kNewestOpset);
-  }
+  if (model.opsets.contains("")) check_version("", model.opsets.at(""));
   Importer importer = {model, request};
   Frame frame(builder, request);
   Scope scope = {

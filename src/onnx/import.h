@@ -10,7 +10,7 @@
 namespace gradloom::onnx {
 
 constexpr int64_t kOldestOpset = 7;
-constexpr int64_t kNewestOpset = 27;
+constexpr int64_t kNewestOpset = 29;
 
 // In a node's metadata: its stage of a pipeline, which becomes its placement.
 constexpr const char* kStageKey = "gradloom.stage";

@@ -18,7 +18,8 @@ constexpr auto kElementTypes = std::to_array<ElementType>({
     {"int16", DType::kI16}, {"int32", DType::kI32}, {"int64", DType::kI64}, {"string"}, {"bool", DType::kBool},
     {"float16", DType::kF16}, {"double", DType::kF64}, {"uint32", DType::kU32}, {"uint64", DType::kU64},
     {"complex64"}, {"complex128"}, {"bfloat16", DType::kBF16}, {"float8e4m3fn"}, {"float8e4m3fnuz"}, {"float8e5m2"},
-    {"float8e5m2fnuz"}, {"uint4"}, {"int4"}, {"float4e2m1"}, {"float8e8m0"}, {"uint2"}, {"int2"},
+    {"float8e5m2fnuz"}, {"uint4"}, {"int4"}, {"float4e2m1"}, {"float8e8m0"}, {"uint2"}, {"int2"}, {"float6e2m3"},
+    {"float6e3m2"},
 });
 // clang-format on
 
@@ -117,6 +118,9 @@ Names files_of(const Model& model) { return model.path.empty() ? Names() : chain
 
 void unshare(Model& model) {
   for (auto& [name, initializer] : model.graph.initializers) initializer.value = initializer.value.clone();
+  for (DefaultedInput& input : model.graph.defaulted_inputs) {
+    if (input.set_aside) input.set_aside->value = input.set_aside->value.clone();
+  }
 }
 
 Names names_of(const std::vector<Port>& ports) {

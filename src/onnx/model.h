@@ -71,16 +71,24 @@ struct Initializer {
   Metadata metadata;
 };
 
+// An input that has an initializer as its default.
+struct DefaultedInput {
+  Port port;
+  std::optional<Initializer> set_aside;  // while data overrides it, and it is among the graph's inputs
+};
+
 struct GraphDef {
   std::vector<Port> inputs;  // at the top level, without those that are initializers too
   std::vector<Port> outputs;
   std::map<std::string, Initializer> initializers;
   std::map<std::string, Unreadable> unreadable_initializers;
-  std::vector<NodeDef> nodes;  // each after the nodes whose outputs it reads
+  std::vector<NodeDef> nodes;                    // each after the nodes whose outputs it reads
+  std::vector<DefaultedInput> defaulted_inputs;  // only at the top level
 };
 
 struct FunctionDef {
   GraphDef body;
+  Names attributes;  // that a call may give
   std::map<std::string, AttributeDef> defaults;
   Opsets opsets;
 };

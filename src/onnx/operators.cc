@@ -1,7 +1,5 @@
 #include "onnx/operators.h"
 
-#include "onnx/file.h"
-
 namespace gradloom::onnx {
 
 const std::vector<OperatorFamily>& operator_families() {
@@ -22,14 +20,17 @@ const std::vector<OperatorFamily>& operator_families() {
       {"", cumulative_operators()},
       {"", determinant_operators()},
       {"", dropout_operators()},
+      {"", early_operators()},
       {"", einsum_operators()},
       {"", gather_operators()},
       {"", grid_operators()},
+      {"", linear_attention_operators()},
       {"", loss_operators()},
       {"", matmul_operators()},
       {"com.microsoft", matmul_microsoft_operators()},
       {"", norm_operators()},
       {"com.microsoft", norm_microsoft_operators()},
+      {"", packing_operators()},
       {"", pad_operators()},
       {"", patches_operators()},
       {"", pool_operators()},
@@ -55,14 +56,6 @@ const Operator* find_operator(const std::string& domain, const std::string& name
     if (found != family.operators.end()) return &*found;
   }
   return nullptr;
-}
-
-Results expand_standard_function(Context& n) {
-  std::vector<std::optional<Type>> types;
-  for (size_t i = 0; i < n.items().size(); ++i) types.push_back(n.has(i) ? std::optional(n[i].type()) : std::nullopt);
-  const std::optional<FunctionDef> function = standard_function(n.resolved_node(), n.opset(), types);
-  if (!function) fail("ONNX does not define it in opset {}", n.opset());
-  return n.call(*function);
 }
 
 }  // namespace gradloom::onnx

@@ -28,9 +28,6 @@ const std::vector<OperatorFamily>& operator_families();
 // Null if there is none.
 const Operator* find_operator(const std::string& domain, const std::string& name);
 
-// The expansion for an operator whose definition in ONNX, as a function of other operators, serves.
-Results expand_standard_function(Context& n);
-
 // One for each file under operators/, in alphabetical order.
 Operators activation_operators();
 
@@ -64,11 +61,15 @@ Operators determinant_operators();
 
 Operators dropout_operators();
 
+Operators early_operators();
+
 Operators einsum_operators();
 
 Operators gather_operators();
 
 Operators grid_operators();
+
+Operators linear_attention_operators();
 
 Operators loss_operators();
 
@@ -79,6 +80,8 @@ Operators matmul_microsoft_operators();
 Operators norm_operators();
 
 Operators norm_microsoft_operators();
+
+Operators packing_operators();
 
 Operators pad_operators();
 

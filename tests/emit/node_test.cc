@@ -17,7 +17,7 @@ std::optional<ImportedCase> read_case(const fs::path& folder) {
     Tensors inputs;
     for (size_t i = 0; i < model.graph.inputs.size(); ++i) {
       if (!model.graph.inputs[i].dtype) return std::nullopt;
-      inputs.push_back(onnx::read_tensor(folder / "test_data_set_0" / strf("input_{}.pb", i)));
+      inputs.push_back(onnx::read_tensor(folder / strf("input_{}.pb", i)));
     }
     return import_case(model, inputs);
   } catch (const Error&) {

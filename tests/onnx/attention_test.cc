@@ -64,6 +64,18 @@ TEST(GroupQueryAttention, AppendsAtEachSamplesOwnLength) {
   EXPECT_TRUE(holds(output("y", 2), {6.5, 6.5, 4, 4}));
 }
 
+TEST(GroupQueryAttention, LooksAheadUnlessItIsCausal) {
+  const auto output = [](int causal) {
+    return Snippet{strf(R"((zero, v, last, total) => (y) {{ y = com.microsoft.GroupQueryAttention<
+                           num_heads = 1, kv_num_heads = 1, causal = {}>(zero, v, v, "", "", last, total) }})",
+                        causal),
+                   {floats({1, 3, 1}, {0, 0, 0}), floats({1, 3, 1}, {2, 4, 9}), lengths({1}, {2}), lengths({}, {3})}}
+        .output();
+  };
+  EXPECT_TRUE(holds(output(1), {2, 3, 5}));
+  EXPECT_TRUE(holds(output(0), {5, 5, 5}));
+}
+
 // Position 1 turns by a quarter, and position 2 by a half.
 TEST(MicrosoftRotaryEmbedding, CountsOnFromASinglePosition) {
   const Snippet node = {

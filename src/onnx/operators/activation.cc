@@ -36,6 +36,8 @@ Value softplus(const Context& /*n*/, Value x) {
   return select(is_linear, x, log1p(exp(select(is_linear, 0, x))));
 }
 
+Value parametric_softplus(const Context& n, Value x) { return n.number("alpha") * softplus(n, n.number("beta") * x); }
+Value scaled_tanh(const Context& n, Value x) { return n.number("alpha") * tanh(n.number("beta") * x); }
 Value mish(const Context& n, Value x) { return x * tanh(softplus(n, x)); }
 Value softsign(const Context& /*n*/, Value x) { return x / (1 + abs(x)); }
 Value hard_swish(const Context& /*n*/, Value x) { return x * clamp(x + 3, 0, 6) / 6; }
@@ -62,11 +64,18 @@ Value leaky(Value x, Operand slope) {
   return select(is_positive, x, slope * x);
 }
 
-Results gelu(Context& n) {
+Value gelu(const Context& n, Value x) {
   const std::string approximate = n.text("approximate", "none");
   check(approximate == "none" || approximate == "tanh", "its approximation is '{}', expected none or tanh",
         approximate);
-  return elementwise(approximate == "tanh" ? ScalarOp::kGeluTanh : ScalarOp::kGelu, {n[0]});
+  return elementwise(approximate == "tanh" ? ScalarOp::kGeluTanh : ScalarOp::kGelu, {x});
+}
+
+template <Value (*Gate)(const Context& n, Value x)>
+Results gated(Context& n) {
+  check(n[0].type() == n[1].type(), "its gate {} and its values {} differ", n[0].type(), n[1].type());
+  const Value gate = Gate(n, at_least_f32(n[0]));
+  return convert(gate * at_least_f32(n[1]), n[0].dtype());
 }
 
 template <ScalarOp Gelu>
@@ -95,7 +104,8 @@ Operators activation_operators() {
   return {
       {"Celu", formula<celu>},
       {"Elu", formula<elu>},
-      {"Gelu", gelu},
+      {"GeGLU", gated<gelu>},
+      {"Gelu", [](Context& n) -> Results { return gelu(n, n[0]); }},
       {"HardSigmoid", formula<hard_sigmoid>},
       {"HardSwish", formula<hard_swish>},
       {"Hardmax", over_axis<hardmax>},
@@ -103,13 +113,16 @@ Operators activation_operators() {
       {"LogSoftmax", over_axis<log_softmax>},
       {"Mish", formula<mish>},
       {"PRelu", [](Context& n) -> Results { return leaky(n[0], broadcast_to(n[1], n[0].shape())); }},
+      {"ParametricSoftplus", formula<parametric_softplus>},
       {"Relu", [](Context& n) -> Results { return relu(n[0]); }},
+      {"ScaledTanh", formula<scaled_tanh>},
       {"Selu", formula<selu>},
       {"Shrink", formula<shrink>},
       {"Sigmoid", [](Context& n) -> Results { return sigmoid(n[0]); }},
       {"Softmax", over_axis<softmax>},
       {"Softplus", formula<softplus>},
       {"Softsign", formula<softsign>},
+      {"SwiGLU", gated<swish>},
       {"Swish", formula<swish>},
       {"Tanh", [](Context& n) -> Results { return tanh(n[0]); }},
       {"ThresholdedRelu", formula<thresholded_relu>},

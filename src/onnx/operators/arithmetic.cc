@@ -49,7 +49,13 @@ Results mod(Context& n) {
   const Value remainder = n[0] % divisor;
   if (n.flag("fmod") || is_unsigned(divisor.dtype())) return remainder;
   const Value has_other_sign = ((remainder < 0) & (divisor > 0)) | ((remainder > 0) & (divisor < 0));
-  return select(has_other_sign, remainder + divisor, remainder);
+  const Value result = select(has_other_sign, remainder + divisor, remainder);
+  if (!is_float(divisor.dtype())) return result;
+  // A zero has the divisor's sign too.
+  const Value fixed = stop_gradient(remainder);
+  const Value negative_zero = -(fixed - remainder);
+  const Value zero = select(divisor < 0, negative_zero, remainder - fixed);
+  return select(equal(remainder, 0), zero, result);
 }
 
 // The type that the power is computed in, where the exponent's may differ from the base's.
@@ -125,6 +131,11 @@ Results bit_shift(Context& n) {
   return elementwise(direction == "LEFT" ? kShiftLeft : kShiftRight, {n[0], n[1]});
 }
 
+Results cast(const Context& n, DType dtype) {
+  n.disregard({"round_mode", "saturate"});  // which are for 8-bit floats
+  return convert_levels(n[0], dtype);
+}
+
 constexpr std::string_view kCastLimits = "strings, and types of fewer than 8 bits or 8-bit floats";
 
 }  // namespace
@@ -145,11 +156,8 @@ Operators arithmetic_operators() {
       {"BitwiseNot", unary<kNot>},
       {"BitwiseOr", binary<kOr>},
       {"BitwiseXor", binary<kXor>},
-      {"Cast",
-       [](Context& n) -> Results { return convert_levels(n[0], dtype_from_code(n.integer("to"))); },
-       {},
-       kCastLimits},
-      {"CastLike", [](Context& n) -> Results { return convert_levels(n[0], n[1].dtype()); }, {1}, kCastLimits},
+      {"Cast", [](Context& n) { return cast(n, dtype_from_code(n.integer("to"))); }, {}, kCastLimits},
+      {"CastLike", [](Context& n) { return cast(n, n[1].dtype()); }, {1}, kCastLimits},
       {"Ceil", unary<kCeil>},
       {"Clip", clip, {1, 2}},
       {"Cos", unary<kCos>},
@@ -158,6 +166,7 @@ Operators arithmetic_operators() {
       {"Equal", binary<kEqual>, {0, 1}, "strings"},
       {"Erf", [](Context& n) -> Results { return convert(erf(as_real(n[0])), n[0].dtype()); }},
       {"Exp", unary<kExp>},
+      {"Expm1", unary<kExpm1>},
       {"Floor", unary<kFloor>},
       {"Greater", [](Context& n) -> Results { return n[0] > n[1]; }, {0, 1}},
       {"GreaterOrEqual", [](Context& n) -> Results { return n[0] >= n[1]; }, {0, 1}},
@@ -166,6 +175,7 @@ Operators arithmetic_operators() {
       {"Less", binary<kLess>, {0, 1}},
       {"LessOrEqual", binary<kLessEqual>, {0, 1}},
       {"Log", unary<kLog>},
+      {"Log1p", unary<kLog1p>},
       {"Max", extremum<kMax>},
       {"Mean", mean},
       {"Min", extremum<kMin>},

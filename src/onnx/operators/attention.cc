@@ -9,7 +9,10 @@ namespace {
 
 // An input has four axes with the heads second, or three, and then an attribute counts the heads.
 Value heads_of(const Context& n, size_t input, const std::string& count) {
-  return n[input].rank() == 4 ? swap_heads(n[input]) : split_heads(n[input], n.integer(count));
+  if (n[input].rank() != 4) return split_heads(n[input], n.integer(count));
+  const int64_t heads = n.integer(count, 0);
+  check(heads == 0 || heads == n[input].dim(1), "its {} of {} does not fit {}", count, heads, n[input].type());
+  return swap_heads(n[input]);
 }
 Value as_first_input(const Context& n, Value y) { return n[0].rank() == 4 ? swap_heads(y) : merge_heads(y); }
 
@@ -26,6 +29,18 @@ void apply_mask(const Context& n, Value mask, int64_t keys, Attention& attention
   }
 }
 
+// Leaves each query the keys within reach of its own, when `past` keys come before the first query's.
+void apply_window(const Context& n, Value past, Attention& attention) {
+  const int64_t left = n.integer("left_window_size", -1);
+  int64_t right = n.integer("right_window_size", -1);
+  check(left >= -1 && right >= -1, "its window sizes are {} and {}, expected -1 or more", left, right);
+  if (n.flag("is_causal")) right = 0;
+  const Value own = attention.query_positions() + past;
+  const Value lead = attention.key_positions() - own;
+  if (left >= 0) attention.keep_only(lead >= -static_cast<double>(left));
+  if (right >= 0) attention.keep_only(lead <= static_cast<double>(right));
+}
+
 Results scaled_dot_product_attention(Context& n) {
   check(n.has(4) == n.has(5), "it needs both past_key and past_value, or neither");
   const Value q = heads_of(n, 0, "q_num_heads");
@@ -33,14 +48,16 @@ Results scaled_dot_product_attention(Context& n) {
   const Value v = after_cache(n.optional(5), heads_of(n, 2, "kv_num_heads"));
   Attention attention(n, q, k, v);
   if (n.has(3)) apply_mask(n, n[3], k.dim(1), attention);
-  if (n.flag("is_causal")) attention.make_causal(n.has(4) ? n[4].dim(2) : 0);
+  Value past = scalar(n.builder(), DType::kI64, n.has(4) ? static_cast<double>(n[4].dim(2)) : 0);
   if (n.has(6)) {
     const Value lengths = reshape(n[6], {q.dim(0), 1, 1, 1});
     attention.keep_only(attention.key_positions() < lengths);
+    if (!n.has(4)) past = lengths - static_cast<double>(q.dim(1));
   }
+  apply_window(n, past, attention);
   Values outputs = {as_first_input(n, attention.result()), swap_heads(k), swap_heads(v)};
-  if (!n.wants(3)) return outputs;
   const int64_t stage = n.integer("qk_matmul_output_mode", 0);
+  if (!n.wants(3)) return outputs;
   check(stage >= 0 && stage <= Attention::kProbabilities, "its qk_matmul_output_mode {} is unknown", stage);
   outputs.push_back(convert(attention.scores(static_cast<Attention::Stage>(stage)), q.dtype()));
   return outputs;
@@ -58,7 +75,8 @@ Results flex_attention(Context& n) {
     return outputs[0].tensor();
   };
   const Value scores = modified("score_mod", attention.scores(Attention::kScaled));
-  return swap_heads(attention.result(modified("prob_mod", masked_softmax(scores))));
+  const Value probabilities = masked_softmax(scores, scalar(n.builder(), scores.dtype(), 0));
+  return swap_heads(attention.result(modified("prob_mod", probabilities)));
 }
 
 Results rotary_embedding(Context& n) {
@@ -76,7 +94,6 @@ Results rotary_embedding(Context& n) {
 Operators attention_operators() {
   return {
       {"Attention", scaled_dot_product_attention, {3, 4, 5}},
-      {"LinearAttention", expand_standard_function, {3}},
       {"RotaryEmbedding", rotary_embedding, {1, 2}},
   };
 }

@@ -35,9 +35,8 @@ Value visible_keys(Value mask, int64_t batch, Value key) {
 // Both operators that use this have their attention bias as input 5.
 Value masked_attention(const Context& n, Value q, Value k, Value v, Value mask, int64_t past) {
   Attention attention(n, q, k, v);
-  if (mask) {
-    attention.keep_only(visible_keys(mask, q.dim(0), attention.key_positions()), n.number("mask_filter_value", -10000));
-  }
+  const double penalty = n.number("mask_filter_value", -10000);
+  if (mask) attention.keep_only(visible_keys(mask, q.dim(0), attention.key_positions()), penalty);
   if (n.has(5)) attention.add_bias(n[5]);
   if (n.flag("unidirectional") && q.dim(1) > 1) {
     check(k.dim(1) == past + q.dim(1), "unidirectional cross attention is not supported");
@@ -48,6 +47,7 @@ Value masked_attention(const Context& n, Value q, Value k, Value v, Value mask, 
 
 Results self_attention(Context& n) {
   refuse_flags(n, {"do_rotary", "past_present_share_buffer"});
+  n.disregard({"rotary_embedding_dim"});  // which is for do_rotary
   Value projected = matmul(n[0], n[1]);
   if (n.has(2)) projected = projected + n[2];
   const Values parts = split_projections(projected, n.ints("qkv_hidden_sizes", Ints(3, projected.dim(-1) / 3)));
@@ -123,10 +123,19 @@ Values grouped_heads(const Context& n) {
   return {slice(all, 2, 0, heads), slice(all, 2, heads, heads + shared), slice(all, 2, heads + shared, all.dim(2))};
 }
 
-Results group_query_attention(Context& n) {
-  refuse_flags(n, {"qk_output"});
+void check_group_query_features(const Context& n) {
+  refuse_flags(n, {"qk_output", "sliding_window_cache"});
   check(n.integer("smooth_softmax", 0) != 1 && !n.has(11), "smooth_softmax and head_sink are not supported");
+  for (const char* name : {"k_quant_type", "v_quant_type"}) {
+    check(n.text(name, "NONE") == "NONE", "a {} other than NONE is not supported", name);
+  }
   for (size_t i = 12; i < n.items().size(); ++i) check(!n.has(i), "its input {} is not supported", i);
+  // These go with those inputs.
+  n.disregard({"kv_cache_bit_width", "k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"});
+}
+
+Results group_query_attention(Context& n) {
+  check_group_query_features(n);
   Values x = grouped_heads(n);
   const int64_t queries = x[0].dim(1);
   const int64_t total = n.input_int(6);
@@ -137,8 +146,9 @@ Results group_query_attention(Context& n) {
   const bool is_first = total == queries;
   const Value past = is_first ? zeros_like(ends) : ends - static_cast<double>(queries);
   const Value position = past + positions(n.builder(), {queries});
+  const bool is_interleaved = n.flag("rotary_interleaved");
   for (size_t i = 0; i < 2 && n.flag("do_rotary"); ++i) {
-    x[i] = rotated_at(x[i], n.has(9) ? n[9] : position, n[7], n[8], n.flag("rotary_interleaved"));
+    x[i] = rotated_at(x[i], n.has(9) ? n[9] : position, n[7], n[8], is_interleaved);
   }
   for (size_t i = 1; i < 3; ++i) {
     x[i] = is_first ? pad(x[i], 1, 0, length - queries) : written_to_cache(n.optional(2 + i), x[i], past, length);
@@ -147,9 +157,12 @@ Results group_query_attention(Context& n) {
   Attention attention(n, x[0], keys, slice(x[2], 1, 0, total));
   const Value key = attention.key_positions();
   const Value age = unsqueeze(position, {1, 3}) - key;
-  const Value is_earlier = age >= 0;
-  attention.keep_only(is_earlier & (key < unsqueeze(ends, {2, 3})));
+  const Value is_filled = key < unsqueeze(ends, {2, 3});
+  const bool is_causal = n.flag("causal", true);
+  attention.leave_hidden_keys_unread();
+  attention.keep_only(is_causal ? is_filled & (age >= 0) : is_filled);
   if (const int64_t window = n.integer("local_window_size", -1); window >= 0) {
+    check(is_causal, "a local_window_size needs causal=1");
     attention.keep_only(age < static_cast<double>(window));
   }
   if (n.has(10)) attention.add_bias(n[10]);
@@ -164,7 +177,8 @@ Operators attention_microsoft_operators() {
       {"GroupQueryAttention",
        group_query_attention,
        {3, 4, 7, 8, 10},
-       "`smooth_softmax`, `head_sink`, `qk_output`, quantised caches"},
+       "`smooth_softmax`, `head_sink`, `qk_output`, `sliding_window_cache`, quantised caches, norms of queries and "
+       "keys"},
       {"MultiHeadAttention",
        multi_head_attention,
        {6, 7},

@@ -15,16 +15,18 @@ bool uses_batch_statistics(const Context& n) {
 }
 
 Results batch_normalization(Context& n) {
-  check(n.flag("spatial", true), "statistics for each position (spatial=0) are not supported");
-  check(n[0].rank() >= 2, "its input {} has no channel axis", n[0].type());
+  n.disregard({"momentum", "training_mode"});  // if the form leaves them idle
+  // A vector is one channel. With spatial=0, each element of a sample is a channel.
+  const bool is_flat = !n.flag("spatial", true) || n[0].rank() == 1;
+  const Shape statistics = is_flat && n[0].rank() > 1 ? sublist(n[0].shape(), 1) : Shape{is_flat ? 1 : n[0].dim(1)};
+  const Value input = is_flat ? reshape(n[0], {n[0].dim(0), element_count(statistics)}) : n[0];
   const DType dtype = is_half(n[0].dtype()) ? DType::kF32 : n[0].dtype();
-  const Value x = convert(move_axis(n[0], 1, -1), dtype);
-  const auto channels = [&](size_t input) {
-    check(n[input].shape() == Shape{x.dim(-1)}, "its input {} is {}, but there are {} channels", input, n[input].type(),
-          x.dim(-1));
-    return convert(n[input], dtype);
+  const Value x = convert(move_axis(input, 1, -1), dtype);
+  const auto channels = [&](size_t i) {
+    check(n[i].shape() == statistics, "its input {} is {}, but there are {} channels", i, n[i].type(), x.dim(-1));
+    return convert(reshape(n[i], {x.dim(-1)}), dtype);
   };
-  const auto restored = [&](Value y) { return move_axis(convert(y, n[0].dtype()), -1, 1); };
+  const auto restored = [&](Value y) { return reshape(move_axis(convert(y, n[0].dtype()), -1, 1), n[0].shape()); };
   const double epsilon = n.number("epsilon", 1e-5);
   if (!uses_batch_statistics(n)) {
     return {restored(normalize(x, channels(1), channels(2), channels(3), channels(4), epsilon)), n[3], n[4]};
@@ -33,7 +35,7 @@ Results batch_normalization(Context& n) {
   const Values batch = batch_norm(x, channels(1), channels(2), epsilon);
   const double momentum = n.number("momentum", 0.9);
   const auto blend = [&](Value running, Value current) {
-    return convert(convert(running, dtype) * momentum + current * (1 - momentum), running.dtype());
+    return convert(convert(running, dtype) * momentum + reshape(current, statistics) * (1 - momentum), running.dtype());
   };
   if (n.request().batch_norm != Form::kAsSpecified) {
     const double count = n.request().batch_scale * static_cast<double>(element_count(x.shape(), 0, x.rank() - 1));
@@ -48,6 +50,6 @@ Results batch_normalization(Context& n) {
 
 }  // namespace
 
-Operators batch_norm_operators() { return {{"BatchNormalization", batch_normalization, {3, 4}, "`spatial=0`"}}; }
+Operators batch_norm_operators() { return {{"BatchNormalization", batch_normalization, {3, 4}}}; }
 
 }  // namespace gradloom::onnx

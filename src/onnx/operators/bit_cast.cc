@@ -1,4 +1,6 @@
 // The IR has no view of a float's bits, so they are taken apart and put together by arithmetic that is exact in f64.
+#include "onnx/operators/bit_cast.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -48,15 +50,6 @@ Value bits_of(Value number) {
   return select((x < 0) | (1 / x < 0), bits + format.sign_bit(), bits);
 }
 
-Value float_of(Value bits, DType dtype) {
-  const FloatFormat format(dtype);
-  const Value field = (bits / format.fraction_range()) & format.infinite_field();
-  const Value fraction = convert(bits % format.fraction_range(), DType::kF64) / format.fraction_range();
-  const Value number = select(field > 0, fraction + 1, fraction) * format.power(field);
-  const Value magnitude = select(equal(field, format.infinite_field()) & (fraction > 0), NAN, number);
-  return convert(select((bits & format.sign_bit()) > 0, -magnitude, magnitude), dtype);
-}
-
 Results bit_cast(Context& n) {
   const Value x = n[0];
   const DType to = dtype_from_code(n.integer("to"));
@@ -67,6 +60,15 @@ Results bit_cast(Context& n) {
 }
 
 }  // namespace
+
+Value float_of(Value bits, DType dtype) {
+  const FloatFormat format(dtype);
+  const Value field = (bits / format.fraction_range()) & format.infinite_field();
+  const Value fraction = convert(bits % format.fraction_range(), DType::kF64) / format.fraction_range();
+  const Value number = select(field > 0, fraction + 1, fraction) * format.power(field);
+  const Value magnitude = select(equal(field, format.infinite_field()) & (fraction > 0), NAN, number);
+  return convert(select((bits & format.sign_bit()) > 0, -magnitude, magnitude), dtype);
+}
 
 Operators bit_cast_operators() {
   return {{"BitCast", bit_cast, {0}, "a NaN's payload: reading one fails the run, and a NaN that is made has none"}};

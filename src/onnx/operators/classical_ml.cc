@@ -35,9 +35,11 @@ Results binarizer(Context& n) {
 Results imputer(Context& n) {
   const Value x = n[0];
   if (!is_float(x.dtype())) {
+    n.disregard({"imputed_value_floats", "replaced_value_float"});
     const Value is_missing = equal(convert(x, DType::kI64), integer_list(n, {n.integer("replaced_value_int64", 0)}));
     return select(is_missing, per_feature(integer_list(n, n.ints("imputed_value_int64s")), x), x);
   }
+  n.disregard({"imputed_value_int64s", "replaced_value_int64"});
   const double missing = n.number("replaced_value_float", 0);
   const Value is_missing = std::isnan(missing) ? is_nan(x) : equal(x, missing);
   return select(is_missing, per_feature(float_list(n, n.numbers("imputed_value_floats")), x), x);
@@ -66,6 +68,7 @@ Results array_feature_extractor(Context& n) {
 Value linear_scores(const Context& n, int64_t targets) {
   const Value x = as_rows(convert(n[0], DType::kF32));
   check(x.rank() == 2, "expected one or two axes, found {}", n[0].type());
+  n.disregard({"coefficients", "intercepts"});
   const Value coefficients = n.has(1) ? n[1] : float_list(n, n.numbers("coefficients"));
   const Value intercepts = n.has(2) ? n[2] : float_list(n, n.numbers("intercepts", std::vector<double>()));
   check(coefficients.size() == element_count(Shape{targets, x.dim(1)}), "{} coefficients do not fit {} by {} features",
@@ -93,7 +96,10 @@ Results linear_regressor(Context& n) {
 
 Results linear_classifier(Context& n) {
   const Ints labels = n.ints("classlabels_ints", Ints());
-  const int64_t classes = labels.empty() ? std::ssize(n.texts("classlabels_strings")) : std::ssize(labels);
+  const Names names = n.texts("classlabels_strings", Names());
+  check(labels.empty() || names.empty(), "it has both classlabels_ints and classlabels_strings");
+  n.disregard({"multi_class"});  // which says how it was fitted
+  const int64_t classes = std::ssize(labels) + std::ssize(names);
   check(classes >= 2, "expected at least two classes, found {}", classes);
   const Value scores = linear_scores(n, classes);
   const Value probabilities = post_transform(n, scores);
@@ -101,6 +107,11 @@ Results linear_classifier(Context& n) {
   // Training needs only the scores, so this is an error only if the labels are asked for.
   n.blockers().push_back({"ai.onnx.ml.LinearClassifier: its labels are strings", {n.node().label()}});
   return {Item{Item::Kind::kBlocked, {}}, probabilities};
+}
+
+Results zip_map(Context& n) {
+  n.disregard({"classlabels_int64s", "classlabels_strings"});  // the keys of the map, which is not made
+  return n[0];
 }
 
 }  // namespace
@@ -117,7 +128,7 @@ Operators classical_ml_operators() {
       {"LinearRegressor", linear_regressor, {}, "`PROBIT`, `SOFTMAX_ZERO`, any transform of a single target"},
       {"Normalizer", normalizer},
       {"Scaler", scaler},
-      {"ZipMap", [](Context& n) -> Results { return n[0]; }, {}, "maps: the result is the tensor of probabilities"},
+      {"ZipMap", zip_map, {}, "maps: the result is the tensor of probabilities"},
   };
 }
 

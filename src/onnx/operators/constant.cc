@@ -1,4 +1,6 @@
 // Operators that make a tensor from a few numbers.
+#include <cmath>
+
 #include "onnx/operators.h"
 #include "ops/ops.h"
 
@@ -38,13 +40,14 @@ double integer_range_length(int64_t start, int64_t limit, int64_t delta) {
 
 Results range(Context& n) {
   const DType dtype = n[0].dtype();
-  const DType wide = is_half(dtype) ? dtype_from_code(n.integer("stash_type", code_of(DType::kF32))) : dtype;
+  const int64_t stash_type = n.integer("stash_type", code_of(DType::kF32));
+  const DType wide = is_half(dtype) ? dtype_from_code(stash_type) : dtype;
   const auto bound = [&](size_t input) { return convert(reshape(n[input], {}), wide); };
   const auto known = [&](Value value) { return to_doubles(n.evaluate(value))[0]; };
   const Value start = bound(0);
   const Value delta = bound(2);
   check(known(delta) != 0, "its delta is 0");
-  const double length = is_float(dtype) ? known(ceil((bound(1) - start) / delta))
+  const double length = is_float(dtype) ? std::ceil((known(bound(1)) - known(start)) / known(delta))
                                         : integer_range_length(n.input_int(0), n.input_int(1), n.input_int(2));
   check(length <= static_cast<double>(kMaxElements), "its length of {} is past the limit of 2^40", length);
   const Value steps = positions(n.builder(), {static_cast<int64_t>(std::max(length, 0.0))});

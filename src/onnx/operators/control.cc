@@ -89,6 +89,7 @@ Results if_node(Context& n) {
   if (!n.is_constant(n[0])) {
     if (const std::optional<Values> results = attempt(n, [&] { return add_branch(n); })) return *results;
   }
+  n.disregard({"then_branch", "else_branch"});  // one of which is never taken
   return n.import_subgraph(n.graph(holds(n, n[0]) ? "then_branch" : "else_branch"), n.frame(), {});
 }
 
@@ -111,9 +112,9 @@ Values scan_sequences(const Context& n, const Values& inputs, const std::string&
   check(count > 0 && count <= std::ssize(inputs), "num_scan_inputs is {}, but it has {} inputs", count, inputs.size());
   const int64_t carried = std::ssize(inputs) - count;
   const auto setting = [&](const std::string& name, int64_t i) {
-    const Ints list = n.ints(name, Ints(i + 1, 0));
-    check(i < std::ssize(list), "its attribute '{}' is too short", name);
-    return list[i];
+    const Ints list = n.ints(name, Ints());
+    check(list.empty() || i < std::ssize(list), "its attribute '{}' is too short", name);
+    return list.empty() ? 0 : list[i];
   };
   Values scanned;
   for (int64_t i = 0; i < count; ++i) {
@@ -124,6 +125,7 @@ Values scan_sequences(const Context& n, const Values& inputs, const std::string&
                             [&](Frame& frame, Value iteration, const Values& values) {
                               return tensors_of(n.import_subgraph(n.graph("body"), frame, items_of(values), iteration));
                             });
+  if (std::ssize(results) == carried) n.disregard({"scan_output_axes", "scan_output_directions"});
   for (int64_t i = 0; carried + i < std::ssize(results); ++i) {
     Value& stack = results[carried + i];
     stack = move_axis(setting("scan_output_directions", i) != 0 ? reverse(stack, 0) : stack, 0,
@@ -175,11 +177,18 @@ class Loop {
   Value first_condition() const { return n_.has(1) ? as_scalar(n_[1]) : scalar(n_.builder(), DType::kBool, 1); }
   int64_t trip_count() const { return n_.has(0) ? std::max<int64_t>(n_.input_int(0), 0) : INT64_MAX; }
 
+  // A body may declare its iteration number and its condition as vectors of one.
+  Value as_declared(Value number, size_t input) const {
+    const bool is_vector = input < body_.inputs.size() && body_.inputs[input].shape.value_or(Shape()).size() == 1;
+    return is_vector ? reshape(number, {1}) : number;
+  }
+
   // The body only runs while the condition holds, so it is given a constant. Without a condition input, the body's
   // condition is ignored.
   Items step(Frame& frame, Value iteration, const Items& values) const {
     const Value is_true = scalar(frame.builder(), DType::kBool, 1);
-    Items outputs = n_.import_subgraph(body_, frame, chain(Items{iteration, is_true}, values), iteration);
+    const Items counters = {as_declared(iteration, 0), as_declared(is_true, 1)};
+    Items outputs = n_.import_subgraph(body_, frame, chain(counters, values), iteration);
     outputs[0] = n_.has(1) ? as_scalar(outputs[0].tensor()) : is_true;
     return outputs;
   }

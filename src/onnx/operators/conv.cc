@@ -1,6 +1,7 @@
 // Convolutions. Each works with the channels last, between transposes that a later pass cancels.
 #include "onnx/operators.h"
 #include "onnx/operators/named_activation.h"
+#include "onnx/operators/precision.h"
 #include "onnx/operators/window_attributes.h"
 #include "ops/ops.h"
 
@@ -71,17 +72,38 @@ Results transposed_convolution(Context& n) {
 Results fused_convolution(Context& n) {
   Value y = convolved(n);
   if (n.has(3)) y = y + broadcast_to(n[3], y.shape());
-  if (!n.has_attribute("activation")) return y;
   std::vector<double> alphas = n.numbers("activation_params", std::vector<double>());
+  if (!n.has_attribute("activation")) return y;
   std::vector<double> betas = sublist(alphas, alphas.empty() ? 0 : 1);
   return named_activation(n.text("activation"), alphas, betas)(y);
+}
+
+// A depthwise convolution over the state and then the input. The next state is what a later window can reach.
+Results causal_convolution(Context& n) {
+  const Value x = n[0];
+  const Value w = n[1];
+  check(x.rank() == 3 && w.rank() == 3 && w.dim(2) > 0, "its weights {} do not fit its input {}", w.type(), x.type());
+  const int64_t dilation = n.integer("dilation", 1);
+  check(dilation > 0 && dilation <= INT32_MAX, "its dilation is {}", dilation);
+  const std::string activation = n.text("activation", "none");
+  check(activation == "none" || activation == "silu" || activation == "swish", "its activation '{}' is unknown",
+        activation);
+  const int64_t reach = element_count(Shape{w.dim(2) - 1, dilation});
+  check(!n.has(3) || n[3].dim(2) == reach, "its past_state should hold {} positions", reach);
+  const Value history = n.has(3) ? concat({n[3], x}, 2) : pad(x, 2, reach, 0);
+  const Value state = slice(history, 2, x.dim(2), history.dim(2));
+  if (x.size() == 0) return {x, state};
+  const Window window = {{w.dim(2)}, {1}, {dilation}, {0}, {0}};
+  const Value sums = conv(move_axis(at_least_f32(history), 1, -1), at_least_f32(w), window, x.dim(1));
+  const Value y = finished(sums, n.has(2) ? at_least_f32(n[2]) : Value());
+  return {convert(activation == "none" ? y : y * sigmoid(y), x.dtype()), state};
 }
 
 }  // namespace
 
 Operators conv_operators() {
   return {
-      {"CausalConvWithState", expand_standard_function, {3}},
+      {"CausalConvWithState", causal_convolution, {3}},
       {"Conv", convolution, {}, "more than three spatial axes"},
       {"ConvTranspose", transposed_convolution, {}, "more than three spatial axes"},
   };

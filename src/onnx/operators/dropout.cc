@@ -21,8 +21,11 @@ Results dropout(Context& n) {
   const Value x = n[0];
   const DType mask_type = n.opset() < 10 ? x.dtype() : DType::kBool;
   const Value ratio = ratio_of(n);
+  n.disregard({"ratio", "seed"});  // if it drops nothing
   if (!ratio) return {x, full(n.builder(), {mask_type, x.shape()}, 1)};
-  const Value is_kept = random_uniform(n.random_key(), x.shape()) >= ratio;
+  const Value key =
+      n.has_attribute("seed") ? derive_key(n.random_key(), strf("{}", n.integer("seed"))) : n.random_key();
+  const Value is_kept = random_uniform(key, x.shape()) >= ratio;
   const Value gain = convert(select(ratio < 1, 1 / (1 - ratio), 0), x.dtype());
   return {select(is_kept, x * gain, 0), convert(is_kept, mask_type)};
 }

@@ -43,24 +43,46 @@ Results gather_nd(Context& n) {
   return gather(merge_leading(n[0], batch_axes + n[1].dim(-1)), indices, 0);
 }
 
-const Op& scatter_op(const Context& n) {
+// Each term is divided before it is added, so that no sum overflows. Integers are rounded down.
+Value scatter_mean(Value rows, Value indices, Value updates) {
+  check(rows.dtype() != DType::kBool, "bools have no mean");
+  const DType wide = is_float(rows.dtype()) ? DType::kF64 : is_unsigned(rows.dtype()) ? DType::kU64 : DType::kI64;
+  const Value x = convert(rows, wide);
+  const Value terms = convert(updates, wide);
+  const Value counts = scatter(op::kScatterAdd, full_like(x, 1), indices, full_like(terms, 1), 0);
+  const auto sum_of = [&](Value (*part)(Operand term, Operand count)) {
+    const Value own = part(x, counts);
+    return scatter(op::kScatterAdd, own, indices, part(terms, gather(counts, indices, 0)), 0);
+  };
+  const Value quotients = sum_of(operator/);
+  if (is_float(wide)) return convert(quotients, rows.dtype());
+  const Value rest = sum_of(operator%);
+  const Value truncated = quotients + rest / counts;
+  return convert(truncated - convert(rest % counts < 0, wide), rows.dtype());
+}
+
+// The data with its first `axes` axes merged is what the indices count through.
+Results scatter_rows(const Context& n, int64_t axes, Value indices) {
   const std::string reduction = n.text("reduction", "none");
-  const bool is_logical = n[0].dtype() == DType::kBool;
-  if (reduction == "none") return op::kScatter;
-  if (reduction == "add") return is_logical ? op::kScatterMax : op::kScatterAdd;
-  if (reduction == "mul") return is_logical ? op::kScatterMin : op::kScatterMul;
-  if (reduction == "max") return op::kScatterMax;
-  if (reduction == "min") return op::kScatterMin;
-  fail("its reduction '{}' is unknown", reduction);
+  const Value rows = merge_leading(n[0], axes);
+  if (reduction == "mean") return reshape(scatter_mean(rows, indices, n[2]), n[0].shape());
+  const bool is_logical = rows.dtype() == DType::kBool;
+  const std::map<std::string, const Op*> ops = {
+      {"none", &op::kScatter},
+      {"add", is_logical ? &op::kScatterMax : &op::kScatterAdd},
+      {"mul", is_logical ? &op::kScatterMin : &op::kScatterMul},
+      {"max", &op::kScatterMax},
+      {"min", &op::kScatterMin},
+  };
+  check(ops.contains(reduction), "its reduction '{}' is unknown", reduction);
+  return reshape(scatter(*ops.at(reduction), rows, indices, n[2], 0), n[0].shape());
 }
 
-Results scatter_elements(Context& n) { return scatter_along(scatter_op(n), n[0], n[1], n[2], n.axis(n[0].rank(), 0)); }
-
-Results scatter_nd(Context& n) {
-  const Value indices = merged_indices(n[0], n[1], 0);
-  const Value result = scatter(scatter_op(n), merge_leading(n[0], n[1].dim(-1)), indices, n[2], 0);
-  return reshape(result, n[0].shape());
+Results scatter_elements(Context& n) {
+  return scatter_rows(n, n[0].rank(), positions_along(n[0].shape(), n[1], n.axis(n[0].rank(), 0)));
 }
+
+Results scatter_nd(Context& n) { return scatter_rows(n, n[1].dim(-1), merged_indices(n[0], n[1], 0)); }
 
 // A negative index is out of range here, so it is moved to where it cannot be taken to count from the end.
 Value checked_offsets(Value offsets, int64_t length) {

@@ -41,18 +41,13 @@ Value rotated(Value x, Value cosines, Value sines, bool is_interleaved) {
   return 2 * pairs == x.dim(3) ? y : concat({y, slice(x, 3, 2 * pairs, x.dim(3))}, 3);
 }
 
-Value masked_softmax(Value scores) {
-  const Value is_blind = spread_last(equal(reduce_max(scores, {-1}), -INFINITY), scores);
-  return select(is_blind, 0, softmax(select(is_blind, 0, scores)));
-}
-
 Attention::Attention(const Context& n, Value q, Value k, Value v)
     : dtype_(q.dtype()), scale_(n.number("scale", 0)), softcap_(n.number("softcap", 0)) {
   check(k.dim(0) == q.dim(0) && k.dim(3) == q.dim(3) && k.dim(2) > 0 && q.dim(2) % k.dim(2) == 0 &&
             sublist(v.shape(), 0, 3) == sublist(k.shape(), 0, 3),
         "its queries {}, keys {} and values {} do not fit", q.type(), k.type(), v.type());
-  constexpr int64_t kOnnxDouble = 11;
-  q_ = n.integer("softmax_precision", 0) == kOnnxDouble ? convert(q, DType::kF64) : at_least_f32(q);
+  check(softcap_ >= 0, "its softcap is {}, expected 0 or more", softcap_);
+  q_ = at_least_as_named(n, "softmax_precision", q);
   k_ = convert(k, q_.dtype());
   v_ = convert(v, q_.dtype());
   // For ONNX Runtime's operators, a scale of 0 asks for the default too.
@@ -90,12 +85,13 @@ Value Attention::scores(Stage stage) const {
   const Value keys = for_each_head(k_);
   Value x = product(swap_heads(q_), false, keys, true) * scale_;
   if (stage >= kCapped && softcap_ > 0) x = tanh(x / softcap_) * softcap_;
-  if (stage >= kMasked && bias_) x = x + bias_;
-  return stage == kProbabilities ? masked_softmax(x) : x;
+  if (stage == kProbabilities) return masked_softmax(x, bias_, masking_);
+  return stage == kMasked && bias_ ? x + bias_ : x;
 }
 
 Value Attention::result() const {
-  return softcap_ > 0 ? result(scores(kProbabilities)) : convert(attention(q_, k_, v_, bias_, scale_), dtype_);
+  return softcap_ > 0 ? result(scores(kProbabilities))
+                      : convert(attention(q_, k_, v_, bias_, scale_, masking_), dtype_);
 }
 
 Value Attention::result(Value probabilities) const {

@@ -1,6 +1,7 @@
 // What the attention operators share. Their tensors are [batch, positions, heads, depth] in between, as in the IR.
 #pragma once
 
+#include "base/masking.h"
 #include "onnx/context.h"
 
 namespace gradloom::onnx {
@@ -16,16 +17,13 @@ Value after_cache(Value cache, Value x);
 // neighbours if interleaved, and otherwise lie in the two halves of what is turned.
 Value rotated(Value x, Value cosines, Value sines, bool is_interleaved);
 
-// Over the last axis, with zeros for a query that sees no key, as in the attention composite.
-Value masked_softmax(Value scores);
-
 // One attention, with the masks that are added to its scores. Those broadcast to [batch, heads, queries, keys].
 class Attention {
  public:
   // The stages that the scores go through, in the order of qk_matmul_output_mode.
   enum Stage : std::uint8_t { kScaled, kCapped, kMasked, kProbabilities };
 
-  // Reads the attributes scale and softcap. It computes in at least f32.
+  // Reads the attributes scale, softcap and softmax_precision. It computes in at least f32.
   Attention(const Context& n, Value q, Value k, Value v);
 
   // Each query's and each key's position, in shapes that broadcast to the scores.
@@ -35,6 +33,8 @@ class Attention {
   void add_bias(Value bias);
   // Adds `penalty` to the other scores.
   void keep_only(Value is_visible, double penalty = -std::numeric_limits<double>::infinity());
+  // Makes a bias of -inf replace a key's score, so that not even a NaN there counts.
+  void leave_hidden_keys_unread() { masking_.hides = true; }
   // Hides from each query the keys after its own, when `past` keys come before the first query's.
   void make_causal(int64_t past);
 
@@ -51,6 +51,7 @@ class Attention {
   Value k_;
   Value v_;
   Value bias_;
+  Masking masking_;
   double scale_;
   double softcap_;
 };

@@ -6,15 +6,13 @@
 namespace gradloom::onnx {
 namespace {
 
-constexpr int64_t kStashFloat = 1;
-
 // The input, with the axes from `axis` on merged into one.
 class Rows {
  public:
   explicit Rows(const Context& n)
       : shape_(n[0].shape()),
         axis_(n.axis(n[0].rank(), -1)),
-        x_(reshape(at_least_f32(n[0]),
+        x_(reshape(at_least_as_named(n, "stash_type", n[0]),
                    chain(sublist(shape_, 0, axis_), Shape{element_count(shape_, axis_, n[0].rank())}))) {}
 
   Value x() const { return x_; }
@@ -26,8 +24,9 @@ class Rows {
   }
   Value as_rows(Value factor) const { return reshape(broadcast_to(aligned(factor), shape_), x_.shape()); }
   // One number for each row, with the merged axes back at length one.
-  Value as_statistic(Value values) const {
-    return convert(unsqueeze(values, iota(axis_, std::ssize(shape_))), DType::kF32);
+  Value as_statistic(const Context& n, Value values) const {
+    const DType dtype = dtype_from_code(n.integer("stash_type", code_of(DType::kF32)));
+    return convert(unsqueeze(values, iota(axis_, std::ssize(shape_))), dtype);
   }
 
  private:
@@ -45,10 +44,6 @@ double epsilon_of(const Context& n) { return n.number("epsilon", 1e-5); }
 
 Value inverse_rms(const Context& n, Value x) { return 1 / sqrt(reduce_mean(square(x), {-1}) + epsilon_of(n)); }
 
-void check_statistics_type(const Context& n) {
-  check(n.integer("stash_type", kStashFloat) == kStashFloat, "its statistics are only given as float (stash_type=1)");
-}
-
 Results layer_normalization(Context& n) {
   const Rows rows(n);
   const Value x = rows.x();
@@ -62,9 +57,8 @@ Results layer_normalization(Context& n) {
   }
   y = reshape(convert(y, n[0].dtype()), n[0].shape());
   if (!n.wants(1) && !n.wants(2)) return y;
-  check_statistics_type(n);
   const Value mean = reduce_mean(x, {-1});
-  return {y, rows.as_statistic(mean), rows.as_statistic(inverse_rms(n, x - spread_last(mean, x)))};
+  return {y, rows.as_statistic(n, mean), rows.as_statistic(n, inverse_rms(n, x - spread_last(mean, x)))};
 }
 
 // The second output is SimplifiedLayerNormalization's.
@@ -74,13 +68,12 @@ Results rms_normalization(Context& n) {
                                  : rms_norm(rows.x(), {}, epsilon_of(n)) * rows.as_rows(n[1]);
   y = reshape(convert(y, n[1].dtype()), n[0].shape());
   if (!n.wants(1)) return y;
-  check_statistics_type(n);
-  return {y, rows.as_statistic(inverse_rms(n, rows.x()))};
+  return {y, rows.as_statistic(n, inverse_rms(n, rows.x()))};
 }
 
 // Normalises each sample's runs of channels. The scale and the bias have `factors` entries, each for a run too.
 Value normalized_groups(const Context& n, int64_t groups, int64_t factors) {
-  const Value x = at_least_f32(n[0]);
+  const Value x = at_least_as_named(n, "stash_type", n[0]);
   check(groups > 0 && x.dim(1) % groups == 0, "{} channels do not make {} groups", x.dim(1), groups);
   const int64_t sample = element_count(x.shape(), 1, x.rank());
   const Value unit = layer_norm(reshape(x, {x.dim(0), groups, sample / groups}), {}, {}, epsilon_of(n));
@@ -121,10 +114,13 @@ Results lp_normalization(Context& n) {
 // ONNX's own function takes the variance as E[x^2] - E[x]^2, which cancels.
 Results mean_variance_normalization(Context& n) {
   const Value x = at_least_f32(n[0]);
-  const Ints axes = normalize_axes(n.ints("axes", Ints{0, 2, 3}), x.rank());
+  const bool is_early = n.opset() < 9;
+  const Ints listed = is_early && n.flag("across_channels") ? Ints() : n.ints("axes", Ints{0, 2, 3});
+  const Ints axes = listed.empty() ? iota(0, x.rank()) : normalize_axes(listed, x.rank());
   const Value centered = x - unsqueeze(reduce_mean(x, axes), axes);
+  if (is_early && !n.flag("normalize_variance", true)) return convert(centered, n[0].dtype());
   const Value deviation = guarded_root(reduce_mean(square(centered), axes));
-  return convert(centered / unsqueeze(deviation + 1e-9, axes), n[0].dtype());
+  return convert(centered / unsqueeze(deviation + n.number("epsilon", 1e-9), axes), n[0].dtype());
 }
 
 Results local_response_normalization(Context& n) {
@@ -148,7 +144,7 @@ Operators norm_operators() {
       {"GroupNormalization", group_normalization},
       {"InstanceNormalization", instance_normalization},
       {"LRN", local_response_normalization},
-      {"LayerNormalization", layer_normalization, {}, "`Mean` and `InvStdDev` as bfloat16"},
+      {"LayerNormalization", layer_normalization},
       {"LpNormalization", lp_normalization},
       {"MeanVarianceNormalization", mean_variance_normalization},
       {"RMSNormalization", rms_normalization},

@@ -33,6 +33,7 @@ Results skip_rms_normalization(Context& n) {
 }
 
 Results embed_layer_normalization(Context& n) {
+  n.disregard({"mask_index_type"});  // which is for shape inference
   check(n[0].rank() == 2, "its input_ids {} should have two axes", n[0].type());
   const auto embedded = [&](size_t table, Value ids) { return at_least_f32(gather(n[table], ids, 0)); };
   Value sum = embedded(2, n[0]);

@@ -74,6 +74,7 @@ Results pad_node(Context& n) {
   }
   const Placement placement = place(x, margins);
   const std::string mode = n.text("mode", "constant");
+  if (mode != "constant") n.disregard({"value"});
   if (mode == "edge" || mode == "reflect" || mode == "wrap") return pad_from_itself(placement, mode);
   check(mode == "constant", "its mode '{}' is unknown", mode);
   return pad_with(placement, n.has(2) ? reshape(n[2], {}) : scalar(n.builder(), x.dtype(), n.number("value", 0)));

@@ -53,8 +53,9 @@ Results max_pooling(Context& n) {
   Values pooled = max_pool(is_quantized ? convert_levels(x, DType::kF32) : x, window);
   // A window that holds only padding gives -inf.
   if (is_quantized) pooled[0] = make_levels(pooled[0], maximum(pooled[0], INT16_MIN), x.dtype());
-  if (!n.wants(1)) return restored(n, pooled[0]);
-  return {restored(n, pooled[0]), flat_indices(n, pooled[1])};
+  if (n.wants(1)) return {restored(n, pooled[0]), flat_indices(n, pooled[1])};
+  n.disregard({"storage_order"});
+  return restored(n, pooled[0]);
 }
 
 // How many elements each window averages. The padding that ceil_mode adds never counts.
@@ -106,31 +107,18 @@ Results global_lp_pooling(Context& n) {
   return lp_pooled(n, [](Value x) { return over_space(reduce_sum, x); });
 }
 
-// Whether `indices` are those that flat_indices gives for an input of this shape.
-bool pools_shape(Value indices, const Shape& shape) {
-  while (indices.producer() != nullptr && !indices.producer()->operands.empty()) {
-    const Node& node = *indices.producer();
-    indices = indices.operand(node.operands.size() - 1);
-    if (node.is(op::kMaxPool)) return spatial_shape(indices.shape()) == sublist(shape, 2);
-  }
-  return false;
-}
-
-// ONNX counts the indices through the shape that the window implies, and then pads to output_shape. That would misplace
-// the indices of a MaxPool whose windows left a remainder, so those count through output_shape, as in ONNX Runtime.
+// The indices count through the whole result.
 Results max_unpooling(Context& n) {
   const Window window = declared_window(n);
   Shape shape = n[0].shape();
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
     shape[2 + axis] = element_count(Shape{shape[2 + axis], window.strides[axis]}) - window.strides[axis] +
-                      window.size[axis] - window.pads_begin[axis] - window.pads_end[axis];
+                      extent(window, axis) - window.pads_begin[axis] - window.pads_end[axis];
   }
   const Shape wanted = n.has(2) ? n.input_ints(2) : shape;
   check(wanted.size() == shape.size(), "its output_shape {} should have {} entries", to_string(wanted), shape.size());
-  if (pools_shape(n[1], wanted)) shape = wanted;
-  const Value zeros = full(n.builder(), {n[0].dtype(), {element_count(shape)}}, 0);
-  const Value y = reshape(scatter(op::kScatter, zeros, n[1], n[0], 0), shape);
-  return pad(y, scalar(n.builder(), y.dtype(), 0), wanted, Ints(y.rank(), 0), Ints(y.rank(), 1));
+  const Value zeros = full(n.builder(), {n[0].dtype(), {element_count(wanted)}}, 0);
+  return reshape(scatter(op::kScatter, zeros, n[1], n[0], 0), wanted);
 }
 
 }  // namespace

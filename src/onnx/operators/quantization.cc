@@ -83,6 +83,7 @@ Value centred(Value levels, Value zero_point, DType dtype) {
 }
 
 Results quantize_linear(Context& n) {
+  n.disregard({"saturate"});  // which is for 8-bit floats
   const DType dtype = dtype_attribute(n, "output_dtype", n.has(2) ? n[2].dtype() : DType::kU8);
   check(!n.has(2) || n[2].dtype() == dtype, "its zero point should hold {}", dtype);
   DType precision = dtype_attribute(n, "precision", n[1].dtype());

@@ -105,8 +105,8 @@ class Layer {
   Value time_first(Value x) const { return is_batch_first_ ? move_axis(x, 0, 1) : x; }
 
   void read_activations() {
-    const Names names =
-        n_.texts("activations", directions() == 2 ? chain(cell_.activations, cell_.activations) : cell_.activations);
+    Names names = n_.texts("activations", Names());
+    if (names.empty()) names = directions() == 2 ? chain(cell_.activations, cell_.activations) : cell_.activations;
     const int64_t each = std::ssize(cell_.activations);
     // RNN's default names two, whatever the direction.
     check(std::ssize(names) == each * directions() || std::ssize(names) == each * 2,

@@ -16,7 +16,9 @@ template <Value (*Reduce)(Value x, const Ints& axes)>
 Results reduction(Context& n) {
   const Value x = n[0];
   Ints axes = normalize_axes(n.moved_ints("axes", 1).value_or(Ints()), x.rank());
-  if (axes.empty() && !n.flag("noop_with_empty_axes")) axes = iota(0, x.rank());
+  std::ranges::sort(axes);
+  axes.erase(std::ranges::unique(axes).begin(), axes.end());
+  if (!n.flag("noop_with_empty_axes") && axes.empty()) axes = iota(0, x.rank());
   return keeping_axes(n, convert(Reduce(at_least_f32(x), axes), x.dtype()), axes);
 }
 

@@ -17,8 +17,9 @@ Results size_node(Context& n) { return constant(n.builder(), from_ints({DType::k
 Results reshape_node(Context& n) {
   const Value x = n[0];
   Shape shape = n.input_ints(1);
+  const bool allows_zero = n.flag("allowzero");
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] == 0 && !n.flag("allowzero")) shape[axis] = x.dim(axis);
+    if (shape[axis] == 0 && !allows_zero) shape[axis] = x.dim(axis);
   }
   if (const auto unknown = std::ranges::find(shape, -1); unknown != shape.end()) {
     const int64_t others = element_count(without(shape, {unknown - shape.begin()}));
@@ -86,16 +87,22 @@ int64_t block_size(const Context& n) {
   return block;
 }
 
+// Whether a block's elements lie next to each other among the channels.
+bool keeps_blocks_together(const Context& n) {
+  const std::string mode = n.text("mode", "DCR");
+  check(mode == "DCR" || mode == "CRD", "its mode '{}' is unknown", mode);
+  return mode == "CRD";
+}
+
 Results depth_to_space(Context& n) {
   const int64_t block = block_size(n);
   const Value x = n[0];
-  const std::string mode = n.text("mode", "DCR");
-  check(mode == "DCR" || mode == "CRD", "its mode '{}' is unknown", mode);
   check(x.dim(1) % (block * block) == 0, "the channels of {} do not fill blocks of {}", x.type(), block);
   const int64_t channels = x.dim(1) / (block * block);
   const Value blocks =
-      mode == "DCR" ? transpose(reshape(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
-                    : transpose(reshape(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
+      !keeps_blocks_together(n)
+          ? transpose(reshape(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
+          : transpose(reshape(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
   return reshape(blocks, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block});
 }
 
@@ -105,7 +112,8 @@ Results space_to_depth(Context& n) {
   check(x.dim(2) % block == 0 && x.dim(3) % block == 0, "{} does not divide into blocks of {}", x.type(), block);
   const int64_t height = x.dim(2) / block;
   const int64_t width = x.dim(3) / block;
-  const Value blocks = transpose(reshape(x, {x.dim(0), x.dim(1), height, block, width, block}), {0, 3, 5, 1, 2, 4});
+  const Ints order = keeps_blocks_together(n) ? Ints{0, 1, 3, 5, 2, 4} : Ints{0, 3, 5, 1, 2, 4};
+  const Value blocks = transpose(reshape(x, {x.dim(0), x.dim(1), height, block, width, block}), order);
   return reshape(blocks, {x.dim(0), x.dim(1) * block * block, height, width});
 }
 

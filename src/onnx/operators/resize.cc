@@ -89,17 +89,17 @@ std::vector<Stretch> read_stretches(const Context& n, bool crops) {
 double source_of(const std::string& transform, const Stretch& s, double position) {
   const auto unscaled = [&](double x) { return x * s.denominator / s.numerator; };
   const auto last = static_cast<double>(s.input - 1);
+  const auto last_output = static_cast<double>(s.output - 1);
   if (transform == "asymmetric") return unscaled(position);
   if (transform == "half_pixel") return unscaled(position + 0.5) - 0.5;
   if (transform == "pytorch_half_pixel") return s.output > 1 ? unscaled(position + 0.5) - 0.5 : 0;
   if (transform == "tf_half_pixel_for_nn") return unscaled(position + 0.5);
   if (transform == "half_pixel_symmetric") {
-    return last / 2 + unscaled(position - static_cast<double>(s.output - 1) / 2);
+    return last / 2 + unscaled(position - last_output / 2);
   }
-  // ONNX's tests align with the corner of the unrounded output. ONNX Runtime and PyTorch round it first.
-  if (transform == "align_corners") return s.output > 1 ? position * last / (s.exact_output() - 1) : 0;
+  if (transform == "align_corners") return s.output > 1 ? position * last / last_output : 0;
   check(transform == "tf_crop_and_resize", "its coordinate_transformation_mode '{}' is unknown", transform);
-  const double share = s.output > 1 ? position / (s.exact_output() - 1) : 0.5;
+  const double share = s.output > 1 ? position / last_output : 0.5;
   return std::lerp(s.crop_begin, s.crop_end, share) * last;
 }
 
@@ -160,6 +160,8 @@ Value interpolated(const Context& n, Value x, const Stretch& stretch, const Numb
       indices.push_back(clamped(index, stretch));
       weights.push_back(is_cubic ? cubic_weight(distance, a) : std::max(1 - distance, 0.0));
       if (excludes_outside && static_cast<double>(indices.back()) != index) weights.back() = 0;
+      // A tap beyond the kernel only fills the table. It reads what the kernel does, so that it adds no NaN.
+      if (squeeze < 1 && distance >= (is_cubic ? 2 : 1)) indices.back() = clamped(std::floor(source), stretch);
       total += weights.back();
     }
     for (double& weight : std::span(weights).last(2 * radius)) weight /= total == 0 ? 1 : total;
@@ -183,6 +185,11 @@ Results resize(Context& n) {
   const std::string transform = n.opset() < 11 ? "asymmetric" : n.text("coordinate_transformation_mode", "half_pixel");
   const bool crops = transform == "tf_crop_and_resize";
   std::vector<Stretch> stretches = read_stretches(n, crops);
+  // Each is read where a mode that has a use for it changes an axis.
+  if (n.opset() >= 11) {
+    n.disregard({"antialias", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "keep_aspect_ratio_policy",
+                 "nearest_mode"});
+  }
 
   // An image is resized with its channels last, as the convolutions round it have them.
   const bool is_image = n[0].rank() > 2 && std::ranges::all_of(stretches, [](const Stretch& s) { return s.axis > 1; });
@@ -204,12 +211,6 @@ Results resize(Context& n) {
 
 }  // namespace
 
-Operators resize_operators() {
-  return {{"Resize",
-           resize,
-           {1, 2},
-           "`align_corners` with a scale that gives a fractional length follows ONNX's tests, not ONNX Runtime"},
-          {"Upsample", resize, {1}}};
-}
+Operators resize_operators() { return {{"Resize", resize, {1, 2}}, {"Upsample", resize, {1}}}; }
 
 }  // namespace gradloom::onnx

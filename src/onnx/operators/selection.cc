@@ -16,6 +16,7 @@ Value index_list(Builder& builder, const Ints& indices) {
 }
 
 Results top_k(Context& n) {
+  n.disregard({"sorted"});  // without which any order will do
   const int64_t axis = n.axis(n[0].rank(), -1);
   const int64_t k = n.opset() < 10 ? n.integer("k") : n.input_int(1);
   check(k >= 0 && k <= n[0].dim(axis), "its k is {}, but its axis has {} elements", k, n[0].dim(axis));

@@ -53,6 +53,17 @@ Results sequence_map(Context& n) {
   return outputs;
 }
 
+// Neither an empty sequence nor an empty optional has a type here.
+Results sequence_empty(Context& n) {
+  n.disregard({"dtype"});
+  return {Item::sequence({})};
+}
+
+Results make_optional(Context& n) {
+  n.disregard({"type"});
+  return {n.item(0)};
+}
+
 Results optional_get_element(Context& n) {
   check(n.has(0), "its optional is empty");
   return {n.item(0)};
@@ -62,12 +73,12 @@ Results optional_get_element(Context& n) {
 
 Operators sequence_operators() {
   return {
-      {"Optional", [](Context& n) -> Results { return {n.item(0)}; }},
+      {"Optional", make_optional},
       {"OptionalGetElement", optional_get_element},
       {"OptionalHasElement", [](Context& n) -> Results { return scalar(n.builder(), DType::kBool, n.has(0) ? 1 : 0); }},
       {"SequenceAt", sequence_at, {1}},
       {"SequenceConstruct", [](Context& n) -> Results { return {Item::sequence(n.inputs())}; }},
-      {"SequenceEmpty", [](Context&) -> Results { return {Item::sequence({})}; }},
+      {"SequenceEmpty", sequence_empty},
       {"SequenceErase", sequence_erase, {1}},
       {"SequenceInsert", sequence_insert, {2}},
       {"SequenceLength", sequence_length},

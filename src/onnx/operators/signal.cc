@@ -101,6 +101,11 @@ Value cosine_window(const Context& n, double a0, double a1, double a2) {
   return as_output(n, first_terms + a2 * cos(2 * angle));
 }
 
+Results hamming_window(Context& n) {
+  if (n.opset() < 29) return cosine_window(n, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(n, n.number("alpha", 0.54), n.number("beta", 0.46), 0);
+}
+
 // Triangles whose corners are evenly spaced in mels, then rounded down to whole bins.
 Results mel_weight_matrix(Context& n) {
   const int64_t bands = positive_input(n, 0, "number of bands");
@@ -129,7 +134,7 @@ Operators signal_operators() {
   return {
       {"BlackmanWindow", [](Context& n) -> Results { return cosine_window(n, 0.42, 0.5, 0.08); }},
       {"DFT", dft, {}, "lengths over 8192"},
-      {"HammingWindow", [](Context& n) -> Results { return cosine_window(n, 25.0 / 46, 21.0 / 46, 0); }},
+      {"HammingWindow", hamming_window},
       {"HannWindow", [](Context& n) -> Results { return cosine_window(n, 0.5, 0.5, 0); }},
       {"MelWeightMatrix", mel_weight_matrix, {3, 4}},
       {"STFT", stft, {2}, "frames of over 8192 samples"},

@@ -12,8 +12,9 @@ constexpr int64_t kMaxParts = 1 << 16;
 
 Results slice_node(Context& n) {
   const Value x = n[0];
-  const Ints begins = n.opset() < 10 ? n.ints("starts") : n.input_ints(1);
-  const Ints ends = n.opset() < 10 ? n.ints("ends") : n.input_ints(2);
+  const bool has_attributes = n.opset() < 10 && n.node().is("Slice");
+  const Ints begins = has_attributes ? n.ints("starts") : n.input_ints(1);
+  const Ints ends = has_attributes ? n.ints("ends") : n.input_ints(2);
   const Ints strides = n.has(4) ? n.input_ints(4) : Ints(begins.size(), 1);
   check(ends.size() == begins.size() && strides.size() == begins.size(), "its starts, ends and steps differ in number");
   const Ints axes = listed_axes(n.moved_ints("axes", 3), std::ssize(begins), x.rank());
@@ -64,8 +65,9 @@ Results split_node(Context& n) {
   const int64_t total = n[0].dim(axis);
   const int64_t count = n.output_count();
   const Ints lengths = n.moved_ints("split", 1).value_or(Ints());
-  const int64_t asked = lengths.empty() ? n.integer("num_outputs", count) : std::ssize(lengths);
-  check(count > 0 && asked == count, "it has {} outputs for {} parts", count, asked);
+  for (const int64_t asked : {n.integer("num_outputs", count), lengths.empty() ? count : std::ssize(lengths)}) {
+    check(count > 0 && asked == count, "it has {} outputs for {} parts", count, asked);
+  }
   if (!lengths.empty()) return split(n[0], axis, lengths);
   check(n.opset() >= 18 || total % count == 0, "a length of {} does not divide into {} equal parts", total, count);
   return split(n[0], axis, chunks(total, ceil_div(total, count), count));
@@ -73,12 +75,13 @@ Results split_node(Context& n) {
 
 Results split_to_sequence(Context& n) {
   const int64_t axis = n.axis(n[0].rank(), 0);
+  const bool drops_axis = !n.flag("keepdims", true) && !n.has(1);
   if (n.has(1) && n[1].rank() > 0) return {Item::sequence(split(n[0], axis, n.input_ints(1)))};
   const int64_t total = n[0].dim(axis);
   const int64_t chunk = n.has(1) ? std::min(n.input_int(1), kMaxElements) : 1;
   check(chunk > 0, "its split is {}", chunk);
   Values parts = split(n[0], axis, chunks(total, chunk, ceil_div(total, chunk)));
-  if (!n.has(1) && !n.flag("keepdims", true)) {
+  if (drops_axis) {
     for (Value& part : parts) part = squeeze(part, {axis});
   }
   return {Item::sequence(parts)};
@@ -101,6 +104,7 @@ Operators slice_operators() {
   return {
       {"Concat", [](Context& n) -> Results { return concat(n.inputs(), n.axis(n[0].rank())); }},
       {"ConcatFromSequence", concat_from_sequence},
+      {"DynamicSlice", slice_node, {1, 2, 3}},
       {"Slice", slice_node, {1, 2, 3, 4}},
       {"Split", split_node, {1}},
       {"SplitToSequence", split_to_sequence, {1}, "more than 65,536 parts"},

@@ -37,11 +37,14 @@ Window read_window(const Context& n, const Ints& size, const Shape& space) {
   Window window = explicit_window(n, size);
   const std::string mode = auto_pad(n);
   if (mode == "NOTSET") return window;
+  const Ints listed = chain(window.pads_begin, window.pads_end);
   for (int64_t axis = 0; axis < window.rank(); ++axis) {
     const int64_t stride = window.strides[axis];
     const int64_t last_start = round_up(space[axis], stride) - stride;
     share_padding(n, window, axis, mode == "VALID" ? 0 : last_start + extent(window, axis) - space[axis]);
   }
+  check(listed == Ints(listed.size(), 0) || listed == chain(window.pads_begin, window.pads_end),
+        "its pads {} contradict its auto_pad {}", to_string(listed), mode);
   return window;
 }
 

@@ -47,8 +47,6 @@ using Elements = std::map<const pb::TensorProto*, Tensor>;
 // Brings the file that `model` was read from up to date with it. Each value goes back to where the file kept it.
 Elements update_source(const Model& model, pb::ModelProto& proto);
 
-FunctionDef read_function(pb::FunctionProto& proto, TensorReader& tensors);
-
 // Fails with the path and the cause.
 void parse_file(const std::string& path, const char* expected, google::protobuf::MessageLite& message);
 

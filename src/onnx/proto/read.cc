@@ -95,6 +95,37 @@ AttributeDef read_attribute(pb::AttributeProto& proto, TensorReader& tensors) {
   }
 }
 
+// A sparse tensor becomes a dense one in the message too, so that whatever finds, trains or writes a weight sees no
+// difference.
+void make_constant_dense(pb::AttributeProto& attribute, TensorReader& tensors) {
+  if (attribute.name() != "sparse_value" || !attribute.has_sparse_tensor()) return;
+  const AttributeDef dense = read_as_dense(attribute.sparse_tensor(), tensors);
+  if (!std::holds_alternative<Tensor>(dense)) return;
+  attribute.clear_sparse_tensor();
+  attribute.set_name("value");
+  attribute.set_type(pb::AttributeProto::TENSOR);
+  store_tensor(std::get<Tensor>(dense), *attribute.mutable_t());
+}
+
+void make_initializers_dense(pb::GraphProto& proto, TensorReader& tensors, GraphDef& graph) {
+  google::protobuf::erase_if(*proto.mutable_sparse_initializer(), [&](const pb::SparseTensorProto& sparse) {
+    const std::string& name = sparse.values().name();
+    const AttributeDef dense =
+        with_context(strf("initializer '{}'", name), [&] { return read_as_dense(sparse, tensors); });
+    if (const auto* refused = std::get_if<Unreadable>(&dense)) {
+      graph.unreadable_initializers[name] = *refused;
+      return false;
+    }
+    pb::TensorProto& tensor = *proto.add_initializer();
+    tensor.set_name(name);
+    store_tensor(std::get<Tensor>(dense), tensor);
+    google::protobuf::erase_if(*proto.mutable_value_info(), [&](const pb::ValueInfoProto& info) {
+      return info.name() == name && info.type().has_sparse_tensor_type();
+    });
+    return true;
+  });
+}
+
 void read_nodes(google::protobuf::RepeatedPtrField<pb::NodeProto>& nodes, TensorReader& tensors, GraphDef& graph) {
   for (pb::NodeProto& proto : nodes) {
     NodeDef& node = graph.nodes.emplace_back(NodeDef{
@@ -107,8 +138,10 @@ void read_nodes(google::protobuf::RepeatedPtrField<pb::NodeProto>& nodes, Tensor
         .metadata = read_metadata(proto.metadata_props()),
     });
     for (pb::AttributeProto& attribute : *proto.mutable_attribute()) {
-      node.attributes[attribute.name()] =
-          with_context(strf("node '{}'", node.label()), [&] { return read_attribute(attribute, tensors); });
+      with_context(strf("node '{}'", node.label()), [&] {
+        if (node.is("Constant")) make_constant_dense(attribute, tensors);
+        node.attributes[attribute.name()] = read_attribute(attribute, tensors);
+      });
     }
   }
   sort_nodes(graph);
@@ -116,6 +149,7 @@ void read_nodes(google::protobuf::RepeatedPtrField<pb::NodeProto>& nodes, Tensor
 
 GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
   GraphDef graph;
+  make_initializers_dense(proto, tensors, graph);
   for (pb::TensorProto& tensor : *proto.mutable_initializer()) {
     if (const std::optional<Unreadable> refused = refusal(tensor.data_type())) {
       graph.unreadable_initializers[tensor.name()] = *refused;
@@ -131,13 +165,11 @@ GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
         read_metadata(tensor.metadata_props())};
     if (is_top) drop_elements(tensor);  // one at a time, so that the weights are never held twice
   }
-  for (const pb::SparseTensorProto& tensor : proto.sparse_initializer()) {
-    graph.unreadable_initializers[tensor.values().name()] = {"sparse initializers are not supported"};
-  }
   for (const pb::ValueInfoProto& input : proto.input()) {
     const bool has_value =
         graph.initializers.contains(input.name()) || graph.unreadable_initializers.contains(input.name());
     if (!is_top || !has_value) graph.inputs.push_back(read_port(input));
+    if (is_top && graph.initializers.contains(input.name())) graph.defaulted_inputs.push_back({read_port(input)});
   }
   for (const pb::ValueInfoProto& output : proto.output()) graph.outputs.push_back(read_port(output));
   // PyTorch says here which initializers are parameters and which are buffers.
@@ -148,6 +180,19 @@ GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
   }
   read_nodes(*proto.mutable_node(), tensors, graph);
   return graph;
+}
+
+FunctionDef read_function(pb::FunctionProto& proto, TensorReader& tensors) {
+  FunctionDef function = {.attributes = {proto.attribute().begin(), proto.attribute().end()},
+                          .opsets = read_opsets(proto.opset_import())};
+  for (const std::string& name : proto.input()) function.body.inputs.push_back({.name = name});
+  for (const std::string& name : proto.output()) function.body.outputs.push_back({.name = name});
+  for (pb::AttributeProto& attribute : *proto.mutable_attribute_proto()) {
+    function.attributes.push_back(attribute.name());
+    function.defaults[attribute.name()] = read_attribute(attribute, tensors);
+  }
+  read_nodes(*proto.mutable_node(), tensors, function.body);
+  return function;
 }
 
 Model read_source(std::shared_ptr<Source> source, const std::string& path) {
@@ -170,17 +215,6 @@ Model read_source(std::shared_ptr<Source> source, const std::string& path) {
 }
 
 }  // namespace
-
-FunctionDef read_function(pb::FunctionProto& proto, TensorReader& tensors) {
-  FunctionDef function = {.opsets = read_opsets(proto.opset_import())};
-  for (const std::string& name : proto.input()) function.body.inputs.push_back({.name = name});
-  for (const std::string& name : proto.output()) function.body.outputs.push_back({.name = name});
-  for (pb::AttributeProto& attribute : *proto.mutable_attribute_proto()) {
-    function.defaults[attribute.name()] = read_attribute(attribute, tensors);
-  }
-  read_nodes(*proto.mutable_node(), tensors, function.body);
-  return function;
-}
 
 void parse_file(const std::string& path, const char* expected, google::protobuf::MessageLite& message) {
   std::error_code error;
