@@ -1,5 +1,7 @@
 #include "onnx/default_inputs.h"
 
+#include <utility>
+
 #include "onnx/editor.h"
 
 namespace gradloom::onnx {
@@ -74,7 +76,29 @@ class Binder {
 
 }  // namespace
 
+bool takes(const GraphDef& graph, const std::string& name) {
+  return has(names_of(graph.inputs), name) ||
+         std::ranges::any_of(graph.defaulted_inputs,
+                             [&](const DefaultedInput& input) { return input.port.name == name; });
+}
+
+void override_initializers(Model& model, const Names& given) {
+  GraphDef& graph = model.graph;
+  for (auto& [port, set_aside] : graph.defaulted_inputs) {
+    if (has(given, port.name) && !set_aside) {
+      check(graph.initializers.contains(port.name), "the input '{}' is tied to a weight, so data cannot replace it",
+            port.name);
+      set_aside = graph.initializers.extract(port.name).mapped();
+      graph.inputs.push_back(port);
+    } else if (!has(given, port.name) && set_aside) {
+      graph.initializers[port.name] = *std::exchange(set_aside, std::nullopt);
+      std::erase_if(graph.inputs, [&](const Port& input) { return input.name == port.name; });
+    }
+  }
+}
+
 Names bind_default_inputs(Model& model, const std::set<std::string>& given) {
+  override_initializers(model, {given.begin(), given.end()});
   const std::vector<Port> inputs = model.graph.inputs;
   const auto ids = std::ranges::find(inputs, "input_ids", &Port::name);
   if (ids == inputs.end() || (ids->shape && ids->shape->size() != 2)) return {};

@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "onnx/default_inputs.h"
 #include "onnx/evidence/restore.h"
 #include "ops/ops.h"
 #include "passes/loss_scale.h"
@@ -29,7 +30,8 @@ Arrays outputs_of(const onnx::Model& model, Forms forms, const Dataset& data, co
 }
 
 // Makes the parameters that the patterns match the trainable ones, and returns the inputs that they match.
-onnx::Names choose_wrt(const onnx::Model& model, const onnx::Names& patterns, Tuning& tuning) {
+onnx::Names choose_wrt(onnx::Model model, const Dataset& data, const onnx::Names& patterns, Tuning& tuning) {
+  onnx::override_initializers(model, data.names());
   const std::vector<onnx::Parameter> parameters = onnx::find_parameters(restore_quietly(model, tuning));
   onnx::Names inputs;
   tuning.freeze = tuning.unfreeze = tuning.trainable = {};
@@ -96,7 +98,7 @@ void with_gradient_step(const Model& model, const Dataset& data, const GradientO
                         const std::function<void(const GradientStep&)>& use) {
   check_objective(options.objective);
   Tuning tuning = options.tuning;
-  onnx::Names wrt = options.wrt.empty() ? onnx::Names() : choose_wrt(ModelAccess::of(model), options.wrt, tuning);
+  onnx::Names wrt = options.wrt.empty() ? onnx::Names() : choose_wrt(ModelAccess::of(model), data, options.wrt, tuning);
   Workspace workspace(options.run);
   const Circumstances circumstances = {
       .takes_arrays_whole = takes_whole(data, options.run),

@@ -1,6 +1,7 @@
 #include "session/model_data.h"
 
 #include "onnx/editor.h"
+#include "onnx/missing_values.h"
 
 namespace gradloom {
 
@@ -13,8 +14,10 @@ data::Recipe recipe_of(const onnx::Model& model) {
 }
 
 bool handles_missing(const onnx::Model& model) {
-  return std::ranges::any_of(onnx::all_nodes(model.graph),
-                             [](const onnx::NodeDef* node) { return node->is("IsNaN") || is_ml(*node, "Imputer"); });
+  const onnx::Names outputs = onnx::names_of(model.graph.outputs);
+  return std::ranges::any_of(model.graph.inputs, [&](const onnx::Port& input) {
+    return onnx::handles_missing(model.graph, input.name, outputs, {});
+  });
 }
 
 }  // namespace gradloom

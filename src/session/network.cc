@@ -73,6 +73,7 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
       is_training_(tuning.has_value()),
       inquiry_(std::make_shared<onnx::Inquiry>(model, options.notify)) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
+  onnx::override_initializers(restored_, data.names());
   const bool has_loss = !objective.losses.empty() || objective.loss_model;
   if (tuning) prepare_for_training(*tuning, objective, data);
   if (!tuning && has_loss) onnx::restore_dropouts(restored_, *inquiry_);
@@ -167,6 +168,8 @@ Network Network::rebound(const Objective& objective, const Dataset& data) const 
   other.bind(objective, data,
              {.takes_arrays_whole = objective.losses.empty() && !objective.loss_model && takes_whole(data, options_)});
   other.stop_at_questions();
+  std::erase_if(other.weights_,
+                [&](const Weight& weight) { return has(onnx::names_of(other.model_.graph.inputs), weight.name); });
   return other;
 }
 
@@ -217,6 +220,7 @@ void Network::attach_loss(Loss loss, const onnx::ArrayViews& arrays) {
 
 onnx::Model Network::trained_model(bool is_copy) const {
   onnx::Model trained = restored_;
+  onnx::override_initializers(trained, {});
   store_weights(weights_, workspace_.state(), trained);
   inquiry_->store_answers(trained);
   if (is_copy) onnx::unshare(trained);

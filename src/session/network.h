@@ -131,6 +131,7 @@ class Network {
   void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss, const onnx::ArrayViews& arrays);
   std::optional<int64_t> exported_batch_size() const;
+  bool handles_missing(const std::string& array) const;
 
   onnx::Model restored_;
   onnx::Model model_;

@@ -1,5 +1,6 @@
 // Fitting a data set to a network.
-#include "session/model_data.h"
+#include "onnx/default_inputs.h"
+#include "onnx/missing_values.h"
 #include "session/network.h"
 
 namespace gradloom {
@@ -20,21 +21,35 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
   for (const Port& port : ports_) has_samples.push_back(array_axis(port.name) != onnx::kNoSamples);
   Feed feed(ports_, has_samples, numbered, is_whole);
   for (const auto& [name, array] : arrays) {
-    check(has(onnx::names_of(model_.graph.inputs), name) == has(onnx::names_of(restored_.graph.inputs), name),
+    check(has(onnx::names_of(model_.graph.inputs), name) || !onnx::takes(restored_.graph, name),
           "it has the array '{}', which the training data lacks; give it in both or in neither", name);
     const bool is_known = name == "target" || has(onnx::names_of(chain(ports_, model_.graph.inputs)), name);
     if (!is_known) notify(strf("the array '{}' is not used: the model has no such input", name));
   }
-  if ((losses_.empty() && !loss_model_) || handles_missing(model_) || (loss_model_ && handles_missing(*loss_model_))) {
-    return feed;
-  }
+  if (losses_.empty() && !loss_model_) return feed;
   // A run with a loss scale skips such a batch, and the other commands soon show whether it matters.
   const bool allows_nan = !is_training_ || is_whole || options_.loss_scale || options_.precision == Precision::kFp16;
   for (size_t i = 0; i < ports_.size(); ++i) {
-    const std::string found = check_finite(ports_[i].name, feed.array(i), allows_nan);
-    if (!found.empty()) notify(found);
+    const std::string found = check_finite(ports_[i].name, feed.array(i), true);
+    if (found.empty() || handles_missing(ports_[i].name)) continue;
+    notify(check_finite(ports_[i].name, feed.array(i), allows_nan));
   }
   return feed;
+}
+
+// Everything that reads the array must.
+bool Network::handles_missing(const std::string& array) const {
+  const auto is_target = [&](const Loss& loss) { return needs_target(loss) && loss.target == array; };
+  if (std::ranges::any_of(losses_, is_target)) return false;
+  onnx::Names trained;
+  for (const Weight& weight : weights_) {
+    if (weight.is_trainable) trained.push_back(weight.name);
+  }
+  const auto is_safe_in = [&](const onnx::GraphDef& graph, const onnx::Names& wanted, const onnx::Names& learnt) {
+    return !onnx::needed_names(graph, wanted).contains(array) || onnx::handles_missing(graph, array, wanted, learnt);
+  };
+  return is_safe_in(model_.graph, tensors_, trained) &&
+         (!loss_model_ || is_safe_in(loss_model_->graph, loss_of_loss_model_.tensors, tensors_));
 }
 
 void Network::check_targets(const Feed& feed) const {

@@ -87,6 +87,15 @@ def test_an_executor_works_in_the_callers_arrays(model, wrap):
     assert executor.rebind({"x": np.zeros((3, 2), "f")}).forward()["y"].tolist() == [[1, 1]] * 3
 
 
+def test_a_trainers_batch_overrides_an_inputs_initializer(model):
+    proto = onnx.load_from_string(model.to_bytes())
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [2, 2]))
+    trainer = gradloom.Trainer(gradloom.Model(proto.SerializeToString()), loss="dot", optimizer="sgd", lr=1.0)
+    batch = {"x": np.eye(2, dtype="f"), "w": np.full((2, 2), 3, "f"), "target": np.ones((2, 2), "f")}
+    assert trainer.fit([batch]) == [12]
+    assert {name: value.tolist() for name, value in trainer.weights().items()} == {"w": [[1, 0], [0, 1]], "b": [-2, -2]}
+
+
 def test_files_are_read_for_the_model(model, tmp_path, caplog):
     rows = "".join(f"{a};{b};{'left' if label else 'right'}\n" for (a, b), label in zip(X, LABELS, strict=True))
     (tmp_path / "table.csv").write_text("a;b;side\n" + rows)
