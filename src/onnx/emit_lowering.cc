@@ -27,7 +27,7 @@ Value without_gradient(Value x) {
 Value log_of_one_plus(Value x) {
   const Value sum = 1 + x;
   const Value is_pole = equal(sum, 0);
-  const Value regular = select(is_pole | equal(sum, INFINITY), 0, x);
+  const Value regular = select(is_pole | equal(abs(sum), INFINITY), 0, x);
   const Value rounded = 1 + regular;
   const Value correction = (rounded - 1 - regular) / rounded;
   return log(sum) - correction;

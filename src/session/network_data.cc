@@ -49,7 +49,7 @@ bool Network::handles_missing(const std::string& array) const {
     return !onnx::needed_names(graph, wanted).contains(array) || onnx::handles_missing(graph, array, wanted, learnt);
   };
   return is_safe_in(model_.graph, tensors_, trained) &&
-         (!loss_model_ || is_safe_in(loss_model_->graph, loss_of_loss_model_.tensors, tensors_));
+         (!loss_model_ || is_safe_in(loss_model_->graph, {loss_model_->graph.outputs[0].name}, tensors_));
 }
 
 void Network::check_targets(const Feed& feed) const {

@@ -18,6 +18,8 @@ def by_onnx_runtime(path="model.onnx", **inputs):
 IMAGES = normal(2, 3, 4, 5)
 LOOP = """y = Loop(count, go)<body = step(int64[1] i, bool[1] on) => (bool[1] again, float[2] item) {
     again = Identity(on) number = Gather(x, i) flag = Cast<to=1>(on) item = Concat<axis=0>(number, flag) }>"""
+SCAN = """last, y = Scan<num_scan_inputs=1, directions=[1], body = step(float[4] sum, float[4] row) => (
+    float[4] next, float[4] item) { next = Add(sum, row) item = Identity(next) }>(lengths, first, x)"""
 CASES = {
     "affine": (7, "y = Affine<alpha=3.0, beta=0.25>(x)", IMAGES, {}),
     "crop": (7, "y = Crop<border=[2,0,0,1]>(x)", IMAGES, {}),
@@ -38,6 +40,7 @@ CASES = {
     ),
     "loop counters of one axis": (21, LOOP, normal(3), {"count": 3, "go": [True]}),
     "an axis that is listed twice": (13, "y = ReduceMean<axes=[1,-3]>(x)", IMAGES, {}),
+    "scan of short sequences": (8, SCAN, normal(2, 3, 4), {"lengths": [2, 3], "first": normal(2, 4)}),
     "range of floats": (21, "r = Range(a, b, c) y = Add(x, r)", normal(1), {"a": 0.0, "b": 1.0, "c": 0.01}),
 }
 

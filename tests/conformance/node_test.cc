@@ -44,7 +44,7 @@ bool has_nan_gradient(const std::string& name) {
   // ONNX's function for Attention takes the softmax of a row that sees no key, and only then replaces it.
   return name.starts_with("test_attention") && name.ends_with("_expanded") &&
          std::ranges::any_of(std::array{"fullymasked", "nan_robustness", "mode3_softmax_precision", "structural_empty",
-                                        "gqa_rank4_mask"},
+                                        "gqa_rank4_mask", "causal_padded_kv"},
                              mentions);
 }
 

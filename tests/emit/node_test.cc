@@ -38,7 +38,10 @@ TEST(Emit, KeepsTheValuesAndGradientsOfOnnxNodeTests) {
   for (const fs::directory_entry& entry : fs::directory_iterator(GRADLOOM_ONNX_NODE_TESTS)) {
     const std::optional<ImportedCase> imported = read_case(entry.path());
     if (!imported) continue;
-    SCOPED_TRACE(entry.path().filename().string());
+    const std::string name = entry.path().filename();
+    // The opset that is emitted shifts only unsigned integers, and the others are refused.
+    if (name.starts_with("test_bitshift") && !is_unsigned(imported->inputs[0].dtype())) continue;
+    SCOPED_TRACE(name);
     EXPECT_NO_THROW(check_case(*imported));
     ++count;
   }

@@ -6,19 +6,22 @@
 namespace gradloom::test {
 namespace {
 
-Tensors drawn(const std::vector<Shape>& shapes) {
-  std::mt19937 random(1);
+Tensors drawn(const std::vector<Shape>& shapes, int seed = 1) {
+  std::mt19937 random(seed);
   Tensors tensors;
   for (const Shape& shape : shapes) tensors.push_back(random_tensor({DType::kF32, shape}, random));
   return tensors;
 }
 
+using Faults = std::vector<float>;
+const Faults kFaults = {NAN, INFINITY, -INFINITY};
+
 // Calls `work` with the first, a middle and the last element of each of the first `count` tensors spoilt.
 template <class Work>
-void for_each_fault(const Tensors& tensors, size_t count, const Work& work) {
+void for_each_fault(const Tensors& tensors, size_t count, const Faults& faults, const Work& work) {
   for (size_t i = 0; i < count; ++i) {
     for (const int64_t element : {int64_t{0}, tensors[i].size() * 3 / 7, tensors[i].size() - 1}) {
-      for (const float value : {NAN, INFINITY, -INFINITY}) {
+      for (const float value : faults) {
         SCOPED_TRACE(strf("{} at {} of tensor {}", value, element, i));
         Tensors spoilt = tensors;
         spoilt[i] = tensors[i].clone();
@@ -33,20 +36,21 @@ void for_each_fault(const Tensors& tensors, size_t count, const Work& work) {
 void expect_plain_outputs(const std::string& nodes, const std::vector<Shape>& shapes, const Tensors& settings = {}) {
   SCOPED_TRACE(nodes);
   const ImportedCase imported = import_nodes(23, nodes, chain(drawn(shapes), settings));
-  for_each_fault(imported.inputs, shapes.size(), [&](const Tensors& inputs) {
+  for_each_fault(imported.inputs, shapes.size(), kFaults, [&](const Tensors& inputs) {
     EXPECT_TRUE(all_close(run_tuned(imported.graph, inputs), reference::evaluate(imported.graph, inputs), 1e-4, 1e-5));
   });
 }
 
 // The output's gradient is spoilt too.
-void expect_plain_gradients(const std::string& nodes, const std::vector<Shape>& shapes, const Tensors& settings = {}) {
+void expect_plain_gradients(const std::string& nodes, const std::vector<Shape>& shapes, const Tensors& settings = {},
+                            const Faults& faults = kFaults) {
   SCOPED_TRACE(nodes);
   ImportedCase imported = import_nodes(23, nodes, chain(drawn(shapes), settings));
   imported.wrt.assign(imported.inputs.size(), false);
   std::fill_n(imported.wrt.begin(), shapes.size(), true);
   const Graph plain = gradient_graph(imported.graph, imported.wrt);
-  const Tensors dy = drawn({imported.graph.type(imported.graph.outputs[0]).shape});
-  for_each_fault(chain(dy, imported.inputs), 1 + shapes.size(), [&](const Tensors& tensors) {
+  const Tensors dy = drawn({imported.graph.type(imported.graph.outputs[0]).shape}, 2);
+  for_each_fault(chain(dy, imported.inputs), 1 + shapes.size(), faults, [&](const Tensors& tensors) {
     const Tensors inputs = chain(sublist(tensors, 1), Tensors{tensors[0]});
     EXPECT_TRUE(all_close(run_tuned_gradients(imported.graph, imported.wrt, inputs), reference::evaluate(plain, inputs),
                           1e-4, 1e-5));
@@ -120,7 +124,8 @@ TEST(NotFinite, Norms) {
   for (const char* node : {"y = LayerNormalization(a, b)", "y = RMSNormalization(a, b)",
                            "y, m, v = BatchNormalization<training_mode = 1>(a, b, b, b, b)"}) {
     expect_plain_outputs(node, {{7, 19}, {19}});
-    expect_plain_gradients(node, {{7, 19}, {19}});
+    // Whether infinities leave an infinity or a NaN in a row depends on the order of its sums.
+    expect_plain_gradients(node, {{7, 19}, {19}}, {}, {NAN});
   }
 }
 

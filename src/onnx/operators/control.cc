@@ -134,16 +134,27 @@ Values scan_sequences(const Context& n, const Values& inputs, const std::string&
   return results;
 }
 
+// One sample of a Scan of opset 8, whose sequences may end early. Its stacks are padded with zeros after that.
+Values scan_sample(const Context& n, int64_t sample) {
+  Values inputs;
+  for (size_t i = 1; i < n.items().size(); ++i) inputs.push_back(squeeze(slice(n[i], 0, sample, sample + 1), {0}));
+  if (!n.has(0)) return scan_sequences(n, inputs, "directions");
+  const int64_t carried = std::ssize(inputs) - std::clamp<int64_t>(n.integer("num_scan_inputs"), 0, std::ssize(inputs));
+  const int64_t longest = inputs.back().dim(0);
+  const int64_t length = to_ints(n.evaluate(reshape(slice(n[0], 0, sample, sample + 1), {})))[0];
+  for (Value& sequence : std::span(inputs).subspan(carried)) sequence = slice(sequence, 0, 0, length);
+  Values results = scan_sequences(n, inputs, "directions");
+  for (Value& stack : std::span(results).subspan(carried)) stack = pad(stack, 0, 0, longest - length);
+  return results;
+}
+
 // In opset 8 every input and output has a batch axis in front.
 Results scan_node(Context& n) {
   if (n.opset() >= 9) return scan_sequences(n, n.inputs(), "scan_input_directions");
-  check(!n.has(0) && n.has(1), "sequence_lens is not supported");
   std::vector<Values> outputs(n.output_count());
   check(n[1].dim(0) <= affordable(kMaxUnrolled), "its batch is past the limit of {}", kMaxUnrolled);
   for (int64_t sample = 0; sample < n[1].dim(0); ++sample) {
-    Values inputs;
-    for (size_t i = 1; i < n.items().size(); ++i) inputs.push_back(squeeze(slice(n[i], 0, sample, sample + 1), {0}));
-    const Values results = scan_sequences(n, inputs, "directions");
+    const Values results = scan_sample(n, sample);
     check(results.size() == outputs.size(), "its body has {} outputs, expected {}", results.size(), outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i].push_back(unsqueeze(results[i], {0}));
   }
@@ -316,7 +327,7 @@ Operators control_operators() {
        [](Context& n) { return Loop(n).import(); },
        {},
        "stacked outputs whose number depends on trained weights; over 4,096 iterations whose shapes change"},
-      {"Scan", scan_node, {}, "`sequence_lens` in opset 8"},
+      {"Scan", scan_node, {}, "in opset 8, `sequence_lens` decides a shape"},
   };
 }
 
