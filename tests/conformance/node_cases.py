@@ -1,6 +1,6 @@
 """Writes what the conformance tests need of the onnx package into the folder that it is given.
 
-node/NAME/ holds a node test: model.onnx, input_N.pb and output_N.pb. What is no tensor, such as a sequence, has no file.
+node/NAME/ holds a node test: model.onnx, input_N.pb and output_N.pb. A value that is no tensor has no file.
 defaults.onnx has a node for each version of each operator, named after that version, with as many inputs as it takes
 and with its attributes' defaults.
 """
