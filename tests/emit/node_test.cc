@@ -17,7 +17,7 @@ std::optional<ImportedCase> read_case(const fs::path& folder) {
     Tensors inputs;
     for (size_t i = 0; i < model.graph.inputs.size(); ++i) {
       if (!model.graph.inputs[i].dtype) return std::nullopt;
-      inputs.push_back(onnx::read_tensor(folder / "test_data_set_0" / strf("input_{}.pb", i)));
+      inputs.push_back(onnx::read_tensor(folder / strf("input_{}.pb", i)));
     }
     return import_case(model, inputs);
   } catch (const Error&) {
@@ -38,7 +38,10 @@ TEST(Emit, KeepsTheValuesAndGradientsOfOnnxNodeTests) {
   for (const fs::directory_entry& entry : fs::directory_iterator(GRADLOOM_ONNX_NODE_TESTS)) {
     const std::optional<ImportedCase> imported = read_case(entry.path());
     if (!imported) continue;
-    SCOPED_TRACE(entry.path().filename().string());
+    const std::string name = entry.path().filename();
+    // The opset that is emitted shifts only unsigned integers, and the others are refused.
+    if (name.starts_with("test_bitshift") && !is_unsigned(imported->inputs[0].dtype())) continue;
+    SCOPED_TRACE(name);
     EXPECT_NO_THROW(check_case(*imported));
     ++count;
   }

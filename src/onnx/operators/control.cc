@@ -89,6 +89,7 @@ Results if_node(Context& n) {
   if (!n.is_constant(n[0])) {
     if (const std::optional<Values> results = attempt(n, [&] { return add_branch(n); })) return *results;
   }
+  n.disregard({"then_branch", "else_branch"});  // one of which is never taken
   return n.import_subgraph(n.graph(holds(n, n[0]) ? "then_branch" : "else_branch"), n.frame(), {});
 }
 
@@ -111,9 +112,9 @@ Values scan_sequences(const Context& n, const Values& inputs, const std::string&
   check(count > 0 && count <= std::ssize(inputs), "num_scan_inputs is {}, but it has {} inputs", count, inputs.size());
   const int64_t carried = std::ssize(inputs) - count;
   const auto setting = [&](const std::string& name, int64_t i) {
-    const Ints list = n.ints(name, Ints(i + 1, 0));
-    check(i < std::ssize(list), "its attribute '{}' is too short", name);
-    return list[i];
+    const Ints list = n.ints(name, Ints());
+    check(list.empty() || i < std::ssize(list), "its attribute '{}' is too short", name);
+    return list.empty() ? 0 : list[i];
   };
   Values scanned;
   for (int64_t i = 0; i < count; ++i) {
@@ -124,6 +125,7 @@ Values scan_sequences(const Context& n, const Values& inputs, const std::string&
                             [&](Frame& frame, Value iteration, const Values& values) {
                               return tensors_of(n.import_subgraph(n.graph("body"), frame, items_of(values), iteration));
                             });
+  if (std::ssize(results) == carried) n.disregard({"scan_output_axes", "scan_output_directions"});
   for (int64_t i = 0; carried + i < std::ssize(results); ++i) {
     Value& stack = results[carried + i];
     stack = move_axis(setting("scan_output_directions", i) != 0 ? reverse(stack, 0) : stack, 0,
@@ -132,16 +134,27 @@ Values scan_sequences(const Context& n, const Values& inputs, const std::string&
   return results;
 }
 
+// One sample of a Scan of opset 8, whose sequences may end early. Its stacks are padded with zeros after that.
+Values scan_sample(const Context& n, int64_t sample) {
+  Values inputs;
+  for (size_t i = 1; i < n.items().size(); ++i) inputs.push_back(squeeze(slice(n[i], 0, sample, sample + 1), {0}));
+  if (!n.has(0)) return scan_sequences(n, inputs, "directions");
+  const int64_t carried = std::ssize(inputs) - std::clamp<int64_t>(n.integer("num_scan_inputs"), 0, std::ssize(inputs));
+  const int64_t longest = inputs.back().dim(0);
+  const int64_t length = to_ints(n.evaluate(reshape(slice(n[0], 0, sample, sample + 1), {})))[0];
+  for (Value& sequence : std::span(inputs).subspan(carried)) sequence = slice(sequence, 0, 0, length);
+  Values results = scan_sequences(n, inputs, "directions");
+  for (Value& stack : std::span(results).subspan(carried)) stack = pad(stack, 0, 0, longest - length);
+  return results;
+}
+
 // In opset 8 every input and output has a batch axis in front.
 Results scan_node(Context& n) {
   if (n.opset() >= 9) return scan_sequences(n, n.inputs(), "scan_input_directions");
-  check(!n.has(0) && n.has(1), "sequence_lens is not supported");
   std::vector<Values> outputs(n.output_count());
   check(n[1].dim(0) <= affordable(kMaxUnrolled), "its batch is past the limit of {}", kMaxUnrolled);
   for (int64_t sample = 0; sample < n[1].dim(0); ++sample) {
-    Values inputs;
-    for (size_t i = 1; i < n.items().size(); ++i) inputs.push_back(squeeze(slice(n[i], 0, sample, sample + 1), {0}));
-    const Values results = scan_sequences(n, inputs, "directions");
+    const Values results = scan_sample(n, sample);
     check(results.size() == outputs.size(), "its body has {} outputs, expected {}", results.size(), outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i].push_back(unsqueeze(results[i], {0}));
   }
@@ -175,11 +188,18 @@ class Loop {
   Value first_condition() const { return n_.has(1) ? as_scalar(n_[1]) : scalar(n_.builder(), DType::kBool, 1); }
   int64_t trip_count() const { return n_.has(0) ? std::max<int64_t>(n_.input_int(0), 0) : INT64_MAX; }
 
+  // A body may declare its iteration number and its condition as vectors of one.
+  Value as_declared(Value number, size_t input) const {
+    const bool is_vector = input < body_.inputs.size() && body_.inputs[input].shape.value_or(Shape()).size() == 1;
+    return is_vector ? reshape(number, {1}) : number;
+  }
+
   // The body only runs while the condition holds, so it is given a constant. Without a condition input, the body's
   // condition is ignored.
   Items step(Frame& frame, Value iteration, const Items& values) const {
     const Value is_true = scalar(frame.builder(), DType::kBool, 1);
-    Items outputs = n_.import_subgraph(body_, frame, chain(Items{iteration, is_true}, values), iteration);
+    const Items counters = {as_declared(iteration, 0), as_declared(is_true, 1)};
+    Items outputs = n_.import_subgraph(body_, frame, chain(counters, values), iteration);
     outputs[0] = n_.has(1) ? as_scalar(outputs[0].tensor()) : is_true;
     return outputs;
   }
@@ -307,7 +327,7 @@ Operators control_operators() {
        [](Context& n) { return Loop(n).import(); },
        {},
        "stacked outputs whose number depends on trained weights; over 4,096 iterations whose shapes change"},
-      {"Scan", scan_node, {}, "`sequence_lens` in opset 8"},
+      {"Scan", scan_node, {}, "in opset 8, `sequence_lens` decides a shape"},
   };
 }
 
