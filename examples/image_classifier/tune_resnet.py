@@ -13,25 +13,17 @@ import torch
 from PIL import Image
 
 sys.path.append(str(Path(__file__).parents[1] / "fashion_mnist"))
+sys.path.append(str(Path(__file__).parents[2] / "python"))
 import dataset
+from gradloom import export
 
 CLASSES = {1: "trouser", 3: "dress", 7: "sneaker", 8: "bag", 9: "ankle boot"}
 IMAGES_PER_CLASS = 60
 
 
 def export_resnet(path: Path) -> None:
-    """The image size stays open, and BatchNorm stays in the file, so that it can adapt to the new images."""
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
-    torch.onnx.export(
-        model,
-        (torch.zeros(2, 3, 224, 224),),
-        path,
-        input_names=["image"],
-        output_names=["logits"],
-        dynamic_axes={"image": {0: "batch", 2: "height", 3: "width"}, "logits": {0: "batch"}},
-        dynamo=False,
-        do_constant_folding=False,
-    )
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    export(model, torch.zeros(1, 3, 224, 224), path, dynamic_axes={"x": [2, 3]})
 
 
 def write_sample_folders(work: Path) -> None:
@@ -71,7 +63,7 @@ def main() -> None:
 
     gradloom(
         f"train resnet18.onnx --data {photos} --new-head --image-size {arguments.image_size} --normalize imagenet"
-        " --random-crop --random-flip --val-split 0.2 --loss cross-entropy --batch-norm train"
+        " --random-crop --random-flip --val-split 0.2 --loss cross-entropy"
         f" --batch-size 16 --drop-last --lr 3e-3 --schedule cosine --epochs {arguments.epochs} --out tuned.onnx"
     )
     gradloom(f"run tuned.onnx --data {unlabelled} --out predictions.csv")

@@ -11,6 +11,9 @@ import onnxruntime
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "python"))
+from gradloom import export
+
 MODEL = "distilbert/distilgpt2"
 GRADLOOM = Path(__file__).resolve().parents[2] / "build/bin/gradloom"
 SEQUENCE_LENGTH = 128
@@ -26,19 +29,6 @@ class Logits(torch.nn.Module):
 
     def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
         return self.model(input_ids, use_cache=False).logits
-
-
-def export(path: Path) -> None:
-    torch.onnx.export(
-        Logits().eval(),
-        (torch.zeros(2, SEQUENCE_LENGTH, dtype=torch.int64),),
-        path,
-        input_names=["input_ids"],
-        output_names=["logits"],
-        dynamic_shapes=({0: "batch", 1: "length"},),
-        optimize=False,
-        verbose=False,
-    )
 
 
 def write_tokens(text: Path, tokenizer: PreTrainedTokenizerBase, train: Path, validation: Path) -> None:
@@ -84,7 +74,7 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     write_tokens(arguments.text, tokenizer, train, validation)
     if not base.exists():
-        export(base)
+        export(Logits(), torch.zeros(1, SEQUENCE_LENGTH, dtype=torch.int64), base)
 
     task = ["--sequence-length", SEQUENCE_LENGTH, "--loss", "cross-entropy", "--batch-size", 2]
     lora = ["--lora", 8, "--lora-alpha", 16, "--save-adapter", folder / "adapter.safetensors"]

@@ -12,7 +12,8 @@ namespace gradloom {
 
 class Model;
 
-/// Samples, as arrays by name. A name is an input of the model or a loss's target, and axis 0 counts the samples.
+/// Samples, as arrays by name. A name is an input of the model or a loss's target, and axis 0 counts the samples,
+/// unless the model has them elsewhere.
 /// Copies share their content, and what is large stays in its files until a batch needs it.
 class GRADLOOM_API Dataset {
  public:

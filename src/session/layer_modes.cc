@@ -44,7 +44,8 @@ class BatchNorms {
     std::set<std::string> means;
     onnx::Names stuck;
     for (const auto& [key, layer] : layers_) {
-      if (!trains(layer)) continue;
+      // Without running statistics, the graph takes those of the batch itself.
+      if (!trains(layer) || uses_.varies(layer.use.at(3))) continue;
       if (layer.inputs[3] == nullptr || layer.is_mean_converted) {
         stuck.push_back(layer.use.node->label());
       } else {
@@ -121,6 +122,9 @@ TrainingPlan::Modes count_modes(const onnx::Model& model, std::string_view op, L
     const onnx::Producers producers(*graph);
     for (const NodeDef* node : onnx::all_nodes(*graph)) {
       if (!node->is(op)) continue;
+      const std::optional<Tensor> ratio =
+          op == "Dropout" ? producers.known_value(onnx::input_of(*node, 1)) : std::nullopt;
+      if (ratio && to_doubles(*ratio) == std::vector{0.0}) continue;
       const bool is_off = mode == LayerMode::kInference ||
                           (mode != LayerMode::kTraining && is_exported_for_inference(producers, *node));
       ++(is_off ? counts.inference : counts.training);

@@ -130,7 +130,7 @@ void Network::bind(const Objective& objective, const Dataset& data, const Circum
   adaptation_.apply(model_);
   if (is_training_ && !precedent_) {
     detached_ = onnx::restore_gradient_paths(model_, stop_gradient_, *inquiry_);
-    onnx::restore_recurrent_dropouts(model_);
+    onnx::restore_recorded_dropouts(model_);
   }
   bind_defaults(data);
   const onnx::ArrayViews arrays = views_of(data);

@@ -15,11 +15,10 @@ def record(model, signature, calls):
     """Adds what PyTorch's newer exporter records: the module's state, and each node's module and call."""
     lines = [f"{kind[0].lower()}_{name.replace('.', '_')}: {kind} target='{name}'" for name, kind in signature.items()]
     set_metadata_props(model.graph, {"pkg.torch.export.ExportedProgram.graph_signature": "\n".join(lines)})
+    results = {call: node.output[0] for node, call in zip(model.graph.node, calls, strict=False)}
     for node, (module, function, arguments) in zip(model.graph.node, calls, strict=False):
         overload = function if "." in function else f"{function}.default"
-        call = (
-            f"%{node.output[0]} = call_function[target=torch.ops.aten.{overload}](args = ({arguments}), kwargs = {{}})"
-        )
+        call = f"%{results[module, function, arguments]} = call_function[target=torch.ops.aten.{overload}](args = ({arguments}), kwargs = {{}})"
         scopes = str(["", module, function])
         set_metadata_props(node, {"pkg.torch.onnx.fx_node": call, "pkg.torch.onnx.name_scopes": scopes})
     onnx.save(model, "model.onnx")

@@ -52,6 +52,22 @@ def test_the_gradient_stops_where_the_module_detached(cli, is_optimized):
     assert cli.grad("--loss dot")["w"].tolist() == [1, 2, 3]
 
 
+def test_a_stack_of_a_tensor_and_its_detached_copy(cli):
+    body = "h = Mul(x, w) row = Unsqueeze(h, axes) both = Concat<axis = 0>(row, row) y = Sum(both)"
+    model = cli.model(f"g (float[1,3] x) => (y) {{ {body} }}", w=[1.0, 2, 3], axes=[0])
+    record(model, {"w": "PARAMETER"}, [("", "mul", "%x, %p_w"), *[("", "stack", "[%h, %detach]")] * 2])
+    cli.data(x=[[1.0, 1, 1]], target=np.ones((2, 1, 3), np.float32))
+    assert cli.grad("--loss dot")["w"].tolist() == [1, 1, 1]
+
+
+def test_attention_drops_at_the_recorded_ratio(cli):
+    calls = [("scaled_dot_product_attention", "%x, %x, %p_w, None, 0.75")] * 2
+    write(cli, "p = Softmax(x) y = MatMul(p, w)", calls, ["w"], w=W)
+    cli.data(x=np.ones((1, 3), np.float32), target=np.ones((1, 3), np.float32))
+    assert cli.grad("--loss dot --dropout off")["w"] == pytest.approx(1 / 3)
+    assert set(np.round(3 * cli.grad("--loss dot")["w"].ravel())) <= {0, 4}
+
+
 def test_a_bias_that_was_removed_for_being_zero_trains(cli):
     write(cli, 'y = Gemm<transB = 1>(x, "fc.weight")', [], ["fc.weight", "fc.bias"], **{"fc.weight": W})
     assert cli.train("--loss dot --optimizer sgd --lr 1").weights["fc.bias"].tolist() == [-1, -1, -1]

@@ -153,6 +153,15 @@ def test_dropout_in_any_spelling_is_for_training_alone(cli, body):
     assert (output_of_trained(ones) == 1).all()
 
 
+def test_a_random_slope_that_cannot_be_switched_off_is_a_question(cli):
+    cli.model(
+        "g (float[N,2] x) => (float[N,2] y) { h = Mul(x, w) r = RandomUniformLike(h) y = PRelu(h, r) }", w=[1.0, 2]
+    )
+    cli.data(x=[[1.0, 1]], target=[[1.0, 1]])
+    cli.fails("train model.onnx --data data.npz --loss dot --out o.onnx", "RReLU", "--dropout as-exported", status=2)
+    assert cli.train("--loss dot --dropout as-exported").losses == [3]
+
+
 def test_a_mask_that_is_spelled_out_is_a_dropout(cli):
     write_channel_dropout(cli, 0.25)
     mask = cli.grad("--loss dot")["w"]

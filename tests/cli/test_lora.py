@@ -31,7 +31,7 @@ LAYERS = {
     "transposed": ("t = Transpose(w)  y = MatMul(x, t)", (5, 4), (3, 4), False),
     "gemm": ("y = Gemm<transB = 1>(x, w)", (5, 4), (3, 4), False),
     "gemm of transposed data": ("y = Gemm<transA = 1, alpha = 0.5>(x, w)", (4, 4), (4, 3), True),
-    "gemm with the weight first": ("y = Gemm<transA = 1, transB = 1>(w, x)", (3, 4), (4, 3), True),
+    "gemm with the weight first": ("y = Gemm<transA = 1, transB = 1>(w, x)", (5, 4), (4, 3), True),
     "both ways": ("h = MatMul(x, w)  y = Gemm<transB = 1>(h, w)", (5, 4), (4, 3), True),
     "conv": ("y = Conv<strides = [2, 1], pads = [1, 1, 1, 1]>(x, w)", (2, 4, 5, 5), (3, 4, 3, 2), False),
     "in a branch": (branching("MatMul(x, w)"), (5, 4), (4, 3), True),

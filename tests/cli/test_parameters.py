@@ -199,6 +199,26 @@ def test_a_token_repeated_for_each_sample_is_one_weight(cli):
     assert_same(cli.train(f"{LOSS} --steps 3").weights, {"expand": expected.repeat(4, 0)})
 
 
+def test_a_bias_that_was_folded_for_each_sample_is_still_that_bias(cli):
+    write(cli, "h = Add(x, b) t = Tanh(h) y = Add(t, b)", b=X[0])
+    expected = cli.train(f"{LOSS} --steps 3").weights["b"]
+    model = write(cli, "h = Add(x, linear) t = Tanh(h) y = Add(t, b)", "pytorch", b=X[0], linear=np.tile(X[0], (4, 1)))
+    fold(model, linear=["b", "zeros"])
+    record(model, {"b": "PARAMETER"}, [])
+    assert_same(cli.train(f"{LOSS} --steps 3").weights, {"b": expected, "linear": np.tile(expected, (4, 1))})
+
+
+def test_a_layers_weight_that_is_named_as_a_constant_is_a_question(cli):
+    write(
+        cli,
+        '["/MatMul"] h = MatMul(x, components) y = Gemm(h, "fc.weight")',
+        "pytorch",
+        components=X,
+        **{"fc.weight": W},
+    )
+    cli.fails(f"grad model.onnx --data data.npz {LOSS} --out g.npz", "--freeze components", status=2)
+
+
 def test_constant_nodes_train_only_in_a_file_without_other_weights(cli):
     body = (
         "c = Constant<value_floats=[1.0, 2.0, 3.0, 4.0]>() k = Constant<value_float=3.0>() h = Mul(x, c) y = Mul(h, {})"

@@ -105,7 +105,7 @@ def test_positions_that_are_blanked_to_be_filled_in_count(cli):
 @pytest.mark.parametrize(
     ("name", "ports", "hides"),
     [
-        ("ids", "", "zero = Constant<value_int=0>() pads = Equal(ids, zero)"),
+        ("ids", "", "zero = Constant<value = int64 {0}>() pads = Equal(ids, zero)"),
         ("lengths", ", int64[N] lengths", "column = Unsqueeze(lengths, one) pads = GreaterOrEqual(places, column)"),
     ],
 )

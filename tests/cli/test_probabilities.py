@@ -45,15 +45,16 @@ def test_a_softmax_is_applied_once(cli, tail, gain):
         "n = Neg(z) e = Exp(n) s = Add(e, one) y = Reciprocal(s)",
         "h = Mul(z, half) t = Tanh(h) s = Add(t, one) y = Mul(s, half)",
         "n = Neg(z) p = Sigmoid(n) y = Sub(one, p)",
+        "e = Exp(z) s = Add(one, e) y = Div(e, s)",
+        "p = Sigmoid(z) l = Log(p) y = Exp(l)",
+        "n = Neg(z) s = Softplus(n) l = Neg(s) y = Exp(l)",
     ],
 )
 def test_a_sigmoid_is_applied_once(cli, tail):
     assert_same(measure(cli, tail, "bce"), measure(cli, "y = Identity(z)", "bce"))
 
 
-@pytest.mark.parametrize(
-    "tail", ["p = Sigmoid(z) g = Mul(z, p) y = Clip(g, less, ten)", "t = Tanh(z) y = Mul(t, ten)", "y = Relu(z)"]
-)
+@pytest.mark.parametrize("tail", ["p = Sigmoid(z) g = Mul(z, p) y = Clip(g, less, ten)", "t = Tanh(z) y = Mul(t, ten)"])
 @pytest.mark.parametrize("loss", ["bce", "cross-entropy"])
 def test_logits_stay_logits(cli, tail, loss):
     assert_same(measure(cli, tail, loss), measure(cli, tail, f"{loss} --scores logits"))
@@ -62,3 +63,11 @@ def test_logits_stay_logits(cli, tail, loss):
 def test_what_may_be_either_is_a_question(cli):
     measure(cli, "p = Softmax(z) y = Mul(p, ten)", "cross-entropy --scores logits")
     cli.fails("eval model.onnx --data data.npz --loss cross-entropy", "--scores probabilities", status=2)
+
+
+def test_scores_of_one_sign_are_logits_only_where_classes_compete(cli):
+    assert_same(
+        measure(cli, "y = Relu(z)", "cross-entropy"), measure(cli, "y = Relu(z)", "cross-entropy --scores logits")
+    )
+    measure(cli, "y = Relu(z)", "bce --scores logits")
+    cli.fails("eval model.onnx --data data.npz --loss bce", "one sign only", status=2)

@@ -44,7 +44,10 @@ def dino(change: Change) -> Any:
 
 def gpt(change: Change) -> Any:
     model = GPT(vocab_size=100, n_layer=2, n_head=2, n_embd=32, block_size=7, dropout=0.0, rngs=nnx.Rngs(0))
-    return changed(model, change)
+    # The causal masks are declared as parameters, but they are only compared with zero, so they get no gradient.
+    learnt = nnx.All(nnx.Param, nnx.Not(nnx.PathContains("causal_mask")))
+    nnx.update(model, change(nnx.state(model, learnt)))
+    return model
 
 
 def linen(change: Change) -> Any:

@@ -3,6 +3,7 @@
 // Dropout of a tensor that is filled with the chance gives such a mask in training, and otherwise cancels that factor.
 #include <cmath>
 
+#include "onnx/evidence/exporter.h"
 #include "onnx/evidence/hints.h"
 #include "onnx/evidence/record.h"
 #include "onnx/evidence/restore.h"
@@ -207,6 +208,29 @@ std::vector<NodeDef> as_dropout(const Mask& mask, Model& model, FreshNames& fres
   return nodes;
 }
 
+// These draw only in training too, but no mask takes their place in inference.
+void ask_about_lasting_draws(const Model& model, Inquiry& inquiry, LayerMode mode) {
+  const Uses uses(model);
+  Names open;
+  for (const NodeDef& node : model.graph.nodes) {
+    if (!node.is("RandomUniformLike") || node.outputs.empty()) continue;
+    const bool is_alpha = std::ranges::any_of(
+        node.metadata, [](const auto& entry) { return has_part(entry.second, {"AlphaDropout", "alpha_dropout"}); });
+    const bool is_slope = std::ranges::any_of(uses.after({&model.graph, &node}),
+                                              [](const Use& use) { return use.is({"PRelu"}) && use.input == 1; });
+    const std::optional<bool> option = mode == LayerMode::kAsExported ? std::optional(false) : std::nullopt;
+    if ((is_alpha || is_slope) && !inquiry.settle({"dropout", node.outputs[0]}, Evidence<bool>(), option))
+      open.push_back(node.outputs[0]);
+  }
+  if (open.empty()) return;
+  inquiry.ask(
+      {strf("May {} stay random in evaluation and in the trained file? AlphaDropout and RReLU draw only in training, "
+            "but the file has no way to stop them; gradloom.export writes one that has.",
+            list_names(open)),
+       open,
+       {"--dropout as-exported"}});
+}
+
 }  // namespace
 
 void restore_dropouts(Model& model, Inquiry& inquiry, LayerMode mode) {
@@ -217,6 +241,7 @@ void restore_dropouts(Model& model, Inquiry& inquiry, LayerMode mode) {
   if (std::ranges::none_of(graph.nodes, draws) || !model.opsets.contains("") || model.opsets.at("") < kOpsetWithExpand)
     return;
   if (Record(model).is_whole) return;  // it has a Dropout for each mask that inference lacks
+  ask_about_lasting_draws(model, inquiry, mode);
   FreshNames fresh(model);
   std::map<const NodeDef*, std::vector<NodeDef>> replacements;
   Names restored;

@@ -111,7 +111,7 @@ Meaning Exporter::meaning_of(const std::string& name) const {
         return Meaning::kLiteral;
       }
       // Since it names modules, it folds a computation into an initializer only if a parameter or a buffer takes part.
-      return !is_generated(name) || (name.starts_with("onnx::") && was_optimized_ == false && names_modules_)
+      return !is_generated(name) || (name.starts_with("onnx::") && was_optimized_ != true && names_modules_)
                  ? Meaning::kState
                  : Meaning::kUnknown;
     case Kind::kTensorFlow: return meaning_in_tensorflow(name);

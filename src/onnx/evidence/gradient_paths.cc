@@ -29,7 +29,9 @@ class DetachFinder {
       for (Use use = {&graph_, node}; use.input < std::ssize(node->inputs); ++use.input) {
         const std::string& name = node->inputs[use.input];
         const NodeDef* producer = uses_.producer(use, use.input);
-        if (name.empty() || use.is_setting() || std::ranges::count(nodes, producer) > 0) continue;
+        if (name.empty() || use.is_setting() ||
+            (std::ranges::count(nodes, producer) > 0 && !(call.is({"stack"}) && use.is({"Concat"}))))
+          continue;
         if (const std::optional<size_t> position = position_of(use, call, nodes.size())) {
           if (*position < arguments.size() && is_detached(arguments[*position])) placed.push_back(use);
         } else if ((producer != nullptr || uses_.varies(use)) && !has(arguments, "%" + name)) {
@@ -162,28 +164,40 @@ Names restore_gradient_paths(Model& model, const Names& stopped, Inquiry& inquir
   return chain(record.detached, detached);
 }
 
-void restore_recurrent_dropouts(Model& model) {
+void restore_recorded_dropouts(Model& model) {
   constexpr int64_t kOpsetWithRatioInput = 12;
   if (!model.opsets.contains("") || model.opsets.at("") < kOpsetWithRatioInput || Record(model).is_whole) return;
   std::set<std::string> begun;
-  std::vector<std::pair<size_t, double>> later_layers;
+  std::set<std::string> dropping;
+  std::vector<std::pair<size_t, double>> readers;  // of what is dropped, as their first input
+  const Producers producers(model.graph);
   for (size_t i = 0; i < model.graph.nodes.size(); ++i) {
-    if (!is_recurrent(model.graph.nodes[i])) continue;
-    // Such a call ends: dropout, train, bidirectional, batch_first.
-    const TorchCall call = torch_call(model.graph.nodes[i]);
-    if (call.overload != "input" || call.arguments.size() < 4 || begun.insert(call.result).second) continue;
-    const std::string& text = call.arguments[call.arguments.size() - 4];
+    const NodeDef& node = model.graph.nodes[i];
+    const TorchCall call = torch_call(node);
+    const Names& arguments = call.arguments;
+    const NodeDef* before = producers.of(input_of(node, 0));
+    if (node.is("Dropout")) dropping.insert(call.result);
+    std::string text;
+    if (is_recurrent(node) && call.overload == "input" && arguments.size() >= 4) {
+      // Such a call ends: dropout, train, bidirectional, batch_first. It drops between its layers.
+      if (!begun.insert(call.result).second && arguments[arguments.size() - 3] == "False")
+        text = arguments[arguments.size() - 4];
+    } else if (call.is({"scaled_dot_product_attention"}) && arguments.size() > 4 && node.is("MatMul") &&
+               before != nullptr && is_any(*before, {"Softmax", "Where"}) &&
+               torch_call(*before).result == call.result && !dropping.contains(call.result)) {
+      text = arguments[4];
+    }
     double ratio = 0;
     std::from_chars(text.data(), text.data() + text.size(), ratio);
-    if (ratio > 0 && call.arguments[call.arguments.size() - 3] == "False") later_layers.emplace_back(i, ratio);
+    if (ratio > 0) readers.emplace_back(i, ratio);
   }
-  for (const auto& [index, ratio] : later_layers) {
+  for (const auto& [index, ratio] : readers) {
     const std::string input = input_of(model.graph.nodes[index], 0);
     Editor editor(model, input);
     const std::string dropped = editor.add("Dropout", {input, editor.add_constant(filled({DType::kF32, {}}, ratio))});
     model.graph.nodes[index].inputs.at(0) = dropped;
   }
-  if (!later_layers.empty()) sort_nodes(model.graph);
+  if (!readers.empty()) sort_nodes(model.graph);
 }
 
 }  // namespace gradloom::onnx

@@ -10,7 +10,7 @@ namespace gradloom::onnx {
 // those that the user names.
 Names restore_gradient_paths(Model& model, const Names& stopped, Inquiry& inquiry);
 
-// Puts back the dropout between the layers of a recurrent module, whose ratio PyTorch's exporter records.
-void restore_recurrent_dropouts(Model& model);
+// Puts back the dropout in attention and between recurrent layers, whose ratio PyTorch's exporter records.
+void restore_recorded_dropouts(Model& model);
 
 }  // namespace gradloom::onnx

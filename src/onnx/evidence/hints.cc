@@ -154,9 +154,11 @@ std::optional<bool> is_parameter_name(const std::string& name) {
       " ");
   static const Names kConstants = words_of(
       "mean std stddev deviation var variance mask anchor anchors grid stride strides freq freqs cached buffer "
-      "basis window fb filterbank mel dct sobel blur adj adjacency gaussian cos sin",
+      "basis window fb filterbank mel dct sobel blur adj adjacency gaussian cos sin prior pca components yuv",
       " ");
   const Names words = last_words(name);
+  // A policy learns its "log_std".
+  if (has(words, "log") && (has(words, "std") || has(words, "var"))) return std::nullopt;
   for (auto word = words.rbegin(); word != words.rend(); ++word) {
     if (has(kParameters, *word) || has(kConstants, *word)) return has(kParameters, *word);
   }

@@ -157,6 +157,8 @@ class Finder {
     if (tensor.name.ends_with("_scale") && model_.graph.initializers.contains(stem + "_zero_point")) {
       evidence.add(kProof, kConstant, "a quantisation scale");
     }
+    if (tensor.name.ends_with("final_logits_bias"))
+      evidence.add(kProof, kConstant, "a buffer in the transformers library");
     if (role.kind <= kSetting) evidence.add(kProof, kConstant, role.kind == kUnused ? "unused" : role.description);
     if (exporter_.kind() == Exporter::Kind::kScikitLearn) {
       const bool is_coefficient = tensor.meaning == Meaning::kVariable;

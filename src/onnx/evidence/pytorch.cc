@@ -134,9 +134,9 @@ bool was_folded_from(const Metadata& metadata, const std::string& parameter) {
 }
 
 bool was_expanded(const std::string& name, const Metadata& metadata) {
-  return metadata.contains(kFoldedFrom) &&
-         std::ranges::any_of(chain(Names{name}, python_list(metadata, kFoldedFrom)),
-                             [](const std::string& step) { return starts_with_any(step, {"expand", "repeat"}); });
+  return std::ranges::any_of(chain(Names{name}, python_list(metadata, kFoldedFrom)), [](const std::string& step) {
+    return starts_with_any(step, {"expand", "repeat"}) || has_part(step, {"/Expand_", "/Tile_"});
+  });
 }
 
 }  // namespace gradloom::onnx

@@ -33,7 +33,7 @@ Model restore_parameters(Model model, const Tuning& tuning, Inquiry& inquiry, co
     }
     report(split_statistics(model), "gave running statistics tensors of their own");
     report(tie_copies(model, sharing), "tied weights that are stored twice, and both copies will be written");
-    report(tie_batch_copies(model), "tied the rows of weights that the exporter repeated for each sample");
+    report(tie_batch_copies(model, precedent), "tied the rows of weights that the exporter repeated for each sample");
     sharing.ask(model);
   }
   split_every_use(model, tuning.untie);

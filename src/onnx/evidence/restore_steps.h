@@ -19,7 +19,7 @@ Names split_every_use(Model& model, const Names& patterns);
 
 // tie.cc: a copy of a parameter becomes a node that computes it.
 Names tie_copies(Model& model, Sharing& sharing);
-Names tie_batch_copies(Model& model);
+Names tie_batch_copies(Model& model, const Precedent& precedent);
 void tie_pair(Model& model, const std::string& first, const std::string& second);
 
 }  // namespace gradloom::onnx

@@ -1,3 +1,4 @@
+#include "onnx/evidence/hints.h"
 #include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/restore_steps.h"
 
@@ -161,11 +162,15 @@ class Splitter {
     const auto is_like_first = [&](const Use& use) {
       return use.node->op_type == readers[0].node->op_type && !use.is({"Gather"}) && !module_path(*use.node).empty();
     };
+    // The layers of a fresh stack may be copies of its first, and an optimizer keeps only that one's name.
+    const bool may_be_copies = !is_torchscript && exporter_.is_pytorch() &&
+                               (has_part(name, {".0."}) || pattern_of(stored(name).value) == Pattern::kStart) &&
+                               !std::ranges::any_of(readers, [](const Use& use) { return use.is({"Gather"}); });
     if (!may_merge) {
       evidence.add(kProof, kShared, "the exporter merges nothing");
     } else if (is_filled && (!is_torchscript || exporter_.was_optimized() == true)) {
       evidence.add(kStructure, kSeparate, "its layers start alike");
-    } else if (is_filled ||
+    } else if (is_filled || may_be_copies ||
                (is_torchscript && exporter_.was_optimized() == true && std::ranges::all_of(readers, is_like_first))) {
       evidence.add(kSuggestion, kShared, "an optimizer merges equal tensors without a mark");
     } else {

@@ -242,8 +242,9 @@ void tie_pair(Model& model, const std::string& first, const std::string& second)
   sort_nodes(model.graph);
 }
 
-// At a fixed batch size, the default exporter folds `class_token.expand(batch, -1, -1)` into one tensor.
-Names tie_batch_copies(Model& model) {
+// At a fixed batch size, an exporter folds `class_token.expand(batch, -1, -1)` into one tensor, and so it does what a
+// recurrent cell makes of a first state of zeros, which is its bias.
+Names tie_batch_copies(Model& model, const Precedent& precedent) {
   const std::vector<Port>& inputs = model.graph.inputs;
   const Shape first_input = inputs.empty() ? Shape() : inputs[0].shape.value_or(Shape());
   if (first_input.empty() || first_input[0] < 2) return {};
@@ -253,17 +254,29 @@ Names tie_batch_copies(Model& model) {
   std::vector<NodeDef> nodes;
   std::map<std::string, Initializer> originals;
   Names tied;
-  for (const auto& [name, initializer] : model.graph.initializers) {
+  const Exporter exporter(model);
+  for (const Parameter& parameter : find_parameters(model)) {
+    const std::string& name = parameter.name;
+    const Initializer& initializer = model.graph.initializers.at(name);
     const Provenance source = pytorch.of(name, initializer.metadata);
-    if (source.kind != Provenance::Kind::kParameter || !was_expanded(name, initializer.metadata)) continue;
+    const bool may_train = parameter.kind == Parameter::Kind::kWeight || parameter.kind == Parameter::Kind::kInDoubt;
+    const bool is_folded =
+        source.kind == Provenance::Kind::kParameter ? source.name != name : exporter.is_generated(name);
+    if (!may_train || !is_folded || (is_uniform(initializer.value) && !was_expanded(name, initializer.metadata)))
+      continue;
+    if (precedent && precedent->contains(name)) continue;
     const Shape& shape = initializer.value.shape();
     const int64_t axis = std::ranges::find(shape, batch) - shape.begin();
-    if (axis == std::ssize(shape) || !identical(repeat_first(initializer.value, axis, batch), initializer.value)) {
+    if (axis + 1 >= std::ssize(shape) || !identical(repeat_first(initializer.value, axis, batch), initializer.value))
       continue;
-    }
-    const std::string original = fresh.take(source.name);
+    const Tensor row = repeat_first(initializer.value, axis, 1);
+    const auto kept = model.graph.initializers.find(source.name);
+    const bool is_kept = kept != model.graph.initializers.end() &&
+                         identical(kept->second.value, row.reshaped(squeezed(row.shape()))) &&
+                         row.size() == shape.back();
+    const std::string original = is_kept ? source.name : fresh.take(source.name.empty() ? name + "_row" : source.name);
     const std::string lengths = fresh.take(name + "_shape");
-    originals[original] = {repeat_first(initializer.value, axis, 1), to_metadata(source)};
+    if (!is_kept) originals[original] = {row, source.name.empty() ? Metadata() : to_metadata(source)};
     originals[lengths] = {from_ints({DType::kI64, {std::ssize(shape)}}, shape)};
     nodes.push_back({.op_type = "Expand", .inputs = {original, lengths}, .outputs = {name}});
     tied.push_back(original);
@@ -288,8 +301,9 @@ std::optional<Tensor> stored_value(const Model& model, const GraphDef& graph, co
                   attribute_or<int64_t>(*node, "axis", 0));
   }
   const Shape shape = to_ints(top.at(node->inputs[1]).value);
-  const int64_t axis = std::ranges::mismatch(shape, original->shape()).in1 - shape.begin();
-  return repeat_first(*original, axis, shape[axis]);
+  const Tensor row = original->reshaped(chain(Shape(shape.size() - original->shape().size(), 1), original->shape()));
+  const int64_t axis = std::ranges::mismatch(shape, row.shape()).in1 - shape.begin();
+  return repeat_first(row, axis, shape[axis]);
 }
 
 }  // namespace gradloom::onnx

@@ -164,6 +164,8 @@ Operators arithmetic_operators() {
       {"Cosh", unary<kCosh>},
       {"Div", binary<kDiv>},
       {"Equal", binary<kEqual>, {0, 1}, "strings"},
+      // No opset has it, but tf2onnx writes it for Keras's GELU.
+      {"Erfc", [](Context& n) -> Results { return 1 - erf(n[0]); }},
       {"Erf", [](Context& n) -> Results { return convert(erf(as_real(n[0])), n[0].dtype()); }},
       {"Exp", unary<kExp>},
       {"Expm1", unary<kExpm1>},
