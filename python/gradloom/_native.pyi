@@ -36,7 +36,7 @@ class Question:
     tensors: list[str]
     options: list[str]
 
-class OpenQuestions(UsageError):  # noqa: N818
+class OpenQuestions(UsageError):
     """The call stopped before any work, since neither the files nor the options settle these."""
 
     questions: list[Question]

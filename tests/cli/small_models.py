@@ -18,7 +18,8 @@ def record(model, signature, calls):
     results = {call: node.output[0] for node, call in zip(model.graph.node, calls, strict=False)}
     for node, (module, function, arguments) in zip(model.graph.node, calls, strict=False):
         overload = function if "." in function else f"{function}.default"
-        call = f"%{results[module, function, arguments]} = call_function[target=torch.ops.aten.{overload}](args = ({arguments}), kwargs = {{}})"
+        result = results[module, function, arguments]
+        call = f"%{result} = call_function[target=torch.ops.aten.{overload}](args = ({arguments}), kwargs = {{}})"
         scopes = str(["", module, function])
         set_metadata_props(node, {"pkg.torch.onnx.fx_node": call, "pkg.torch.onnx.name_scopes": scopes})
     onnx.save(model, "model.onnx")

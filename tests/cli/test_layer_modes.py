@@ -140,7 +140,8 @@ def test_a_frozen_backbone_keeps_its_statistics_while_the_rest_moves(cli):
 )
 def test_dropout_in_any_spelling_is_for_training_alone(cli, body):
     cli.model(
-        f'<ir_version: 10, opset_import: ["": 20]> g (float[N,{WIDTH}] x) => (float[N,{WIDTH}] y) {{ h = Mul(x, w) {body} }}',
+        '<ir_version: 10, opset_import: ["": 20]> '
+        f"g (float[N,{WIDTH}] x) => (float[N,{WIDTH}] y) {{ h = Mul(x, w) {body} }}",
         w=np.ones(WIDTH, np.float32), keep=0.25, rate=0.75, zero=0.0,
     )  # fmt: skip
     ones = np.ones((1, WIDTH), np.float32)

@@ -16,7 +16,8 @@ def write(cli, mask="attention_mask", ids="input_ids", causal=0, pads_with=0):
     cli.model(
         f"""g (int64[N,T] {ids}, int64[N,T] {mask}) => (float[N,T,7] y) {{
             e = Gather(table, {ids}) is_padding = Equal({mask}, padding) rows = Unsqueeze(is_padding, axes)
-            hidden = Where(rows, low, zero) a = Attention<q_num_heads=1, kv_num_heads=1, is_causal={causal}>(e, e, e, hidden)
+            hidden = Where(rows, low, zero)
+            a = Attention<q_num_heads=1, kv_num_heads=1, is_causal={causal}>(e, e, e, hidden)
             h = Add(e, a) y = MatMul(h, head) }}""",
         opset=23, padding=pads_with, axes=[1, 2], low=-1e9, zero=0.0, **drawn(0, table=(7, 4), head=(4, 7)),
     )  # fmt: skip
@@ -42,7 +43,8 @@ def test_padding_does_not_count(cli, names, causal):
 
 
 def test_a_flag_for_each_token_is_no_mask(cli):
-    text = "g (int64[N,T] ids, int64[N,T] flags) => (float[N,T,7] y) { e = Gather(table, ids) f = Gather(kinds, flags) y = Add(e, f) }"
+    text = """g (int64[N,T] ids, int64[N,T] flags) => (float[N,T,7] y) {
+        e = Gather(table, ids) f = Gather(kinds, flags) y = Add(e, f) }"""
     cli.model(text, **drawn(0, table=(7, 7), kinds=(2, 7)))
     inputs = {"ids": IDS, "flags": MASK}
     assert measured(cli, inputs, LABELS) == measured(cli, inputs, LABELS, f"{LOSS} --padding-mask none")

@@ -24,19 +24,13 @@ def write(cli, body, producer="pytorch", **initializers):
 def write_stack(cli):
     """From TorchScript: two layers that each have a tensor which may be a buffer, and another such at the end."""
     layers = """["/layers.0/MatMul"] a = MatMul(x, "layers.0.weight") b = Mul(a, "layers.0.spread")
-        c = MatMul(b, "layers.1.weight") d = Mul(c, "layers.1.spread") e = MatMul(d, head) y = Add(e, f) f = Sin(offset)"""
+        c = MatMul(b, "layers.1.weight") d = Mul(c, "layers.1.spread") e = MatMul(d, head) y = Div(e, range)"""
     tensors = {
         f"layers.{i}.{kind}": W[key]
         for i, keys in enumerate(["av", "bu"])
         for kind, key in zip(["weight", "spread"], keys, strict=True)
     }
-    write(
-        cli,
-        layers.replace("y = Add(e, f) f = Sin(offset)", "y = Div(e, range)"),
-        head=W["c"],
-        range=W["u"] + 2,
-        **tensors,
-    )
+    write(cli, layers, head=W["c"], range=W["u"] + 2, **tensors)
 
 
 def plan(cli, options="", model="model.onnx"):
@@ -150,7 +144,8 @@ def test_an_untied_tensor_is_a_weight_for_each_use(cli):
 
 def test_a_merge_that_may_be_a_tie_is_a_question(cli):
     first, second = "onnx::MatMul_8", "onnx::MatMul_9"
-    body = f'"{second}" = Identity("{first}") ["/a/MatMul"] h = MatMul(x, "{first}") ["/b/MatMul"] y = MatMul(h, "{second}")'
+    body = f'"{second}" = Identity("{first}") ["/a/MatMul"] h = MatMul(x, "{first}")'
+    body += f' ["/b/MatMul"] y = MatMul(h, "{second}")'
     write(cli, body, **{first: W["a"]})
     shared, apart = plan(cli)["questions"][0]["options"]
     assert trainable(cli, apart) == {first, second}
@@ -182,7 +177,8 @@ def test_weights_inside_functions_train_in_place(cli):
     outer = '<domain: "f", opset_import: ["f": 1]> Twice (a) => (z) { t = f.B(a) z = f.B(t) }'
     header = '<ir_version: 10, opset_import: ["": 21, "f": 1], producer_name: "jax2onnx">'
     cli.model(
-        f"{header} g (float[N,4] x) => (float[N,4] y) {{ h = f.A(x) y = f.Twice(h) }} {function('A', W['a'])} {function('B', W['b'])} {outer}"
+        f"{header} g (float[N,4] x) => (float[N,4] y) {{ h = f.A(x) y = f.Twice(h) }} "
+        f"{function('A', W['a'])} {function('B', W['b'])} {outer}"
     )
     assert cli.train("--loss mse --steps 3 --lr 0.1").weights == {}
     onnx.checker.check_model("trained.onnx", full_check=True)

@@ -1,6 +1,7 @@
 """What an earlier release wrote still opens. The files in released/ were written by commit 0437cb9.
 
-Its model has what that commit decided otherwise: a copied weight, a buffer, and BatchNorm and Dropout in inference form.
+Its model has what that commit decided otherwise: a copied weight, a buffer, and BatchNorm and Dropout in inference
+form.
 """
 
 import shutil

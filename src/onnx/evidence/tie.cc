@@ -269,7 +269,11 @@ Names tie_batch_copies(Model& model, const Precedent& precedent) {
     const int64_t axis = std::ranges::find(shape, batch) - shape.begin();
     if (axis + 1 >= std::ssize(shape) || !identical(repeat_first(initializer.value, axis, batch), initializer.value))
       continue;
-    const Tensor row = repeat_first(initializer.value, axis, 1);
+    Tensor row = repeat_first(initializer.value, axis, 1);
+    // The embedding of one token type is repeated for each position too.
+    for (int64_t later = axis + 1; later + 1 < std::ssize(shape) && !is_uniform(row); ++later) {
+      if (identical(repeat_first(row, later, shape[later]), row)) row = repeat_first(row, later, 1);
+    }
     const auto kept = model.graph.initializers.find(source.name);
     const bool is_kept = kept != model.graph.initializers.end() &&
                          identical(kept->second.value, row.reshaped(squeezed(row.shape()))) &&
@@ -301,9 +305,11 @@ std::optional<Tensor> stored_value(const Model& model, const GraphDef& graph, co
                   attribute_or<int64_t>(*node, "axis", 0));
   }
   const Shape shape = to_ints(top.at(node->inputs[1]).value);
-  const Tensor row = original->reshaped(chain(Shape(shape.size() - original->shape().size(), 1), original->shape()));
-  const int64_t axis = std::ranges::mismatch(shape, row.shape()).in1 - shape.begin();
-  return repeat_first(row, axis, shape[axis]);
+  Tensor whole = original->reshaped(chain(Shape(shape.size() - original->shape().size(), 1), original->shape()));
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (whole.shape()[axis] != shape[axis]) whole = repeat_first(whole, axis, shape[axis]);
+  }
+  return whole;
 }
 
 }  // namespace gradloom::onnx
