@@ -65,9 +65,9 @@ class Exported:
         return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, self.feed(inputs))
 
     def gradients(self, inputs, target):
-        """gradloom's, of the first output's mean squared error, with BatchNorm training and nothing dropped."""
+        """gradloom's, of the first output's mean squared error, with BatchNorm training and nothing left out."""
         np.savez("data.npz", **self.feed(inputs), target=target)
-        options = ["--output", self.outputs[0], "--loss", "mse", "--dropout", "off"]
+        options = ["--output", self.outputs[0], "--loss", "mse", "--dropout", "off", "--padding-mask", "none"]
         command = [PROGRAM, "grad", "model.onnx", "--data", "data.npz", *options, "--out", "gradients.npz"]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr

@@ -200,7 +200,7 @@ std::vector<NodeDef> as_dropout(const Mask& mask, Model& model, FreshNames& fres
   } else if (old.is("CastLike")) {
     add("CastLike", {dropped, input_of(old, 1)});
   } else {
-    const int64_t drawn = attribute_or<int64_t>(*mask.draw, "dtype", code_of(dtype));
+    const auto drawn = attribute_or<int64_t>(*mask.draw, "dtype", code_of(dtype));
     add("Cast", {dropped}, {{"to", attribute_or<int64_t>(old, "to", old.is("Floor") ? code_of(dtype) : drawn)}});
   }
   nodes.back().outputs = old.outputs;

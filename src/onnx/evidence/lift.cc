@@ -83,7 +83,7 @@ Names lift_function_constants(Model& model) {
   // jax2onnx closes each function over its module's weights.
   if (model.functions.empty() || (Exporter(model).kind() != Exporter::Kind::kJax && has_weights(model))) return {};
   Model lifted = model;
-  const Names names = FunctionLifter(lifted).run();
+  Names names = FunctionLifter(lifted).run();
   if (!has_weights(lifted)) return {};
   model = std::move(lifted);
   return names;
@@ -184,7 +184,9 @@ Names restore_zero_biases(Model& model) {
     if (node.inputs.size() != 2 || node.outputs.size() != 1 || weight == graph.initializers.end()) continue;
     const Tensor& value = weight->second.value;
     const bool is_rewritten = is_any(node, {"Gemm", "Conv", "ConvTranspose"}) && torch_call(node).result.empty();
-    if (value.shape().size() < 2 || !(is_rewritten || (node.is("MatMul") && value.shape()[1] == 1))) continue;
+    if (value.shape().size() < 2) continue;
+    const bool has_one_output = node.is("MatMul") && value.shape()[1] == 1;
+    if (!is_rewritten && !has_one_output) continue;
     std::string bias = pytorch.behind(weight->first, weight->second.metadata, uses).name;
     const size_t word = bias.rfind("weight");
     if (word == std::string::npos || !has(lost, bias.replace(word, std::string_view("weight").size(), "bias")))

@@ -118,7 +118,7 @@ class Finder {
   }
 
   // PyTorch's layers draw their weights. One that holds a designed table was filled by hand, most often to stay so.
-  bool may_be_fixed_by_hand(const Provenance& provenance, const Case& tensor) const {
+  static bool may_be_fixed_by_hand(const Provenance& provenance, const Case& tensor) {
     if (provenance.kind != Provenance::Kind::kParameter || !provenance.name.ends_with(".weight") ||
         tensor.role.kind == kLayerVector)
       return false;
@@ -221,7 +221,8 @@ class Finder {
     const Role& role = tensor.role;
     const std::optional<bool> named = is_parameter_name(tensor.name);
     // The generated name of a layer's weight may be that of any node.
-    if (named && !(tensor.is_generated && (role.is_layers() || tensor.meaning == Meaning::kVariable))) {
+    const bool is_borrowed = tensor.is_generated && (role.is_layers() || tensor.meaning == Meaning::kVariable);
+    if (named && !is_borrowed) {
       evidence.add(kHint, *named, *named ? kNamedAsParameter : "it is named as a constant");
     }
     if (role.kind == kBranchScale && has_part(tensor.name, {"scale"}))
