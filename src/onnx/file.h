@@ -5,6 +5,9 @@
 
 namespace gradloom::onnx {
 
+// In the metadata of a Constant that was made dense: what the file calls its attribute.
+constexpr const char* kStoredAsKey = "gradloom.stored_as";
+
 // Reads external data too. Fails with the path and the cause.
 Model read_model(const std::string& path);
 Model read_model(std::span<const std::byte> bytes);

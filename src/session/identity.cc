@@ -1,6 +1,7 @@
 #include "session/identity.h"
 
 #include "data/checksum.h"
+#include "onnx/file.h"
 #include "session/class_count.h"
 #include "session/model_access.h"
 #include "session/settings.h"
@@ -38,7 +39,10 @@ void add_structure(const onnx::GraphDef& graph, Checksum& sum) {
   sum.add(join(onnx::names_of(graph.inputs))).add(join(onnx::names_of(graph.outputs)));
   for (const onnx::NodeDef& node : graph.nodes) {
     sum.add(node.name).add(node.domain).add(node.op_type).add(join(node.inputs)).add(join(node.outputs));
-    for (const auto& [name, attribute] : node.attributes) add_attribute(attribute, sum.add(name));
+    const auto stored = node.metadata.find(onnx::kStoredAsKey);
+    for (const auto& [name, attribute] : node.attributes) {
+      add_attribute(attribute, sum.add(stored == node.metadata.end() ? name : stored->second));
+    }
   }
 }
 

@@ -68,3 +68,8 @@ def test_an_adapter_merges_to_the_same_model(cli):
 def test_the_forward_part_of_an_emitted_step_is_the_model(cli):
     cli("extract step.onnx --out forward.onnx")
     np.testing.assert_allclose(predict("forward.onnx"), predict("model.onnx"), rtol=1e-5, atol=1e-6)
+
+
+def test_a_checkpoint_of_a_model_with_a_sparse_constant_resumes(cli):
+    run = "train sparse/model.onnx --data sparse/data.npz --loss mse --out out.onnx --checkpoint sparse/run --resume"
+    assert "resuming after step 2 of 4" in cli(f"{run} --steps 4").stderr

@@ -98,7 +98,7 @@ AttributeDef read_attribute(pb::AttributeProto& proto, TensorReader& tensors) {
 // A sparse tensor becomes a dense one in the message too, so that whatever finds, trains or writes a weight sees no
 // difference.
 void make_constant_dense(pb::AttributeProto& attribute, TensorReader& tensors) {
-  if (attribute.name() != "sparse_value" || !attribute.has_sparse_tensor()) return;
+  if (attribute.name() != "sparse_value") return;
   const AttributeDef dense = read_as_dense(attribute.sparse_tensor(), tensors);
   if (!std::holds_alternative<Tensor>(dense)) return;
   attribute.clear_sparse_tensor();
@@ -139,7 +139,10 @@ void read_nodes(google::protobuf::RepeatedPtrField<pb::NodeProto>& nodes, Tensor
     });
     for (pb::AttributeProto& attribute : *proto.mutable_attribute()) {
       with_context(strf("node '{}'", node.label()), [&] {
-        if (node.is("Constant")) make_constant_dense(attribute, tensors);
+        if (node.is("Constant") && attribute.has_sparse_tensor()) {
+          node.metadata[kStoredAsKey] = attribute.name();
+          make_constant_dense(attribute, tensors);
+        }
         node.attributes[attribute.name()] = read_attribute(attribute, tensors);
       });
     }
