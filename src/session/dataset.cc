@@ -47,7 +47,7 @@ std::pair<Dataset, Dataset> Dataset::split(double fraction, std::uint64_t seed) 
   const bool is_share = fraction > 0 && fraction < 1;
   if (!is_share) throw UsageError(strf("--val-split is {}, expected a fraction between 0 and 1", fraction));
   const auto is_long = [](const auto& entry) { return entry.second.size() > 1; };
-  check(std::ranges::any_of(content_->arrays, is_long), "{}", kTooFew);
+  check(std::ranges::any_of(content_->arrays, is_long) || !content_->questions.empty(), "{}", kTooFew);
   Content kept = *content_;
   Content held = *content_;
   kept.splits.push_back({fraction, seed, false});

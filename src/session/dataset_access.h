@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/question.h"
 #include "data/recipe.h"
 #include "data/samples.h"
 #include "gradloom/dataset.h"
@@ -23,6 +24,8 @@ struct Dataset::Content {
   std::vector<std::string> classes;
   std::map<std::string, std::string> metadata;
   std::vector<Split> splits;
+  // While there are any, the arrays are one possible reading, or missing, and serve only a plan.
+  std::vector<Question> questions;
 };
 
 // The library's way into the public class.

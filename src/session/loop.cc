@@ -86,7 +86,7 @@ class Loop {
         rank_(rank),
         workspace_(options_.run, instruments.outer, &rank),
         network_(model, options_.objective, options_.tuning, data, options_.run, workspace_,
-                 {.precedent = choices_.precedent}),
+                 {.precedent = choices_.precedent, .validation = validation}),
         feed_(network_.feed(data, false)),
         training_(network_, feed_, validation, options_, workspace_) {
     for (const std::string& line : chain(describe(network_.weights(), network_.model()), describe(network_.modes())))

@@ -71,14 +71,22 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
       options_(options),
       workspace_(workspace),
       is_training_(tuning.has_value()),
+      lists_questions_(circumstances.lists_questions),
       inquiry_(std::make_shared<onnx::Inquiry>(model, options.notify)) {
   if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
   onnx::override_initializers(restored_, data.names());
   const bool has_loss = !objective.losses.empty() || objective.loss_model;
-  if (tuning) prepare_for_training(*tuning, objective, data);
-  if (!tuning && has_loss) onnx::restore_dropouts(restored_, *inquiry_);
-  for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
-  bind(objective, data, circumstances);
+  hear_questions(data);
+  hear_questions(circumstances.validation);
+  try {
+    if (tuning) prepare_for_training(*tuning, objective, data);
+    if (!tuning && has_loss) onnx::restore_dropouts(restored_, *inquiry_);
+    for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
+    bind(objective, data, circumstances);
+  } catch (const Error&) {  // it may come of how the data was read for want of an answer
+    if (!DatasetAccess::content_of(data).questions.empty()) stop_at_questions();
+    throw;
+  }
   if (tuning) {
     choose_what_trains(*tuning, circumstances);
   } else {
@@ -88,13 +96,17 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
     if (is_computed(model_.graph, name)) continue;
     fail("--stop-gradient: no node computes '{}'{}", name, suggest_tensor(model_.graph, name));
   }
-  if (!circumstances.lists_questions) stop_at_questions();
+  stop_at_questions();
   inquiry_->store_answers(model_);
   add_to_state(weights_, model_, workspace.state());
 }
 
+void Network::hear_questions(const Dataset& data) const {
+  for (const Question& question : DatasetAccess::content_of(data).questions) inquiry_->ask(question);
+}
+
 void Network::stop_at_questions() const {
-  if (!questions().empty()) throw OpenQuestions(inquiry_->take_questions());
+  if (!lists_questions_ && !questions().empty()) throw OpenQuestions(inquiry_->take_questions());
 }
 
 // A tensor is told from a constant by what reads it, and the nodes that were added for the losses have no say.
@@ -118,7 +130,7 @@ void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circ
     return weight != weights_.end() && !weight->is_trainable && weight->kind != Weight::Kind::kInDoubt;
   };
   for (const Question& question : earlier) {
-    if (!std::ranges::all_of(question.tensors, stays)) inquiry_->ask(question);
+    if (question.tensors.empty() || !std::ranges::all_of(question.tensors, stays)) inquiry_->ask(question);
   }
   // A plan needs something to differentiate by.
   if (questions().empty() || std::ranges::any_of(weights_, &Weight::is_trainable)) return;
@@ -165,6 +177,8 @@ Network Network::rebound(const Objective& objective, const Dataset& data) const 
   Network other = giving({});
   other.array_axes_.clear();
   other.moved_outputs_.clear();
+  other.hear_questions(data);
+  other.stop_at_questions();
   other.bind(objective, data,
              {.takes_arrays_whole = objective.losses.empty() && !objective.loss_model && takes_whole(data, options_)});
   other.stop_at_questions();

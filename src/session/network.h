@@ -29,6 +29,7 @@ struct Circumstances {
   onnx::Precedent precedent;
   // What training would train, where `grad` differentiates by other parameters. The layers' modes follow this.
   std::optional<Tuning> training;
+  Dataset validation;  // whose questions are asked with the others
 };
 
 // The network for one shape of batch, ready to be replayed or differentiated in a step's graph.
@@ -129,6 +130,7 @@ class Network {
   bool put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayViews& arrays);
   int64_t settle_target_axis(const std::string& name, const onnx::ArrayView& target, const onnx::OutputAxis& output,
                              int64_t samples) const;
+  void hear_questions(const Dataset& data) const;
   void stop_at_questions() const;
   void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss, const onnx::ArrayViews& arrays);
@@ -155,6 +157,7 @@ class Network {
   onnx::Names tensors_;  // that are wanted of the model
   std::vector<onnx::Port> ports_;
   bool is_training_;
+  bool lists_questions_;
   size_t input_count_ = 0;  // the leading ports are the model's own
   std::vector<Weight> weights_;
   mutable std::map<size_t, int64_t> classes_;  // of each loss that takes labels, in the last step that was built

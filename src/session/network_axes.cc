@@ -167,12 +167,12 @@ int64_t Network::settle_target_axis(const std::string& name, const onnx::ArrayVi
   const std::optional<int64_t> option =
       options_.sample_axes.contains(name) ? options_.sample_axes.at(name) : std::nullopt;
   if (const auto fact = inquiry_->settle({"sample_axis", name}, onnx::Evidence<int64_t>(), option)) return fact->value;
-  inquiry_->ask({strf("Which axis of '{}' counts the samples? The inputs have them first and the output has not, and "
-                      "it fits both.",
-                      name),
-                 {name},
-                 {onnx::spell_option("--sample-axis", name + "=0"),
-                  onnx::spell_option("--sample-axis", strf("{}={}", name, own))}});
+  inquiry_->ask(
+      {strf("Which axis of '{}' counts the samples? The inputs have them first and the output has not, and "
+            "it fits both.",
+            name),
+       {name},
+       {spell_option("--sample-axis", name + "=0"), spell_option("--sample-axis", strf("{}={}", name, own))}});
   return own;
 }
 

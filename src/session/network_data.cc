@@ -9,6 +9,8 @@ using onnx::has;
 using onnx::Port;
 
 Feed Network::feed(const Dataset& data, bool is_whole) const {
+  hear_questions(data);
+  stop_at_questions();
   const data::NamedSamples arrays = arranged(data);
   data::NamedSamples numbered = arrays;
   for (const auto& [name, own] : labels_) {

@@ -171,7 +171,7 @@ class Finder {
                        "model does not prove it.",
                        where, s_.loss.target),
                   {name, s_.loss.target},
-                  {onnx::spell_option("--padding-mask", name), "--padding-mask none"}});
+                  {spell_option("--padding-mask", name), "--padding-mask none"}});
     return kNothing;
   }
 

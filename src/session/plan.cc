@@ -4,6 +4,7 @@
 #include "gradloom/gradloom.h"
 #include "onnx/file.h"
 #include "session/assumed_data.h"
+#include "session/dataset_access.h"
 #include "session/devices.h"
 #include "session/emitting.h"
 #include "session/evaluator.h"
@@ -114,14 +115,14 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   std::optional<Network> built;
   attempt(plan, [&] {
     built.emplace(file, completed.objective, completed.tuning, data, completed.run, workspace,
-                  Circumstances{.lists_questions = emit.empty()});
+                  Circumstances{.lists_questions = emit.empty(), .validation = validation});
   });
   if (!built) {
     const onnx::Model restored = restore_quietly(file, options.tuning);
     const std::set<std::string> needed = onnx::needed_names(restored.graph, onnx::names_of(file.graph.outputs));
     onnx::Inquiry inquiry(restored);
     list_parameters(restored, choose_weights(restored, {}, needed, inquiry), plan);
-    plan.questions = inquiry.questions();
+    plan.questions = chain(DatasetAccess::content_of(data).questions, inquiry.questions());
     return plan;
   }
   const Network& network = *built;

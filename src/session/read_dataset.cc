@@ -56,8 +56,19 @@ class Reader {
     if (loss != options.losses.end()) loss_ = &*loss;
   }
 
+  Dataset read(const std::vector<DataSource>& sources) {
+    try {
+      add_all(sources);
+    } catch (const Error&) {  // it may come of the answer that was assumed
+      if (content_.questions.empty()) throw;
+      content_ = {.questions = content_.questions};
+    }
+    return DatasetAccess::make(content_);
+  }
+
+ private:
   // Arrays go first, since the other kinds fill whatever inputs those leave.
-  Dataset read(std::vector<DataSource> sources) {
+  void add_all(std::vector<DataSource> sources) {
     std::ranges::stable_partition(sources, holds_arrays);
     for (const DataSource& source : sources) {
       if (holds_masks(source, sources)) masks_.insert(source.name);
@@ -82,10 +93,9 @@ class Reader {
       }
       content_.metadata[data::kRecipeKey] = to_json(recipe_);
     }
-    return DatasetAccess::make(content_);
   }
 
- private:
+  void ask(Question question) { content_.questions.push_back(std::move(question)); }
   void notify(const std::string& message) const {
     if (options_.notify) options_.notify(message);
   }

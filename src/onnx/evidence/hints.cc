@@ -36,13 +36,16 @@ bool all_elements(const Tensor& tensor, const Test& test) {
   return true;
 }
 
-// A matrix, or filters that each copy one channel.
+// A matrix, or filters that each copy one channel, with one gain if they have one tap.
 bool is_identity(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   if (shape.size() < 2) return false;
   const int64_t taps = element_count(shape, 2, std::ssize(shape));
+  std::optional<double> gain;
   return all_elements(tensor, [&](double x, int64_t i) {
-    return x == 0 || (x == 1 && i / taps % shape[1] == i / taps / shape[1] % shape[1]);
+    if (x == 0) return true;
+    if (!gain) gain = taps == 1 ? std::abs(x) : 1;
+    return x == gain && i / taps % shape[1] == i / taps / shape[1] % shape[1];
   });
 }
 

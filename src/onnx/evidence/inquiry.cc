@@ -1,27 +1,8 @@
 #include "onnx/evidence/inquiry.h"
 
-#include <cctype>
 #include <nlohmann/json.hpp>
 
-namespace gradloom {
-namespace {
-
-std::string describe(const std::vector<Question>& questions) {
-  std::string text = questions.size() == 1
-                         ? "there is a question that the files do not answer:"
-                         : strf("there are {} questions that the files do not answer:", questions.size());
-  for (const Question& question : questions) {
-    text += strf("\n  {}\n    Answer with {}", question.text, join(question.options, "  or  "));
-  }
-  return text;
-}
-
-}  // namespace
-
-OpenQuestions::OpenQuestions(const std::vector<Question>& questions)
-    : UsageError(describe(questions)), questions_(std::make_shared<std::vector<Question>>(questions)) {}
-
-namespace onnx {
+namespace gradloom::onnx {
 namespace {
 
 using Json = nlohmann::json;
@@ -67,15 +48,4 @@ std::string list_names(const Names& names, size_t shown) {
   return strf("'{}'{}", join(sublist(names, 0, static_cast<int64_t>(shown)), "', '"), others);
 }
 
-std::string spell_option(const std::string& option, const std::string& value) {
-  const auto is_plain = [](unsigned char c) {
-    return std::isalnum(c) != 0 || std::string_view("_.,:/=-").find(static_cast<char>(c)) != std::string_view::npos;
-  };
-  if (!value.empty() && std::ranges::all_of(value, is_plain)) return option + " " + value;
-  std::string quoted;
-  for (const char c : value) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return strf("{} '{}'", option, quoted);
-}
-
-}  // namespace onnx
-}  // namespace gradloom
+}  // namespace gradloom::onnx

@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "gradloom/question.h"
+#include "base/question.h"
 #include "onnx/evidence/evidence.h"
 #include "onnx/model.h"
 
@@ -63,7 +63,5 @@ class Inquiry {
 
 // "'a', 'b', 'c' and 4 more"
 std::string list_names(const Names& names, size_t shown = 3);
-// An option and its value, which is quoted if a shell would change it.
-std::string spell_option(const std::string& option, const std::string& value);
 
 }  // namespace gradloom::onnx
