@@ -29,6 +29,7 @@ find_package(PNG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX REQUIRED)
 find_package(Threads REQUIRED)
+find_package(utf8proc REQUIRED)
 find_package(ZLIB REQUIRED)
 
 include(cmake/cuda.cmake)

@@ -36,10 +36,12 @@ void add_tables(CLI::App& app, TableOptions& table) {
   const Group group(app, "Tables");
   add_list(app, "--target", table.targets, "COLUMN,...", "The columns to predict; text is taken for class names");
   add_list(app, "--columns", table.columns, "COLUMN,...", "The features, in order; by default all the other columns");
-  add_list(app, "--drop", table.dropped, "COLUMN,...", "Columns that are no features, such as an id")
-      ->excludes("--columns");
+  add_list(app, "--drop", table.dropped, "COLUMN,...", "Columns that are no features, such as an id");
   add_choice(app, "--decimal", table.decimal_mark, {{"point", '.'}, {"comma", ','}},
              "The decimal mark, where the table leaves doubt; the other then groups thousands");
+  add_choice(app, "--separator", table.separator, {kSeparators.begin(), kSeparators.end()}, "Likewise, for a CSV file");
+  app.add_flag("--header,!--no-header", table.header, "Likewise: whether its first row names the columns");
+  app.add_flag("--quotes,!--no-quotes", table.quotes, "Likewise: whether double quotes enclose cells");
 }
 
 void add_images(CLI::App& app, ImageOptions& images) {

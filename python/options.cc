@@ -54,8 +54,8 @@ class Keywords {
     if (std::filesystem::path path; read(name, path)) field = path;
   }
 
-  template <class T>
-  void read_word(const char* name, T& field, T (*parse)(const std::string&)) {
+  template <class T, class Parse>
+  void read_word(const char* name, T& field, Parse parse) {
     if (std::string word; read(name, word)) field = parse(word);
   }
 
@@ -277,6 +277,18 @@ DataOptions data_options_of(const nb::dict& keywords, const std::optional<std::s
   k.read("target", options.table.targets);
   k.read("columns", options.table.columns);
   k.read("drop_columns", options.table.dropped);
+  k.read_word("decimal", options.table.decimal_mark, [](const std::string& word) {
+    if (word != "point" && word != "comma") throw UsageError("decimal is '" + word + "'; expected point or comma");
+    return word == "point" ? '.' : ',';
+  });
+  k.read_word("separator", options.table.separator, [](const std::string& word) {
+    for (const auto& [name, separator] : kSeparators) {
+      if (word == name) return separator;
+    }
+    throw UsageError("separator is '" + word + "'; expected comma, semicolon, tab, bar or space");
+  });
+  k.read("header", options.table.header);
+  k.read("quotes", options.table.quotes);
   k.read("sequence_length", options.tokens.sequence_length);
   if (options.like && options.new_classes) k.refuse({"new_classes"}, "cannot be given with like, whose classes hold");
   k.finish();

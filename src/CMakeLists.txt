@@ -19,7 +19,8 @@ gradloom_layer(comm USES base LINKS Threads::Threads)
 gradloom_layer(shard USES passes comm)
 gradloom_layer(plan USES ops runtime)
 gradloom_layer(data USES base
-               LINKS libzip::zip ZLIB::ZLIB JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json Threads::Threads)
+               LINKS libzip::zip ZLIB::ZLIB JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json utf8proc::utf8proc
+                     Threads::Threads)
 set_source_files_properties(data/images/resize.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)

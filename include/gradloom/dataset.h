@@ -1,6 +1,7 @@
 /// Data, and how it is read for a model. docs/data.md has the rules.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <optional>
 #include <utility>
@@ -76,7 +77,16 @@ struct TableOptions {
   std::vector<std::string> dropped;
   /// '.' or ',', and the other then groups thousands. By default either, as long as the table leaves no doubt.
   std::optional<char> decimal_mark;
+  /// For CSV. What is not set is found from the file, or asked.
+  std::optional<char> separator;
+  std::optional<bool> header;
+  /// Whether double quotes enclose cells. If not, they are ordinary characters.
+  std::optional<bool> quotes;
 };
+
+/// The separators of CSV files, by the names that options give them.
+inline constexpr std::array<std::pair<const char*, char>, 5> kSeparators = {
+    {{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"bar", '|'}, {"space", ' '}}};
 
 struct TokenOptions {
   /// By default the length that the model's input fixes.

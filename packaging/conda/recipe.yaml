@@ -35,6 +35,7 @@ requirements:
     - libparquet
     - libpng
     - libprotobuf
+    - libutf8proc
     - libzip
     - mpich
     - nanobind

@@ -139,4 +139,8 @@ class DataOptions(TypedDict, total=False):
     target: Patterns
     columns: Patterns
     drop_columns: Patterns
+    decimal: Literal["point", "comma"]
+    separator: Literal["comma", "semicolon", "tab", "bar", "space"]
+    header: bool
+    quotes: bool
     sequence_length: int

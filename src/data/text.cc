@@ -1,6 +1,9 @@
 #include "data/text.h"
 
+#include <utf8proc.h>
+
 #include <filesystem>
+#include <memory>
 
 #include "base/error.h"
 
@@ -15,10 +18,36 @@ std::string shift_letters(std::string_view text, char from, char to) {
   return shifted;
 }
 
+const utf8proc_uint8_t* bytes_of(std::string_view text) {
+  return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+}
+
+std::string normalized(std::string_view text, int options) {
+  utf8proc_uint8_t* result = nullptr;
+  const utf8proc_ssize_t size =
+      utf8proc_map(bytes_of(text), std::ssize(text), &result, static_cast<utf8proc_option_t>(options));
+  const std::unique_ptr<void, decltype(&std::free)> owner(result, &std::free);
+  return size < 0 ? std::string(text) : std::string(result, result + size);
+}
+
 }  // namespace
 
 std::string lowercase(std::string_view text) { return shift_letters(text, 'A', 'a'); }
 std::string uppercase(std::string_view text) { return shift_letters(text, 'a', 'A'); }
+
+std::string composed(std::string_view text) { return normalized(text, UTF8PROC_COMPOSE); }
+std::string case_folded(std::string_view text) { return normalized(text, UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD); }
+
+std::string valid_utf8(std::string_view text) {
+  std::string valid;
+  while (!text.empty()) {
+    utf8proc_int32_t letter = 0;
+    const utf8proc_ssize_t size = utf8proc_iterate(bytes_of(text), std::ssize(text), &letter);
+    valid += size > 0 ? std::string(text.substr(0, size)) : strf("\\x{:02x}", *bytes_of(text));
+    text.remove_prefix(std::max<utf8proc_ssize_t>(size, 1));
+  }
+  return valid;
+}
 
 std::string_view trimmed(std::string_view text) {
   for (size_t before = 0; before != text.size();) {

@@ -11,6 +11,12 @@ using Strings = std::vector<std::string>;
 // Both change ASCII letters only.
 std::string lowercase(std::string_view text);
 std::string uppercase(std::string_view text);
+// In Unicode's form NFC, since macOS stores accents apart from their letters. What is not UTF-8 stays as it is.
+std::string composed(std::string_view text);
+// The same, without differences of letter case in any script.
+std::string case_folded(std::string_view text);
+// With each byte that is not UTF-8 spelt out, as in \xe9.
+std::string valid_utf8(std::string_view text);
 // Without spaces at its ends, no-break spaces included.
 std::string_view trimmed(std::string_view text);
 // In lower case, with its dot.

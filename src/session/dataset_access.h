@@ -1,9 +1,9 @@
 #pragma once
 
-#include "base/question.h"
 #include "data/recipe.h"
 #include "data/samples.h"
 #include "gradloom/dataset.h"
+#include "onnx/evidence/inquiry.h"
 
 namespace gradloom {
 
@@ -15,6 +15,9 @@ struct Dataset::Content {
     bool is_held_out;
   };
 
+  // Who says which output stands for which class.
+  enum class Numbering : std::uint8_t { kModel, kOption, kSorted };
+
   // Those of an array's samples that the splits leave.
   data::Samples part_of(data::Samples array) const;
 
@@ -22,10 +25,12 @@ struct Dataset::Content {
   // Whether it is known to be a list of separate samples, as a table or a folder is. Arrays may mean anything.
   bool is_list = false;
   std::vector<std::string> classes;
+  Numbering numbering = Numbering::kModel;
   std::map<std::string, std::string> metadata;
   std::vector<Split> splits;
   // While there are any, the arrays are one possible reading, or missing, and serve only a plan.
   std::vector<Question> questions;
+  std::map<onnx::Matter, int64_t> answers;  // for the trained file to remember
 };
 
 // The library's way into the public class.

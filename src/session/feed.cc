@@ -30,6 +30,12 @@ std::optional<Shape> adapted(const Shape& sample, const Shape& declared) {
   return std::nullopt;
 }
 
+// "the array 'x' of train.npz"
+std::string describe(const std::string& name, const Samples& array) {
+  const std::string path = array.origin(0).path;
+  return strf("the array '{}'{}{}", name, path.empty() ? "" : " of ", path);
+}
+
 std::string describe(const Port& port) {
   onnx::Names axes;
   for (size_t axis = 0; axis < port.shape->size(); ++axis) {
@@ -49,16 +55,16 @@ Samples reshaped_for(const Port& port, const Samples& array) {
       has_samples ? adapted(sublist(array.shape(), 1), sublist(*port.shape, 1)) : std::nullopt;
   if (!sample) {
     fail(
-        "the array '{}' has the shape {}, but the model's input has {}; reshape or transpose the array, with the "
+        "{} has the shape {}, but the model's input has {}; reshape or transpose the array, with the "
         "samples on axis 0, or say where they are with --sample-axis",
-        port.name, to_string(array.shape()), describe(port));
+        describe(port.name, array), to_string(array.shape()), describe(port));
   }
   return array.reshaped(chain(Shape{array.shape()[0]}, *sample));
 }
 
 std::string names_in(const data::NamedSamples& arrays) {
   onnx::Names names;
-  for (const auto& [name, array] : arrays) names.push_back("'" + name + "'");
+  for (const auto& [name, array] : arrays) names.push_back(describe(name, array));
   return names.empty() ? "none" : join(names);
 }
 
@@ -139,10 +145,11 @@ Feed::Feed(const std::vector<Port>& ports, Flags has_samples, const data::NamedS
       counted = &port;
       samples_ = array.shape()[0];
     }
-    check(is_whole || array.shape()[0] == samples_,
-          "the array '{}' has {} samples, but '{}' has {}; each needs as many on axis 0, unless --sample-axis names "
-          "another",
-          port.name, array.shape()[0], counted->name, samples_);
+    if (is_whole) continue;
+    check(array.count() > 0, "{} has no samples", describe(port.name, array));
+    check(array.count() == samples_,
+          "{} has {} samples, but {} has {}; each needs as many on axis 0, unless --sample-axis names another",
+          describe(port.name, array), array.count(), describe(counted->name, arrays.at(counted->name)), samples_);
   }
   check(is_whole || samples_ > 0, "the data has no samples");
 }

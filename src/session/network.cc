@@ -102,7 +102,9 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
 }
 
 void Network::hear_questions(const Dataset& data) const {
-  for (const Question& question : DatasetAccess::content_of(data).questions) inquiry_->ask(question);
+  const DatasetAccess::Content& content = DatasetAccess::content_of(data);
+  for (const Question& question : content.questions) inquiry_->ask(question);
+  for (const auto& [matter, answer] : content.answers) inquiry_->remember(matter, answer);
 }
 
 void Network::stop_at_questions() const {

@@ -127,6 +127,7 @@ class Network {
   void bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances);
   void bind_axes(const Dataset& data, const Circumstances& circumstances);
   void bind_class_axis(const onnx::Trial& trial, size_t output, const data::Samples& target, Loss& loss);
+  void check_class_names(const Dataset& data, const Type& scores, const Loss& loss) const;
   bool put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayViews& arrays);
   int64_t settle_target_axis(const std::string& name, const onnx::ArrayView& target, const onnx::OutputAxis& output,
                              int64_t samples) const;

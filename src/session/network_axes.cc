@@ -77,6 +77,8 @@ void Network::bind_axes(const Dataset& data, const Circumstances& circumstances)
     if (!needs_target(loss)) continue;
     const auto output = static_cast<size_t>(std::ranges::find(tensors_, loss.output) - tensors_.begin());
     if (trial && has_class_axis(loss) && has_rows(loss)) bind_class_axis(*trial, output, arrays.at(loss.target), loss);
+    if (trial && has_classes(loss) && loss.target == "target")
+      check_class_names(data, trial->output_type(output), loss);
     if (!precedent_)
       positions_[i] =
           find_positions(model_, loss, trial ? trial->output_type(output).rank() : 0, arrays, whole, *inquiry_);

@@ -1,6 +1,7 @@
 // Fitting a data set to a network.
 #include "onnx/default_inputs.h"
 #include "onnx/missing_values.h"
+#include "session/dataset_access.h"
 #include "session/network.h"
 
 namespace gradloom {
@@ -37,6 +38,23 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
     notify(check_finite(ports_[i].name, feed.array(i), allows_nan));
   }
   return feed;
+}
+
+// Fewer names than outputs do not say which outputs they are, though --classes may give them the first ones to learn.
+void Network::check_class_names(const Dataset& data, const Type& scores, const Loss& loss) const {
+  using enum DatasetAccess::Content::Numbering;
+  const auto numbering = DatasetAccess::content_of(data).numbering;
+  if (numbering == kModel || (numbering == kOption && is_training_) || precedent_ || scores.rank() == 0) return;
+  const int64_t width = element_count(sublist(scores.shape, 1));
+  const int64_t outputs = loss.kind == "bce" ? 2 : width;
+  const std::vector<std::string>& names = data.classes();
+  if (names.empty() || std::ssize(names) >= outputs) return;
+  Question question = {strf("Which of the model's {} classes {} {}? The model does not name its own.", outputs,
+                            names.size() == 1 ? "is" : "are", data::list_some(names)),
+                       {},
+                       {strf("--classes and all {} names, in the model's order", outputs)}};
+  if (is_training_) question.options.emplace_back("--new-head");
+  inquiry_->ask(question);
 }
 
 // Everything that reads the array must.

@@ -1,5 +1,6 @@
 // A model's outputs as a table.
 #include <cmath>
+#include <set>
 
 #include "base/atomic_file.h"
 #include "data/tables/table_io.h"
@@ -23,6 +24,7 @@ constexpr int64_t kMaxColumns = 16384;
 struct Head {
   bool is_sigmoid;
   Strings classes;
+  bool are_given;  // by an option
 };
 
 // If the model is a classifier, makes its logits its one output. That leaves out labels that are text, too.
@@ -37,7 +39,8 @@ std::optional<Head> find_head(onnx::Model& model, const data::Recipe& recipe, co
           onnx::attach_to_logits(trial, {.kind = kind, .output = asked}, views_of(data), inquiry);
       if (recipe.loss.empty() && !inquiry.questions().empty()) continue;
       if (recipe.loss.empty() && recipe.classes.empty() && (loss.output == asked || has_no_logits)) return std::nullopt;
-      Head head = {kind == "bce", recipe.classes};
+      Head head = {kind == "bce", recipe.classes,
+                   DatasetAccess::content_of(data).numbering == DatasetAccess::Content::Numbering::kOption};
       for (size_t i = 0; recipe.classes.empty() && i < labels.size(); ++i)
         head.classes.push_back(std::to_string(labels[i]));
       model = trial;
@@ -97,7 +100,11 @@ void add_classes(const Tensor& scores, const Head& head, const Strings& targets,
   Strings names = head.classes;
   check(width > 0 && std::ssize(names) <= width, "the model gives {} scores, but there are {} classes", width,
         names.size());
-  while (std::ssize(names) < width) names.push_back(std::to_string(names.size()));
+  require(std::ssize(names) == width || !head.are_given,
+          "--classes has {} names, but the model has {} classes; name them all, in its order", names.size(), width);
+  // A number alone could be the name of another class.
+  const char* prefix = names.empty() ? "" : "output_";
+  while (std::ssize(names) < width) names.push_back(strf("{}{}", prefix, names.size()));
 
   Strings predictions;
   for (int64_t row = 0; row < rows; ++row) {
@@ -116,11 +123,20 @@ void add_classes(const Tensor& scores, const Head& head, const Strings& targets,
 data::OutputColumn identify(const Feed& feed, int64_t first, int64_t count) {
   const std::string kind = feed.origin(first).kind;
   Strings names;
-  for (int64_t i = 0; i < count; ++i) names.push_back(feed.origin(first + i).name);
+  for (int64_t i = 0; i < count; ++i) names.push_back(data::valid_utf8(feed.origin(first + i).name));
   if (kind == "file") return {kind, names};
   Ints numbers;
   for (const std::string& name : names) numbers.push_back(std::stoll(name));
   return {kind, from_ints({DType::kI64, {count}}, numbers)};
+}
+
+// An output may be named like another column, or in another encoding than a table's.
+void mend_names(Columns& table) {
+  std::set<std::string> taken;
+  for (data::OutputColumn& column : table) {
+    column.name = data::valid_utf8(column.name);
+    while (!taken.insert(column.name).second) column.name += '_';
+  }
 }
 
 }  // namespace
@@ -149,6 +165,7 @@ void write_predictions(const std::string& path, const Model& model, const Datase
       } else {
         for (size_t i = 0; i < outputs.size(); ++i) add_columns(outputs[i], runnable.graph.outputs[i].name, {}, table);
       }
+      mend_names(table);
       writer->write(table);
     });
   });

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "data/array_file.h"
+#include "data/classes.h"
 #include "data/images/masks.h"
 #include "data/tables/table.h"
 #include "data/tables/table_io.h"
@@ -50,7 +51,7 @@ class Reader {
         recipe_(options.like ? data::recipe_in(options.like->metadata()) : data::Recipe()) {
     if (!options.like || options.like->metadata().empty()) recipe_ = recipe_of(model);
     if (options.new_classes && !options.like) recipe_.classes.clear();
-    if (!options.classes.empty()) recipe_.classes = options.classes;
+    name_classes();
     const auto reads_target = [](const Loss& loss) { return needs_target(loss) && loss.target == "target"; };
     const auto loss = std::ranges::find_if(options.losses, reads_target);
     if (loss != options.losses.end()) loss_ = &*loss;
@@ -70,6 +71,8 @@ class Reader {
   // Arrays go first, since the other kinds fill whatever inputs those leave.
   void add_all(std::vector<DataSource> sources) {
     std::ranges::stable_partition(sources, holds_arrays);
+    const auto tables = std::ranges::count_if(
+        sources, [](const DataSource& source) { return data::is_table(source.path) && source.name != "target"; });
     for (const DataSource& source : sources) {
       if (holds_masks(source, sources)) masks_.insert(source.name);
     }
@@ -77,7 +80,9 @@ class Reader {
       if (holds_arrays(source)) {
         add_arrays(source);
       } else if (!holds_masks(source, sources)) {
-        source.holds_tokens ? add_tokens(source) : is_folder(source) ? add_images(source) : add_table(source);
+        source.holds_tokens ? add_tokens(source)
+        : is_folder(source) ? add_images(source)
+                            : add_table(source, tables == 1);
         content_.is_list = true;
       }
     }
@@ -139,6 +144,31 @@ class Reader {
   void add(const std::string& name, const Samples& samples, const DataSource& source) {
     check(content_.arrays.emplace(name, samples).second, "the array '{}' is given twice, the second time in {}", name,
           source.path);
+  }
+
+  // An output that was trained for one class never comes to stand for another.
+  void name_classes() {
+    using enum DatasetAccess::Content::Numbering;
+    const data::Strings& given = options_.classes;
+    const data::Classes known = with_context(model_.label(), [&] { return data::Classes(recipe_.classes); });
+    bool are_known = !recipe_.classes.empty();
+    for (int64_t i = 0; i < std::ssize(given); ++i) {
+      const std::optional<int64_t> number = known.find(given[i]);
+      are_known = are_known && number;
+      require(number.value_or(i) == i,
+              "--classes would make '{}' class {}, but {} has it as class {}; leave out --classes, or give --new-head",
+              given[i], i, model_.label(), number.value_or(i));
+    }
+    content_.numbering = are_known ? kModel : given.empty() ? kSorted : kOption;
+    if (!are_known && !given.empty()) recipe_.classes = given;
+  }
+
+  // An answer is remembered for the same doubt alone, since another table may be from another country.
+  std::optional<char> settle_decimal_mark(const std::string& form) {
+    const onnx::Matter matter = {"decimal_mark", form};
+    if (const std::optional<char> given = options_.table.decimal_mark) return content_.answers[matter] = *given;
+    const auto remembered = onnx::Inquiry(model_).settle(matter, onnx::Evidence<char>());
+    return remembered ? std::optional(remembered->value == ',' ? ',' : '.') : std::nullopt;
   }
 
   void set_classes(const data::Strings& classes) {
@@ -224,13 +254,17 @@ class Reader {
     }
   }
 
-  void add_table(const DataSource& source) {
+  // A model remembers one list of features, so none where several tables fill its inputs.
+  void add_table(const DataSource& source, bool has_one_table) {
     data::TableRequest request = {.needs_target = lacks_target() && (source.name.empty() || source.name == "target"),
                                   .target_may_be_text = loss_ != nullptr && has_classes(*loss_),
                                   .accepts_missing = handles_missing(model_),
                                   .known = recipe_,
                                   .options = options_.table,
-                                  .notify = std::bind_front(&Reader::notify, this)};
+                                  .notify = std::bind_front(&Reader::notify, this),
+                                  .ask = std::bind_front(&Reader::ask, this),
+                                  .settle_decimal_mark = std::bind_front(&Reader::settle_decimal_mark, this)};
+    if (!has_one_table) request.known.features.clear();
     if (source.name != "target") {
       for (const Port& port : source.name.empty() ? inputs_for(source) : std::vector{input_for(source)}) {
         check(port.dtype.has_value(), "{}: the input '{}' is no tensor of numbers, which is not supported",
@@ -245,10 +279,10 @@ class Reader {
     const data::Table table = data::read_table(source.path, request);
     for (const auto& [name, array] : table.arrays) add(name, array, source);
     set_classes(table.classes);
-    if (recipe_.features.empty() && options_.table.columns.empty() && table.features.size() > 1) {
+    if (request.known.features.empty() && options_.table.columns.empty() && table.features.size() > 1) {
       notify(strf("the features are, in order: {}", data::list_some(table.features)));
     }
-    if (!table.features.empty()) recipe_.features = table.features;
+    if (!table.features.empty() && has_one_table) recipe_.features = table.features;
     if (!table.targets.empty()) recipe_.targets = table.targets;
     is_remembered_ = true;
   }

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import os
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import onnx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 CLEAN = "a,b,kind\n1.5,2,cat\n-0.25,4,dog\n3,0.125,ant\n0,1,cat\n"
 X = np.float32([[1.5, 2], [-0.25, 4], [3, 0.125], [0, 1]])
@@ -33,6 +35,10 @@ def rows_of(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
+def is_sanitized(cli):
+    return b"libasan" in cli.program.read_bytes()
+
+
 def assert_trains_as_arrays(cli, path, options=""):
     assert cli.train(f"{TRAIN} --target kind {options}", data=path).losses == cli.train(TRAIN).losses
 
@@ -48,6 +54,9 @@ FORMS = {
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "padding": CLEAN.replace(",", " , ").replace("kind", "KIND").rstrip(),
     "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "spaces": CLEAN.replace(",", "   "),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "R's row names": "".join(f'"{i}",{line}\n' if i else f"{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "index": "".join(f"{i or ''},{line},\n" for i, line in enumerate(CLEAN.splitlines())),
 }
 
@@ -105,8 +114,9 @@ def test_an_input_for_each_column_and_several_targets(cli):
         (CLEAN + "1,2,\n", ["row 6, column 'kind'", "no label"]),
         ("a,b,kind\n1,2,0\n1,2,cat\n", ["row 3, column 'kind'", "--classes"]),
         ("a,b,kind\n1,2,0\n1,2,7\n", ["7 in row 3"]),
-        ("a;b;kind\n1,234;2;cat\n", ["'1,234' in row 2", "--decimal"]),
-        ("a;b;kind\n1.234;2,5;cat\n", ["'1.234' in row 2", "--decimal"]),
+        ("a;b;kind\n1.25;2,5;cat\n", ["row 2, column 'b'", "'1.25' in row 2, column 'a'"]),
+        (CLEAN.replace("dog", '"dog'), ["row 3", "quote", "--no-quotes"]),
+        (CLEAN.replace("dog", '"dog').replace("ant", '"ant'), ["row 3", "quote"]),
         ("a,b,c,kind\n1,2,3,cat\n", ["3 features", "takes 2", "--drop"]),
         ("a,b,type\n1,2,cat\n", ["no column 'kind'", "'type'"]),
         ("a,kind,kind\n1,2,cat\n", ["columns 2 and 3"]),
@@ -125,9 +135,14 @@ def test_rows_are_counted_across_blocks(cli):
     cli.fails("run model.onnx --data t.csv --out out.npz", "row 90002, column 'b'")
 
 
-def test_the_decimal_mark_can_be_stated(cli):
-    write("a;b\n1.234,5;2.000\n")
-    np.testing.assert_allclose(cli.run("--decimal comma", data="t.csv")["y"], [[1234.5, 2000]] @ W, rtol=1e-5)
+def test_a_wide_table_and_a_long_cell_need_little_memory(cli):
+    cli.model("g (float[N,K] x) => (float[N,K] y) { y = Identity(x) }")
+    x = np.random.default_rng(0).integers(0, 999, (30, 20000))
+    lines = [",".join(map(str, row)) + ("," + "long " * 400000 * (i == 20)) for i, row in enumerate(x)]
+    write("\n".join([",".join(f"g{i}" for i in range(x.shape[1])) + ",note", *lines]))
+    if not is_sanitized(cli):
+        cli.launcher = ["prlimit", f"--as={3 << 30}"]
+    assert np.array_equal(cli.run("--drop note --threads 1", data="t.csv")["y"], x)
 
 
 def test_bad_parquet(cli):
@@ -157,11 +172,15 @@ def test_predictions_name_the_classes_and_keep_text_text(cli):
     assert [row["prediction"] for row in rows_of("out.csv")] == ["ant", "'@dog", "cat", "'@dog"]
 
 
-def test_labels_that_differ_only_in_case_are_noted_and_can_be_joined(cli):
-    write(CLEAN + "1,1,CAT\n")
-    command = "eval model.onnx --data t.csv --target kind --loss cross-entropy"
-    cli.fails(command, "'CAT' and 'cat' count as two classes")
-    cli(f"{command} --classes ant,cat,dog")
+def test_predictions_have_readable_names_that_differ(cli):
+    cli.model("g (float[N,2] x) => (float[N,1] row, float[N,2] y) { row = ReduceSum(x, axes) y = Neg(x) }", axes=[1])
+    cli(f"run model.onnx --data {write(CLEAN)} --drop kind --out out.csv")
+    assert list(rows_of("out.csv")[0]) == ["row", "row_", "y_0", "y_1"]
+    cli.model("g (float[N,1,2,2] x) => (float[N,1,1,1] y) { y = GlobalAveragePool(x) }")
+    Path("photos").mkdir()
+    Image.new("L", (2, 2)).save(os.fsdecode(b"photos/caf\xe9.png"))
+    cli("run model.onnx --data photos --out out.parquet")
+    assert pq.read_table("out.parquet")["file"].to_pylist() == ["caf\\xe9.png"]
 
 
 def test_one_logit_is_two_classes(cli):

@@ -1,7 +1,9 @@
 // Which of a table's columns make up which array.
 #pragma once
 
+#include "base/question.h"
 #include "data/recipe.h"
+#include "data/tables/header.h"
 #include "gradloom/dataset.h"
 
 namespace gradloom::data {
@@ -21,9 +23,10 @@ struct TableRequest {
   Recipe known;
   TableOptions options;
   std::function<void(const std::string&)> notify;
+  Ask ask;
+  // Is told of a doubt about the decimal mark, and gives the option's answer or a remembered one, if there is any.
+  std::function<std::optional<char>(const std::string& form)> settle_decimal_mark;
 };
-
-using Positions = std::vector<size_t>;
 
 struct ColumnChoice {
   std::vector<Positions> inputs;  // for each of the request's
@@ -31,7 +34,6 @@ struct ColumnChoice {
   std::map<std::string, size_t> other_targets;
 };
 
-// Names match whatever their letter case, spaces and punctuation, unless those tell two columns apart.
-ColumnChoice choose_columns(const Strings& columns, const TableRequest& request);
+ColumnChoice choose_columns(const std::string& path, const Strings& columns, const TableRequest& request);
 
 }  // namespace gradloom::data

@@ -9,7 +9,7 @@
 namespace gradloom::data {
 namespace {
 
-constexpr size_t kNone = std::string_view::npos;
+constexpr std::string_view kDigits = "0123456789";
 
 std::optional<double> parse_plain(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
@@ -18,50 +18,48 @@ std::optional<double> parse_plain(std::string_view text) {
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
-// Whether the mark at this position has a digit before it, and exactly three after it.
-bool groups_thousands(std::string_view text, size_t mark) {
-  constexpr std::string_view kDigits = "0123456789";
-  const size_t first = text.find_first_of(kDigits);
-  return first < mark && text[first] != '0' &&
-         std::min(text.find_first_not_of(kDigits, mark + 1), text.size()) == mark + 4;
+// Removes the mark from a number that starts with one to three digits, wherever exactly three more follow it.
+void ungroup(std::string& text, std::string_view mark) {
+  const auto end_of_digits = [&](size_t from) { return std::min(text.find_first_not_of(kDigits, from), text.size()); };
+  const size_t first = text.starts_with('-') || text.starts_with('+') ? 1 : 0;
+  size_t at = end_of_digits(first);
+  if (at == first || at > first + 3 || text[first] == '0') return;
+  for (; text.compare(at, mark.size(), mark) == 0 && end_of_digits(at + mark.size()) == at + mark.size() + 3; at += 3) {
+    text.erase(at, mark.size());
+  }
 }
 
 }  // namespace
 
-std::optional<double> parse_number(std::string_view text, std::optional<char> decimal_mark) {
-  if (decimal_mark != ',') {
+std::optional<double> parse_number(std::string_view text, char decimal_mark) {
+  if (decimal_mark == '.') {
     if (const std::optional<double> value = parse_plain(text)) return value;
   }
-  std::string plain = lowercase(trimmed(text));
-  if (plain == "true" || plain == "false") return plain == "true" ? 1 : 0;
-  for (const char* missing : {"", "na", "n/a", "#n/a", "null", "none", "?"}) {
-    if (plain == missing) return NAN;
+  constexpr size_t kLongestNumber = 1000;
+  text = trimmed(text);
+  if (text.size() > kLongestNumber) return std::nullopt;
+  std::string plain = lowercase(text);
+  if (plain.find_first_of(kDigits) == std::string::npos) {
+    if (plain == "true" || plain == "false") return plain == "true" ? 1 : 0;
+    for (const char* missing : {"", "na", "n/a", "#n/a", "<na>", "null", "none", "?"}) {
+      if (plain == missing) return NAN;
+    }
   }
   if (constexpr std::string_view kMinus = "\u2212"; plain.starts_with(kMinus)) plain.replace(0, kMinus.size(), "-");
-  if (decimal_mark) {
-    const char group_mark = *decimal_mark == ',' ? '.' : ',';
-    for (size_t at = plain.rfind(group_mark); at != kNone; at = plain.rfind(group_mark, at - 1)) {
-      if (!groups_thousands(plain, at) || plain.find(*decimal_mark) < at) return std::nullopt;
-    }
-    std::erase(plain, group_mark);
+  const char group_mark = other_mark(decimal_mark);
+  for (const std::string_view mark : {decimal_mark == '.' ? "," : ".", " ", "\u00a0", "\u202f", "'", "\u2019"}) {
+    ungroup(plain, mark);
   }
-  std::ranges::replace(plain, ',', '.');
+  if (plain.find(group_mark) != std::string::npos) return std::nullopt;
+  std::ranges::replace(plain, decimal_mark, '.');
   return parse_plain(plain);
 }
 
-void DecimalMarks::observe(std::string_view number, int64_t row, const std::string& column) {
-  const size_t mark = number.find_first_of(".,");
-  if (mark == kNone) return;
-  std::string& first = number[mark] == '.' ? point_ : comma_;
-  if (first.empty()) first = strf("'{}' in row {}, column '{}'", number, row, column);
-  if (number[mark] == ',' && !groups_thousands(number, mark)) has_decimal_comma_ = true;
+std::optional<double> parse_number(std::string_view text) {
+  const std::optional<double> value = parse_number(text, '.');
+  return value ? value : parse_number(text, ',');
 }
 
-void DecimalMarks::check_clear() const {
-  constexpr std::string_view kRemedy = "say which is the decimal mark with --decimal point or --decimal comma";
-  if (comma_.empty()) return;
-  check(point_.empty(), "found {}, but {}; {}", comma_, point_, kRemedy);
-  check(has_decimal_comma_, "found {}, whose comma may group thousands; {}", comma_, kRemedy);
-}
+bool is_number(std::string_view text) { return !std::isnan(parse_number(text).value_or(NAN)); }
 
 }  // namespace gradloom::data

@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "base/lists.h"
 #include "data/classes.h"
-#include "data/tables/numbers.h"
+#include "data/tables/decimal_mark.h"
+#include "data/tables/labels.h"
 #include "data/tables/table_io.h"
 
 namespace gradloom::data {
@@ -23,14 +25,29 @@ struct Gathered {
   int64_t width = 0;
 };
 
+// Ends a reading that has taken the wrong decimal mark.
+struct OtherDecimalMark : std::exception {};
+
+CsvRequest csv_request(const TableRequest& request) {
+  const TableOptions& options = request.options;
+  const Strings features = options.columns.empty() ? request.known.features : options.columns;
+  const Strings targets = options.targets.empty() ? request.known.targets : options.targets;
+  int64_t least_columns = request.needs_target ? 1 : 0;
+  for (const TableInput& input : request.inputs) least_columns += input.width.value_or(1);
+  return {options, chain(features, targets, options.dropped), least_columns, request.ask};
+}
+
 class Reading {
  public:
-  Reading(const std::string& path, const TableRequest& request)
+  // `is_settled` says that the other mark will not be tried.
+  Reading(const std::string& path, const TableRequest& request, char mark, bool is_settled)
       : path_(path),
         request_(request),
-        reader_(open_table(path)),
-        choice_(choose_columns(reader_->columns(), request)) {
-    if (!reader_->has_header()) request.notify(strf("{} has no header, so its columns are named 1, 2 and so on", path));
+        reader_(open_table(path, csv_request(request))),
+        choice_(choose_columns(path, reader_->columns(), request)),
+        mark_(mark),
+        is_settled_(is_settled),
+        marks_(mark, reader_->separator()) {
     for (size_t i = 0; i < request.inputs.size(); ++i) {
       const TableInput& input = request.inputs[i];
       arrays_.push_back({input.name, choice_.inputs[i], input.dtype, false, input.width});
@@ -51,7 +68,9 @@ class Reading {
       row_numbers.append(DType::kI64, rows_.data(), std::ssize(rows_));
       count += std::ssize(rows_);
     }
-    marks_.check_clear();
+    settle_decimal_mark();
+    if (!reader_->has_header())
+      request_.notify(strf("{} has no header, so its columns are named 1, 2 and so on", path_));
 
     const Locate locate = [path = path_, rows = row_numbers.finish({count})](int64_t sample) {
       int64_t row = 0;
@@ -64,7 +83,10 @@ class Reading {
       const Shape shape = array.is_target && array.width == 1 ? Shape{count} : Shape{count, array.width};
       table.arrays.try_emplace(array.name, array.spool.finish(shape), locate);
     }
-    if (has_labels_) add_labels({label_codes_.finish({count}), locate}, table);
+    if (has_labels_) {
+      table.classes = labels_.classes(path_, request_);
+      table.arrays.emplace("target", labels_.finish(table.classes, locate));
+    }
     return table;
   }
 
@@ -80,37 +102,48 @@ class Reading {
     return names;
   }
 
-  Cells cells_of(size_t column) {
-    return with_context(strf("column '{}'", name_of(column)), [&] { return reader_->cells(column); });
-  }
-
-  // The first cell decides, so that a stray word among numbers is an error and does not turn them all into names.
+  // The first label decides, so that a stray word among numbers is an error and does not turn them all into names.
   bool holds_labels(size_t column) {
-    const Cells cells = cells_of(column);
+    const Cells cells = reader_->cells(column);
     if (cells.numbers.size() > rows_.size()) return false;
     if (!request_.known.classes.empty()) return true;
-    if (cells.texts.empty()) return false;
-    return cells.texts[0].find_first_of("0123456789") == std::string_view::npos ||
-           !parse_number(cells.texts[0], request_.options.decimal_mark);
+    const auto first = std::ranges::find_if_not(cells.texts, looks_missing, trimmed);
+    if (first == cells.texts.end()) return !cells.texts.empty();
+    return first->find_first_of("0123456789") == std::string_view::npos || !parse_number(*first);
   }
 
   double parse(std::string_view text, size_t row, size_t column, bool is_target) {
-    const std::optional<char> mark = request_.options.decimal_mark;
-    const std::optional<double> value = parse_number(text, mark);
-    if (!value) {
-      const bool has_groups = parse_number(text, '.') || parse_number(text, ',');
-      fail("{}: found {:?}, expected a number; correct it{}", place(row, column), text.substr(0, 60),
-           has_groups                    ? ", or say which is the decimal mark with --decimal point or --decimal comma"
-           : !is_target                  ? ", or leave the column out with --drop"
-           : request_.target_may_be_text ? ", or name the classes with --classes"
-                                         : ", or use --loss cross-entropy for classes");
+    if (const std::optional<double> value = parse_number(text, mark_)) {
+      if (marks_.proof().empty() && !std::isnan(*value))
+        marks_.observe(text, column, [&] { return place(row, column); });
+      return *value;
     }
-    if (!mark) marks_.observe(text, rows_[row], name_of(column));
-    return *value;
+    if (parse_number(text, other_mark(mark_))) {
+      if (!is_settled_ && marks_.proof().empty()) throw OtherDecimalMark();
+      fail("{}: found {:?}, but the decimal mark is '{}', as {} shows; correct one of them", place(row, column), text,
+           mark_, request_.options.decimal_mark || marks_.proof().empty() ? "--decimal" : marks_.proof());
+    }
+    fail("{}: found {:?}, expected a number; correct it{}", place(row, column), text.substr(0, 60),
+         !is_target                    ? ", or leave the column out with --drop"
+         : request_.target_may_be_text ? ", or name the classes with --classes"
+                                       : ", or use --loss cross-entropy for classes");
+  }
+
+  void settle_decimal_mark() const {
+    const std::optional<DecimalEvidence::Doubt> doubt = marks_.doubt();
+    if (!doubt) return;
+    const std::optional<char> answer = request_.settle_decimal_mark(doubt->form);
+    if (answer.value_or(mark_) != mark_) throw OtherDecimalMark();
+    if (answer) return;
+    const auto value = [&](char mark) { return parse_number(doubt->number, mark).value_or(NAN); };
+    request_.ask({strf("Is '{}' in {} ({}) {} or {}? No number there shows which is the decimal mark.", doubt->number,
+                       path_, doubt->place, value('.'), value(',')),
+                  {},
+                  {"--decimal point", "--decimal comma"}});
   }
 
   std::vector<double> numbers_of(size_t column, const Gathered& array) {
-    auto [texts, numbers] = cells_of(column);
+    auto [texts, numbers] = reader_->cells(column);
     for (size_t row = 0; row < texts.size(); ++row) numbers.push_back(parse(texts[row], row, column, array.is_target));
     const bool may_be_missing = request_.accepts_missing && !array.is_target;
     const double largest = is_float(array.dtype) ? std::numeric_limits<float>::max() : kLargestExact;
@@ -144,59 +177,40 @@ class Reading {
     array.spool.append(DType::kF64, values.data(), std::ssize(values));
   }
 
-  // Until all the names are known, each has a code in the order of its first appearance.
   void gather_labels(size_t column) {
-    const auto [texts, numbers] = cells_of(column);
+    const auto [texts, numbers] = reader_->cells(column);
     for (size_t row = 0; row < rows_.size(); ++row) {
-      const std::string name = texts.empty() ? strf("{}", numbers[row]) : std::string(trimmed(texts[row]));
-      const auto [label, is_new] = labels_.try_emplace(name, std::ssize(labels_));
-      if (is_new) {
-        label_places_.push_back(place(row, column));
-        check(!name.empty() && lowercase(name) != "nan", "{}: found no label; fill it in, or remove the row",
-              label_places_.back());
-        with_context(label_places_.back(), [&] { check_utf8(name); });
-      }
-      label_codes_.append(DType::kI64, &label->second, 1);
+      const std::string label = !texts.empty()             ? std::string(trimmed(texts[row]))
+                                : std::isnan(numbers[row]) ? ""
+                                                           : strf("{}", numbers[row]);
+      labels_.add(label, [&] { return place(row, column); });
     }
-  }
-
-  void add_labels(const Samples& codes, Table& table) const {
-    table.classes = request_.known.classes;
-    if (table.classes.empty()) {
-      std::map<std::string, std::string> spellings;
-      for (const auto& [name, code] : labels_) {
-        table.classes.push_back(name);
-        if (const auto [other, is_new] = spellings.emplace(lowercase(name), name); !is_new) {
-          request_.notify(strf("{}: '{}' and '{}' count as two classes; --classes with only one of them joins them",
-                               path_, other->second, name));
-        }
-      }
-    }
-    const Classes classes(table.classes);
-    Ints numbers(labels_.size());
-    for (const auto& [name, code] : labels_) {
-      numbers[code] = with_context(label_places_[code], [&] { return classes.number_of(name); });
-    }
-    table.arrays.emplace("target", codes.renumbered([&](double code) { return numbers[static_cast<size_t>(code)]; }));
   }
 
   const std::string& path_;
   const TableRequest& request_;
   std::unique_ptr<TableReader> reader_;
   ColumnChoice choice_;
+  char mark_;
+  bool is_settled_;
+  DecimalEvidence marks_;
   Ints rows_;
   std::vector<Gathered> arrays_;
-  DecimalMarks marks_;
   bool has_labels_ = false;
-  std::map<std::string, int64_t> labels_;
-  Strings label_places_;
-  Spool label_codes_{DType::kI64};
+  LabelColumn labels_;
 };
 
 }  // namespace
 
 Table read_table(const std::string& path, const TableRequest& request) {
-  return with_context(path, [&] { return Reading(path, request).read(); });
+  const std::optional<char> mark = request.options.decimal_mark;
+  return with_context(path, [&] {
+    try {
+      return Reading(path, request, mark.value_or('.'), mark.has_value()).read();
+    } catch (const OtherDecimalMark&) {
+      return Reading(path, request, ',', true).read();
+    }
+  });
 }
 
 }  // namespace gradloom::data

@@ -7,7 +7,7 @@ namespace gradloom::data {
 namespace {
 
 const TableModule& table_module() {
-  static const void* const module = load_module("arrow", "gradloom_tables_1", "tables need the Arrow module",
+  static const void* const module = load_module("arrow", "gradloom_tables_2", "tables need the Arrow module",
                                                 "install it and Arrow, or use .npz files");
   return *static_cast<const TableModule*>(module);
 }
@@ -21,9 +21,9 @@ bool is_table(const std::string& path) {
   return extension == ".csv" || extension == ".tsv" || extension == ".txt" || is_parquet(path);
 }
 
-std::unique_ptr<TableReader> open_table(const std::string& path) {
+std::unique_ptr<TableReader> open_table(const std::string& path, const CsvRequest& request) {
   check(File(path).size() > 0, "found an empty file, expected a table");
-  return is_parquet(path) ? table_module().read_parquet(path) : table_module().read_csv(path);
+  return is_parquet(path) ? table_module().read_parquet(path) : table_module().read_csv(path, request);
 }
 
 std::unique_ptr<TableWriter> create_table(const std::string& path, int descriptor) {

@@ -3,8 +3,10 @@
 
 #include <variant>
 
+#include "base/question.h"
 #include "base/shape.h"
 #include "data/text.h"
+#include "gradloom/dataset.h"
 
 namespace gradloom::data {
 
@@ -14,6 +16,14 @@ struct Cells {
   std::vector<double> numbers;
 };
 
+// What decides how a text file is split.
+struct CsvRequest {
+  TableOptions options;
+  Strings names;  // of columns that the options or the model expect
+  int64_t least_columns = 0;
+  Ask ask;
+};
+
 class TableReader {
  public:
   virtual ~TableReader() = default;
@@ -21,6 +31,8 @@ class TableReader {
   virtual const Strings& columns() const = 0;
   // If not, the columns are named by their numbers, from 1.
   virtual bool has_header() const = 0;
+  // 0 if the file is not text.
+  virtual char separator() const = 0;
   // Moves on to some more rows, and gives their numbers, as a spreadsheet shows them. There are none at the end.
   virtual Ints next() = 0;
   // Of those rows. Good until the next call.
@@ -43,7 +55,7 @@ class TableWriter {
 
 // What the module offers. Its errors leave the path for the caller to name.
 struct TableModule {
-  std::unique_ptr<TableReader> (*read_csv)(const std::string& path);
+  std::unique_ptr<TableReader> (*read_csv)(const std::string& path, const CsvRequest& request);
   std::unique_ptr<TableReader> (*read_parquet)(const std::string& path);
   std::unique_ptr<TableWriter> (*write_csv)(int descriptor, char separator);
   std::unique_ptr<TableWriter> (*write_parquet)(int descriptor);
@@ -51,11 +63,11 @@ struct TableModule {
 
 // These go by the name: .csv, .tsv, .txt, any of them with .gz, .parquet or .pq.
 bool is_table(const std::string& path);
-std::unique_ptr<TableReader> open_table(const std::string& path);
+std::unique_ptr<TableReader> open_table(const std::string& path, const CsvRequest& request);
 // Writes the format that `path` names to a file that stays the caller's.
 std::unique_ptr<TableWriter> create_table(const std::string& path, int descriptor);
 
 }  // namespace gradloom::data
 
 // The module's one symbol. Its number changes with anything above.
-extern "C" [[gnu::visibility("default")]] const gradloom::data::TableModule gradloom_tables_1;
+extern "C" [[gnu::visibility("default")]] const gradloom::data::TableModule gradloom_tables_2;

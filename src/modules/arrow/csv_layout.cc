@@ -1,107 +1,217 @@
 #include "csv_layout.h"
 
-#include <arrow/csv/parser.h>
-
 #include <algorithm>
-#include <map>
+#include <cmath>
+#include <numeric>
+#include <ranges>
+#include <set>
 
+#include "csv_rows.h"
 #include "data/tables/numbers.h"
-#include "formats.h"
 
 namespace gradloom::data {
 namespace {
 
-constexpr size_t kRowsSeen = 64;
+constexpr size_t kLeastRowsSeen = 8;
+constexpr size_t kMostRowsSeen = 200;
+constexpr int64_t kBytesSeen = 1 << 20;
 
-struct Row {
-  Strings cells;
-  std::string_view text;
-
-  size_t filled() const { return cells.size() - std::ranges::count(cells, ""); }
-  size_t numbers() const {
-    return std::ranges::count_if(cells, [](const std::string& cell) { return !cell.empty() && parse_number(cell); });
-  }
-};
-
-// The first rows that are not empty. Each has a parser of its own, since they may differ in length.
-std::vector<Row> split_rows(std::string_view text, char separator) {
-  const arrow::csv::ParseOptions options = {.delimiter = separator, .ignore_empty_lines = false};
-  std::vector<Row> rows;
-  for (std::uint32_t used = 1; used > 0 && !text.empty() && rows.size() < kRowsSeen; text.remove_prefix(used)) {
-    arrow::csv::BlockParser parser(arrow::system_memory_pool(), options, -1, -1, 1);
-    require(parser.ParseFinal(text, &used));
-    Row row = {.text = text.substr(0, used)};
-    require(parser.VisitLastRow([&](const std::uint8_t* data, std::uint32_t size, bool /*quoted*/) {
-      row.cells.emplace_back(trimmed({reinterpret_cast<const char*>(data), size}));
-      return arrow::Status::OK();
-    }));
-    if (row.filled() > 0) rows.push_back(std::move(row));
-  }
-  return rows;
+bool is_whole(std::string_view cell) {
+  return trimmed(cell).find_first_not_of("-0123456789") == std::string_view::npos;
 }
+bool has_numbers(const CsvRow& row) { return std::ranges::any_of(row.cells, is_number); }
 
+// The first rows, as one separator splits them.
 struct Split {
+  Split(const std::string& path, char with, const TableOptions& options) : separator(with) {
+    CsvRows file(path, separator, options.quotes.value_or(true));
+    for (int64_t bytes = 0; rows.size() < (bytes < kBytesSeen ? kMostRowsSeen : kLeastRowsSeen);) {
+      std::optional<CsvRow> row = file.next();
+      if (!row) break;
+      bytes += rows.emplace_back(std::move(*row)).bytes;
+    }
+    check(!rows.empty(), "found only empty rows, expected a table");
+    // Lines of plain text at the top may be titles, however many they are.
+    const auto is_text = [](const CsvRow& row) { return row.cells.size() == 1 && !has_numbers(row); };
+    std::map<size_t, size_t> counts;
+    for (const CsvRow& row : rows | std::views::drop_while(is_text)) ++counts[row.cells.size()];
+    for (const auto& [length, count] : counts) width = count >= counts[width] ? length : width;
+    for (const CsvRow& row : rows) {
+      misfits += row.cells.size() == width ? 0 : 1;
+      for (const std::string_view cell : row.cells) digits += is_number(cell) ? std::ssize(cell) : 0;
+    }
+  }
+
+  // The separator is the one that splits the rows most alike, and then the one that makes the most text into numbers.
+  std::tuple<bool, int64_t, int64_t> fit() const { return {width > 1, -misfits, digits}; }
+
   char separator;
-  std::vector<Row> rows;
-  size_t width = 1;     // that most rows have
-  size_t agreeing = 0;  // rows that have it, if it is more than 1
+  std::vector<CsvRow> rows;
+  size_t width = 1;  // that most rows have
+  int64_t misfits = 0;
+  int64_t digits = 0;
 };
 
-Split split_at(std::string_view text, char separator) {
-  Split split = {separator, split_rows(text, separator)};
-  std::map<size_t, size_t> counts;
-  for (const Row& row : split.rows) ++counts[row.cells.size()];
-  for (const auto& [width, count] : counts) {
-    if (count >= counts[split.width]) split.width = width;
-  }
-  split.agreeing = split.width > 1 ? counts[split.width] : 0;
-  return split;
+std::string spell_separator(char separator) {
+  return strf("--separator {}",
+              std::ranges::find(kSeparators, separator, [](auto entry) { return entry.second; })->first);
 }
 
-// A title fills half of the columns at most, or has another length than the rows and a line of names below it.
-const Row& find_header(const Split& split) {
-  const Row* earlier = nullptr;
-  for (const Row& row : split.rows) {
-    if (2 * row.filled() <= split.width) continue;
-    if (row.cells.size() == split.width) return earlier && row.numbers() > 0 ? *earlier : row;
-    earlier = &row;
+Split choose_separator(const std::string& path, const CsvRequest& request) {
+  const TableOptions& options = request.options;
+  if (options.separator) return {path, *options.separator, options};
+  std::vector<Split> splits;
+  for (const char separator : {'\t', ';', ',', '|'}) splits.emplace_back(path, separator, options);
+  // One column of numbers that have commas splits at those as well as any table does.
+  const auto is_one_number = [](const CsvRow& row) { return row.cells.size() == 1 && parse_number(row.cells[0]); };
+  if (splits[2].width > 1 && request.least_columns < 2 &&
+      std::ranges::all_of(splits[0].rows | std::views::drop(1), is_one_number) &&
+      (splits[2].rows[0].cells.size() == 1 || is_one_number(splits[0].rows[0]))) {
+    if (options.decimal_mark != ',') {
+      request.ask(
+          {strf("Do commas separate the cells of {}? If it is one column of numbers, name another separator.", path),
+           {},
+           {spell_separator(','), spell_separator('\t')}});
+    }
+    return std::move(splits[0]);
   }
-  return split.rows[0];
+  std::ranges::stable_sort(splits, std::greater(), &Split::fit);
+  // Spaces are also in names, beside other separators, and between a number's thousands.
+  if (splits[0].digits == 0) {
+    Split spaced(path, ' ', options);
+    if (spaced.digits > 0 && spaced.fit() > splits[0].fit()) return spaced;
+  }
+  const bool is_named = splits[0].separator == '\t' && lowercase(path).find(".tsv") != std::string::npos;
+  if (splits[0].width > 1 && splits[0].fit() == splits[1].fit() && !is_named) {
+    request.ask({strf("What separates the cells of {}? Two characters split its rows equally well.", path),
+                 {},
+                 {spell_separator(splits[0].separator), spell_separator(splits[1].separator)}});
+  }
+  return std::move(splits[0]);
 }
 
-// pandas names columns 0, 1, 2... unless it is told otherwise.
-bool is_header(const Row& row) {
-  if (row.numbers() < row.filled()) return true;
-  const size_t first = row.cells[0].empty() ? 1 : 0;
-  for (size_t i = first; i < row.cells.size(); ++i) {
-    if (row.cells[i] != std::to_string(i - first)) return false;
+// How a row's cells compare with those below them, counted over the columns.
+struct Contrast {
+  size_t numbers = 0;    // above numbers
+  size_t apart = 0;      // of those: far from the rest, or whole above fractions
+  size_t fractions = 0;  // of those
+  size_t names = 0;      // words above numbers
+  size_t words = 0;      // above words
+  size_t recurring = 0;  // of those
+
+  void add(std::string_view cell, const std::vector<std::string_view>& below) {
+    std::vector<double> values;
+    for (const std::string_view other : below) {
+      if (is_number(other)) values.push_back(parse_number(other).value_or(0));
+    }
+    const auto is_word = [](std::string_view text) { return !parse_number(text); };
+    const bool is_numeric = std::ssize(values) > std::ranges::count_if(below, is_word);
+    if (is_word(cell)) {
+      ++(is_numeric ? names : words);
+      recurring += !is_numeric && std::ranges::count(below, cell, trimmed) > 0 ? 1 : 0;
+    } else if (is_number(cell) && (is_numeric || below.empty())) {
+      ++numbers;
+      fractions += is_whole(cell) ? 0 : 1;
+      if (values.size() < 3) return;
+      const auto [least, most] = std::ranges::minmax(values);
+      const bool is_far =
+          std::abs(parse_number(cell).value_or(0) - std::midpoint(least, most)) > 3 * (most - least) && most > least;
+      const auto is_whole_number = [](std::string_view text) { return is_whole(text) && is_number(text); };
+      apart += is_far || (is_whole(cell) && std::ranges::none_of(below, is_whole_number)) ? 1 : 0;
+    }
   }
-  return row.cells.size() > 1;
+};
+
+// As pandas names columns that have no names, perhaps after its index.
+bool counts_from_zero(const Strings& cells) {
+  const size_t first = cells.size() > 1 && cells[0].empty() ? 1 : 0;
+  for (size_t i = first; i < cells.size(); ++i) {
+    if (cells[i] != std::to_string(i - first)) return false;
+  }
+  return true;
+}
+
+// Whether the first of the rows holds names and not data. Nothing if it could be either.
+std::optional<bool> is_header(const Strings& cells, std::span<const CsvRow> below) {
+  Contrast found;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    std::vector<std::string_view> column;
+    for (const CsvRow& row : below) {
+      if (row.cells.size() == cells.size()) column.push_back(row.cells[i]);
+    }
+    found.add(cells[i], column);
+  }
+  const bool are_apart = found.numbers > 0 && found.apart == found.numbers;
+  if (found.names > 0) {
+    // A word among ordinary numbers may be a slip in a row of data.
+    const bool is_clear = found.numbers == 0 || are_apart || (found.fractions == 0 && found.apart > 0);
+    return is_clear ? std::optional(true) : std::nullopt;
+  }
+  if (found.recurring > 0) return false;
+  if (found.numbers == 0) return found.words > 0;
+  if (std::set(cells.begin(), cells.end()).size() < cells.size()) return false;
+  if (counts_from_zero(cells)) {
+    return cells.size() > 1 && (cells[0].empty() || found.apart > 0) ? std::optional(true) : std::nullopt;
+  }
+  if (found.words > 0 && are_apart) return true;
+  return are_apart || (found.words > 0 && found.fractions == 0) ? std::nullopt : std::optional(false);
+}
+
+// The columns that the options or the model name are either in the header, or numbered from 1 for lack of one.
+std::optional<bool> is_header_by_names(const Strings& cells, const Strings& names) {
+  const std::set<std::string> present(cells.begin(), cells.end());
+  const auto is_present = [&](const std::string& name) { return present.contains(name); };
+  const auto is_position = [&](const std::string& name) {
+    const double position = is_whole(name) ? parse_number(name).value_or(0) : 0;
+    return position >= 1 && position <= static_cast<double>(cells.size());
+  };
+  const bool are_positions = std::ranges::all_of(names, is_position);
+  if (are_positions) return std::ranges::all_of(names, is_present) ? std::nullopt : std::optional(false);
+  return std::ranges::any_of(names, is_present) ? std::optional(true) : std::nullopt;
+}
+
+Strings texts_of(const CsvRow& row) {
+  Strings texts;
+  for (const std::string_view cell : row.cells) texts.emplace_back(trimmed(cell));
+  return texts;
 }
 
 }  // namespace
 
-CsvLayout find_layout(std::string_view start) {
-  check(start.find('\0') == std::string_view::npos,
-        "found zero bytes, as UTF-16 and workbooks have, expected text; save it as CSV in UTF-8");
-  if (constexpr std::string_view kMark = "\xef\xbb\xbf"; start.starts_with(kMark)) start.remove_prefix(kMark.size());
-  // A tie goes to the others, since commas are also decimal marks.
-  Split best = split_at(start, ',');
-  for (const char separator : {'|', ';', '\t'}) {
-    Split split = split_at(start, separator);
-    if (split.agreeing > 0 && split.agreeing + 1 >= best.agreeing) best = std::move(split);
-  }
-  check(!best.rows.empty(), "found only empty rows, expected a table");
+CsvLayout find_layout(const std::string& path, const CsvRequest& request) {
+  const Split split = choose_separator(path, request);
+  const std::span<const CsvRow> rows = split.rows;
+  // A title has another length than the table, or fills half of its columns at most.
+  auto first = std::ranges::find_if(
+      rows, [&](const CsvRow& row) { return row.cells.size() == split.width && 2 * row.filled() > split.width; });
+  if (first == rows.end()) first = std::ranges::find(rows, split.width, [](auto& row) { return row.cells.size(); });
+  if (first == rows.end()) first = rows.begin();
+  const auto judge = [&](auto row) { return is_header(texts_of(*row), {row + 1, rows.end()}); };
+  // R quotes the names of the rows, and leaves their column out of the header.
+  const auto lacks_index = [&](auto row) {
+    return row->cells.size() + 1 == split.width && row + 1 != rows.end() &&
+           ((row->starts_quoted && row[1].starts_quoted) || (split.width > 2 && !parse_number(row[1].cells[0])));
+  };
+  // Above data, only words in the first cell are a title. Any other row is a sparse or a short one of the table.
+  const auto is_title = [&](auto row) {
+    return row->filled() == 1 && !parse_number(row->cells[0]) && !lacks_index(row);
+  };
+  while (first != rows.begin() && judge(first) != true && !is_title(first - 1)) --first;
 
-  const Row& first = find_header(best);
-  CsvLayout layout = {.separator = best.separator, .has_header = is_header(first), .columns = first.cells};
-  for (size_t i = 0; !layout.has_header && i < layout.columns.size(); ++i) layout.columns[i] = std::to_string(i + 1);
-  const std::string_view skipped(start.begin(), layout.has_header ? first.text.end() : first.text.begin());
-  for (size_t i = 0; i < skipped.size(); ++i) {
-    if (skipped[i] == '\n' || (skipped[i] == '\r' && !skipped.substr(i).starts_with("\r\n"))) ++layout.skipped_lines;
+  Strings cells = texts_of(*first);
+  if (lacks_index(first)) cells.emplace(cells.begin());
+  std::optional<bool> has_header = request.options.header;
+  if (!has_header) has_header = is_header(cells, {first + 1, rows.end()});
+  if (!has_header) has_header = is_header_by_names(cells, request.names);
+  if (!has_header) {
+    request.ask({strf("Is row {} of {} a header, or a sample? It holds {}.", first->number, path, list_some(cells)),
+                 {},
+                 {"--header", "--no-header"}});
   }
-  for (const Row& row : best.rows) layout.row_bytes = std::max(layout.row_bytes, std::ssize(row.text));
-  return layout;
+  if (has_header.value_or(true)) return {split.separator, first->number + 1, true, cells};
+  Strings positions;
+  while (positions.size() < split.width) positions.push_back(std::to_string(positions.size() + 1));
+  return {split.separator, first->number, false, positions};
 }
 
 }  // namespace gradloom::data

@@ -1,19 +1,18 @@
+// What separates a text file's cells, and which row is its header.
 #pragma once
 
-#include "base/dtype.h"
-#include "data/text.h"
+#include "data/tables/table_io.h"
 
 namespace gradloom::data {
 
 struct CsvLayout {
   char separator = ',';
-  int skipped_lines = 0;  // the header, and all above it
+  int64_t first_row = 1;  // of data
   bool has_header = true;
   Strings columns;
-  int64_t row_bytes = 0;  // of the longest that was seen
 };
 
-// From the first whole lines of a file.
-CsvLayout find_layout(std::string_view start);
+// From the options and the file's first rows. It asks where those leave doubt.
+CsvLayout find_layout(const std::string& path, const CsvRequest& request);
 
 }  // namespace gradloom::data

@@ -7,7 +7,7 @@
 
 namespace gradloom::data {
 
-std::unique_ptr<TableReader> read_csv(const std::string& path);
+std::unique_ptr<TableReader> read_csv(const std::string& path, const CsvRequest& request);
 std::unique_ptr<TableReader> read_parquet(const std::string& path);
 std::unique_ptr<TableWriter> write_csv(int descriptor, char separator);
 std::unique_ptr<TableWriter> write_parquet(int descriptor);

@@ -39,6 +39,7 @@ class ParquetReader : public TableReader {
 
   const Strings& columns() const override { return columns_; }
   bool has_header() const override { return true; }
+  char separator() const override { return 0; }
 
   Ints next() override {
     if (batch_) first_row_ += batch_->num_rows();
@@ -47,6 +48,11 @@ class ParquetReader : public TableReader {
   }
 
   Cells cells(size_t column) override {
+    return with_context(strf("column '{}'", columns_[column]), [&] { return convert(column); });
+  }
+
+ private:
+  Cells convert(size_t column) {
     Array array = batch_->column(static_cast<int>(column));
     if (array->type_id() == arrow::Type::DICTIONARY) {
       array = cast(array, static_cast<const arrow::DictionaryType&>(*array->type()).value_type());
@@ -67,7 +73,6 @@ class ParquetReader : public TableReader {
     return cells;
   }
 
- private:
   // The elements of lists that all have the length of the column's first at this depth.
   Array flattened(const Array& array, size_t column, int depth) {
     const auto lists =
