@@ -120,6 +120,7 @@ def test_an_input_for_each_column_and_several_targets(cli):
         ("a,b,c,kind\n1,2,3,cat\n", ["3 features", "takes 2", "--drop"]),
         ("a,b,type\n1,2,cat\n", ["no column 'kind'", "'type'"]),
         ("a,kind,kind\n1,2,cat\n", ["columns 2 and 3"]),
+        ("a,b,kind\n" + "1.5,2,cat\n2,-1,dog\n" * 3 + "10.5,3,all\n", ["row 8", "totals"]),
         ("a,b,kind\n", ["rows"]),
         ("", ["empty"]),
         (CLEAN.encode("utf-16"), ["UTF-8"]),

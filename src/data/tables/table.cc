@@ -7,6 +7,7 @@
 #include "data/tables/decimal_mark.h"
 #include "data/tables/labels.h"
 #include "data/tables/table_io.h"
+#include "data/tables/totals.h"
 
 namespace gradloom::data {
 namespace {
@@ -62,13 +63,17 @@ class Reading {
   Table read() {
     Spool row_numbers(DType::kI64);
     int64_t count = 0;
+    int64_t last_row = 0;
     for (; !rows_.empty(); rows_ = reader_->next()) {
       for (Gathered& array : arrays_) gather(array);
       if (has_labels_) gather_labels(choice_.targets[0]);
       row_numbers.append(DType::kI64, rows_.data(), std::ssize(rows_));
       count += std::ssize(rows_);
+      last_row = rows_.back();
     }
     settle_decimal_mark();
+    check(!totals_.are_in_last_row(), "row {}: found the totals of the rows above, expected a sample; remove the row",
+          last_row);
     if (!reader_->has_header())
       request_.notify(strf("{} has no header, so its columns are named 1, 2 and so on", path_));
 
@@ -145,6 +150,7 @@ class Reading {
   std::vector<double> numbers_of(size_t column, const Gathered& array) {
     auto [texts, numbers] = reader_->cells(column);
     for (size_t row = 0; row < texts.size(); ++row) numbers.push_back(parse(texts[row], row, column, array.is_target));
+    if (!texts.empty()) totals_.add(column, numbers);
     const bool may_be_missing = request_.accepts_missing && !array.is_target;
     const double largest = is_float(array.dtype) ? std::numeric_limits<float>::max() : kLargestExact;
     for (size_t i = 0; i < numbers.size(); ++i) {
@@ -194,6 +200,7 @@ class Reading {
   char mark_;
   bool is_settled_;
   DecimalEvidence marks_;
+  Totals totals_;
   Ints rows_;
   std::vector<Gathered> arrays_;
   bool has_labels_ = false;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <ranges>
 
 #include "csv_layout.h"
@@ -10,13 +11,6 @@ namespace {
 
 constexpr int64_t kBytesAtATime = 1 << 20;
 constexpr size_t kRowsAtATime = 512;
-
-// As a writer of CSV spells it.
-std::string quoted(std::string_view cell) {
-  std::string text = "\"";
-  for (const char letter : cell) text.append(letter == '"' ? 2 : 1, letter);
-  return text + '"';
-}
 
 // Whether the lines that the row spans would be rows of the table if quotes meant nothing. Prose may look like a row
 // of words by chance, so then every line must.
@@ -72,18 +66,9 @@ class CsvReader : public TableReader {
   }
 
  private:
-  // A stray quote makes one cell of all the rows up to the next quote, and the parser lets that pass.
+  // Two stray quotes may also close each other.
   void check_quotes(const CsvRow& row) {
-    size_t at = 0;
-    for (const std::string_view cell : row.cells) {
-      const size_t line_end = cell.find_first_of("\r\n");
-      if (line_end == std::string_view::npos) continue;
-      at = row.lines.find(quoted(cell), at);
-      check(at != std::string::npos,
-            "row {}: found a quote before {:?} that never closes; close or remove it, or give --no-quotes if quotes "
-            "are ordinary characters here",
-            row.number, cell.substr(0, std::min<size_t>(line_end, 40)));
-    }
+    check_quotes_close(row);
     if (trusts_quotes_ || !may_hide_rows(row, layout_.separator)) return;
     trusts_quotes_ = true;
     ask_({strf("Do the quotes in row {} of {} enclose one cell? Each line between them looks like a row of its own.",

@@ -21,16 +21,28 @@ bool is_whole(std::string_view cell) {
 }
 bool has_numbers(const CsvRow& row) { return std::ranges::any_of(row.cells, is_number); }
 
+std::vector<CsvRow> first_rows(const std::string& path, char separator, bool has_quotes) {
+  CsvRows file(path, separator, has_quotes);
+  std::vector<CsvRow> rows;
+  for (int64_t bytes = 0; rows.size() < (bytes < kBytesSeen ? kMostRowsSeen : kLeastRowsSeen);) {
+    std::optional<CsvRow> row = file.next();
+    if (!row) break;
+    bytes += rows.emplace_back(std::move(*row)).bytes;
+  }
+  check(!rows.empty(), "found only empty rows, expected a table");
+  return rows;
+}
+
 // The first rows, as one separator splits them.
 struct Split {
-  Split(const std::string& path, char with, const TableOptions& options) : separator(with) {
-    CsvRows file(path, separator, options.quotes.value_or(true));
-    for (int64_t bytes = 0; rows.size() < (bytes < kBytesSeen ? kMostRowsSeen : kLeastRowsSeen);) {
-      std::optional<CsvRow> row = file.next();
-      if (!row) break;
-      bytes += rows.emplace_back(std::move(*row)).bytes;
+  Split(const std::string& path, char with, const TableOptions& options)
+      : separator(with), rows(first_rows(path, separator, options.quotes.value_or(true))) {
+    try {
+      std::ranges::for_each(rows, check_quotes_close);
+    } catch (const Error& error) {  // the rows that it swallows should still count for this separator
+      stray_quote = error.what();
+      rows = first_rows(path, separator, false);
     }
-    check(!rows.empty(), "found only empty rows, expected a table");
     // Lines of plain text at the top may be titles, however many they are.
     const auto is_text = [](const CsvRow& row) { return row.cells.size() == 1 && !has_numbers(row); };
     std::map<size_t, size_t> counts;
@@ -50,6 +62,7 @@ struct Split {
   size_t width = 1;  // that most rows have
   int64_t misfits = 0;
   int64_t digits = 0;
+  std::string stray_quote;  // the message about one
 };
 
 std::string spell_separator(char separator) {
@@ -57,37 +70,42 @@ std::string spell_separator(char separator) {
               std::ranges::find(kSeparators, separator, [](auto entry) { return entry.second; })->first);
 }
 
+// Whether the rows are single numbers, which the other split cuts at their commas or spaces.
+bool may_be_one_column(const Split& whole, const Split& cut) {
+  const auto is_one_number = [](const CsvRow& row) { return row.cells.size() == 1 && parse_number(row.cells[0]); };
+  return cut.width > 1 && std::ranges::all_of(whole.rows | std::views::drop(1), is_one_number) &&
+         (cut.separator == ' ' || cut.rows[0].cells.size() == 1 || is_one_number(whole.rows[0]));
+}
+
 Split choose_separator(const std::string& path, const CsvRequest& request) {
   const TableOptions& options = request.options;
   if (options.separator) return {path, *options.separator, options};
+  Split tabs(path, '\t', options);
+  const auto ask = [&](const char* cause, char first, char second) {
+    request.ask({strf("What separates the cells of {}? {}.", path, cause),
+                 {},
+                 {spell_separator(first), spell_separator(second)}});
+  };
   std::vector<Split> splits;
   for (const char separator : {'\t', ';', ',', '|'}) splits.emplace_back(path, separator, options);
-  // One column of numbers that have commas splits at those as well as any table does.
-  const auto is_one_number = [](const CsvRow& row) { return row.cells.size() == 1 && parse_number(row.cells[0]); };
-  if (splits[2].width > 1 && request.least_columns < 2 &&
-      std::ranges::all_of(splits[0].rows | std::views::drop(1), is_one_number) &&
-      (splits[2].rows[0].cells.size() == 1 || is_one_number(splits[0].rows[0]))) {
-    if (options.decimal_mark != ',') {
-      request.ask(
-          {strf("Do commas separate the cells of {}? If it is one column of numbers, name another separator.", path),
-           {},
-           {spell_separator(','), spell_separator('\t')}});
-    }
-    return std::move(splits[0]);
-  }
   std::ranges::stable_sort(splits, std::greater(), &Split::fit);
-  // Spaces are also in names, beside other separators, and between a number's thousands.
-  if (splits[0].digits == 0) {
-    Split spaced(path, ' ', options);
-    if (spaced.digits > 0 && spaced.fit() > splits[0].fit()) return spaced;
+  // Spaces are also in names, and beside other separators.
+  if (splits[0].digits == 0 || splits[0].width == 1) {
+    Split spaces(path, ' ', options);
+    if (spaces.digits > 0 && spaces.fit() > splits[0].fit()) splits.insert(splits.begin(), std::move(spaces));
   }
-  const bool is_named = splits[0].separator == '\t' && lowercase(path).find(".tsv") != std::string::npos;
-  if (splits[0].width > 1 && splits[0].fit() == splits[1].fit() && !is_named) {
-    request.ask({strf("What separates the cells of {}? Two characters split its rows equally well.", path),
-                 {},
-                 {spell_separator(splits[0].separator), spell_separator(splits[1].separator)}});
+  Split& best = splits[0];
+  if (request.least_columns < 2 && may_be_one_column(tabs, best)) {
+    if (options.decimal_mark != best.separator) {
+      ask("Each row could be one number, and is read so under a separator that it lacks", best.separator, '\t');
+    }
+    return tabs;
   }
-  return std::move(splits[0]);
+  const bool is_named = best.separator == '\t' && lowercase(path).find(".tsv") != std::string::npos;
+  if (best.width > 1 && best.fit() == splits[1].fit() && !is_named) {
+    ask("Two characters split its rows equally well", best.separator, splits[1].separator);
+  }
+  return std::move(best);
 }
 
 // How a row's cells compare with those below them, counted over the columns.
@@ -181,6 +199,7 @@ Strings texts_of(const CsvRow& row) {
 CsvLayout find_layout(const std::string& path, const CsvRequest& request) {
   const Split split = choose_separator(path, request);
   const std::span<const CsvRow> rows = split.rows;
+  check(split.stray_quote.empty(), "{}", split.stray_quote);
   // A title has another length than the table, or fills half of its columns at most.
   auto first = std::ranges::find_if(
       rows, [&](const CsvRow& row) { return row.cells.size() == split.width && 2 * row.filled() > split.width; });
@@ -190,7 +209,8 @@ CsvLayout find_layout(const std::string& path, const CsvRequest& request) {
   // R quotes the names of the rows, and leaves their column out of the header.
   const auto lacks_index = [&](auto row) {
     return row->cells.size() + 1 == split.width && row + 1 != rows.end() &&
-           ((row->starts_quoted && row[1].starts_quoted) || (split.width > 2 && !parse_number(row[1].cells[0])));
+           (split.width > 2 ? row[1].starts_quoted || !parse_number(row[1].cells[0])
+                            : row->starts_quoted && row[1].starts_quoted);
   };
   // Above data, only words in the first cell are a title. Any other row is a sparse or a short one of the table.
   const auto is_title = [&](auto row) {

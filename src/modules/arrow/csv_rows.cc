@@ -1,6 +1,7 @@
 #include "csv_rows.h"
 
 #include <arrow/buffer.h>
+#include <arrow/csv/parser.h>
 #include <arrow/io/compressed.h>
 #include <arrow/io/file.h>
 
@@ -13,10 +14,30 @@ constexpr int64_t kBlockBytes = 1 << 18;
 constexpr size_t kMaxRowBytes = size_t{1} << 28U;
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
+// As a writer of CSV spells it.
+std::string quoted(std::string_view cell) {
+  std::string text = "\"";
+  for (const char letter : cell) text.append(letter == '"' ? 2 : 1, letter);
+  return text + '"';
+}
+
 }  // namespace
 
 size_t CsvRow::filled() const {
   return std::ranges::count_if(cells, [](std::string_view cell) { return !trimmed(cell).empty(); });
+}
+
+void check_quotes_close(const CsvRow& row) {
+  size_t at = 0;
+  for (const std::string_view cell : row.cells) {
+    const size_t line_end = cell.find_first_of("\r\n");
+    if (line_end == std::string_view::npos) continue;
+    at = row.lines.find(quoted(cell), at);
+    check(at != std::string::npos,
+          "row {}: found a quote before {:?} that never closes; close or remove it, or give --no-quotes if quotes "
+          "are ordinary characters here",
+          row.number, cell.substr(0, std::min<size_t>(line_end, 40)));
+  }
 }
 
 CsvRows::CsvRows(const std::string& path, char separator, bool has_quotes)
@@ -47,19 +68,21 @@ std::optional<CsvRow> CsvRows::parse_row() {
     const std::string_view text = peek(shown);
     if (text.empty()) return std::nullopt;
     const bool is_last = text.size() < shown;
-    auto parser = std::make_unique<arrow::csv::BlockParser>(arrow::system_memory_pool(), options_, -1, -1, 1);
+    arrow::csv::BlockParser parser(arrow::system_memory_pool(), options_, -1, -1, 1);
     std::uint32_t used = 0;
-    if (is_last) require(parser->ParseFinal(text, &used));
+    if (is_last) require(parser.ParseFinal(text, &used));
     // It fails if it was shown no whole row. One that ends with the text may have the LF of a CR LF still to come.
-    if (!is_last && (!parser->Parse(text, &used).ok() || used == shown)) {
+    if (!is_last && (!parser.Parse(text, &used).ok() || used == shown)) {
       check(shown < kMaxRowBytes, "row {}: found no end within {} MiB; look for a quote that never closes", rows_ + 1,
             kMaxRowBytes >> 20U);
       continue;
     }
     CsvRow row = {.number = ++rows_, .starts_quoted = options_.quoting && text[0] == '"', .bytes = used};
-    row.cells.reserve(parser->num_cols());
-    require(parser->VisitLastRow([&](const std::uint8_t* data, std::uint32_t size, bool is_quoted) {
-      const std::string_view cell(reinterpret_cast<const char*>(data), size);
+    row.storage.reserve(used);  // so that it never moves
+    row.cells.reserve(parser.num_cols());
+    require(parser.VisitLastRow([&](const std::uint8_t* data, std::uint32_t size, bool is_quoted) {
+      const std::string_view cell(row.storage.data() + row.storage.size(), size);
+      row.storage.insert(row.storage.end(), data, data + size);
       if (is_quoted && row.lines.empty() && cell.find_first_of("\r\n") != std::string_view::npos) {
         row.lines = text.substr(0, used);
       }
@@ -67,7 +90,6 @@ std::optional<CsvRow> CsvRows::parse_row() {
       if (size > 0 || is_quoted || options_.delimiter != ' ') row.cells.push_back(cell);
       return arrow::Status::OK();
     }));
-    row.parser = std::move(parser);
     start_ += last_row_bytes_ = used;
     return row;
   }

@@ -2,7 +2,7 @@
 // give them different lengths.
 #pragma once
 
-#include <arrow/csv/parser.h>
+#include <arrow/csv/options.h>
 #include <arrow/io/interfaces.h>
 #include <arrow/util/compression.h>
 
@@ -19,11 +19,14 @@ struct CsvRow {
   // If a quoted cell has a line break: the row as the file spells it.
   std::string lines;
   int64_t bytes = 0;
-  std::unique_ptr<arrow::csv::BlockParser> parser;  // owns the cells
+  std::vector<char> storage;  // of the cells
 
   // The cells that hold more than spaces.
   size_t filled() const;
 };
+
+// A stray quote makes one cell of all the rows up to the next quote, and the parser lets that pass.
+void check_quotes_close(const CsvRow& row);
 
 class CsvRows {
  public:

@@ -15,6 +15,7 @@ namespace {
 using Array = std::shared_ptr<arrow::Array>;
 
 constexpr int64_t kRowsAtATime = 256;
+constexpr int64_t kBufferBytes = 1024;  // for each column, of which there may be very many
 
 Array cast(const Array& array, const std::shared_ptr<arrow::DataType>& type) {
   return require(arrow::compute::Cast(*array, type, arrow::compute::CastOptions::Unsafe()));
@@ -26,6 +27,7 @@ class ParquetReader : public TableReader {
     // These keep a whole row group from being read at once.
     parquet::ReaderProperties file_settings(arrow::system_memory_pool());
     file_settings.enable_buffered_stream();
+    file_settings.set_buffer_size(kBufferBytes);
     file_settings.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties settings;
     settings.set_pre_buffer(false);
