@@ -38,6 +38,19 @@ std::vector<DataSource> validation_sources(const DataArguments& data) {
   return sources;
 }
 
+// The training data and the validation data may have different forms, and an option may then serve only the other.
+// Those for images may not, since both must be prepared alike.
+DataOptions options_for(const std::vector<DataSource>& own, const std::vector<DataSource>& other, DataOptions options) {
+  const auto serves_other = [&](const auto& reads) {
+    return std::ranges::none_of(own, reads) && std::ranges::any_of(other, reads);
+  };
+  if (serves_other([](const DataSource& source) { return !source.holds_tokens && is_table_name(source.path); })) {
+    options.table = {};
+  }
+  if (serves_other([](const DataSource& source) { return source.holds_tokens; })) options.tokens = {};
+  return options;
+}
+
 }  // namespace
 
 Data read_data(const Arguments& arguments, const Model& model) {
@@ -47,7 +60,10 @@ Data read_data(const Arguments& arguments, const Model& model) {
   options.new_classes = arguments.options.tuning.new_head.has_value();
   options.augmentation.seed = run.seed;
   options.notify = run.notify;
-  const Dataset main = read_dataset(main_sources(arguments.data), model, options);
+  if (arguments.options.checkpoints.resume) options.resumed_folder = arguments.options.checkpoints.folder;
+  const std::vector<DataSource> sources = main_sources(arguments.data);
+  const std::vector<DataSource> validation = validation_sources(arguments.data);
+  const Dataset main = read_dataset(sources, model, options_for(sources, validation, options));
   if (const std::optional<double> fraction = arguments.data.validation_split) {
     const auto [kept, held] = main.split(*fraction, run.seed);
     return {kept, held};
@@ -55,7 +71,7 @@ Data read_data(const Arguments& arguments, const Model& model) {
   if (arguments.data.validation.empty()) return {main, {}};
   options.like = main;
   options.augmentation = {};
-  return {main, read_dataset(validation_sources(arguments.data), model, options)};
+  return {main, read_dataset(validation, model, options_for(validation, sources, options))};
 }
 
 Strings input_files(const Arguments& arguments, const Model& model) {

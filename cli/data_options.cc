@@ -50,6 +50,8 @@ void add_images(CLI::App& app, ImageOptions& images) {
   add_list(app, "--image-size", images.size, "H[,W]", "Where the model's input leaves it open")->check(positive);
   app.add_option("--resize", images.resize, "The shorter side's length before the centre is cut out")->check(positive);
   app.add_flag("--stretch,!--no-stretch", images.stretch, "Resize the whole image, whatever its proportions");
+  app.add_option("--resample", images.resample, "The filter for that; by default bilinear")
+      ->transform(CLI::IsMember({"nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"}, CLI::ignore_case));
   add_list(app, "--mean", images.mean, "R,G,B", "Subtracted from the pixels, which are from 0 to 1");
   add_list(app, "--std", images.deviation, "R,G,B", "What they are then divided by")->check(positive);
   const auto normalize = [&images](const std::string& word) {
@@ -61,6 +63,9 @@ void add_images(CLI::App& app, ImageOptions& images) {
       ->excludes("--mean", "--std");
   app.add_option("--pixel-max", images.white, "The value of white before those, such as 255; by default 1")
       ->check(positive);
+  app.add_flag("--bgr,!--no-bgr", images.bgr, "Give the channels as blue, green, red");
+  app.add_option("--image-bits", images.bits, "How many bits are in use in images of more than 8, such as 12")
+      ->check(CLI::Range(8, 16));
   app.add_option("--image-channels", images.channels, "Where the input leaves it open")->check(CLI::IsMember({1, 3}));
   add_choice(app, "--image-layout", images.channels_last, {{"nchw", false}, {"nhwc", true}}, "Likewise");
 }

@@ -262,13 +262,21 @@ ExecutorOptions executor_options_of(const nb::dict& keywords) {
 
 DataOptions data_options_of(const nb::dict& keywords, const std::optional<std::string>& loss) {
   Keywords k(keywords);
-  DataOptions options = {.notify = log_note, .refuses_idle_options = true};
+  DataOptions options = {.notify = log_note};
   if (loss) options.losses = {{*loss}};
   k.read("classes", options.classes);
   k.read("new_classes", options.new_classes);
   k.read("like", options.like);
+  k.read_path("resumed_checkpoint", options.resumed_folder);
   k.read("image_size", options.images.size);
   k.read("resize", options.images.resize);
+  k.read("stretch", options.images.stretch);
+  k.read("resample", options.images.resample);
+  k.read("image_channels", options.images.channels);
+  k.read("channels_last", options.images.channels_last);
+  k.read("bgr", options.images.bgr);
+  k.read("image_bits", options.images.bits);
+  k.read("pixel_max", options.images.white);
   k.read("mean", options.images.mean);
   k.read("std", options.images.deviation);
   k.read_or_flag("random_crop", options.augmentation.crop_scale, 0.5);

@@ -46,7 +46,7 @@ struct DataSource {
   bool holds_tokens = false;
 };
 
-/// What is not set here comes from the model's input and its metadata.
+/// What is not set here comes from the model's input, its metadata, or a preprocessor_config.json beside it.
 struct ImageOptions {
   /// The height and the width, or one length for both.
   Shape size;
@@ -60,6 +60,12 @@ struct ImageOptions {
   std::optional<double> white;
   std::vector<double> mean;
   std::vector<double> deviation;
+  /// The filter for resizing: nearest, box, bilinear (the default), hamming, bicubic or lanczos.
+  std::optional<std::string> resample;
+  /// Gives the channels as blue, green, red. `mean` and `deviation` still begin with red.
+  std::optional<bool> bgr;
+  /// How many bits are in use in images of more than 8, so that their white is 2^bits - 1.
+  std::optional<std::int64_t> bits;
 };
 
 /// Changes to each image that depend only on the seed, the epoch and the sample.
@@ -110,11 +116,12 @@ struct DataOptions {
   TokenOptions tokens;
   /// Is told of each decision that is made for the caller.
   std::function<void(const std::string&)> notify;
-  /// Makes it a UsageError, and not a note, to set options for images or tables where the data has none.
-  bool refuses_idle_options = false;
+  /// The checkpoints' folder of a run that is to be resumed, whose images stay prepared as they were when it began.
+  std::string resumed_folder;
 };
 
-/// The files must stay as they are while the data is in use.
+/// The files must stay as they are while the data is in use. An option for a form of data that none of the sources has
+/// is a UsageError.
 GRADLOOM_API Dataset read_dataset(const std::vector<DataSource>& sources, const Model& model,
                                   const DataOptions& options = {});
 

@@ -45,7 +45,7 @@ class GRADLOOM_API Model {
   /// Has the nodes of that domain and name computed by the caller. The saved file holds only the nodes.
   void define(CustomOperator op);
 
-  /// The files that it was read from: the model, and any external data.
+  /// The files that belong to it: the model, any external data, and any preprocessor_config.json.
   std::vector<std::string> files() const;
 
   /// The LoRA factors that training has merged into it, if any.

@@ -23,10 +23,13 @@ requirements:
     - ${{ compiler("cxx") }}
     - cmake >=3.25
     - ninja
+    - pkg-config
   host:
     - cli11
     - dlpack
     - fmt
+    - giflib
+    - leptonica
     - libabseil
     - libarrow
     - libhwy >=1.4
@@ -35,7 +38,9 @@ requirements:
     - libparquet
     - libpng
     - libprotobuf
+    - libtiff >=4.5
     - libutf8proc
+    - libwebp-base
     - libzip
     - mpich
     - nanobind

@@ -129,8 +129,16 @@ class DataOptions(TypedDict, total=False):
     classes: Sequence[str]
     new_classes: bool
     like: "Dataset"
+    resumed_checkpoint: Path
     image_size: Sequence[int]
     resize: int
+    stretch: bool
+    resample: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
+    image_channels: int
+    channels_last: bool
+    bgr: bool
+    image_bits: int
+    pixel_max: float
     mean: Sequence[float]
     std: Sequence[float]
     random_crop: float | bool

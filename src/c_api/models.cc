@@ -60,7 +60,7 @@ gradloom_error* gradloom_dataset_read(const char* path, const gradloom_model* mo
                         .new_classes = training.tuning.new_head.has_value(),
                         .table = {.targets = list_of(theirs.targets)},
                         .notify = training.run.notify,
-                        .refuses_idle_options = true};
+                        .resumed_folder = training.checkpoints.resume ? training.checkpoints.folder : ""};
     if ((theirs.mean != nullptr || theirs.std != nullptr) != (theirs.channel_count > 0)) {
       throw UsageError("`mean` and `std` need `channel_count`, and that needs one of them");
     }

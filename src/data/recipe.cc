@@ -12,6 +12,32 @@ constexpr int kVersion = 1;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageRecipe, height, width, channels, channels_last, resize, stretch, white, mean,
                                    deviation)
 
+namespace {
+
+template <class Visit>
+void visit_optional_fields(const Visit& visit) {
+  visit("resample", &ImageRecipe::resample);
+  visit("bgr", &ImageRecipe::bgr);
+  visit("bits", &ImageRecipe::bits);
+  visit("rounds_crop_down", &ImageRecipe::rounds_crop_down);
+}
+
+ImageRecipe image_in(const Json& json) {
+  auto image = json.get<ImageRecipe>();
+  visit_optional_fields([&](const char* key, auto field) { image.*field = json.value(key, image.*field); });
+  return image;
+}
+
+Json json_of(const ImageRecipe& image) {
+  Json json = image;
+  visit_optional_fields([&](const char* key, auto field) {
+    if (image.*field != ImageRecipe().*field) json[key] = image.*field;
+  });
+  return json;
+}
+
+}  // namespace
+
 Recipe recipe_in(const std::map<std::string, std::string>& metadata) {
   const auto entry = metadata.find(kRecipeKey);
   if (entry == metadata.end()) return {};
@@ -23,7 +49,7 @@ Recipe recipe_in(const std::map<std::string, std::string>& metadata) {
     return {.classes = json.value("classes", Strings()),
             .loss = json.value("loss", ""),
             .output = json.value("output", ""),
-            .image = json.contains("image") ? std::optional(json["image"].get<ImageRecipe>()) : std::nullopt,
+            .image = json.contains("image") ? std::optional(image_in(json["image"])) : std::nullopt,
             .features = json.value("features", Strings()),
             .targets = json.value("targets", Strings())};
   } catch (const Json::exception& error) {
@@ -36,7 +62,7 @@ std::string to_json(const Recipe& recipe) {
   if (!recipe.classes.empty()) json["classes"] = recipe.classes;
   if (!recipe.loss.empty()) json["loss"] = recipe.loss;
   if (!recipe.output.empty()) json["output"] = recipe.output;
-  if (recipe.image) json["image"] = *recipe.image;
+  if (recipe.image) json["image"] = json_of(*recipe.image);
   if (!recipe.features.empty()) json["features"] = recipe.features;
   if (!recipe.targets.empty()) json["targets"] = recipe.targets;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);

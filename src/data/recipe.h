@@ -20,6 +20,11 @@ struct ImageRecipe {
   double white = 1;
   std::vector<double> mean = {0};
   std::vector<double> deviation = {1};
+  // The rest is stored only where it differs from these values, since checkpoints compare the stored text.
+  std::string resample = "bilinear";
+  bool bgr = false;
+  int64_t bits = 0;               // 0 for as many as each file has
+  bool rounds_crop_down = false;  // as Hugging Face does, where torchvision rounds a half to even
 };
 
 struct Recipe {

@@ -23,6 +23,8 @@ StoredArray open_tokens(const std::string& path, std::optional<DType> raw_type) 
     throw UsageError(strf("{} does not say how wide its tokens are; give --token-type, such as uint16", path));
   }
   StoredArray tokens = open_array(path);
+  require(raw_type.value_or(tokens.type().dtype) == tokens.type().dtype,
+          "{} says that its tokens are {}; leave out --token-type", path, tokens.type().dtype);
   check(tokens.type().rank() == 1 || tokens.type().rank() == 2,
         "{}: found {}, expected one axis of token ids, or a row for each document", path, tokens.type());
   return tokens;

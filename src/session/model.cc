@@ -1,5 +1,6 @@
 #include "gradloom/model.h"
 
+#include "data/images/description.h"
 #include "gradloom/files.h"
 #include "onnx/custom.h"
 #include "onnx/file.h"
@@ -51,8 +52,14 @@ std::map<std::string, std::string> Model::metadata() const { return ModelAccess:
 Arrays Model::weights() const { return cloned(initializers_of(ModelAccess::of(*this))); }
 void Model::set_weights(const Arrays& weights) { overwrite(initializers_of(ModelAccess::of(*this)), weights); }
 void Model::define(CustomOperator op) { onnx::define_operator(ModelAccess::of(*this), std::move(op)); }
-std::vector<std::string> Model::files() const { return onnx::files_of(ModelAccess::of(*this)); }
 const Arrays& Model::adapter() const { return ModelAccess::of(*this).adapter; }
+
+std::vector<std::string> Model::files() const {
+  const onnx::Model& model = ModelAccess::of(*this);
+  std::vector<std::string> files = onnx::files_of(model);
+  if (const std::optional<std::string> config = data::find_preprocessor_config(model.path)) files.push_back(*config);
+  return files;
+}
 
 void Model::save(const std::string& path) const {
   check_output(path, files());

@@ -3,13 +3,16 @@
 
 #include "data/array_file.h"
 #include "data/classes.h"
+#include "data/images/choose_recipe.h"
 #include "data/images/masks.h"
 #include "data/tables/table.h"
 #include "data/tables/table_io.h"
 #include "data/tokens.h"
 #include "gradloom/files.h"
 #include "onnx/default_inputs.h"
+#include "session/checkpoint_folder.h"
 #include "session/dataset_access.h"
+#include "session/idle_options.h"
 #include "session/model_access.h"
 #include "session/model_data.h"
 #include "training/loss.h"
@@ -76,6 +79,7 @@ class Reader {
     for (const DataSource& source : sources) {
       if (holds_masks(source, sources)) masks_.insert(source.name);
     }
+    refuse_idle_options(sources, options_);
     for (const DataSource& source : sources) {
       if (holds_arrays(source)) {
         add_arrays(source);
@@ -89,7 +93,6 @@ class Reader {
     for (const DataSource& source : sources) {
       if (holds_masks(source, sources)) add_masks(source);
     }
-    if ((!options_.like || options_.refuses_idle_options) && !sources.empty()) note_idle_options(sources);
     if (is_remembered_ || !options_.classes.empty() || model_.metadata.contains(data::kRecipeKey)) {
       if (loss_ != nullptr) {
         recipe_.loss = loss_->kind;
@@ -107,25 +110,6 @@ class Reader {
   // What holds for the data that this is like has been told already.
   void notify_once(const std::string& message) const {
     if (!options_.like) notify(message);
-  }
-
-  void note_idle_options(const std::vector<DataSource>& sources) const {
-    const auto note = [&](const std::string& message) {
-      require(!options_.refuses_idle_options, "{}", message);
-      notify(message);
-    };
-    const ImageOptions& images = options_.images;
-    const bool changes_pixels = !images.size.empty() || !images.mean.empty() || !images.deviation.empty() ||
-                                images.resize || images.white || options_.augmentation.crop_scale ||
-                                options_.augmentation.flip;
-    if (changes_pixels && std::ranges::none_of(sources, is_folder)) {
-      note("the options for images apply only to a folder; these arrays are not resized, normalised or augmented");
-    }
-    const TableOptions& table = options_.table;
-    const bool names_columns = !table.targets.empty() || !table.columns.empty() || !table.dropped.empty();
-    if (names_columns && std::ranges::none_of(sources, data::is_table, &DataSource::path)) {
-      note("--target, --columns and --drop apply only to a table, and the data has none");
-    }
   }
 
   bool lacks_target() const {
@@ -212,17 +196,55 @@ class Reader {
     for (const auto& [name, array] : arrays) add(name, {array, locate}, source);
   }
 
+  // A run keeps the recipe that it began with, whatever would be chosen or asked now.
+  std::optional<data::ImageRecipe> remembered_images() const {
+    std::error_code error;
+    if (options_.like || !std::filesystem::is_directory(options_.resumed_folder, error)) return recipe_.image;
+    const std::optional<FoundCheckpoint> found = find_checkpoint(options_.resumed_folder, {});
+    const auto begun = found ? data::recipe_in(metadata_of(found->checkpoint.identity)).image : std::nullopt;
+    return begun ? begun : recipe_.image;
+  }
+
+  // Not what was asked already, of another folder or of the data that this is like.
+  void ask_of_images(Question question) {
+    const Dataset like = options_.like.value_or(Dataset());
+    const std::vector<Question> asked = chain(content_.questions, DatasetAccess::content_of(like).questions);
+    if (std::ranges::count(asked, question.options, &Question::options) == 0) ask(std::move(question));
+  }
+
+  data::ImageRecipe choose_recipe(const Port& port, const DataSource& source) {
+    const std::optional<data::ImageRecipe> remembered = remembered_images();
+    const data::RecipeRequest request = {
+        .declared = {port.dtype.value_or(DType::kF32), sample_shape(port).value_or(Shape())},
+        .options = options_.images,
+        .remembered = remembered,
+        .described = remembered ? data::Description() : data::describe_pixels(model_.metadata, model_.path),
+        .is_pretrained = options_.new_classes,
+        .ask = std::bind_front(&Reader::ask_of_images, this)};
+    if (!request.described.source.empty()) notify_once(strf("preparing the images by {}", request.described.source));
+    if (request.described.lowers_labels && !options_.new_classes) lowers_labels_ = true;
+    return with_context(strf("the input '{}', for the images in {}", port.name, source.path),
+                        [&] { return data::choose_image_recipe(request); });
+  }
+
   void add_images(const DataSource& source) {
     const Port port = input_for(source);
-    const Type declared = {port.dtype.value_or(DType::kF32), sample_shape(port).value_or(Shape())};
-    const data::ImageRecipe image =
-        with_context(strf("the input '{}', for the images in {}", port.name, source.path),
-                     [&] { return data::choose_image_recipe(declared, recipe_.image, options_.images); });
-    const data::FolderRequest request = {image,          options_.augmentation, declared.dtype,
-                                         lacks_target(), recipe_.classes,       std::bind_front(&Reader::notify, this)};
+    const DType dtype = port.dtype.value_or(DType::kF32);
+    const data::ImageRecipe image = choose_recipe(port, source);
+    const data::FolderRequest request = {image,
+                                         options_.augmentation,
+                                         dtype,
+                                         lacks_target(),
+                                         recipe_.classes,
+                                         std::bind_front(&Reader::notify, this),
+                                         std::bind_front(&Reader::ask_of_images, this)};
     const data::Folder folder = data::read_folder(source.path, request);
+    // For an integer input it may answer a question of the validation data.
+    const bool uses_bits = folder.has_deep_images || !is_float(dtype);
+    require(uses_bits || options_.images.bits.value_or(8) == 8 || options_.like || images_,
+            "{} holds no image of more than 8 bits; leave out --image-bits", source.path);
     if (!images_) follow(images_.emplace(Images{folder, request}));
-    notify_once(strf("the images are {}", describe(image, declared.dtype)));
+    notify_once(strf("the images are {}", describe(image, dtype)));
     add(port.name, folder.images, source);
     if (folder.labels) {
       add("target", *folder.labels, source);
@@ -245,6 +267,11 @@ class Reader {
   }
 
   void add_masks(const DataSource& source) {
+    check(
+        !lowers_labels_,
+        "{}: the model's preprocessor_config.json asks for do_reduce_labels, which is not supported; lower the masks' "
+        "labels by 1, with 255 for 0, and set it to false",
+        source.path);
     if (!images_) fail("{}: masks are paired with images by name, so those must be a folder too", source.path);
     add(source.name, data::read_masks(source.path, images_->folder, images_->request), source);
     if (loss_ != nullptr && !has_classes(*loss_)) {
@@ -325,6 +352,7 @@ class Reader {
   data::Recipe recipe_;
   const Loss* loss_ = nullptr;  // the first that reads "target"
   bool is_remembered_ = false;
+  bool lowers_labels_ = false;
   std::set<std::string> masks_;   // the arrays that folders of masks give
   std::optional<Images> images_;  // the first folder, which those are paired with
   DatasetAccess::Content content_;

@@ -293,7 +293,7 @@ def test_augmentation_goes_on_and_the_export_has_the_class_names(cli):
     for i, name in enumerate(["cat", "dog"] * 3):
         Path(f"photos/{name}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(f"photos/{name}/{i}.png")
-    command = "train model.onnx --data photos --new-head --loss cross-entropy --batch-size 4"
+    command = "train model.onnx --data photos --new-head --normalize none --loss cross-entropy --batch-size 4"
     cli(f"{command} --random-flip --steps 7 --out unbroken.onnx")
     cli(f"{command} --random-flip --steps 3 --out trained.onnx {SAVED}")
     cli.fails(f"{command} --steps 7 --out trained.onnx {SAVED}", "the training data's 'x'")

@@ -69,12 +69,6 @@ def test_every_kind_of_image_is_converted_as_pillow_does(cli, channels, mode):
         assert np.array_equal(y.squeeze(), expected(path, 16, mode=mode)), path
 
 
-def test_sixteen_bits_keep_their_brightness(cli):
-    identity(cli, "N,1,2")
-    save(np.uint16([[0x1234, 0xFFFF]]), "in/a.png")
-    assert cli.run(data="in")["y"].tolist() == [[[0x12, 0xFF]]]
-
-
 @pytest.mark.parametrize("turn", [1, 3, 6])
 def test_a_large_jpeg_is_decoded_small_to_nearly_the_same_pixels(cli, turn):
     exif = Image.Exif()
@@ -161,7 +155,7 @@ def test_augmentation_is_seeded_and_spares_validation(cli, option):
 
 
 @pytest.mark.usefixtures("colours")
-@pytest.mark.parametrize("extension", ["png", "jpg"])
+@pytest.mark.parametrize("extension", ["png", "jpg", "webp", "bmp", "tiff", "gif", "ppm"])
 @pytest.mark.parametrize(
     "damage", [lambda b: b[:-200], lambda b: b"", lambda b: b"<html>", lambda b: b[:700] + b[-12:]]
 )

@@ -65,7 +65,7 @@ def prefix(tmp_path_factory):
 
 def test_the_archive_reads_every_format_with_an_empty_environment(prefix):
     check_every_format(prefix / "bin/gradloom")
-    for binary in ("bin/gradloom", "lib/gradloom/gradloom-arrow.so"):
+    for binary in ("bin/gradloom", "lib/gradloom/gradloom-arrow.so", "lib/gradloom/gradloom-images.so"):
         assert sys.prefix not in run("ldd", prefix / binary)
 
 

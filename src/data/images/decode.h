@@ -1,4 +1,4 @@
-// JPEG and PNG files, as Pillow's exif_transpose and convert give them.
+// Image files, as Pillow's exif_transpose and convert give them.
 #pragma once
 
 #include <array>
@@ -14,9 +14,10 @@ using Bytes = std::span<const std::uint8_t>;
 using Size = std::array<int64_t, 2>;
 
 struct Image {
-  Tensor pixels;  // u8[height, width, channels]
+  Tensor pixels;  // [height, width, channels], of u8, or of u16 where white is more than 255
   // The height and the width that the file states, which `pixels` may be a fraction of.
   Size full = {};
+  int white = 255;
   double reduction = 1;
   // Reduced pixels overhang the picture's end. Once that is turned to the top or the left, this is by how much.
   std::array<double, 2> overhang = {};
@@ -33,10 +34,10 @@ Image decode_image(const std::string& path, int64_t channels, const Excess& exce
 // Of that image, from its header alone.
 Size image_size(const std::string& path);
 
-// A PNG file's grey values or palette indices as they are stored, upright, as u16 [height, width].
+// A lossless file's grey values or palette indices as they are stored, upright, as u16 [height, width].
 Tensor decode_mask(const std::string& path);
 
-// Whether the file begins and ends as a whole image does, which is far cheaper to find out.
-bool looks_whole(const std::string& path);
+// The image's white, which is 255 unless it has more than 8 bits. Fails on such damage as is cheap to find.
+int inspect_image(const std::string& path);
 
 }  // namespace gradloom::data

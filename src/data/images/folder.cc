@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cmath>
 #include <filesystem>
 #include <future>
+#include <map>
 #include <thread>
 
 #include "data/classes.h"
-#include "data/images/decode.h"
+#include "data/images/choose_recipe.h"
+#include "data/images/formats.h"
 
 namespace gradloom::data {
 namespace {
@@ -41,10 +42,8 @@ Entries entries_of(const fs::path& folder) {
   return entries;
 }
 
-bool is_image_name(const std::string& name) {
-  const std::string extension = extension_of(name);
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".jpe" || extension == ".jfif" ||
-         extension == ".png";
+bool holds_image(const std::string& path) {
+  return with_context(path, [&] { return is_image(path); });
 }
 
 class Listing {
@@ -52,13 +51,15 @@ class Listing {
   explicit Listing(std::string root) : root_(std::move(root)) { bounds_.append(DType::kI64, &length_, 1); }
 
   int64_t count() const { return count_; }
+  // The first image of each depth, by its white.
+  const std::map<int, std::string>& depths() const { return depths_; }
 
   void add_tree(const fs::path& relative, int depth = 0) {
     const fs::path folder = root_ / relative;
     check(depth < kMaxDepth, "{}: found folders {} deep; look for a link that leads back up", folder.string(), depth);
     const Entries entries = entries_of(folder);
     for (const std::string& name : entries.files)
-      is_image_name(name) ? add(relative / name) : leave_out(relative / name);
+      holds_image(folder / name) ? add(relative / name) : leave_out(relative / name);
     for (const std::string& name : entries.folders) add_tree(relative / name, depth + 1);
   }
 
@@ -66,23 +67,19 @@ class Listing {
     if (left_out_++ == 0) first_left_out_ = relative;
   }
 
-  Paths finish(const Notify& notify, bool has_classes) {
+  Paths finish(const Notify& notify) {
     if (left_out_ > 0) {
-      notify(strf("{}: leaving out '{}'{}: only JPEG and PNG files{} are read", root_.string(), first_left_out_,
-                  left_out_ > 1 ? strf(" and {} more", left_out_ - 1) : "",
-                  has_classes ? " in the classes' folders" : ""));
+      notify(strf("{}: leaving out '{}'{}: only images are read", root_.string(), first_left_out_,
+                  left_out_ > 1 ? strf(" and {} more", left_out_ - 1) : ""));
     }
-    check(count_ > 0, "{}: found no JPEG or PNG file in the folder; name a folder of images, or a file",
-          root_.string());
+    check(count_ > 0, "{}: found no image in the folder; name a folder of images, or a file", root_.string());
     return {root_, characters_.finish({length_}), bounds_.finish({count_ + 1})};
   }
 
  private:
   void add(const std::string& relative) {
     const std::string path = root_ / relative;
-    with_context(path, [&] {
-      if (!looks_whole(path)) decode_image(path, 3, [](int64_t /*height*/, int64_t /*width*/) { return HUGE_VAL; });
-    });
+    depths_.try_emplace(with_context(path, [&] { return inspect_image(path); }), path);
     characters_.append(DType::kU8, relative.data(), std::ssize(relative));
     length_ += std::ssize(relative);
     bounds_.append(DType::kI64, &length_, 1);
@@ -94,6 +91,7 @@ class Listing {
   Spool bounds_{DType::kI64};
   int64_t length_ = 0;
   int64_t count_ = 0;
+  std::map<int, std::string> depths_;
   int64_t left_out_ = 0;
   std::string first_left_out_;
 };
@@ -102,7 +100,13 @@ class Listing {
 StoredArray list_classes(const std::string& root, Listing& listing, Strings& names) {
   const Entries top = entries_of(root);
   check(!top.folders.empty(), "{}: found no subfolder, expected a folder of images for each class", root);
-  for (const std::string& name : top.files) listing.leave_out(name);
+  for (const std::string& name : top.files) {
+    const std::string path = fs::path(root) / name;
+    check(!holds_image(path),
+          "{}: found an image or a broken link beside the classes' folders, so it has no class; move or remove it",
+          path);
+    listing.leave_out(name);
+  }
   const bool are_known = !names.empty();
   if (!are_known) names = top.folders;
   const Classes classes = with_context(root, [&] { return Classes(names); });
@@ -112,13 +116,27 @@ StoredArray list_classes(const std::string& root, Listing& listing, Strings& nam
     listing.add_tree(name);
     with_context(fs::path(root) / name, [&] {
       check(are_known || listing.count() > before,
-            "found no JPEG or PNG file for this class; remove the folder, or name the classes with --classes");
+            "found no image for this class; remove the folder, or name the classes with --classes");
       if (listing.count() == before) return;
       const int64_t label = classes.number_of(name);
       for (int64_t i = before; i < listing.count(); ++i) labels.append(DType::kI64, &label, 1);
     });
   }
   return labels.finish({listing.count()});
+}
+
+// A float input takes each file's own white as white. Nothing says what an integer input is to get where the values
+// do not fit it, or mean different things in different files.
+void ask_for_bits(const std::map<int, std::string>& depths, const FolderRequest& request) {
+  const auto& [white, deepest] = *depths.rbegin();
+  const bool takes_bytes = size_of(request.dtype) == 1;
+  if (is_float(request.dtype) || request.recipe.bits > 0 || (takes_bytes ? white == 255 : depths.size() == 1)) return;
+  const std::string cause = takes_bytes
+                                ? "the model takes 8 bits"
+                                : strf("{} has another depth, and must be scaled to match", depths.begin()->second);
+  request.ask({strf("How many bits of {} are in use? It has room for values up to {}, but {}.", deepest, white, cause),
+               {},
+               {"--image-bits 16", "--image-bits 12"}});
 }
 
 }  // namespace
@@ -136,7 +154,7 @@ std::string Paths::whole(int64_t image) const { return fs::path(root) / relative
 Paths list_images(const std::string& path, const Notify& notify) {
   Listing listing(path);
   listing.add_tree("");
-  return listing.finish(notify, false);
+  return listing.finish(notify);
 }
 
 void share_out(int64_t count, const std::function<void(int64_t)>& work) {
@@ -160,7 +178,8 @@ Folder read_folder(const std::string& path, const FolderRequest& request) {
   } else {
     listing.add_tree("");
   }
-  const Paths paths = listing.finish(request.notify, request.needs_labels);
+  const Paths paths = listing.finish(request.notify);
+  ask_for_bits(listing.depths(), request);
 
   Shape shape = sample_shape(request.recipe);
   const auto read = [paths, recipe = request.recipe, augmentation = request.augmentation, own = request.dtype,
@@ -175,7 +194,8 @@ Folder read_folder(const std::string& path, const FolderRequest& request) {
   const Locate locate = [paths](int64_t image) { return Origin{"file", paths.relative(image), paths.root}; };
   shape.insert(shape.begin(), listing.count());
   return {Samples({request.dtype, shape}, read, locate, true),
-          labels ? std::optional(Samples(*labels, locate)) : std::nullopt, classes, paths};
+          labels ? std::optional(Samples(*labels, locate)) : std::nullopt, classes, paths,
+          listing.depths().rbegin()->first > 255};
 }
 
 }  // namespace gradloom::data

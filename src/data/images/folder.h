@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/question.h"
 #include "data/images/prepare.h"
 #include "data/samples.h"
 
@@ -31,6 +32,7 @@ struct FolderRequest {
   bool needs_labels;
   Strings classes;  // if there are none, the subfolders' names, sorted
   Notify notify;
+  Ask ask;
 };
 
 struct Folder {
@@ -38,6 +40,7 @@ struct Folder {
   std::optional<Samples> labels;
   Strings classes;
   Paths paths;
+  bool has_deep_images;  // of more than 8 bits
 };
 
 // A class is a subfolder, and its images may lie at any depth. Files that are plainly damaged are found here.

@@ -8,7 +8,6 @@
 #include <jerror.h>
 // clang-format on
 
-#include "data/byte_stream.h"
 #include "data/images/codecs.h"
 
 namespace gradloom::data {
@@ -45,16 +44,16 @@ class JpegDecoder {
       jpeg_save_markers(&info_, kExifMarker, 0xffff);
       jpeg_read_header(&info_, TRUE);
     });
-    check_image_size(info_.image_height, info_.image_width);
-    return {{.full = {info_.image_height, info_.image_width}}, orientation()};
+    return {
+        .image = blank_image(info_.image_height, info_.image_width), .orientation = orientation(), .is_lossy = true};
   }
 
   Decoded decode(Bytes file, const Excess& excess) {
-    const auto [header, turn] = measure(file);
-    const auto [height, width] = header.full;
+    Decoded decoded = measure(file);
+    const auto [height, width] = decoded.image.full;
     // Decoding at a half, a quarter or an eighth is much cheaper. Twice what is needed leaves the filter enough to
     // work with, and these are the factors that libjpeg-turbo has vector code for.
-    const double factor = is_transposed(turn) ? excess(width, height) : excess(height, width);
+    const double factor = is_transposed(decoded.orientation) ? excess(width, height) : excess(height, width);
     while (info_.scale_denom < 8 && 4 * info_.scale_denom <= factor) info_.scale_denom *= 2;
 
     guarded([&] { jpeg_start_decompress(&info_); });
@@ -67,8 +66,9 @@ class JpegDecoder {
         jpeg_read_scanlines(&info_, &row, 1);
       }
     });
-    return {{channels == 4 ? from_cmyk(pixels) : pixels, {height, width}, static_cast<double>(info_.scale_denom)},
-            turn};
+    decoded.image.pixels = channels == 4 ? from_cmyk(pixels) : pixels;
+    decoded.image.reduction = info_.scale_denom;
+    return decoded;
   }
 
  private:
@@ -78,7 +78,7 @@ class JpegDecoder {
     if (setjmp(exit_) == 0) return calls();  // NOLINT(*-setjmp-longjmp, cert-err52-cpp)
     std::array<char, JMSG_LENGTH_MAX> message;
     errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), message.data());
-    fail("cannot be read as JPEG ({}); {}, or remove it", message.data(), kReplaceFile);
+    fail_as_damaged("JPEG", message.data());
   }
 
   [[noreturn]] static void leave(j_common_ptr info) {
@@ -94,12 +94,9 @@ class JpegDecoder {
   }
 
   int orientation() const {
-    constexpr std::string_view kPrefix("Exif\0\0", 6);
     for (const jpeg_marker_struct* marker = info_.marker_list; marker; marker = marker->next) {
       const Bytes data(marker->data, marker->data_length);
-      if (data.size() > kPrefix.size() && std::ranges::equal(data.first(kPrefix.size()), kPrefix)) {
-        return exif_orientation(data.subspan(kPrefix.size()));
-      }
+      if (text_of(data).starts_with(kExifPrefix)) return exif_orientation(data);
     }
     return 1;
   }
@@ -109,9 +106,13 @@ class JpegDecoder {
   std::jmp_buf exit_ = {};
 };
 
+std::optional<int> glance(std::string_view /*start*/, std::string_view end) {
+  return end.ends_with("\xff\xd9") ? std::optional(255) : std::nullopt;
+}
+
 }  // namespace
 
-Decoded decode_jpeg(Bytes file, const Excess& excess) { return JpegDecoder().decode(file, excess); }
-Decoded measure_jpeg(Bytes file) { return JpegDecoder().measure(file); }
+const Codec kJpeg = {[](Bytes file) { return JpegDecoder().measure(file); },
+                     [](Bytes file, const Excess& excess) { return JpegDecoder().decode(file, excess); }, glance};
 
 }  // namespace gradloom::data

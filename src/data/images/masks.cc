@@ -70,7 +70,9 @@ StoredArray pair_files(const Paths& images, const Paths& masks) {
   Ints pairs(images.count());
   for (const auto& [name, image] : named_images) {
     const auto mask = left.extract(name);
-    if (!mask) fail("{} has no mask; expected {}.png in {}", images.whole(image), name, masks.root);
+    if (!mask)
+      fail("{} has no mask; expected {}.png, or that name in another lossless format, in {}", images.whole(image), name,
+           masks.root);
     pairs[image] = mask.mapped();
   }
   if (!left.empty()) {

@@ -7,14 +7,6 @@
 
 namespace gradloom::data {
 
-// What the options set, over what the model remembers, checked against the shape that its input declares for a sample,
-// which has -1 where it is open.
-ImageRecipe choose_image_recipe(const Type& declared, const std::optional<ImageRecipe>& remembered,
-                                const ImageOptions& options);
-Shape sample_shape(const ImageRecipe& recipe);
-// In words, for the user.
-std::string describe(const ImageRecipe& recipe, DType dtype);
-
 // One sample's augmentation in one epoch, which is the same for all that lies over its image.
 struct Draw {
   Augmentation augmentation;

@@ -11,7 +11,15 @@ struct Cut {
   int64_t length;
 };
 
-// Bilinear with antialiasing, rounded as Pillow rounds. It computes only what is kept.
-Tensor resize_and_crop(const Image& image, const Cut& rows, const Cut& columns);
+// A filter of Pillow's.
+struct Kernel {
+  std::string_view name;
+  double radius;  // 0 for the nearest pixel
+  double (*height)(double distance);
+};
+const Kernel& kernel_named(const std::string& name);
+
+// With antialiasing, rounded as Pillow rounds. It computes only what is kept.
+Tensor resize_and_crop(const Image& image, const Cut& rows, const Cut& columns, const Kernel& kernel);
 
 }  // namespace gradloom::data
