@@ -32,6 +32,7 @@ find_package(ONNX REQUIRED)
 find_package(Threads REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(ZLIB REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 include(cmake/cuda.cmake)
 include(cmake/layer.cmake)

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "file_list.h"
 #include "gradloom/gradloom.h"
 #include "inspect.h"
 #include "launch.h"
@@ -30,8 +31,8 @@ void check_launch(const Process& process, const Arguments& arguments) {
 void eval_command(const Arguments& arguments, const Model& model) {
   const Metrics metrics =
       evaluate(model, read_data(arguments, model).main, arguments.options.objective, arguments.options.run);
-  if (arguments.json) return fmt::println("{}", to_json(metrics));
-  for (const auto& [name, value] : by_name(metrics)) fmt::println("{} {:.7g}", name, value);
+  if (arguments.json) return print_result(to_json(metrics) + '\n');
+  for (const auto& [name, value] : by_name(metrics)) print_result(fmt::format("{} {:.7g}\n", name, value));
 }
 
 void opt_command(const Arguments& arguments) {
@@ -39,13 +40,15 @@ void opt_command(const Arguments& arguments) {
   if (!(text << std::ifstream(arguments.file).rdbuf())) {
     throw Error(fmt::format("cannot read {}, or it is empty", arguments.file));
   }
+  std::string result;
   try {
-    fmt::print("{}", run_passes(text.str(), arguments.passes));
+    result = run_passes(text.str(), arguments.passes);
   } catch (const UsageError&) {
     throw;
   } catch (const Error& error) {
     throw Error(fmt::format("{}: {}", arguments.file, error.what()));
   }
+  print_result(result);
 }
 
 void grad_command(const Arguments& arguments, const Model& model) {
@@ -56,11 +59,9 @@ void grad_command(const Arguments& arguments, const Model& model) {
   write_arrays(arguments.out, gradients(model, data, wanted));
 }
 
-void run_without_training(const Arguments& arguments, Model& model) {
+void run_without_training(const Arguments& arguments, const Model& model) {
   if (arguments.command == "eval") return eval_command(arguments, model);
   if (arguments.command == "plan") return plan_command(arguments, model);
-  if (arguments.command == "export") return export_command(arguments, model);
-  check_output(arguments.out, input_files(arguments, model));
   if (arguments.command == "run") return run_model_command(arguments, model);
   if (arguments.command == "extract") return extract_command(arguments, model);
   grad_command(arguments, model);
@@ -70,6 +71,7 @@ void run_without_training(const Arguments& arguments, Model& model) {
 
 int run_command(Arguments arguments) {
   if (arguments.command == "opt") {
+    list_files(arguments).check();
     opt_command(arguments);
     return 0;
   }
@@ -88,10 +90,12 @@ int run_command(Arguments arguments) {
   if (const std::string& path = arguments.learning.loss_model; !path.empty()) {
     arguments.options.objective.loss_model = std::make_shared<Model>(path);
   }
+  if (!is_follower()) list_files(arguments).reads(model).check();
   if (const std::string& path = arguments.learning.adapter; !path.empty()) {
     arguments.options.tuning.lora.adapter = read_arrays(path);
   }
   if (arguments.command == "train") return train_command(arguments, model);
+  if (arguments.command == "export") return export_command(arguments, model);
   run_without_training(arguments, model);
   return 0;
 }

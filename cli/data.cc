@@ -10,7 +10,6 @@ namespace gradloom::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Strings = std::vector<std::string>;
 
 // A file's own name may hold '=', so one that exists is taken whole.
 DataSource source_of(const std::string& text) {
@@ -74,14 +73,10 @@ Data read_data(const Arguments& arguments, const Model& model) {
   return {main, read_dataset(validation, model, options_for(validation, sources, options))};
 }
 
-Strings input_files(const Arguments& arguments, const Model& model) {
-  Strings files = model.files();
-  if (const auto& loss = arguments.options.objective.loss_model)
-    std::ranges::copy(loss->files(), std::back_inserter(files));
-  files.push_back(arguments.learning.adapter);
-  for (const DataSource& source : main_sources(arguments.data)) files.push_back(source.path);
-  for (const DataSource& source : validation_sources(arguments.data)) files.push_back(source.path);
-  return files;
+std::vector<DataSource> all_sources(const DataArguments& data) {
+  std::vector<DataSource> sources = main_sources(data);
+  std::ranges::copy(validation_sources(data), std::back_inserter(sources));
+  return sources;
 }
 
 void run_model_command(const Arguments& arguments, const Model& model) {

@@ -22,8 +22,8 @@ struct Data {
 struct Arguments;
 
 Data read_data(const Arguments& arguments, const Model& model);
-// All that the command reads, and so must not write.
-std::vector<std::string> input_files(const Arguments& arguments, const Model& model);
+// Those of the training data and of the validation data.
+std::vector<DataSource> all_sources(const DataArguments& data);
 
 void run_model_command(const Arguments& arguments, const Model& model);
 

@@ -2,8 +2,10 @@
 
 #include <absl/crc/crc32c.h>
 #include <fmt/format.h>
+#include <fnmatch.h>
 #include <google/protobuf/unknown_field_set.h>
 
+#include <algorithm>
 #include <bit>
 #include <chrono>
 #include <filesystem>
@@ -22,8 +24,6 @@ constexpr int kWallTime = 1, kStep = 2, kFileVersion = 3, kSummary = 5;
 constexpr int kValue = 1;
 constexpr int kTag = 1, kSimpleValue = 2;
 
-constexpr std::string_view kPrefix = "events.out.tfevents.";
-constexpr std::string_view kSuffix = ".gradloom";
 constexpr std::uint64_t kMaxEventBytes = 1U << 16U;
 
 double now() { return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(); }
@@ -57,6 +57,8 @@ std::string event_record(std::int64_t step, int field, const std::string& conten
   return record_of(serialized(event));
 }
 
+std::string first_record() { return event_record(0, kFileVersion, "brain.Event:2"); }
+
 // The length of the whole records that lead up to this step's last.
 std::int64_t bytes_up_to(const fs::path& path, std::int64_t step) {
   std::ifstream file(path, std::ios::binary);
@@ -75,28 +77,44 @@ std::int64_t bytes_up_to(const fs::path& path, std::int64_t step) {
 
 }  // namespace
 
-EventFile::EventFile(const std::string& folder)
-    : path_(fs::path(folder) / fmt::format("{}{:017.6f}{}", kPrefix, now(), kSuffix)) {
-  check_output(path_, {});
+std::vector<std::string> EventFile::list(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code error;
+  for (const fs::path& path : fs::directory_iterator(folder, error)) {
+    if (fnmatch(kNames, path.filename().c_str(), 0) == 0) paths.push_back(path);
+  }
+  std::ranges::sort(paths, std::greater());
+  return paths;
 }
 
+EventFile::EventFile(const std::string& folder, RunRecord& record)
+    : record_(record), path_(fs::path(folder) / fmt::format("events.out.tfevents.{:017.6f}.gradloom", now())) {}
+
 void EventFile::resume(std::int64_t step) {
-  fs::path newest;
-  for (const fs::path& path : fs::directory_iterator(fs::path(path_).parent_path())) {
-    const std::string name = path.filename();
-    if (name.starts_with(kPrefix) && name.ends_with(kSuffix)) newest = std::max(newest, path);
-  }
-  const std::int64_t kept = bytes_up_to(newest, step);
+  const std::vector<std::string> paths = list(fs::path(path_).parent_path());
+  const auto own = std::ranges::find_if(paths, [&](const std::string& path) { return record_.knows(path); });
+  const std::int64_t kept = own != paths.end() ? bytes_up_to(*own, step) : 0;
   if (kept == 0) return;
+  std::string beginning = first_record();  // for its length
+  std::ifstream(*own, std::ios::binary).read(beginning.data(), std::ssize(beginning));
+  record_.claim(beginning);
   // A TensorBoard that is running has read past the cut. Under a new name, it reads the file afresh.
-  fs::resize_file(newest, kept);
-  fs::rename(newest, path_);
+  fs::resize_file(*own, kept);
+  fs::rename(*own, path_);
   journal_.emplace(path_, kept);
+}
+
+void EventFile::finish() const {
+  if (journal_) journal_->check_kept();
 }
 
 void EventFile::add(std::int64_t step, const std::string& group,
                     const std::vector<std::pair<std::string, double>>& scalars) {
-  if (!journal_) journal_.emplace(path_, 0).add(event_record(0, kFileVersion, "brain.Event:2"));
+  if (!journal_) {
+    const std::string beginning = first_record();
+    record_.claim(beginning);
+    journal_.emplace(path_, 0).add(beginning);
+  }
   Message summary;
   for (const auto& [name, number] : scalars) {
     Message value;

@@ -2,23 +2,29 @@
 
 #include "gradloom/train.h"
 #include "journal.h"
+#include "run_record.h"
 
 namespace gradloom::cli {
 
 // A run's curves, as TensorBoard reads them. Each run has one file in the folder.
 class EventFile {
  public:
-  // Fails if the folder cannot be written.
-  explicit EventFile(const std::string& folder);
+  static constexpr const char* kNames = "events.out.tfevents.*.gradloom";
+  // Those that a folder holds, the newest first.
+  static std::vector<std::string> list(const std::string& folder);
 
-  // Takes over the folder's newest file, with its events up to this step.
+  EventFile(const std::string& folder, RunRecord& record);
+
+  // Takes over the newest file that is this run's, with its events up to this step.
   void resume(std::int64_t step);
   void add_step(const Progress& progress);
   void add_validation(const Progress& progress, const Metrics& metrics);
+  void finish() const;
 
  private:
   void add(std::int64_t step, const std::string& group, const std::vector<std::pair<std::string, double>>& scalars);
 
+  RunRecord& record_;
   std::string path_;
   std::optional<Journal> journal_;
 };

@@ -42,7 +42,7 @@ Witness::Witness() {
   std::string message = fmt::format(
       "MESSAGE=error: rank {} (process {} on {}) has died; if nothing else says why, look for a lack of memory",
       own_process().rank, getpid(), host.data());
-  std::array<std::string, 3> words = {"sh", "-c", R"(trap '' INT TERM; read -r _ || printf '%s\n' "$MESSAGE" >&2)"};
+  std::array<std::string, 3> words = {"sh", "-c", R"(trap '' HUP INT TERM; read -r _ || printf '%s\n' "$MESSAGE" >&2)"};
   const std::array<char*, 4> arguments = {words[0].data(), words[1].data(), words[2].data(), nullptr};
   const std::array<char*, 2> environment = {message.data(), nullptr};
   posix_spawn_file_actions_t actions;

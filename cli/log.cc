@@ -1,6 +1,5 @@
 #include "log.h"
 
-#include <filesystem>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -9,14 +8,9 @@ namespace gradloom::cli {
 // It writes a number that is not finite as null.
 using Json = nlohmann::ordered_json;
 
-Log::Log(std::string path, const std::vector<std::string>& inputs) : path_(std::move(path)) {
-  std::error_code error;
-  // A pipe or a terminal is a fine place for a log, and has nothing to lose by being opened now.
-  if (std::filesystem::is_other(path_, error)) {
-    open();
-  } else {
-    check_output(path_, inputs);
-  }
+Log::Log(std::string path, RunRecord& record) : record_(record), path_(std::move(path)) {
+  // Whoever reads a pipe waits for it to be opened, and it has nothing to lose.
+  if (is_stream(path_)) open();
 }
 
 void Log::resume(std::int64_t step) {
@@ -25,23 +19,29 @@ void Log::resume(std::int64_t step) {
   for (std::string text; std::getline(old, text) && !old.eof();) {
     const Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
     if (!line.contains("step") || line["step"] > step) break;
+    if (kept_bytes_ == 0) record_.claim(text + '\n');
     kept_bytes_ += std::ssize(text) + 1;
   }
 }
 
 Journal& Log::open() { return journal_ ? *journal_ : journal_.emplace(path_, kept_bytes_); }
 
+void Log::add(const std::string& line) {
+  if (open().is_empty_file()) record_.claim(line);
+  open().add(line);
+}
+
 void Log::add_step(const Progress& progress) {
   Json line = {
       {"step", progress.step}, {"loss", progress.loss}, {"lr", progress.learning_rate}, {"seconds", progress.seconds}};
   if (progress.loss_scale) line.update({{"loss_scale", *progress.loss_scale}, {"skipped", progress.skipped}});
-  open().add(line.dump() + '\n');
+  add(line.dump() + '\n');
 }
 
 void Log::add_validation(const Progress& progress, const Metrics& metrics) {
   Json line = {{"step", progress.step}};
   for (const auto& [name, value] : by_name(metrics)) line["val_" + name] = value;
-  open().add(line.dump() + '\n');
+  add(line.dump() + '\n');
 }
 
 std::vector<std::pair<std::string, double>> by_name(const Metrics& metrics) {

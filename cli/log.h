@@ -2,23 +2,28 @@
 
 #include "gradloom/gradloom.h"
 #include "journal.h"
+#include "run_record.h"
 
 namespace gradloom::cli {
 
 // One JSON object a line, written as each step ends.
 class Log {
  public:
-  // Fails if the file cannot be written, or is one of the inputs. An old log stays until there is something to write.
-  Log(std::string path, const std::vector<std::string>& inputs);
+  // An old log stays until there is something to write.
+  Log(std::string path, RunRecord& record);
 
   // Keeps the old log's lines up to this step.
   void resume(std::int64_t step);
-  // Makes the file, if no line has.
-  Journal& open();
   void add_step(const Progress& progress);
   void add_validation(const Progress& progress, const Metrics& metrics);
+  // Makes the file, if no line has.
+  void finish() { open().check_kept(); }
 
  private:
+  Journal& open();
+  void add(const std::string& line);
+
+  RunRecord& record_;
   std::string path_;
   std::int64_t kept_bytes_ = 0;
   std::optional<Journal> journal_;

@@ -1,15 +1,15 @@
-#include <csignal>
-#include <cstdio>
 #include <new>
 
 #include "commands.h"
 #include "gradloom/error.h"
 #include "launch.h"
+#include "signals.h"
+#include "terminal.h"
 
 int main(int argc, char** argv) {
   using namespace gradloom;
-  // Past a limit on file size, a write should fail with a message instead of killing the process.
-  std::signal(SIGXFSZ, SIG_IGN);
+  cli::fill_closed_streams();
+  cli::prepare_signals();
   const cli::Witness witness;
   const auto report = [&](const char* message) {
     cli::report_failure(message, argc > 1 && argv[1] == std::string("train"));
@@ -17,9 +17,7 @@ int main(int argc, char** argv) {
   try {
     const auto parsed = cli::parse_arguments(argc, argv);
     if (std::holds_alternative<int>(parsed)) return std::get<int>(parsed);
-    const int status = cli::run_command(std::get<cli::Arguments>(parsed));
-    if (std::fflush(stdout) != 0) throw Error("cannot write to standard output");
-    return status;
+    return cli::run_command(std::get<cli::Arguments>(parsed));
   } catch (const UsageError& error) {
     report(error.what());
     return cli::kWrongCall;

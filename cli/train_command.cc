@@ -1,13 +1,16 @@
 #include "train_command.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "event_file.h"
 #include "launch.h"
 #include "log.h"
 #include "progress_bar.h"
+#include "reserve.h"
 #include "signals.h"
 #include "terminal.h"
 
@@ -23,44 +26,96 @@ void make_folder(const std::string& path) {
   if (error) throw Error(fmt::format("cannot make the folder {}: {}", path, error.message()));
 }
 
-void check_outputs(const Arguments& arguments, const Strings& inputs) {
-  const std::string& adapter = arguments.learning.save_adapter;
-  if (!adapter.empty() && !adapter.ends_with(".safetensors") && !adapter.ends_with(".npz")) {
-    throw UsageError(fmt::format("--save-adapter is {}; expected a name that ends in .safetensors or .npz", adapter));
+bool holds_something(const std::string& path) {
+  std::error_code error;
+  return !path.empty() && !is_stream(path) && fs::file_size(path, error) > 0 && !error;
+}
+
+// With a mistyped folder, --resume would start afresh over the results of the run that was meant.
+void check_resume(const Arguments& arguments, const RunRecord& record) {
+  const std::string& folder = arguments.options.checkpoints.folder;
+  const bool is_log_foreign = holds_something(arguments.log) && !record.knows(arguments.log);
+  if (record.has_checkpoint()) {
+    if (!is_log_foreign) return;
+    throw Error(
+        fmt::format("cannot resume: the run in {} did not write {}; give --log another name, or remove that file",
+                    folder, arguments.log));
   }
-  const std::map<std::string, std::string> outputs = {{"--out", arguments.out},
-                                                      {"--log", arguments.log},
-                                                      {"--save-adapter", adapter},
-                                                      {"--trace", arguments.options.trace_file}};
-  std::map<fs::path, std::string> taken;
-  for (const auto& [option, path] : outputs) {
-    if (path.empty() && option != "--out") continue;
-    if (option != "--log") check_output(path, inputs);
+  // A run writes these after its last checkpoint.
+  Strings foreign = {arguments.out, arguments.learning.save_adapter, arguments.options.trace_file};
+  std::erase_if(foreign, std::not_fn(holds_something));
+  if (is_log_foreign) foreign.push_back(arguments.log);
+  if (!record.is_stored()) {
+    std::ranges::copy_if(EventFile::list(arguments.tensorboard), std::back_inserter(foreign), holds_something);
+  }
+  if (foreign.empty()) return;
+  throw Error(
+      fmt::format("cannot resume: {} holds no checkpoint, and its run did not write {}. Check the folder's name; to "
+                  "start afresh all the same, leave out --resume",
+                  folder, fmt::join(foreign, ", ")));
+}
+
+// Where the model and the adapter go.
+struct Results {
+  std::string model;
+  std::string adapter;
+};
+
+// Not --out, where a run that was interrupted would pass for the finished one, and no name that is taken.
+Results results_so_far(const Arguments& arguments, std::int64_t step) {
+  constexpr size_t kMaxStemBytes = 170;  // so that the mark fits
+  const auto is_taken = [](const std::string& path) {
     std::error_code error;
-    const auto [first, is_new] = taken.emplace(fs::weakly_canonical(fs::absolute(path), error), option);
-    if (!is_new && !error)
-      throw UsageError(fmt::format("{} and {} name the same file, {}", first->second, option, path));
+    return fs::exists(fs::symlink_status(path, error));
+  };
+  for (int n = 1;; ++n) {
+    const auto marked = [&](fs::path path) -> std::string {
+      if (path.empty()) return "";
+      return path.replace_filename(fmt::format("{}.step-{}{}{}", path.stem().string().substr(0, kMaxStemBytes), step,
+                                               n > 1 ? fmt::format("-{}", n) : "", path.extension().string()));
+    };
+    Results results = {marked(arguments.out), marked(arguments.learning.save_adapter)};
+    if (!is_taken(results.model) && !is_taken(results.adapter)) return results;
   }
 }
 
-// `mark` goes before each file's extension.
-void save(const Arguments& arguments, const Model& model, const std::string& mark = "") {
-  const auto marked = [&](const fs::path& path) {
-    return fs::path(path).replace_extension().string() + mark + path.extension().string();
-  };
-  model.save(marked(arguments.out));
-  say("wrote", marked(arguments.out));
-  if (arguments.learning.save_adapter.empty()) return;
-  write_arrays(marked(arguments.learning.save_adapter), model.adapter());
-  say("wrote", marked(arguments.learning.save_adapter));
+// Returns whether the model was written.
+bool save(const Arguments& arguments, const Model& model, const Results& results, Failures& failures) {
+  const bool is_written = failures.attempt([&] {
+    make_folder(fs::path(results.model).parent_path());  // it may have been removed during the run
+    model.save(results.model, arguments.options.run.notify);
+    say("wrote", results.model);
+  });
+  if (results.adapter.empty()) return is_written;
+  failures.attempt([&] {
+    write_arrays(results.adapter, model.adapter());
+    say("wrote", results.adapter);
+  });
+  return is_written;
 }
 
-// Those who are told of a run's steps.
+// Returns whether the weights are on the disk, in a model or in a checkpoint.
+bool save_run(const Arguments& arguments, const Model& model, const TrainResult& result, Failures& failures) {
+  if (result.ending != TrainResult::Ending::kInterrupted) {
+    return save(arguments, model, {arguments.out, arguments.learning.save_adapter}, failures);
+  }
+  const std::string& folder = arguments.options.checkpoints.folder;
+  if (result.is_saved) {
+    say("note",
+        fmt::format("step {} is saved in {}; to go on, repeat the command with --resume", result.steps, folder));
+    return true;
+  }
+  if (folder.empty()) say("note", "with --checkpoint DIR, a run that is interrupted can be resumed");
+  return save(arguments, model, results_so_far(arguments, result.steps), failures);
+}
+
+// Those who are told of a run's steps. A file that fails is told no more.
 class Audience {
  public:
-  Audience(const Arguments& arguments, const Strings& inputs) : arguments_(arguments), bar_(arguments.options) {
-    if (!arguments.log.empty()) log_.emplace(arguments.log, inputs);
-    if (!arguments.tensorboard.empty()) events_.emplace(arguments.tensorboard);
+  Audience(const Arguments& arguments, RunRecord& record, Failures& failures)
+      : arguments_(arguments), record_(record), failures_(failures), bar_(arguments.options) {
+    if (!arguments.log.empty()) log_.emplace(arguments.log, record);
+    if (!arguments.tensorboard.empty()) events_.emplace(arguments.tensorboard, record);
   }
 
   Observer observer() {
@@ -68,36 +123,45 @@ class Audience {
                          .on_step = std::bind_front(&Audience::add_step, this),
                          .on_validation = std::bind_front(&Audience::add_validation, this),
                          .should_stop = [] { return stop_signal() != 0; }};
-    if (arguments_.profile) observer.on_profile = [](const std::string& table) { fmt::print("{}", printable(table)); };
+    if (arguments_.profile) observer.on_profile = std::bind_front(&Audience::show_profile, this);
     return observer;
   }
 
   void finish(const TrainResult& result) {
-    if (log_) log_->open();
+    tell_files([](auto& file) { file.finish(); });
     bar_.show_summary(result);
   }
 
  private:
+  template <class Tell>
+  void tell_files(const Tell& tell) {
+    if (log_ && !failures_.attempt([&] { tell(*log_); })) log_.reset();
+    if (events_ && !failures_.attempt([&] { tell(*events_); })) events_.reset();
+  }
+
   void start(std::int64_t step) {
     catch_stop_signals();
-    if (!arguments_.options.checkpoints.resume) return;
-    if (log_) log_->resume(step);
-    if (events_) events_->resume(step);
+    if (arguments_.options.checkpoints.resume) tell_files([&](auto& file) { file.resume(step); });
+    if (!record_.is_stored()) record_.save();
   }
 
   void add_step(const Progress& progress) {
-    if (log_) log_->add_step(progress);
-    if (events_) events_->add_step(progress);
+    tell_files([&](auto& file) { file.add_step(progress); });
     bar_.update(progress);
   }
 
   void add_validation(const Progress& progress, const Metrics& metrics) {
-    if (log_) log_->add_validation(progress, metrics);
-    if (events_) events_->add_validation(progress, metrics);
+    tell_files([&](auto& file) { file.add_validation(progress, metrics); });
     bar_.show_validation(progress, metrics);
   }
 
+  void show_profile(const std::string& table) {
+    failures_.attempt([&] { print_result(printable(table)); });
+  }
+
   const Arguments& arguments_;
+  RunRecord& record_;
+  Failures& failures_;
   std::optional<Log> log_;
   std::optional<EventFile> events_;
   ProgressBar bar_;
@@ -116,41 +180,41 @@ int follow(const Arguments& arguments, Model& model) {
 
 int train_command(const Arguments& arguments, Model& model) {
   if (is_follower()) return follow(arguments, model);
-  const std::string& checkpoints = arguments.options.checkpoints.folder;
-  // The other outputs may lie in these.
-  for (const std::string& folder : {checkpoints, arguments.tensorboard}) make_folder(folder);
-  Strings inputs = input_files(arguments, model);
-  inputs.push_back(arguments.config);
-  check_outputs(arguments, inputs);
-  Audience audience(arguments, inputs);
+  const Checkpoints& checkpoints = arguments.options.checkpoints;
+  Failures failures;
+  RunRecord record(checkpoints, failures);
+  if (checkpoints.resume && !checkpoints.folder.empty()) check_resume(arguments, record);
+  Audience audience(arguments, record, failures);
   const Data data = read_data(arguments, model);
-  const TrainResult result = train(model, data.main, data.validation, arguments.options, audience.observer());
-  audience.finish(result);
-  if (result.ending != TrainResult::Ending::kInterrupted) {
-    save(arguments, model);
-    return 0;
+  // The other outputs may lie in these.
+  for (const std::string& folder : {checkpoints.folder, arguments.tensorboard, arguments.options.run.dump_folder}) {
+    make_folder(folder);
   }
-  if (checkpoints.empty()) {
-    // Not to --out, where it would pass for the finished model, and might replace one.
-    save(arguments, model, fmt::format(".step-{}", result.steps));
-    say("note", "with --checkpoint DIR, a run that is interrupted can be resumed");
-  } else {
-    say("note",
-        fmt::format("step {} is saved in {}; to go on, repeat the command with --resume", result.steps, checkpoints));
-  }
-  return kSignalled + stop_signal();
+  std::optional<Reserve> room(std::in_place, model, arguments.out);
+  Observer observer = audience.observer();
+  bool is_safe = false;
+  observer.on_trained = [&](const TrainResult& result) {
+    audience.finish(result);
+    room.reset();
+    is_safe = save_run(arguments, model, result, failures);
+  };
+  const TrainResult result = train(model, data.main, data.validation, arguments.options, observer);
+  failures.add(result.failures);
+  const bool has_failed = failures.report();
+  // The signal may also have ended whatever read the log, which is no failure of a run that is safe.
+  if (result.ending == TrainResult::Ending::kInterrupted && is_safe) return kSignalled + stop_signal();
+  return has_failed ? kFailed : 0;
 }
 
-void export_command(const Arguments& arguments, Model& model) {
+int export_command(const Arguments& arguments, Model& model) {
   const std::string& checkpoint = arguments.options.checkpoints.folder;
-  Strings inputs = model.files();
-  inputs.push_back(checkpoint);
-  check_outputs(arguments, inputs);
   apply_checkpoint(model, checkpoint, arguments.options.run.notify);
   if (!arguments.learning.save_adapter.empty() && model.adapter().empty()) {
     throw Error(fmt::format("--save-adapter: the run in {} did not use --lora", checkpoint));
   }
-  save(arguments, model);
+  Failures failures;
+  save(arguments, model, {arguments.out, arguments.learning.save_adapter}, failures);
+  return failures.report() ? kFailed : 0;
 }
 
 }  // namespace gradloom::cli

@@ -8,6 +8,7 @@ gradloom_layer(reference USES ops)
 gradloom_layer(autodiff USES ops)
 gradloom_layer(passes USES reference)
 gradloom_layer(onnx USES passes LINKS ONNX::onnx protobuf::libprotobuf nlohmann_json::nlohmann_json)
+set_source_files_properties(onnx/proto/data_file.cc PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR})
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize=thread)
   # Protobuf would add a field to each message, which the installed libraries do not have.
   file(GLOB proto_sources onnx/proto/*.cc)

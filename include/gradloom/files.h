@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "gradloom/dataset.h"
-#include "gradloom/options.h"
+#include "gradloom/train.h"
 
 namespace gradloom {
 
@@ -26,7 +25,45 @@ GRADLOOM_API bool is_table_name(const std::string& path);
 GRADLOOM_API void write_predictions(const std::string& path, const Model& model, const Dataset& data,
                                     const RunOptions& options = {});
 
-/// Fails if `path` could not be written, or is one of the `inputs`. For finding that out before a long run.
-GRADLOOM_API void check_output(const std::string& path, const std::vector<std::string>& inputs);
+/// The descriptor that a name such as /dev/stdout or /dev/fd/3 stands for.
+GRADLOOM_API std::optional<int> descriptor_named(const std::string& path);
+
+/// All that a job reads and writes, for finding out before any work that it would harm an input or lose a result.
+/// An `option` is what messages call an output. An empty path is one that was not given, except to `writes`.
+class GRADLOOM_API Files {
+ public:
+  /// A file, or a folder. Of that, the files whose names match the pattern are read, or by default the images.
+  Files& reads(const std::string& path, const std::string& pattern = "");
+  Files& reads(const Model& model);
+  Files& reads(const Dataset& data);
+  /// A file that is replaced whole.
+  Files& writes(const std::string& option, const std::string& path);
+  /// A file that grows line by line. It may be a pipe, a device or a name for an inherited descriptor.
+  Files& streams(const std::string& option, const std::string& path);
+  /// A folder, which need not exist yet, for files whose names match the pattern. Other outputs may lie in it.
+  Files& fills(const std::string& option, const std::string& folder, const std::string& pattern);
+  /// What the options name: the dumps, and for training the loss model, the checkpoints and the trace too.
+  Files& uses(const RunOptions& options);
+  Files& uses(const TrainOptions& options);
+
+  /// Fails if an output is an input or another output, through links too, or cannot be written. It makes nothing.
+  void check() const;
+
+ private:
+  class Checker;
+  enum class Use : std::uint8_t { kRead, kWritten, kStreamed, kFilled };
+  struct Entry {
+    Use use;
+    std::string option;
+    std::string path;
+    std::string pattern;
+
+    bool operator==(const Entry&) const = default;
+  };
+
+  Files& add(const Entry& entry);
+
+  std::vector<Entry> entries_;
+};
 
 }  // namespace gradloom

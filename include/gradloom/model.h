@@ -52,8 +52,9 @@ class GRADLOOM_API Model {
   const Arrays& adapter() const;
 
   /// Writes the model that was read, with the weights that it has now, and with BatchNormalization and Dropout in
-  /// inference form. The file appears whole or not at all.
-  void save(const std::string& path) const;
+  /// inference form. The file appears whole or not at all. External data goes to a file that is named after its
+  /// contents, and `notify` is told of older ones, which stay.
+  void save(const std::string& path, const std::function<void(const std::string&)>& notify = {}) const;
   /// What `save` would write, with all its data inside. Fails past ONNX's limit of 2 GiB.
   std::vector<std::byte> to_bytes() const;
 

@@ -10,6 +10,9 @@ namespace gradloom {
 
 /// Where and when a run is saved, so that another process can go on with it and reach the same bits.
 struct Checkpoints {
+  /// A pattern for the names of the files in the folder.
+  static constexpr const char* kNames = "step-[0-9]*.safetensors";
+
   /// If empty, none are kept. It may hold earlier checkpoints only with `resume`.
   std::string folder;
   /// In steps. By default about once a minute. There is always one when the run ends or is interrupted.
@@ -62,17 +65,6 @@ struct Progress {
   bool skipped = false;              ///< since it overflowed; the loss may then not be finite
 };
 
-struct Observer {
-  /// When nothing more can be refused. It gets the number of steps that a checkpoint has brought back.
-  std::function<void(std::int64_t)> on_start;
-  std::function<void(const Progress&)> on_step;
-  std::function<void(const Progress&, const Metrics&)> on_validation;
-  /// If set, kernels are timed, and at the end this gets a table for people to read.
-  std::function<void(const std::string&)> on_profile;
-  /// Is asked after each step but the last, and interrupts the run by returning true.
-  std::function<bool()> should_stop;
-};
-
 struct TrainResult {
   enum class Ending : std::uint8_t { kFinished, kStoppedEarly, kInterrupted };
   struct Best {
@@ -84,6 +76,23 @@ struct TrainResult {
   std::int64_t steps = 0;  ///< that are done, those before a resume included
   /// The validation with the lowest loss.
   std::optional<Best> best;
+  /// Whether a checkpoint holds the last step.
+  bool is_saved = false;
+  /// Why a checkpoint, a dump or the trace could not be written. The run goes on without them, and notifies at once.
+  std::vector<std::string> failures;
+};
+
+struct Observer {
+  /// When nothing more can be refused. It gets the number of steps that a checkpoint has brought back.
+  std::function<void(std::int64_t)> on_start;
+  std::function<void(const Progress&)> on_step;
+  std::function<void(const Progress&, const Metrics&)> on_validation;
+  /// If set, kernels are timed, and at the end this gets a table for people to read.
+  std::function<void(const std::string&)> on_profile;
+  /// Is asked after each step but the last, and interrupts the run by returning true.
+  std::function<bool()> should_stop;
+  /// When the model has its new weights. A model that is saved here is on the disk before the trace takes room there.
+  std::function<void(const TrainResult&)> on_trained;
 };
 
 /// Updates the model's weights, also when it is interrupted. `validation` may be empty. If it fails, the weights are

@@ -47,6 +47,7 @@ requirements:
     - nlohmann_json
     - python >=3.11
     - tomlplusplus
+    - xxhash
     - zlib
   run:
     - numpy

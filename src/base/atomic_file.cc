@@ -18,19 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kSuffix = ".partial";
-
-// Removes the temporary files of processes that were killed while they wrote `destination`.
-void remove_abandoned(const fs::path& destination) {
-  const std::string prefix = destination.filename().string() + ".";
-  std::error_code error;
-  for (const fs::path& path : fs::directory_iterator(destination.parent_path(), error)) {
-    const std::string name = path.filename();
-    if (!name.starts_with(prefix) || !name.ends_with(kSuffix)) continue;
-    pid_t writer = 0;
-    const char* after = std::from_chars(name.data() + prefix.size(), name.data() + name.size(), writer).ptr;
-    if (*after == '-' && writer > 0 && kill(writer, 0) != 0 && errno == ESRCH) fs::remove(path, error);
-  }
-}
+constexpr int kMaxLinks = 40;  // as the system has it
 
 // So that a new name outlasts a power cut. Not every file system can do this, and the file is whole either way.
 void sync_folder(const fs::path& folder) {
@@ -43,19 +31,18 @@ void sync_folder(const fs::path& folder) {
 }  // namespace
 
 AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
-  check(!path_.empty(), "cannot write a file whose name is empty");
   // A link stays a link: the file that it points to is what gets replaced.
+  destination_ = destination_of(path_);
+  check(!descriptor_at(destination_), "cannot write {}: it is an open stream, which cannot be replaced; name a file",
+        path_);
   std::error_code error;
-  const fs::path destination = fs::weakly_canonical(fs::absolute(path_), error);
-  check(!error, "cannot write {}: {}", path_, error.message());
-  const fs::file_status status = fs::status(destination, error);
+  const fs::file_status status = fs::status(destination_, error);
   check(!fs::exists(status) || fs::is_regular_file(status), "cannot write {}: it is {}; name a file", path_,
         fs::is_directory(status) ? "a folder" : "not a regular file");
-  if (fs::exists(status) && access(destination.c_str(), W_OK) != 0) fail_with_errno();
+  if (fs::exists(status) && access(destination_.c_str(), W_OK) != 0) fail_with_errno();
 
-  remove_abandoned(destination);
+  remove_abandoned(destination_);
   static std::atomic<int> serial = 0;
-  destination_ = destination;
   temporary_ = strf("{}.{}-{}{}", destination_, getpid(), serial++, kSuffix);
   descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_with_errno();
@@ -86,5 +73,46 @@ void AtomicFile::commit() {
 void AtomicFile::fail_with_errno() const { fail("cannot write {}: {}", path_, std::generic_category().message(errno)); }
 
 void check_writable(const std::string& path) { const AtomicFile probe(path); }
+
+void remove_abandoned(const std::string& path) {
+  const std::string prefix = fs::path(path).filename().string() + ".";
+  std::error_code error;
+  for (const fs::path& file : fs::directory_iterator(fs::path(path).parent_path(), error)) {
+    if (!file.filename().string().starts_with(prefix) || file.extension() != kSuffix) continue;
+    const std::string mark = file.stem().extension();  // ".PID-SERIAL"
+    if (mark.empty()) continue;
+    pid_t writer = 0;
+    const char* after = std::from_chars(mark.data() + 1, mark.data() + mark.size(), writer).ptr;
+    if (*after == '-' && writer > 0 && kill(writer, 0) != 0 && errno == ESRCH) fs::remove(file, error);
+  }
+}
+
+std::string destination_of(const std::string& path) {
+  check(!path.empty(), "cannot write a file whose name is empty");
+  std::error_code error;
+  fs::path place = fs::absolute(path, error);
+  for (int links = 0; links < kMaxLinks && !error; ++links) {
+    const fs::path folder = fs::weakly_canonical(place.parent_path(), error);
+    if (error) break;
+    place = folder / place.filename();
+    if (descriptor_at(place)) return place;
+    if (std::error_code absent; !fs::is_symlink(place, absent)) break;
+    place = folder / fs::read_symlink(place, error);
+  }
+  if (!error) place = fs::weakly_canonical(place, error);
+  check(!error, "cannot write {}: {}", path, error.message());
+  return place;
+}
+
+std::optional<int> descriptor_at(const std::string& destination) {
+  const fs::path folder = fs::path(destination).parent_path();
+  std::error_code error;
+  const auto is_at = [&](const char* descriptors) { return folder == fs::canonical(descriptors, error); };
+  if (folder.filename() != "fd" || (!is_at("/proc/self/fd") && !is_at("/proc/thread-self/fd"))) return std::nullopt;
+  const std::string name = fs::path(destination).filename();
+  int descriptor = 0;
+  std::from_chars(name.data(), name.data() + name.size(), descriptor);
+  return name == std::to_string(descriptor) ? std::optional(descriptor) : std::nullopt;
+}
 
 }  // namespace gradloom

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -32,5 +33,13 @@ class AtomicFile {
 
 // Fails as writing `path` would, and leaves nothing behind.
 void check_writable(const std::string& path);
+// Removes the temporary files of processes that were killed while they wrote this file, or one that is named after it.
+void remove_abandoned(const std::string& path);
+
+// The absolute path that writing to `path` reaches, through links to a file that does not exist yet too. A descriptor's
+// name is followed no further. Fails with the path and the cause.
+std::string destination_of(const std::string& path);
+// The descriptor of this process that such a destination is the name of.
+std::optional<int> descriptor_at(const std::string& destination);
 
 }  // namespace gradloom

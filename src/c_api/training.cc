@@ -47,6 +47,7 @@ gradloom_error* gradloom_train(gradloom_model* model, const gradloom_dataset* da
     const TrainResult result = train(given(model, "model").model, given(data, "data").data,
                                      validation != nullptr ? validation->data : Dataset(), ours, observer);
     model->outputs = model->model.outputs();  // a new head changes them
+    if (!result.failures.empty()) throw Error("the model has its trained weights, but " + result.failures.front());
     if (result.ending == TrainResult::Ending::kInterrupted)
       throw Cancelled("training was cancelled after step " + std::to_string(result.steps));
   });

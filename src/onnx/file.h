@@ -1,6 +1,8 @@
 // Reading and writing ONNX files.
 #pragma once
 
+#include <functional>
+
 #include "onnx/model.h"
 
 namespace gradloom::onnx {
@@ -21,7 +23,9 @@ Metadata graph_metadata(const Model& model);
 // Writes the file that `model` was read from, atomically, with the values that its initializers have now, and with
 // BatchNormalization and Dropout in inference form. Data that was external, or that would take the file past 2 GiB,
 // goes to one file beside it. `model` is as read_model or restore_parameters returned it, but for those values.
-void write_model(const Model& model, const std::string& path);
+// `notify` is told of older data files, which stay.
+void write_model(const Model& model, const std::string& path,
+                 const std::function<void(const std::string&)>& notify = {});
 // The same, with all its data inside.
 std::vector<std::byte> serialize_model(const Model& model);
 

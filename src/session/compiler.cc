@@ -164,9 +164,15 @@ void Compiler::apply(std::initializer_list<std::string_view> names, Graph& graph
 
 void Compiler::inspect(std::string_view stage, const Graph& graph) {
   if (!dump_folder_.empty()) {
-    AtomicFile file(strf("{}/{:03}-{}.ir", dump_folder_, dumps_++, stage));
-    file.write(to_text(graph));
-    file.commit();
+    try {
+      AtomicFile file(strf("{}/{:03}-{}.ir", dump_folder_, dumps_++, stage));
+      file.write(to_text(graph));
+      file.commit();
+    } catch (const Error& error) {
+      if (!report_dump_) throw;
+      report_dump_(error.what());
+      dump_folder_.clear();
+    }
   }
   if (verifies()) with_context(strf("after '{}'", stage), [&] { verify(graph); });
 }

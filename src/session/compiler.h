@@ -39,6 +39,8 @@ class Compiler {
   // Recomputes what it must to keep the arena within its limit, or failing that to make it as small as it can.
   Compiled plan(Graph lowered, const StateUpdates& updates, const Overlap& overlap = {});
   void limit_arena(int64_t bytes) { arena_limit_ = bytes; }
+  // From now on, a dump that cannot be written is told to `report` and ends the dumping, but not the compiling.
+  void outlast_dumps(std::function<void(const std::string&)> report) { report_dump_ = std::move(report); }
 
  private:
   void apply(const Pass& pass, Graph& graph);
@@ -55,6 +57,7 @@ class Compiler {
   std::vector<CustomPass> custom_passes_;
   std::string dump_folder_;
   int dumps_ = 0;
+  std::function<void(const std::string&)> report_dump_;
 };
 
 }  // namespace gradloom

@@ -54,15 +54,15 @@ onnx::Model emit(const GradientStep& step) {
 
 void write_gradient_model(const std::string& path, const Model& model, const Dataset& data,
                           const GradientOptions& options) {
-  check_output(path, model.files());
+  Files files;
+  if (options.objective.loss_model) files.reads(*options.objective.loss_model);
+  files.reads(model).reads(data).uses(options.run).writes("the gradient model", path).check();
   with_gradient_step(model, data, options, [&](const GradientStep& step) {
     const onnx::Names renumbered = renumbered_arrays(step.network, step.feed, data);
     check(renumbered.empty(),
           "the labels in '{}' are not the classes' positions, which a gradient model takes; write an .npz file instead",
           join(renumbered, "', '"));
-    onnx::Model gradient = emit(step);
-    gradient.data_files = model.files();  // so that its own external data takes none of their names
-    onnx::write_model(gradient, path);
+    onnx::write_model(emit(step), path, options.run.notify);
   });
 }
 

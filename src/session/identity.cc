@@ -1,5 +1,7 @@
 #include "session/identity.h"
 
+#include <numeric>
+
 #include "data/checksum.h"
 #include "onnx/file.h"
 #include "session/class_count.h"
@@ -15,6 +17,8 @@ using data::Checksum;
 constexpr int64_t kSampledBytes = int64_t{64} << 20U;
 constexpr size_t kMaxDifferences = 8;
 constexpr std::string_view kMetadata = "metadata/";
+constexpr std::string_view kLabels = "labels/";
+constexpr int64_t kBlockBytes = int64_t{4} << 20U;
 
 void add_graph(const onnx::GraphDef& graph, Checksum& sum);
 
@@ -72,6 +76,45 @@ void add_data(const std::string& prefix, const Network& network, const Feed& fee
   }
 }
 
+// Whether an array may say what the model is to learn. That is every array but the model's images and its large inputs
+// of measurements. A model that computes its own loss may take its targets as any input but the largest.
+bool may_hold_labels(size_t array, const onnx::Model& model, const Network& network, const Feed& feed) {
+  const onnx::Port& port = network.ports()[array];
+  const data::Samples& samples = feed.array(array);
+  const auto is_read_by = [&](const Loss& loss) { return loss.target == port.name || loss.padding_mask == port.name; };
+  const auto is_in_name = [&](const char* word) { return port.name.find(word) != std::string::npos; };
+  if (!onnx::has(onnx::names_of(model.graph.inputs), port.name) || std::ranges::any_of(network.losses(), is_read_by) ||
+      std::ranges::any_of(std::array{"label", "target", "mask"}, is_in_name)) {
+    return true;
+  }
+  for (size_t other = 0; network.has_own_loss() && other < network.ports().size(); ++other) {
+    if (feed.array(other).size() > samples.size()) return true;
+  }
+  const Type type = {port.dtype.value_or(samples.dtype()), samples.shape()};
+  const bool holds_measurements = is_float(type.dtype) || type.dtype == DType::kU8;
+  return !samples.is_decoded() && (!holds_measurements || type.bytes() <= kSampledBytes);
+}
+
+// One corrected label makes another run, so these arrays are read whole.
+void add_labels(const std::string& prefix, const onnx::Model& model, const Network& network, const Feed& feed,
+                Identity& identity) {
+  const LoadedBatch one = feed.make_room(1);
+  for (size_t i = 0; i < network.ports().size(); ++i) {
+    if (!one.has_samples[i] || !may_hold_labels(i, model, network, feed)) continue;
+    const Type& sample = one.batch.types[i];
+    const int64_t block = std::max<int64_t>(kBlockBytes / std::max<int64_t>(sample.bytes(), 8), 1);
+    std::vector<std::byte> bytes(std::min(block, feed.samples()) * sample.bytes());
+    Checksum sum;
+    for (int64_t first = 0; first < feed.samples() && !bytes.empty(); first += block) {
+      Ints samples(std::min(block, feed.samples() - first));
+      std::iota(samples.begin(), samples.end(), first);
+      feed.array(i).read(samples, data::kPlain, sample.dtype, bytes.data());
+      sum.add_bytes(bytes.data(), samples.size() * sample.bytes());
+    }
+    identity[prefix + network.ports()[i].name] = describe({sample.dtype, feed.array(i).shape()}, sum);
+  }
+}
+
 // Whether the validation data can change the weights that a run ends with.
 bool heeds(const Validation& validation) { return validation.patience || validation.keep_best; }
 
@@ -91,6 +134,8 @@ std::string difference(const std::string& key, const Identity& saved, const Iden
       {"model/weight/", "the model's tensor '{}'"},
       {"data/training/", "the training data's '{}'"},
       {"data/validation/", "the validation data's '{}'"},
+      {"labels/training/", "the training data's '{}'"},
+      {"labels/validation/", "the validation data's '{}'"},
       {kMetadata, "the data's '{}'"},
       {"schedule/steps", "the number of steps (--steps or --epochs), which the schedule spans,"},
       {"", "{}"}};
@@ -139,6 +184,7 @@ Identity identify(const TrainOptions& options, int64_t steps) {
 Identity without_loop(Identity identity) {
   std::erase_if(identity, [](const auto& entry) {
     constexpr std::array kOfLoop = {"data/",
+                                    "labels/",
                                     "metadata/",
                                     "option/--batch-size",
                                     "option/--micro-batches",
@@ -161,8 +207,11 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   identity.merge(identify(options, training.steps));
   add_effects(options, training, identity);
   add_data("data/training/", network, feed, identity);
+  add_labels("labels/training/", model, network, feed, identity);
   if (heeds(options.validation)) {
-    add_data("data/validation/", network, network.feed(validation, false), identity);
+    const Feed held_out = network.feed(validation, false);
+    add_data("data/validation/", network, held_out, identity);
+    add_labels("labels/validation/", model, network, held_out, identity);
     if (options.validation.every) identity["option/--validate-every"] = std::to_string(*options.validation.every);
   }
   for (const auto& [key, value] : network.model().metadata) {
@@ -213,6 +262,13 @@ std::string list_differences(const Identity& saved, const Identity& current, std
   // The answers follow from the options, and a precedent is taken over.
   Identity both = saved;
   both.insert(current.begin(), current.end());
+  // Not every checkpoint has the labels' checksums, and an array that differs in its samples too is named once.
+  std::erase_if(both, [&](const auto& entry) {
+    const std::string& key = entry.first;
+    if (!key.starts_with(kLabels)) return false;
+    const std::string sampled = "data/" + key.substr(kLabels.size());
+    return !saved.contains(key) || !current.contains(key) || value_in(saved, sampled) != value_in(current, sampled);
+  });
   onnx::Names differences;
   for (const auto& [key, value] : both) {
     if (key.starts_with(prefix) && !key.ends_with(onnx::kAnswersKey) && key != kPrecedentKey &&

@@ -55,6 +55,27 @@ struct Instruments {
   const Backend& outer;
 };
 
+// The outputs that could not be written. None of them is worth the weights, so the run goes on.
+class Failures {
+ public:
+  explicit Failures(const RunOptions& options) : notify_(options.notify) {}
+
+  void add(const std::string& message) {
+    messages_.push_back(message);
+    if (notify_) notify_("warning: " + message);
+  }
+  const onnx::Names& messages() const { return messages_; }
+
+ private:
+  Notify notify_;
+  onnx::Names messages_;
+};
+
+Workspace& outlasting_dumps(Workspace& workspace, Failures& failures) {
+  workspace.compiler().outlast_dumps([&failures](const std::string& message) { failures.add(message); });
+  return workspace;
+}
+
 // The first rank alone reads the checkpoint. One of another model is refused later, with all that differs.
 Choices share_choices(const std::optional<FoundCheckpoint>& found, const onnx::Model& model, Rank& rank) {
   Choices choices = found ? choices_of(found->checkpoint) : Choices();
@@ -76,16 +97,18 @@ class Loop {
  public:
   // `folder` is null if this rank keeps no checkpoints.
   Loop(const onnx::Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-       const Observer& observer, Instruments& instruments, const CheckpointFolder* folder, Rank& rank)
+       const Observer& observer, Instruments& instruments, const CheckpointFolder* folder, Failures& failures,
+       Rank& rank)
       : found_(folder != nullptr ? find_checkpoint(options.checkpoints.folder, options.run.notify) : std::nullopt),
         choices_(share_choices(found_, model, rank)),
         options_(choices_.applied_to(options)),
         observer_(observer),
         instruments_(instruments),
         folder_(folder),
+        failures_(failures),
         rank_(rank),
         workspace_(options_.run, instruments.outer, &rank),
-        network_(model, options_.objective, options_.tuning, data, options_.run, workspace_,
+        network_(model, options_.objective, options_.tuning, data, options_.run, outlasting_dumps(workspace_, failures),
                  {.precedent = choices_.precedent, .validation = validation}),
         feed_(network_.feed(data, false)),
         training_(network_, feed_, validation, options_, workspace_) {
@@ -112,6 +135,7 @@ class Loop {
     step_time_ = since_saving_ = {};
     instruments_.profiler.trace().start_clock();
     try {
+      if (training_.steps == 0) save_unstarted();
       for_each_batch(feed_, training_.order, {done_, ending ? done_ : training_.steps}, workspace_, workspace_.parts,
                      [&](int64_t /*step*/, const LoadedBatch& loaded) {
                        ending = advance(loaded);
@@ -122,7 +146,9 @@ class Loop {
       rank_.abandon();
       throw;
     }
-    const TrainResult result = {*ending, done_, best_ ? best_->finish(done_) : std::nullopt};
+    std::array<std::int32_t, 1> is_saved = {saved_step_ == done_ ? 1 : 0};
+    rank_.join_flags(is_saved);
+    TrainResult result = {*ending, done_, best_ ? best_->finish(done_) : std::nullopt, is_saved[0] != 0};
     collect_weights(network_, workspace_, rank_);
     return result;
   }
@@ -146,6 +172,7 @@ class Loop {
       restore_shares(found ? found->checkpoint.state : Arrays(), workspace_, rank_);
     });
     done_ = *workspace_.state().at("step").data<int64_t>();
+    if (found) saved_step_ = done_;
     if (found) network_.notify(strf("resuming after step {} of {}, from {}", done_, training_.steps, found->path));
     if (folder_ != nullptr) folder_->start_after(done_);
   }
@@ -218,8 +245,26 @@ class Loop {
     // No rank may go on until all have found their shares finite.
     rank_.meet();
     collect(checkpoint, workspace_, rank_);
-    if (folder_ != nullptr) folder_->add(checkpoint);
+    if (folder_ != nullptr) add_to_folder(checkpoint);
     seconds_to_save_ = since_saving_.lap();
+  }
+
+  // A run of no steps ends with a checkpoint too, by which its folder knows the model.
+  void save_unstarted() {
+    std::array<std::int32_t, 1> keeps_checkpoints = {folder_ != nullptr ? 1 : 0};
+    rank_.join_flags(keeps_checkpoints);
+    if (keeps_checkpoints[0] != 0) save();
+  }
+
+  // Of failures in a row, the first says it all.
+  void add_to_folder(const Checkpoint& checkpoint) {
+    try {
+      folder_->add(checkpoint);
+      saved_step_ = done_;
+      is_saving_failing_ = false;
+    } catch (const Error& error) {
+      if (!std::exchange(is_saving_failing_, true)) failures_.add(error.what());
+    }
   }
 
   std::optional<FoundCheckpoint> found_;  // until it is restored
@@ -228,6 +273,7 @@ class Loop {
   const Observer& observer_;
   Instruments& instruments_;
   const CheckpointFolder* folder_;
+  Failures& failures_;
   Rank& rank_;
   Workspace workspace_;
   const Network network_;
@@ -237,6 +283,8 @@ class Loop {
   std::optional<BestSoFar> best_;
   Identity identity_;
   int64_t done_ = 0;  // steps
+  std::optional<int64_t> saved_step_;
+  bool is_saving_failing_ = false;
   Stopwatch step_time_;
   Stopwatch since_saving_;
   double seconds_to_save_ = 0;
@@ -269,7 +317,7 @@ TrainOptions options_for(const Rank& rank, TrainOptions options) {
   return options;
 }
 
-void write_traces(const std::string& path, const Trace& own, Communicator& world) {
+void write_traces(const std::string& path, const Trace& own, Communicator& world, Failures& failures) {
   const auto send = [&](const std::string& text) {
     const int64_t size = std::ssize(text);
     world.send(0, &size, sizeof size);
@@ -279,16 +327,25 @@ void write_traces(const std::string& path, const Trace& own, Communicator& world
     own.print(world.member(), send);
     return send("");
   }
-  Trace::write(path, [&](const Trace::Sink& sink) {
-    own.print(0, sink);
-    for (int rank = 1; rank < world.members();) {
+  int rank = 1;
+  const auto receive = [&](const Trace::Sink& sink) {
+    while (rank < world.members()) {
       int64_t size = 0;
       world.receive(rank, &size, sizeof size);
       std::string text(size, ' ');
       size > 0 ? world.receive(rank, text.data(), size) : void(++rank);
       if (size > 0) sink(text);
     }
-  });
+  };
+  try {
+    Trace::write(path, [&](const Trace::Sink& sink) {
+      own.print(0, sink);
+      receive(sink);
+    });
+  } catch (const Error& error) {
+    failures.add(error.what());
+    receive([](const std::string& /*text*/) {});  // the other ranks wait until theirs is taken
+  }
 }
 
 }  // namespace
@@ -302,18 +359,20 @@ TrainResult train(Model& model, const Dataset& data, const Dataset& validation, 
   run_ranks(options.parallel, [&](Rank& rank) {
     const TrainOptions own = options_for(rank, options);
     const Observer told = rank.is_first_in_process() ? observer : Observer();
-    if (rank.is_first() && !own.trace_file.empty()) check_output(own.trace_file, model.files());
+    if (rank.is_first()) Files().reads(model).reads(data).reads(validation).uses(own).check();
     std::optional<CheckpointFolder> folder;
     if (!own.checkpoints.folder.empty()) folder.emplace(own.checkpoints);
 
     Instruments instruments(own, told, rank);
-    Loop loop(ModelAccess::of(model), data, validation, own, told, instruments, folder ? &*folder : nullptr, rank);
-    const TrainResult ended = loop.run();
-    if (rank.is_first_in_process()) {
-      result = ended;
-      ModelAccess::of(model) = loop.network().trained_model();
-    }
-    if (!own.trace_file.empty()) write_traces(own.trace_file, instruments.profiler.trace(), rank.world());
+    Failures failures(own.run);
+    Loop loop(ModelAccess::of(model), data, validation, own, told, instruments, folder ? &*folder : nullptr, failures,
+              rank);
+    TrainResult ended = loop.run();
+    if (rank.is_first_in_process()) ModelAccess::of(model) = loop.network().trained_model();
+    if (told.on_trained) told.on_trained(ended);
+    if (!own.trace_file.empty()) write_traces(own.trace_file, instruments.profiler.trace(), rank.world(), failures);
+    ended.failures = failures.messages();
+    if (rank.is_first_in_process()) result = ended;
     if (told.on_profile) told.on_profile(instruments.profiler.table());
   });
   return result;

@@ -61,9 +61,9 @@ std::vector<std::string> Model::files() const {
   return files;
 }
 
-void Model::save(const std::string& path) const {
-  check_output(path, files());
-  onnx::write_model(ModelAccess::of(*this), path);
+void Model::save(const std::string& path, const std::function<void(const std::string&)>& notify) const {
+  Files().reads(*this).writes("the model", path).check();
+  onnx::write_model(ModelAccess::of(*this), path, notify);
 }
 
 std::vector<std::byte> Model::to_bytes() const { return onnx::serialize_model(ModelAccess::of(*this)); }

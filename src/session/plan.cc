@@ -77,8 +77,8 @@ void describe(const Training& training, const TrainOptions& options, TrainingPla
   }
 }
 
-void write_step(const std::string& path, const Model& model, const Dataset& data, const Network& network,
-                const Feed& feed, Training& training, Workspace& workspace) {
+void write_step(const std::string& path, const Dataset& data, const Network& network, const Feed& feed,
+                Training& training, Workspace& workspace) {
   if (training.stepper.parts() > 1 && !training.stepper.caveats().empty()) {
     network.notify("the written step takes the batch whole, so its numbers may differ from those of micro-batches");
   }
@@ -88,16 +88,18 @@ void write_step(const std::string& path, const Model& model, const Dataset& data
   LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
   feed.load(training.order.samples(0), loaded);
   const PlannedStep step = {network, feed, loaded, workspace};
-  onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.stepper); });
-  emitted.data_files = model.files();  // so that its own external data takes none of their names
-  onnx::write_model(emitted, path);
+  const onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.stepper); });
+  onnx::write_model(emitted, path, [&](const std::string& note) { network.notify(note); });
 }
 
 }  // namespace
 
 TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
                   const std::string& emit) {
-  if (!emit.empty()) check_output(emit, model.files());
+  Files files;
+  if (options.objective.loss_model) files.reads(*options.objective.loss_model);
+  if (!emit.empty()) files.writes("--emit", emit);
+  files.reads(model).reads(data).reads(validation).uses(options.run).check();
   const onnx::Model& file = ModelAccess::of(model);
   TrainOptions completed = options;
   std::vector<Loss>& losses = completed.objective.losses;
@@ -155,7 +157,7 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
             [&] { add_forecast(network, feed.value(), validation, completed, training.value(), workspace, plan); });
   }
   if (!emit.empty() && plan.blockers.empty()) {
-    write_step(emit, model, samples, network, feed.value(), training.value(), workspace);
+    write_step(emit, samples, network, feed.value(), training.value(), workspace);
   }
   return plan;
 }

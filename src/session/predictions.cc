@@ -144,6 +144,7 @@ void mend_names(Columns& table) {
 bool is_table_name(const std::string& path) { return data::is_table(path); }
 
 void write_predictions(const std::string& path, const Model& model, const Dataset& data, const RunOptions& options) {
+  Files().reads(model).reads(data).uses(options).writes("the predictions", path).check();
   onnx::Model runnable = ModelAccess::of(model);
   const data::Recipe recipe = data.metadata().empty() ? recipe_of(runnable) : data::recipe_in(data.metadata());
   const std::optional<Head> head = with_context(runnable.label(), [&] { return find_head(runnable, recipe, data); });

@@ -25,6 +25,7 @@ MODEL = """g (float[N,6] x) => (float[N,3] y) {
 LOSS = "--loss cross-entropy --batch-size 8 --dropout on"
 TRAIN = f"train model.onnx --data data.npz {LOSS} --out trained.onnx --log log.jsonl"
 SAVED = "--checkpoint run --resume"
+RECORD = Path("run/gradloom-run.json")
 
 
 def make_model(cli, seed=0, text=MODEL):
@@ -127,6 +128,8 @@ def test_killed_at_100_random_moments_a_run_ends_with_the_same_bits(cli):
     kills = 0
     while kills < 100:
         shutil.rmtree("run", ignore_errors=True)
+        for path in ("trained.onnx", "log.jsonl"):
+            Path(path).unlink(missing_ok=True)
         while True:
             if rng.random() < 0.2:  # while it starts, and reads the checkpoint and the log
                 process = subprocess.Popen([cli.program, *f"{TRAIN} {options}".split()], stderr=subprocess.PIPE)
@@ -142,7 +145,7 @@ def test_killed_at_100_random_moments_a_run_ends_with_the_same_bits(cli):
             kills += 1
         assert process.returncode == 0, stderr
         assert outcome() == expected
-        assert sorted(Path("run").iterdir()) == [checkpoint(step) for step in (2086, 2093, 2100)]
+        assert sorted(Path("run").iterdir()) == [RECORD, *map(checkpoint, (2086, 2093, 2100))]
         assert not list(Path().glob("*.partial"))
 
 
@@ -167,7 +170,7 @@ def test_a_finished_run_can_be_made_longer_and_exported(cli, options):
 
 def test_a_run_that_started_from_an_adapter_is_exported_without_it(cli):
     cli(f"{TRAIN} --lora 2 --lora-alpha 3 --lr 0.1 --trainable scale --save-adapter first.safetensors")
-    cli(f"{TRAIN} {SAVED} --adapter first.safetensors --save-adapter second.safetensors")
+    cli(f"{TRAIN} --checkpoint run --adapter first.safetensors --save-adapter second.safetensors")
     cli.fails(f"{TRAIN} {SAVED} --adapter second.safetensors", "--adapter was one with the checksum")
     Path("first.safetensors").unlink()
     cli("export model.onnx --checkpoint run --out exported.onnx --save-adapter exported.safetensors")
@@ -195,7 +198,7 @@ def test_the_newest_are_kept_and_leftovers_removed(cli):
     Path("run/notes.txt").touch()
     Path("run/step-00000099.safetensors.1-0.partial").touch()
     cli(f"{TRAIN} --checkpoint run --checkpoint-every 2 --checkpoint-keep 2 --steps 7")
-    assert sorted(Path("run").iterdir()) == [Path("run/notes.txt"), checkpoint(6), checkpoint(7)]
+    assert sorted(Path("run").iterdir()) == [RECORD, Path("run/notes.txt"), checkpoint(6), checkpoint(7)]
 
 
 @pytest.mark.parametrize(
@@ -273,7 +276,7 @@ def test_another_model_or_other_data_is_refused(cli):
 
 def test_how_a_run_is_computed_may_change(cli):
     expected = cli.train(f"{LOSS} --batch-norm frozen --steps 8").weights
-    cli(f"{TRAIN} {SAVED} --batch-norm frozen --steps 4")
+    cli(f"{TRAIN} --checkpoint run --batch-norm frozen --steps 4")
     Path("model.onnx").rename("moved.onnx")
     with np.load("data.npz") as data:
         cli.data(path="wide.npz", x=np.float64(data["x"]), target=data["target"])
@@ -371,23 +374,19 @@ def test_a_second_signal_ends_a_run_that_is_stuck(cli):
         os.close(writer)
 
 
-@pytest.mark.parametrize(
-    ("options", "limit", "file"),
-    [("--steps 4", 2000, "run/step-00000004.safetensors"), ("--steps 400", 3000, "log.jsonl")],
-)
-def test_a_full_disk_names_the_file_and_leaves_the_rest_whole(cli, options, limit, file):
-    expected = unbroken(cli, options)
+def test_a_full_disk_names_each_file_and_leaves_the_rest_whole(cli):
+    expected = unbroken(cli, "--steps 400")[0]
     cli(f"{TRAIN} {SAVED} --steps 2")
-    model = Path("trained.onnx").read_bytes()
     done = subprocess.run(
-        [cli.program, *f"{TRAIN} {SAVED} {options}".split()],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        [cli.program, *f"{TRAIN} {SAVED} --steps 400".split()],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)),
         capture_output=True,
         text=True,
         timeout=120,
     )
-    assert done.returncode == 1 and f"cannot write {file}" in done.stderr
-    assert list(Path("run").iterdir()) == [checkpoint(2)]
-    assert outcome()[0] == model  # and each line of the log parses
-    cli(f"{TRAIN} {SAVED} {options}")
-    assert outcome() == expected
+    assert done.returncode == 1
+    assert "cannot write log.jsonl" in done.stderr and f"cannot write {checkpoint(400)}" in done.stderr
+    assert sorted(Path("run").iterdir()) == [RECORD, checkpoint(2)]
+    assert outcome()[0] == expected  # and each line of the log parses
+    cli(f"{TRAIN} {SAVED} --steps 400")
+    assert outcome()[0] == expected and len(outcome()[1]) == 400

@@ -112,7 +112,9 @@ def test_external_data_stays_external_and_apart_from_the_inputs(cli):
     W.tofile("trained.onnx.data")
     assert (check_round_trip(cli)["w"] != W).all()
     assert Path("trained.onnx.data").read_bytes() == W.tobytes()
-    assert Path("trained.onnx.2.data").exists()
+    Path("trained.onnx.data").unlink()
+    assert any(tensor.external_data for tensor in onnx.load("trained.onnx", load_external_data=False).graph.initializer)
+    onnx.checker.check_model("trained.onnx")
 
 
 def test_external_data_of_a_type_that_cannot_be_computed_with_is_copied(cli):

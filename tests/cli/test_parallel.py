@@ -171,7 +171,8 @@ def test_a_checkpoint_resumes_under_any_other_layout(cli):
     small_models.transformer(cli)
     run = "--loss cross-entropy --batch-size 8 --eps 1e-4 --ema 0.5 --threads 1"
     expected = cli.train(f"{run} --steps 5")
-    Path("log.jsonl").unlink()
+    for path in ("trained.onnx", "log.jsonl"):
+        Path(path).unlink()
     layouts = [EVERYTHING, "", "--parallel data=3 --zero 1", "--parallel pipeline=3", "--parallel tensor=4"]
     for steps, layout in enumerate(layouts, 1):
         found = cli.train(f"{run} --steps {steps} {layout} --checkpoint saved --resume")

@@ -74,7 +74,7 @@ def test_a_fresh_run_leaves_earlier_curves_alone(cli, tagger):
 
 def test_all_outputs_may_share_a_new_folder(cli, tagger):
     cli("train model.onnx --data data.npz --loss cross-entropy --checkpoint a/b --tensorboard a/b --out a/b/m.onnx")
-    assert len(list(Path("a/b").iterdir())) == 3
+    assert len(list(Path("a/b").iterdir())) == 4
 
 
 def test_an_overflow_is_logged_as_null_and_can_be_traced(cli):

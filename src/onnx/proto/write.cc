@@ -1,19 +1,14 @@
-#include <filesystem>
 #include <set>
 #include <utility>
 
-#include "base/atomic_file.h"
 #include "onnx/file.h"
-#include "onnx/proto/proto.h"
+#include "onnx/proto/data_file.h"
 
 namespace gradloom::onnx {
 namespace {
 
-namespace fs = std::filesystem;
 using Nodes = google::protobuf::RepeatedPtrField<pb::NodeProto>;
 
-// So that a runtime can map each tensor.
-constexpr int64_t kPageBytes = 4096;
 // Protobuf reads no more than 2 GiB. The margin is for the locations of external data.
 constexpr size_t kMaxMessageBytes = (size_t{2048} - 16) << 20U;
 
@@ -92,51 +87,6 @@ void to_inference_form(pb::ModelProto& model) {
                                [&](const pb::ValueInfoProto& info) { return gone.contains(info.name()); });
   });
 }
-
-// The one file that all external tensors go to. It is made when the first is added.
-class DataFile {
- public:
-  DataFile(const Model& model, const std::string& model_path) : path_(model_path + ".data") {
-    const auto is_input = [&](const std::string& input) {
-      std::error_code error;
-      return fs::equivalent(path_, input, error);
-    };
-    // ONNX refuses data behind a link, and what the link points to may be another model's.
-    const auto is_taken = [&] {
-      std::error_code error;
-      return fs::is_symlink(path_, error) || is_input(model.path) || std::ranges::any_of(model.data_files, is_input);
-    };
-    for (int n = 2; is_taken(); ++n) path_ = strf("{}.{}.data", model_path, n);
-  }
-
-  void add(const Tensor& tensor, pb::TensorProto& proto) {
-    AtomicFile& file = file_ ? *file_ : file_.emplace(path_);
-    const int64_t offset = round_up(size_, kPageBytes);
-    file.write(std::string(offset - size_, '\0'));
-    file.write(tensor.data(), tensor.bytes());
-    size_ = offset + static_cast<int64_t>(tensor.bytes());
-
-    drop_elements(proto);
-    proto.set_data_location(pb::TensorProto::EXTERNAL);
-    const Metadata entries = {{"location", fs::path(path_).filename()},
-                              {"offset", std::to_string(offset)},
-                              {"length", std::to_string(tensor.bytes())}};
-    for (const auto& [key, value] : entries) {
-      pb::StringStringEntryProto& entry = *proto.add_external_data();
-      entry.set_key(key);
-      entry.set_value(value);
-    }
-  }
-
-  void commit() {
-    if (file_) file_->commit();
-  }
-
- private:
-  std::string path_;
-  std::optional<AtomicFile> file_;
-  int64_t size_ = 0;
-};
 
 std::vector<pb::TensorProto*> all_tensors(pb::ModelProto& model) {
   std::vector<pb::TensorProto*> tensors;
@@ -224,9 +174,9 @@ std::vector<std::byte> serialize_model(const Model& model) {
   return std::move(file.bytes);
 }
 
-void write_model(const Model& model, const std::string& path) {
+void write_model(const Model& model, const std::string& path, const std::function<void(const std::string&)>& notify) {
   AtomicFile file(path);
-  DataFile data(model, path);
+  DataFile data(path);
   pb::ModelProto proto = model.source->proto;
   Elements elements = update_source(model, proto);
   to_inference_form(proto);  // moves nodes, but not the tensors inside them
@@ -239,19 +189,26 @@ void write_model(const Model& model, const std::string& path) {
     const auto found = elements.find(tensor);
     if (found == elements.end()) {
       // It is unchanged, but the new model must not point into the old one's files.
-      if (is_external(*tensor)) data.add(reader.read_bytes(*tensor), *tensor);
-    } else if (is_external(*tensor) || (is_too_large && std::cmp_greater_equal(found->second.bytes(), kPageBytes))) {
-      data.add(found->second, *tensor);
+      if (is_external(*tensor)) data.add(*tensor, [&reader, tensor] { return reader.read_bytes(*tensor); });
+    } else if (is_external(*tensor) ||
+               (is_too_large && std::cmp_greater_equal(found->second.bytes(), DataFile::kPageBytes))) {
+      data.add(*tensor, [value = found->second] { return value; });
       elements.erase(found);
     } else if (!top_level.contains(tensor)) {
       store_tensor(found->second, *tensor);
       elements.erase(found);
     }
   }
+  data.write();
   check(fits_in_one_file(proto, elements), "cannot write {}: it would be over 2 GiB without its large tensors", path);
   write_message(proto, elements, file);
   data.commit();
   file.commit();
+  if (!notify) return;
+  if (const Names older = data.older_files(); !older.empty()) {
+    notify(strf("{} does not use this older data, which is kept since a renamed model may need it: {}", path,
+                join(older)));
+  }
 }
 
 }  // namespace gradloom::onnx

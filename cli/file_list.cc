@@ -1,0 +1,74 @@
+#include "file_list.h"
+
+#include <fmt/format.h>
+
+#include <filesystem>
+
+#include "event_file.h"
+#include "gradloom/error.h"
+#include "run_record.h"
+
+namespace gradloom::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+void add_inputs(const Arguments& arguments, Files& files) {
+  files.reads(arguments.file).reads(arguments.config).reads(arguments.learning.adapter);
+  if (const auto& loss_model = arguments.options.objective.loss_model) files.reads(*loss_model);
+  for (const DataSource& source : all_sources(arguments.data)) files.reads(source.path);
+  if (arguments.command != "export") return;
+  const std::string& checkpoint = arguments.options.checkpoints.folder;
+  // The rest of a run's folder is spared too where one checkpoint is named.
+  std::error_code error;
+  const std::string folder =
+      fs::is_directory(checkpoint, error) ? checkpoint : fs::absolute(checkpoint, error).parent_path().string();
+  files.reads(folder, Checkpoints::kNames).reads(checkpoint, Checkpoints::kNames).reads(RunRecord::path_in(folder));
+}
+
+void add_adapter(const std::string& path, Files& files) {
+  if (path.empty()) return;
+  if (!path.ends_with(".safetensors") && !path.ends_with(".npz")) {
+    throw UsageError(fmt::format("--save-adapter is {}; expected a name that ends in .safetensors or .npz", path));
+  }
+  files.writes("--save-adapter", path);
+}
+
+void add_training(const Arguments& arguments, Files& files) {
+  files.uses(arguments.options).streams("--log", arguments.log);
+  files.fills("--tensorboard", arguments.tensorboard, EventFile::kNames);
+  const std::string& folder = arguments.options.checkpoints.folder;
+  if (!folder.empty()) files.writes("--checkpoint", RunRecord::path_in(folder));
+}
+
+// `plan` takes the options of `train`, and writes none of its files.
+void add_outputs(const Arguments& arguments, Files& files) {
+  const std::string& command = arguments.command;
+  if (command != "plan" && command != "eval" && command != "opt") files.writes("--out", arguments.out);
+  if (command == "run" && is_table_name(arguments.out) && arguments.out.ends_with(".gz")) {
+    throw Error(
+        fmt::format("cannot write {}: a compressed table is written as .parquet; leave out .gz", arguments.out));
+  }
+  if (command == "train" || command == "export") add_adapter(arguments.learning.save_adapter, files);
+  if (command == "train") add_training(arguments, files);
+  if (!arguments.html.empty()) files.writes("--html", arguments.html);
+  if (!arguments.emit.empty()) files.writes("--emit", arguments.emit);
+  files.uses(arguments.options.run);
+}
+
+void add_redirection(const std::string& label, const std::string& path, Files& files) {
+  if (std::error_code error; fs::is_regular_file(path, error)) files.streams(label, path);
+}
+
+}  // namespace
+
+Files list_files(const Arguments& arguments) {
+  Files files;
+  add_inputs(arguments, files);
+  add_outputs(arguments, files);
+  add_redirection("standard output", "/dev/stdout", files);
+  add_redirection("standard error", "/dev/stderr", files);
+  return files;
+}
+
+}  // namespace gradloom::cli

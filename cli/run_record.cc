@@ -1,0 +1,80 @@
+#include "run_record.h"
+
+#include <absl/crc/crc32c.h>
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "gradloom/error.h"
+#include "gradloom/files.h"
+
+namespace gradloom::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr int kVersion = 1;
+constexpr size_t kMaxMarkedBytes = 1024;
+
+std::uint32_t checksum_of(std::string_view bytes) { return static_cast<std::uint32_t>(absl::ComputeCrc32c(bytes)); }
+
+}  // namespace
+
+std::string RunRecord::path_in(const std::string& folder) { return fs::path(folder) / "gradloom-run.json"; }
+
+RunRecord::RunRecord(const Checkpoints& options, Failures& failures) : failures_(failures) {
+  if (options.folder.empty()) return;
+  path_ = path_in(options.folder);
+  if (!options.resume) return;
+  std::error_code error;
+  for (const fs::path& path : fs::directory_iterator(options.folder, error)) {
+    if (fnmatch(Checkpoints::kNames, path.filename().c_str(), 0) == 0) has_checkpoint_ = true;
+  }
+  is_stored_ = fs::exists(path_, error);
+  if (is_stored_) read();
+}
+
+// One that is damaged knows nothing, which harms nothing.
+void RunRecord::read() {
+  try {
+    const Json record = Json::parse(std::ifstream(path_));
+    if (const int version = record.at("version"); version != kVersion) {
+      throw Error(fmt::format("{}: it is of version {}, and this release reads version {}; upgrade gradloom", path_,
+                              version, kVersion));
+    }
+    for (const Json& mark : record.at("beginnings")) marks_.emplace_back(mark.at("bytes"), mark.at("crc32c"));
+  } catch (const Json::exception&) {
+    marks_.clear();
+  }
+}
+
+bool RunRecord::knows(const std::string& path) const {
+  if (has_checkpoint_ && !is_stored_) return true;
+  std::string head(kMaxMarkedBytes, '\0');
+  head.resize(std::ifstream(path, std::ios::binary).read(head.data(), std::ssize(head)).gcount());
+  return std::ranges::any_of(marks_, [&](const Mark& mark) {
+    return mark.first <= head.size() && checksum_of(head.substr(0, mark.first)) == mark.second;
+  });
+}
+
+void RunRecord::claim(std::string_view beginning) {
+  beginning = beginning.substr(0, kMaxMarkedBytes);
+  const Mark mark(beginning.size(), checksum_of(beginning));
+  if (std::ranges::find(marks_, mark) != marks_.end()) return;
+  marks_.push_back(mark);
+  save();
+}
+
+void RunRecord::save() {
+  if (path_.empty()) return;
+  Json record = {{"version", kVersion}, {"beginnings", Json::array()}};
+  for (const auto& [bytes, checksum] : marks_) record["beginnings"].push_back({{"bytes", bytes}, {"crc32c", checksum}});
+  if (!failures_.attempt([&] { write_file(path_, record.dump() + '\n'); })) path_.clear();
+}
+
+}  // namespace gradloom::cli

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "failures.h"
+#include "gradloom/train.h"
+
+namespace gradloom::cli {
+
+// How a checkpoint folder knows its own run's log and event file, wherever they are: by their first bytes, which hold a
+// reading of the clock. docs/runs.md has the format. Without a folder, nothing is recorded.
+class RunRecord {
+ public:
+  static std::string path_in(const std::string& folder);
+
+  // A run that is not resumed starts with an empty record.
+  RunRecord(const Checkpoints& options, Failures& failures);
+
+  // What the folder held when this was made.
+  bool has_checkpoint() const { return has_checkpoint_; }
+  bool is_stored() const { return is_stored_; }
+
+  // Whether the file is this run's. Checkpoints that came without a record are taken at their word.
+  bool knows(const std::string& path) const;
+  // Records that a file which begins like this is this run's. It comes before the file does.
+  void claim(std::string_view beginning);
+  void save();
+
+ private:
+  using Mark = std::pair<std::uint32_t, std::uint32_t>;  // a count of bytes, and their CRC-32C
+
+  void read();
+
+  Failures& failures_;
+  std::string path_;
+  std::vector<Mark> marks_;
+  bool has_checkpoint_ = false;
+  bool is_stored_ = false;
+};
+
+}  // namespace gradloom::cli
