@@ -57,7 +57,17 @@ def test_a_new_run_of_the_configuration_asks(cli):
 
 def test_the_metadata_reads_a_table_as_it_did(cli):
     cli("run trained.onnx --data table.csv --out predictions.csv")
-    assert "probability_elm" in Path("predictions.csv").read_text()
+    found, wanted = (np.loadtxt(path, str, delimiter=",") for path in ("predictions.csv", "predicted.csv"))
+    assert (found[0] == wanted[0]).all() and (found[:, :2] == wanted[:, :2]).all()
+    np.testing.assert_allclose(found[1:, 2:].astype(float), wanted[1:, 2:].astype(float), rtol=1e-5)
+
+
+def test_external_data_opens_and_outlasts_a_new_model_of_its_name(cli):
+    expected = cli.eval("--loss cross-entropy", "trained.onnx", "table.csv")
+    Path("external/trained.onnx").rename("external/first.onnx")
+    stderr = cli("train external/first.onnx --config run.toml --freeze spread --out external/trained.onnx").stderr
+    assert "external/trained.onnx.data" in stderr
+    assert cli.eval("--loss cross-entropy", "external/first.onnx", "table.csv") == pytest.approx(expected)
 
 
 def test_an_adapter_merges_to_the_same_model(cli):
