@@ -54,6 +54,7 @@ class Reader {
         recipe_(options.like ? data::recipe_in(options.like->metadata()) : data::Recipe()) {
     if (!options.like || options.like->metadata().empty()) recipe_ = recipe_of(model);
     if (options.new_classes && !options.like) recipe_.classes.clear();
+    if (!options.like) follow_resumed_run();
     name_classes();
     const auto reads_target = [](const Loss& loss) { return needs_target(loss) && loss.target == "target"; };
     const auto loss = std::ranges::find_if(options.losses, reads_target);
@@ -130,6 +131,16 @@ class Reader {
           source.path);
   }
 
+  // A run keeps the classes and the preprocessing that it began with, whatever would be chosen or asked now.
+  void follow_resumed_run() {
+    std::error_code error;
+    if (!std::filesystem::is_directory(options_.resumed_folder, error)) return;
+    const std::optional<FoundCheckpoint> found = find_checkpoint(options_.resumed_folder, {});
+    const data::Recipe begun = found ? data::recipe_in(metadata_of(found->checkpoint.identity)) : data::Recipe();
+    if (begun.image) recipe_.image = begun.image;
+    if (!begun.classes.empty() && options_.classes.empty()) recipe_.classes = begun.classes;
+  }
+
   // An output that was trained for one class never comes to stand for another.
   void name_classes() {
     using enum DatasetAccess::Content::Numbering;
@@ -196,15 +207,6 @@ class Reader {
     for (const auto& [name, array] : arrays) add(name, {array, locate}, source);
   }
 
-  // A run keeps the recipe that it began with, whatever would be chosen or asked now.
-  std::optional<data::ImageRecipe> remembered_images() const {
-    std::error_code error;
-    if (options_.like || !std::filesystem::is_directory(options_.resumed_folder, error)) return recipe_.image;
-    const std::optional<FoundCheckpoint> found = find_checkpoint(options_.resumed_folder, {});
-    const auto begun = found ? data::recipe_in(metadata_of(found->checkpoint.identity)).image : std::nullopt;
-    return begun ? begun : recipe_.image;
-  }
-
   // Not what was asked already, of another folder or of the data that this is like.
   void ask_of_images(Question question) {
     const Dataset like = options_.like.value_or(Dataset());
@@ -213,7 +215,7 @@ class Reader {
   }
 
   data::ImageRecipe choose_recipe(const Port& port, const DataSource& source) {
-    const std::optional<data::ImageRecipe> remembered = remembered_images();
+    const std::optional<data::ImageRecipe> remembered = recipe_.image;
     const data::RecipeRequest request = {
         .declared = {port.dtype.value_or(DType::kF32), sample_shape(port).value_or(Shape())},
         .options = options_.images,

@@ -97,7 +97,7 @@ class Listing {
 };
 
 // Lists each class's images, and returns their labels.
-StoredArray list_classes(const std::string& root, Listing& listing, Strings& names) {
+StoredArray list_classes(const std::string& root, Listing& listing, Strings& names, const Ask& ask) {
   const Entries top = entries_of(root);
   check(!top.folders.empty(), "{}: found no subfolder, expected a folder of images for each class", root);
   for (const std::string& name : top.files) {
@@ -108,7 +108,7 @@ StoredArray list_classes(const std::string& root, Listing& listing, Strings& nam
     listing.leave_out(name);
   }
   const bool are_known = !names.empty();
-  if (!are_known) names = top.folders;
+  if (!are_known) names = classes_of(top.folders, root, ask);
   const Classes classes = with_context(root, [&] { return Classes(names); });
   Spool labels(DType::kI64);
   for (const std::string& name : top.folders) {
@@ -174,7 +174,7 @@ Folder read_folder(const std::string& path, const FolderRequest& request) {
   Strings classes = request.classes;
   std::optional<StoredArray> labels;
   if (request.needs_labels) {
-    labels = list_classes(path, listing, classes);
+    labels = list_classes(path, listing, classes, request.ask);
   } else {
     listing.add_tree("");
   }
