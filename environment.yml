@@ -18,6 +18,12 @@ dependencies:
   - zlib
   - libjpeg-turbo
   - libpng
+  - giflib
+  - leptonica
+  - libtiff
+  - libwebp-base
+  - libutf8proc
+  - xxhash
   - libarrow
   - libparquet
   - dlpack
@@ -41,6 +47,7 @@ dependencies:
   - onnx=1.22
   - onnxruntime=*=*cpu*
   # The tests check gradloom's files with their formats' own readers.
+  - pandas
   - pillow
   - pyarrow
   - safetensors

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
+#include "data.h"
 #include "file_list.h"
 #include "gradloom/gradloom.h"
 #include "inspect.h"
@@ -59,11 +61,22 @@ void grad_command(const Arguments& arguments, const Model& model) {
   write_arrays(arguments.out, gradients(model, data, wanted));
 }
 
+// Arrays would otherwise be written under the name of another format, perhaps over a model.
+void check_format(const Arguments& arguments) {
+  const bool is_run = arguments.command == "run";
+  const std::filesystem::path extension = std::filesystem::path(arguments.out).extension();
+  const bool is_own = is_run ? is_table_name(arguments.out) : extension == ".onnx";
+  if (is_own || extension.empty() || extension == ".npz" || extension == ".safetensors") return;
+  throw UsageError(fmt::format("--out is {}; expected a name that ends in .npz, .safetensors or {}", arguments.out,
+                               is_run ? "a table's extension, such as .csv" : ".onnx"));
+}
+
 void run_without_training(const Arguments& arguments, const Model& model) {
   if (arguments.command == "eval") return eval_command(arguments, model);
   if (arguments.command == "plan") return plan_command(arguments, model);
-  if (arguments.command == "run") return run_model_command(arguments, model);
   if (arguments.command == "extract") return extract_command(arguments, model);
+  check_format(arguments);
+  if (arguments.command == "run") return run_model_command(arguments, model);
   grad_command(arguments, model);
 }
 
@@ -76,7 +89,7 @@ int run_command(Arguments arguments) {
     return 0;
   }
   if (const std::optional<Process> process = launched_process()) {
-    if (!arguments.has_layout) arguments.options.parallel.data = process->count;
+    if (!arguments.has("parallel")) arguments.options.parallel.data = process->count;
     // Only training is shared. Every rank would write the same files.
     if (process->rank > 0 && arguments.command != "train") return 0;
     check_launch(*process, arguments);
@@ -87,13 +100,8 @@ int run_command(Arguments arguments) {
     say("warning", "the CUDA back end has not yet been run on a GPU; check its results against --device cpu");
   }
   Model model(arguments.file);
-  if (const std::string& path = arguments.learning.loss_model; !path.empty()) {
-    arguments.options.objective.loss_model = std::make_shared<Model>(path);
-  }
+  arguments.read_files();
   if (!is_follower()) list_files(arguments).reads(model).check();
-  if (const std::string& path = arguments.learning.adapter; !path.empty()) {
-    arguments.options.tuning.lora.adapter = read_arrays(path);
-  }
   if (arguments.command == "train") return train_command(arguments, model);
   if (arguments.command == "export") return export_command(arguments, model);
   run_without_training(arguments, model);

@@ -4,57 +4,49 @@
 #include <fmt/ranges.h>
 #include <toml++/toml.h>
 
+#include <algorithm>
+#include <filesystem>
+
 #include "gradloom/error.h"
-#include "parser.h"
 #include "terminal.h"
 
 namespace gradloom::cli {
 namespace {
 
+using Strings = std::vector<std::string>;
+
 constexpr std::int64_t kVersion = 1;
+constexpr std::uint32_t kAnyCommand = kTrainCall - 1;
 
 struct Setting {
-  std::string key;  // an option may have several names, such as --nesterov and --no-nesterov
+  std::string key;  // an option may have several names, such as nesterov and no-nesterov
   const toml::node* value;
 };
 
-std::string name_for(std::string key) {
-  std::ranges::replace(key, '_', '-');
-  return key == "model" ? key : "--" + key;
-}
-
-const CLI::Option* option_for(const CLI::App& command, const std::string& key) {
-  return key == "help" || key == "config" ? nullptr : command.get_option_no_throw(name_for(key));
-}
-
 class Reader {
  public:
-  Reader(const std::string& path, const CLI::App& command)
-      : path_(path), command_(command), commands_(command.get_parent()->get_subcommands({})) {}
+  Reader(const Command& command, Arguments& arguments)
+      : command_(command), arguments_(arguments), path_(arguments.config), file_(parse()) {}
 
-  Strings read() {
-    const toml::table file = parse();
-    for (const auto& [key, value] : file) {
+  void read() {
+    for (const auto& [key, value] : file_) {
       if (key == "version") {
         if (value.value<std::int64_t>() != kVersion) fail(value, "this release reads only version = 1");
       } else if (section_for(key, value) == nullptr) {
         add_shared(std::string(key), value);
       }
     }
-    if (!others_.empty()) {
+    const bool is_for_others = !others_.empty() || names_trained_model();
+    if (is_for_others) {
       // The file was written for another command, whose result must not be overwritten.
-      if (values_.erase(option_for(command_, "out")) > 0) others_.emplace_back("out");
-      say("note",
-          fmt::format("`{}` leaves out these keys of {}: {}", command_.get_name(), path_, fmt::join(others_, ", ")));
+      if (settings_.erase("out") > 0) others_.emplace_back("out");
+      say("note", fmt::format("`{}` leaves out these keys of {}: {}", command_.name, path_, fmt::join(others_, ", ")));
     }
-    for (const auto& [key, value] : file) {
-      if (const CLI::App* section = section_for(key, value)) add_section(*section, *value.as_table());
+    for (const auto& [key, value] : file_) {
+      if (const Command* section = section_for(key, value)) add_section(*section, *value.as_table());
     }
-    Strings words;
-    for (const CLI::Option* option : command_.get_options()) {
-      if (values_.contains(option) && !is_overridden(*option)) add_words(*option, values_.at(option), words);
-    }
-    return words;
+    std::erase_if(settings_, [&](const auto& entry) { return is_overridden(entry.first); });
+    for (const auto& [name, setting] : settings_) apply(setting);
   }
 
  private:
@@ -75,84 +67,107 @@ class Reader {
     throw UsageError(fmt::format("{}, line {}: {}", path_, value.source().begin.line, message));
   }
 
-  [[noreturn]] void fail_unknown(const CLI::App& command, const std::string& key, const toml::node& value) const {
-    fail(value, fmt::format("`{}` has no option '{}'{}", command.get_name(), key, suggest_option(command, key, "")));
+  [[noreturn]] void fail_unknown(const Command& command, const std::string& key, const toml::node& value) const {
+    fail(value, fmt::format("`{}` has no option '{}'{}", command.name, key, explain_unknown(command, key, "")));
   }
 
-  const CLI::App* section_for(std::string_view key, const toml::node& value) const {
-    const auto found = std::ranges::find(commands_, key, &CLI::App::get_name);
-    return value.is_table() && found != commands_.end() ? *found : nullptr;
+  static const Command* section_for(std::string_view key, const toml::node& value) {
+    const auto* found = std::ranges::find(kCommands, key, &Command::name);
+    return value.is_table() && found != kCommands.end() ? found : nullptr;
+  }
+
+  // Empty if none of those commands has it.
+  static std::string name_of(const std::string& key, std::uint32_t commands) {
+    if (key == "model" && commands != kOptCommand) return key;
+    const Option* option = find_option(key, commands);
+    return option != nullptr ? option->name : "";
   }
 
   void add_shared(const std::string& key, const toml::node& value) {
-    if (const CLI::Option* option = option_for(command_, key)) {
-      if (!values_.emplace(option, Setting{key, &value}).second) fail(value, fmt::format("'{}' is given twice", key));
-    } else if (std::ranges::any_of(commands_,
-                                   [&](const CLI::App* other) { return option_for(*other, key) != nullptr; })) {
+    if (const std::string name = name_of(key, command_.use); !name.empty()) {
+      if (!settings_.emplace(name, Setting{key, &value}).second) fail(value, fmt::format("'{}' is given twice", key));
+    } else if (!name_of(key, kAnyCommand).empty()) {
       others_.push_back(key);
     } else {
       fail_unknown(command_, key, value);
     }
   }
 
-  void add_section(const CLI::App& command, const toml::table& section) {
+  void add_section(const Command& command, const toml::table& section) {
     for (const auto& [key, value] : section) {
-      const CLI::Option* option = option_for(command, std::string(key));
-      if (option == nullptr) fail_unknown(command, std::string(key), value);
-      if (&command == &command_) values_[option] = {std::string(key), &value};
+      const std::string name = name_of(std::string(key), command.use);
+      if (name.empty()) fail_unknown(command, std::string(key), value);
+      if (command.use == command_.use) settings_[name] = {std::string(key), &value};
     }
   }
 
-  bool is_overridden(const CLI::Option& option) const {
-    const auto is_given = [&](const CLI::Option* some) { return std::ranges::count(command_.parse_order(), some) > 0; };
-    return is_given(&option) || std::ranges::any_of(option.get_excludes(), is_given);
+  // `run` and `grad` may take all the keys that a short file has for `train`.
+  bool names_trained_model() const {
+    const bool is_model = file_["out"].value_or(std::string()).ends_with(".onnx");
+    return is_model && (command_.use == kRunCommand || command_.use == kGradCommand);
   }
 
-  std::string text_of(const CLI::Option& option, const toml::node& value) const {
+  bool is_overridden(const std::string& name) const {
+    if (name == "model") return !arguments_.file.empty();
+    return arguments_.has(name) || std::ranges::any_of(all_options(), [&](const Option& option) {
+             const auto rules_out = [&](const std::string& other) {
+               return (option.name == name && arguments_.has(other)) || (other == name && arguments_.has(option.name));
+             };
+             return std::ranges::any_of(option.excludes, rules_out);
+           });
+  }
+
+  std::string text_of(const std::string& key, const toml::node& value) const {
     if (const auto* text = value.as_string(); text != nullptr && !text->get().empty()) return text->get();
     if (const auto* whole = value.as_integer()) return std::to_string(whole->get());
     if (const auto* real = value.as_floating_point()) return fmt::format("{}", real->get());
-    fail(value, fmt::format("'{}' takes a number, or text that is not empty", option.get_single_name()));
+    fail(value, fmt::format("'{}' takes a number, or text that is not empty", key));
   }
 
   // A list of numbers is one value with commas, any other list repeats the option, and a table gives NAME=VALUE.
-  Strings texts_of(const CLI::Option& option, const toml::node& value) const {
+  Strings texts_of(const Option& option, const Setting& setting) const {
+    const auto& [key, value] = setting;
+    if (option.type == Option::Type::kFlag) {
+      if (!value->is_boolean()) fail(*value, fmt::format("'{}' takes true or false", key));
+      return {value->as_boolean()->get() ? "true" : "false"};
+    }
+    if (option.may_lack_value && value->is_boolean()) return Strings(value->as_boolean()->get() ? 1 : 0);
     Strings texts;
-    if (const toml::array* list = value.as_array()) {
-      for (const toml::node& item : *list) texts.push_back(text_of(option, item));
+    if (const toml::array* list = value->as_array()) {
+      for (const toml::node& item : *list) texts.push_back(text_of(key, item));
       if (!list->empty() && list->front().is_number()) return {fmt::format("{}", fmt::join(texts, ","))};
-    } else if (const toml::table* table = value.as_table()) {
-      for (const auto& [name, item] : *table) texts.push_back(fmt::format("{}={}", name.str(), text_of(option, item)));
+    } else if (const toml::table* table = value->as_table()) {
+      for (const auto& [name, item] : *table) texts.push_back(fmt::format("{}={}", name.str(), text_of(key, item)));
     } else {
-      texts.push_back(text_of(option, value));
+      texts.push_back(text_of(key, *value));
     }
     return texts;
   }
 
-  void add_words(const CLI::Option& option, const Setting& setting, Strings& words) const {
-    const std::string name = name_for(setting.key);
-    const toml::node& value = *setting.value;
-    if (option.get_expected_max() == 0) {
-      if (!value.is_boolean()) fail(value, fmt::format("'{}' takes true or false", setting.key));
-      words.push_back(fmt::format("{}={}", name, value.as_boolean()->get()));
-    } else if (value.is_boolean() && option.get_items_expected_min() == 0) {
-      if (value.as_boolean()->get()) words.push_back(name);
-    } else {
-      for (const std::string& text : texts_of(option, value)) {
-        words.push_back(option.get_positional() ? text : fmt::format("{}={}", name, text));
+  void apply(const Setting& setting) {
+    if (setting.key == "model") {
+      arguments_.file = text_of(setting.key, *setting.value);
+      return;
+    }
+    for (const std::string& text : texts_of(*find_option(setting.key, command_.use), setting)) {
+      try {
+        arguments_.set(setting.key, text);
+      } catch (const UsageError& error) {
+        fail(*setting.value, error.what());
       }
     }
   }
 
-  const std::string& path_;
-  const CLI::App& command_;
-  std::vector<const CLI::App*> commands_;
-  std::map<const CLI::Option*, Setting> values_;
-  Strings others_;  // the keys that only other commands take
+  const Command& command_;
+  Arguments& arguments_;
+  std::string path_;
+  toml::table file_;
+  std::map<std::string, Setting> settings_;  // by the options' own names
+  Strings others_;                           // the keys that only other commands take
 };
 
 }  // namespace
 
-Strings read_config(const std::string& path, const CLI::App& command) { return Reader(path, command).read(); }
+void read_config(const Command& command, Arguments& arguments) { Reader(command, arguments).read(); }
 
 }  // namespace gradloom::cli

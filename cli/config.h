@@ -1,11 +1,10 @@
-// --config: a command's options, from a TOML file.
 #pragma once
 
-#include <CLI/CLI.hpp>
+#include "arguments.h"
 
 namespace gradloom::cli {
 
-// The words that the file adds to a command line, which `command` has parsed. What that gave is left out.
-std::vector<std::string> read_config(const std::string& path, const CLI::App& command);
+// Sets the options of the TOML file `arguments.config`, but for those that the command line has set or ruled out.
+void read_config(const Command& command, Arguments& arguments);
 
 }  // namespace gradloom::cli

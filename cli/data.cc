@@ -19,19 +19,19 @@ DataSource source_of(const std::string& text) {
   return {text.substr(equals + 1), text.substr(0, equals)};
 }
 
-std::vector<DataSource> main_sources(const DataArguments& data) {
-  std::vector<DataSource> sources(data.sources.size());
-  std::ranges::transform(data.sources, sources.begin(), source_of);
-  if (!data.tokens.empty()) sources.push_back({.path = data.tokens, .holds_tokens = true});
+std::vector<DataSource> main_sources(const Request& request) {
+  std::vector<DataSource> sources(request.sources.size());
+  std::ranges::transform(request.sources, sources.begin(), source_of);
+  if (!request.tokens.empty()) sources.push_back({.path = request.tokens, .holds_tokens = true});
   return sources;
 }
 
 // Beside --tokens, a file that has neither a name nor named arrays holds tokens too.
-std::vector<DataSource> validation_sources(const DataArguments& data) {
+std::vector<DataSource> validation_sources(const Request& request) {
   std::vector<DataSource> sources;
-  for (const std::string& text : data.validation) {
+  for (const std::string& text : request.validation) {
     DataSource& source = sources.emplace_back(source_of(text));
-    source.holds_tokens = !data.tokens.empty() && source.name.empty() && !text.ends_with(".npz") &&
+    source.holds_tokens = !request.tokens.empty() && source.name.empty() && !text.ends_with(".npz") &&
                           !text.ends_with(".safetensors") && !is_table_name(text);
   }
   return sources;
@@ -54,28 +54,24 @@ DataOptions options_for(const std::vector<DataSource>& own, const std::vector<Da
 
 Data read_data(const Arguments& arguments, const Model& model) {
   const RunOptions& run = arguments.options.run;
-  DataOptions options = arguments.data.options;
-  options.losses = arguments.options.objective.losses;
-  options.new_classes = arguments.options.tuning.new_head.has_value();
-  options.augmentation.seed = run.seed;
+  DataOptions options = arguments.data;
   options.notify = run.notify;
-  if (arguments.options.checkpoints.resume) options.resumed_folder = arguments.options.checkpoints.folder;
-  const std::vector<DataSource> sources = main_sources(arguments.data);
-  const std::vector<DataSource> validation = validation_sources(arguments.data);
+  const std::vector<DataSource> sources = main_sources(arguments);
+  const std::vector<DataSource> validation = validation_sources(arguments);
   const Dataset main = read_dataset(sources, model, options_for(sources, validation, options));
-  if (const std::optional<double> fraction = arguments.data.validation_split) {
+  if (const std::optional<double> fraction = arguments.validation_split) {
     const auto [kept, held] = main.split(*fraction, run.seed);
     return {kept, held};
   }
-  if (arguments.data.validation.empty()) return {main, {}};
+  if (arguments.validation.empty()) return {main, {}};
   options.like = main;
   options.augmentation = {};
   return {main, read_dataset(validation, model, options_for(validation, sources, options))};
 }
 
-std::vector<DataSource> all_sources(const DataArguments& data) {
-  std::vector<DataSource> sources = main_sources(data);
-  std::ranges::copy(validation_sources(data), std::back_inserter(sources));
+std::vector<DataSource> all_sources(const Request& request) {
+  std::vector<DataSource> sources = main_sources(request);
+  std::ranges::copy(validation_sources(request), std::back_inserter(sources));
   return sources;
 }
 

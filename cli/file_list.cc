@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "data.h"
 #include "event_file.h"
 #include "gradloom/error.h"
 #include "run_record.h"
@@ -14,9 +15,9 @@ namespace {
 namespace fs = std::filesystem;
 
 void add_inputs(const Arguments& arguments, Files& files) {
-  files.reads(arguments.file).reads(arguments.config).reads(arguments.learning.adapter);
+  files.reads(arguments.file).reads(arguments.config).reads(arguments.adapter);
   if (const auto& loss_model = arguments.options.objective.loss_model) files.reads(*loss_model);
-  for (const DataSource& source : all_sources(arguments.data)) files.reads(source.path);
+  for (const DataSource& source : all_sources(arguments)) files.reads(source.path);
   if (arguments.command != "export") return;
   const std::string& checkpoint = arguments.options.checkpoints.folder;
   // The rest of a run's folder is spared too where one checkpoint is named.
@@ -49,7 +50,7 @@ void add_outputs(const Arguments& arguments, Files& files) {
     throw Error(
         fmt::format("cannot write {}: a compressed table is written as .parquet; leave out .gz", arguments.out));
   }
-  if (command == "train" || command == "export") add_adapter(arguments.learning.save_adapter, files);
+  if (command == "train" || command == "export") add_adapter(arguments.save_adapter, files);
   if (command == "train") add_training(arguments, files);
   if (!arguments.html.empty()) files.writes("--html", arguments.html);
   if (!arguments.emit.empty()) files.writes("--emit", arguments.emit);

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
+#include "data.h"
 #include "gradloom/gradloom.h"
-#include "plan_report.h"
 #include "terminal.h"
 
 namespace gradloom::cli {

@@ -3,12 +3,9 @@
 #include <string>
 #include <string_view>
 
-namespace gradloom::cli {
+#include "gradloom/words.h"
 
-// Names come from users' files, so control characters are spelled out before a terminal can act on them.
-std::string printable(std::string_view text);
-// With line breaks spelled out too.
-std::string printable_line(std::string_view text);
+namespace gradloom::cli {
 
 // "label: message", on standard error.
 void say(std::string_view label, std::string_view message);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "data.h"
 #include "event_file.h"
 #include "launch.h"
 #include "log.h"
@@ -42,7 +43,7 @@ void check_resume(const Arguments& arguments, const RunRecord& record) {
                     folder, arguments.log));
   }
   // A run writes these after its last checkpoint.
-  Strings foreign = {arguments.out, arguments.learning.save_adapter, arguments.options.trace_file};
+  Strings foreign = {arguments.out, arguments.save_adapter, arguments.options.trace_file};
   std::erase_if(foreign, std::not_fn(holds_something));
   if (is_log_foreign) foreign.push_back(arguments.log);
   if (!record.is_stored()) {
@@ -74,7 +75,7 @@ Results results_so_far(const Arguments& arguments, std::int64_t step) {
       return path.replace_filename(fmt::format("{}.step-{}{}{}", path.stem().string().substr(0, kMaxStemBytes), step,
                                                n > 1 ? fmt::format("-{}", n) : "", path.extension().string()));
     };
-    Results results = {marked(arguments.out), marked(arguments.learning.save_adapter)};
+    Results results = {marked(arguments.out), marked(arguments.save_adapter)};
     if (!is_taken(results.model) && !is_taken(results.adapter)) return results;
   }
 }
@@ -97,7 +98,7 @@ bool save(const Arguments& arguments, const Model& model, const Results& results
 // Returns whether the weights are on the disk, in a model or in a checkpoint.
 bool save_run(const Arguments& arguments, const Model& model, const TrainResult& result, Failures& failures) {
   if (result.ending != TrainResult::Ending::kInterrupted) {
-    return save(arguments, model, {arguments.out, arguments.learning.save_adapter}, failures);
+    return save(arguments, model, {arguments.out, arguments.save_adapter}, failures);
   }
   const std::string& folder = arguments.options.checkpoints.folder;
   if (result.is_saved) {
@@ -209,11 +210,11 @@ int train_command(const Arguments& arguments, Model& model) {
 int export_command(const Arguments& arguments, Model& model) {
   const std::string& checkpoint = arguments.options.checkpoints.folder;
   apply_checkpoint(model, checkpoint, arguments.options.run.notify);
-  if (!arguments.learning.save_adapter.empty() && model.adapter().empty()) {
+  if (!arguments.save_adapter.empty() && model.adapter().empty()) {
     throw Error(fmt::format("--save-adapter: the run in {} did not use --lora", checkpoint));
   }
   Failures failures;
-  save(arguments, model, {arguments.out, arguments.learning.save_adapter}, failures);
+  save(arguments, model, {arguments.out, arguments.save_adapter}, failures);
   return failures.report() ? kFailed : 0;
 }
 

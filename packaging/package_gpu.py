@@ -7,7 +7,7 @@ import sys
 from package import ROOT, bundle
 
 MOST_MIB = 64
-BINARIES = ["bin/gradloom", "lib/libgradloom.so.1", "lib/gradloom/gradloom-cuda.so", "lib/gpu_test", "lib/cuda_test"]
+BINARIES = ["bin/gradloom", "lib/libgradloom.so.2", "lib/gradloom/gradloom-cuda.so", "lib/gpu_test", "lib/cuda_test"]
 
 
 def main() -> None:

@@ -21,13 +21,10 @@ nb::object to_numpy(const Tensor& tensor);
 nb::dict to_numpy(const Arrays& arrays);
 const char* numpy_name(DType dtype);
 
-// What the options are for. Each takes those of the ones before it, but that gradients have no metrics.
-enum class Purpose : std::uint8_t { kRunning, kEvaluating, kDifferentiating, kStepping, kTraining };
-
 // From keyword arguments that have the command line's names. One that is unknown, or of no use there, is a TypeError.
-TrainOptions options_of(const nb::dict& keywords, Purpose purpose);
-ExecutorOptions executor_options_of(const nb::dict& keywords);
-DataOptions data_options_of(const nb::dict& keywords, const std::optional<std::string>& loss);
+Request request_of(const nb::dict& keywords, Use use);
+// What gradloom/_keywords.py needs of the table of options.
+void add_options(nb::module_& m);
 
 // A model of the call's own, from a Model, a path or a file's contents.
 Model own_model(nb::handle source);

@@ -34,7 +34,7 @@ void create(Executor* self, nb::handle source, nb::handle arguments, const Reque
             const Strings& outputs, const nb::kwargs& keywords) {
   Model model = own_model(source);
   const Binding binding = binding_of(arguments, requests, gradients);
-  ExecutorOptions options = executor_options_of(keywords);
+  ExecutorOptions options = request_of(keywords, kExecutorCall).executor_options();
   options.outputs = outputs;
   released([&] { new (self) Executor(std::move(model), binding, options); });
 }

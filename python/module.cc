@@ -34,11 +34,11 @@ std::vector<DataSource> sources_of(const Paths& paths, bool holds_tokens) {
 
 // Calls `work(model, data, options)` without the interpreter.
 template <class Work>
-auto on_data(nb::handle model, nb::handle data, const nb::dict& keywords, Purpose purpose, const Work& work) {
+auto on_data(nb::handle model, nb::handle data, const nb::dict& keywords, Use use, const Work& work) {
   const std::optional<Model> loaded = nb::isinstance<Model>(model) ? std::nullopt : std::optional(own_model(model));
   const Model& read = loaded ? *loaded : nb::cast<const Model&>(model);
   const Dataset samples = dataset_of(data);
-  const TrainOptions options = options_of(keywords, purpose);
+  const TrainOptions options = request_of(keywords, use).options;
   return released([&] { return work(read, samples, options); });
 }
 
@@ -48,7 +48,7 @@ Model train_model(nb::handle source, nb::handle data, nb::handle validation, con
   Model model = own_model(source);
   const Dataset samples = dataset_of(data);
   const Dataset held_out = dataset_of(validation);
-  TrainOptions options = options_of(keywords, Purpose::kTraining);
+  TrainOptions options = request_of(keywords, kTrainCall).options;
   std::exception_ptr interruption;
   Observer observer = {.on_step = on_step, .on_validation = on_validation};
   observer.should_stop = [&, poll = std::exchange(options.run.is_cancelled, nullptr)] {
@@ -132,7 +132,8 @@ void add_model(nb::module_& m) {
           "__init__",
           [](Dataset* self, const Paths& paths, const Model& model, const std::optional<std::string>& loss,
              const nb::kwargs& keywords) {
-            const DataOptions options = data_options_of(keywords, loss);
+            if (loss) keywords["loss"] = *loss;
+            const DataOptions options = request_of(keywords, kDatasetCall).data;
             const std::vector<DataSource> sources = sources_of(paths, options.tokens.sequence_length.has_value());
             new (self) Dataset(released([&] { return read_dataset(sources, model, options); }));
           },
@@ -147,9 +148,19 @@ void add_runs(nb::module_& m) {
   m.def("train", train_model, "model"_a, "data"_a, "validation"_a = nb::none(), "on_step"_a = nb::none(),
         "on_validation"_a = nb::none(), "options"_a);
   m.def(
+      "plan",
+      [](nb::handle model, nb::handle data, nb::handle validation, Keywords keywords) {
+        const Dataset held_out = dataset_of(validation);
+        const std::string json = on_data(model, data, keywords, kTrainCall, [&](auto& net, auto& samples, auto& o) {
+          return to_json(plan(net, samples, held_out, o));
+        });
+        return nb::module_::import_("json").attr("loads")(json);
+      },
+      "model"_a, "data"_a = nb::none(), "validation"_a = nb::none(), "options"_a);
+  m.def(
       "evaluate",
       [](nb::handle model, nb::handle data, Keywords keywords) {
-        return on_data(model, data, keywords, Purpose::kEvaluating,
+        return on_data(model, data, keywords, kEvaluateCall,
                        [](auto& net, auto& samples, auto& o) { return evaluate(net, samples, o.objective, o.run); });
       },
       "model"_a, "data"_a, "options"_a);
@@ -157,7 +168,7 @@ void add_runs(nb::module_& m) {
     m.def(
         name,
         [function](nb::handle model, nb::handle data, Keywords keywords) {
-          return to_numpy(on_data(model, data, keywords, Purpose::kRunning,
+          return to_numpy(on_data(model, data, keywords, kPredictCall,
                                   [&](auto& net, auto& samples, auto& o) { return function(net, samples, o.run); }));
         },
         "model"_a, "data"_a, "options"_a);
@@ -165,15 +176,13 @@ void add_runs(nb::module_& m) {
   m.def(
       "gradients",
       [](nb::handle model, nb::handle data, const Strings& wrt, Keywords keywords) {
-        return to_numpy(
-            on_data(model, data, keywords, Purpose::kDifferentiating, [&](auto& net, auto& samples, auto& o) {
-              if (!wrt.empty() &&
-                  !(o.tuning.freeze.empty() && o.tuning.unfreeze.empty() && o.tuning.trainable.empty())) {
-                throw UsageError(
-                    "the options freeze, unfreeze and trainable cannot be given with wrt, which chooses the tensors");
-              }
-              return gradients(net, samples, {o.run, o.objective, o.tuning, wrt});
-            }));
+        return to_numpy(on_data(model, data, keywords, kGradientsCall, [&](auto& net, auto& samples, auto& o) {
+          if (!wrt.empty() && !(o.tuning.freeze.empty() && o.tuning.unfreeze.empty() && o.tuning.trainable.empty())) {
+            throw UsageError(
+                "the options freeze, unfreeze and trainable cannot be given with wrt, which chooses the tensors");
+          }
+          return gradients(net, samples, {o.run, o.objective, o.tuning, wrt});
+        }));
       },
       "model"_a, "data"_a, "wrt"_a = Strings(), "options"_a);
 }
@@ -184,7 +193,7 @@ void add_trainer(nb::module_& m) {
           "__init__",
           [](Trainer* self, nb::handle source, const nb::kwargs& keywords) {
             Model model = own_model(source);
-            const TrainOptions options = options_of(keywords, Purpose::kStepping);
+            const TrainOptions options = request_of(keywords, kTrainerCall).options;
             released([&] { new (self) Trainer(std::move(model), options); });
           },
           "model"_a, "options"_a)
@@ -235,6 +244,7 @@ NB_MODULE(_native, m) {
   using namespace gradloom::python;
   m.attr("__version__") = gradloom::version();
   add_values(m);
+  add_options(m);
   add_model(m);
   add_runs(m);
   add_trainer(m);

@@ -36,7 +36,9 @@ endif()
 gradloom_layer(backends/cpu/lower USES plan backends/cpu/kernels)
 gradloom_layer(backends/cuda USES plan passes comm)
 
-gradloom_layer(session USES onnx training shard backends/cpu/lower backends/cuda data LINKS nlohmann_json::nlohmann_json)
+gradloom_layer(options USES base LINKS nlohmann_json::nlohmann_json)
+gradloom_layer(report USES base LINKS nlohmann_json::nlohmann_json)
+gradloom_layer(session USES options onnx training shard backends/cpu/lower backends/cuda data LINKS nlohmann_json::nlohmann_json)
 set_source_files_properties(session/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
 
 # The library as its users see it: include/gradloom, and no internal header or symbol.
@@ -45,8 +47,8 @@ add_library(gradloom SHARED ${c_api})
 add_library(gradloom::gradloom ALIAS gradloom)
 target_include_directories(gradloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(gradloom INTERFACE cxx_std_20)
-target_link_libraries(gradloom PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,gradloom_session> dlpack::dlpack)
+target_link_libraries(gradloom PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,gradloom_session> $<LINK_LIBRARY:WHOLE_ARCHIVE,gradloom_report> dlpack::dlpack fmt::fmt)
 target_link_options(gradloom PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 if(NOT SKBUILD)  # a wheel holds no links
-  set_target_properties(gradloom PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 1)
+  set_target_properties(gradloom PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)
 endif()

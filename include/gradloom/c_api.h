@@ -7,8 +7,8 @@
 /// cancellation; nothing may change or free a handle while another thread uses it. A trainer or an executor that is in
 /// use refuses a second caller. Callbacks run on the calling thread.
 ///
-/// Versions. An options struct starts with its size, which its `init` function sets. Later releases only add fields at
-/// the end, and give those their defaults for a caller that was compiled earlier.
+/// Versions. A struct's fields stay as they are for as long as the library's soname does. Options that have no field
+/// are set by name, so new ones need none.
 #pragma once
 
 // NOLINTBEGIN(modernize-*,readability-identifier-naming,performance-enum-size)
@@ -199,20 +199,8 @@ typedef struct {
   int64_t zero;
   double timeout;
 
-  bool no_nesterov;  ///< for muon, which has it by default
-
-  // The answers to questions.
-  const char* const* unfreeze;
-  const char* const* tie;  ///< each is "A,B"
-  const char* const* untie;
-  bool keep_merged;
-  const char* const* stop_gradient;
-  const char* const* sample_axes;  ///< each is "NAME=AXIS" or "NAME=none"
-  int64_t class_axis;              ///< 0 chooses
-  const char* scores;              ///< "logits" or "probabilities"
-  const char* padding_mask;
-  bool shift_labels;
-  bool no_shift_labels;
+  /// Any option, by its name on the command line: "class-axis=1", "unfreeze=head.*" or "no-nesterov".
+  const char* const* named;
 } gradloom_options;
 
 /// Call it as gradloom_options_init(&options, sizeof options).
@@ -245,6 +233,7 @@ typedef struct {
   size_t channel_count;
   const gradloom_dataset* like;  ///< for validation data, the training data
   const char* masks;             ///< a folder with the target of each image
+  const char* const* named;      ///< any option for data, such as "normalize=imagenet" or "decimal=comma"
 } gradloom_data_options;
 GRADLOOM_API void gradloom_data_options_init(gradloom_data_options* options, size_t size);
 
@@ -261,6 +250,11 @@ GRADLOOM_API void gradloom_dataset_free(gradloom_dataset* data);
 /// `validation` may be null. A run that is cancelled saves its checkpoint and updates the model, and then says so.
 GRADLOOM_API gradloom_error* gradloom_train(gradloom_model* model, const gradloom_dataset* data,
                                             const gradloom_dataset* validation, const gradloom_options* options);
+/// Compiles without training, and gives what `gradloom plan --json` prints, as one array of GRADLOOM_U8 named "json".
+/// `data`, `validation` and `options` may be null.
+GRADLOOM_API gradloom_error* gradloom_plan(const gradloom_model* model, const gradloom_dataset* data,
+                                           const gradloom_dataset* validation, const gradloom_options* options,
+                                           gradloom_arrays** result);
 /// With BatchNormalization and Dropout in inference form. `options` may be null.
 GRADLOOM_API gradloom_error* gradloom_predict(const gradloom_model* model, const gradloom_dataset* data,
                                               const gradloom_options* options, gradloom_arrays** outputs);
@@ -274,10 +268,6 @@ GRADLOOM_API void gradloom_trainer_free(gradloom_trainer* trainer);
 /// `progress` may be null.
 GRADLOOM_API gradloom_error* gradloom_trainer_step(gradloom_trainer* trainer, const gradloom_arrays* batch,
                                                    gradloom_progress* progress);
-/// Call it as gradloom_trainer_measure(trainer, data, &metrics, sizeof metrics).
-GRADLOOM_API gradloom_error* gradloom_trainer_measure(gradloom_trainer* trainer, const gradloom_dataset* data,
-                                                      gradloom_metrics* metrics, size_t size);
-/// The same, but it writes only the fields before `mean_iou`.
 GRADLOOM_API gradloom_error* gradloom_trainer_evaluate(gradloom_trainer* trainer, const gradloom_dataset* data,
                                                        gradloom_metrics* metrics);
 GRADLOOM_API gradloom_error* gradloom_trainer_predict(gradloom_trainer* trainer, const gradloom_dataset* data,

@@ -1,7 +1,6 @@
 /// Data, and how it is read for a model. docs/data.md has the rules.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <optional>
 #include <utility>
@@ -89,10 +88,6 @@ struct TableOptions {
   /// Whether double quotes enclose cells. If not, they are ordinary characters.
   std::optional<bool> quotes;
 };
-
-/// The separators of CSV files, by the names that options give them.
-inline constexpr std::array<std::pair<const char*, char>, 5> kSeparators = {
-    {{"comma", ','}, {"semicolon", ';'}, {"tab", '\t'}, {"bar", '|'}, {"space", ' '}}};
 
 struct TokenOptions {
   /// By default the length that the model's input fixes.

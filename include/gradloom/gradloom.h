@@ -13,9 +13,11 @@
 #include "gradloom/options.h"
 #include "gradloom/plan.h"
 #include "gradloom/question.h"
+#include "gradloom/request.h"
 #include "gradloom/tensor.h"
 #include "gradloom/train.h"
 #include "gradloom/trainer.h"
+#include "gradloom/words.h"
 
 namespace gradloom {
 

@@ -13,9 +13,6 @@ namespace gradloom {
 
 class Model;
 
-/// Whether the word, "logits" or "probabilities", is the second.
-GRADLOOM_API bool parse_scores(const std::string& word);
-
 /// One term of what is minimised.
 struct Loss {
   /// cross-entropy, nll, mse, l1, huber, cosine, bce, dice, model or dot.
@@ -94,9 +91,6 @@ struct Tuning {
   /// Tensors that become a weight for each of their uses.
   std::vector<std::string> untie;
 };
-
-/// From "A,B".
-GRADLOOM_API std::pair<std::string, std::string> parse_tie(const std::string& text);
 
 /// Other settings for the parameters that a pattern matches. Where several groups set one, the last holds.
 struct ParameterGroup {

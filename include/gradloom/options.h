@@ -23,9 +23,6 @@ struct LossScale {
   bool is_automatic = true;
 };
 
-/// From "NAME=AXIS" or "NAME=none".
-GRADLOOM_API std::pair<std::string, std::optional<std::int64_t>> parse_sample_axis(const std::string& text);
-
 /// How a model is run.
 struct RunOptions {
   /// 0 chooses. `run` and `gradients` then take the arrays whole. The others take the batch size that the model was

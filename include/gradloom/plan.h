@@ -109,6 +109,12 @@ struct TrainingPlan {
 GRADLOOM_API TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation,
                                const TrainOptions& options, const std::string& emit = "");
 
+/// As `gradloom plan` prints it, without and with --json.
+GRADLOOM_API std::string to_text(const TrainingPlan& plan);
+GRADLOOM_API std::string to_json(const TrainingPlan& plan);
+/// One page that needs no other file, and runs no script.
+GRADLOOM_API std::string to_html(const TrainingPlan& plan, const std::string& title);
+
 struct ExtractOptions {
   /// Keeps the loss as an output, and its targets as inputs.
   bool keep_loss = false;

@@ -104,6 +104,11 @@ def train(
 ) -> Model:
     """Returns a trained copy. Ctrl-C ends the run after a step, with a checkpoint if there is a folder for those."""
 
+def plan(
+    model: _Source, data: _Data | None = None, validation: _Data | None = None, **options: Unpack[Options]
+) -> dict[str, Any]:
+    """Compiles without training, and returns what `gradloom plan --json` prints."""
+
 def evaluate(model: _Source, data: _Data, **options: Unpack[EvaluateOptions]) -> Metrics: ...
 def predict(model: _Source, data: _Data, **options: Unpack[RunOptions]) -> _Results:
     """With BatchNormalization and Dropout in inference form."""
@@ -157,3 +162,19 @@ class Executor:
     def gradients(self) -> _Results: ...
     @property
     def outputs(self) -> _Results: ...
+
+class _Option:
+    name: str
+    is_flag: bool
+    is_text: bool
+    is_list: bool
+    repeats: bool
+    may_lack_value: bool
+
+_CALLS: int
+_DATASET: int
+_LOSS_ITEM: int
+_GROUP_ITEM: int
+
+def _find_option(name: str, uses: int) -> _Option | None: ...
+def _suggest_option(name: str, use: int) -> str: ...

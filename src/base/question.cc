@@ -33,4 +33,13 @@ std::string spell_option(const std::string& option, const std::string& value) {
   return strf("{} '{}'", option, quoted);
 }
 
+std::string spell_list(const std::string& option, const std::vector<std::string>& items) {
+  std::string list;
+  for (const std::string& item : items) {
+    if (&item != items.data()) list += ',';
+    for (const char c : item) list += c == ',' ? std::string("\\,") : std::string(1, c);
+  }
+  return spell_option(option, list);
+}
+
 }  // namespace gradloom

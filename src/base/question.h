@@ -12,5 +12,7 @@ using Ask = std::function<void(Question)>;
 
 // An option and its value, which is quoted if a shell would change it.
 std::string spell_option(const std::string& option, const std::string& value);
+// The same for a list, with a backslash before each comma within an item.
+std::string spell_list(const std::string& option, const std::vector<std::string>& items);
 
 }  // namespace gradloom

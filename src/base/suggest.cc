@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "gradloom/words.h"
 
 namespace gradloom {
 namespace {
@@ -37,9 +38,15 @@ size_t slips(const std::string& glob, const std::string& name) {
   return row.back();
 }
 
-}  // namespace
+std::string initials_of(const std::string& word) {
+  std::string initials;
+  for (size_t i = 0; i < word.size(); ++i) {
+    if (i == 0 || word[i - 1] == '-') initials += word[i];
+  }
+  return initials;
+}
 
-std::string suggest(const std::string& typed, const std::vector<std::string>& known) {
+std::string nearest_name(const std::string& typed, const std::vector<std::string>& known) {
   const size_t letters = typed.size() - std::ranges::count(typed, '*');
   if (letters < 2 || typed.size() > kLongestTyped) return "";
   const std::string* nearest = nullptr;
@@ -51,7 +58,23 @@ std::string suggest(const std::string& typed, const std::vector<std::string>& kn
     fewest = count;
     nearest = &name;
   }
-  return nearest == nullptr ? "" : strf(" (did you mean '{}'?)", *nearest);
+  return nearest == nullptr ? "" : *nearest;
+}
+
+}  // namespace
+
+std::string suggest(const std::string& typed, const std::vector<std::string>& known) {
+  const std::string nearest = nearest_name(typed, known);
+  return nearest.empty() ? "" : strf(" (did you mean '{}'?)", nearest);
+}
+
+std::string nearest_word(std::string typed, const std::vector<std::string>& known) {
+  std::ranges::replace(typed, '_', '-');
+  if (std::string nearest = nearest_name(typed, known); !nearest.empty()) return nearest;
+  // It may be spelt out, as `evaluate` and `learning-rate` are.
+  const auto found = std::ranges::find_if(
+      known, [&](const std::string& word) { return typed.starts_with(word) || word == initials_of(typed); });
+  return found == known.end() ? "" : *found;
 }
 
 }  // namespace gradloom

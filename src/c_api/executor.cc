@@ -16,7 +16,7 @@ Executor::Mode mode_of(bool is_training) {
 Arrays arrays_of(const gradloom_arrays* arrays) { return arrays != nullptr ? arrays->arrays : Arrays(); }
 
 Binding binding_of(const gradloom_binding* binding) {
-  const gradloom_binding theirs = upgraded(&given(binding, "binding"), gradloom_binding_init);
+  const gradloom_binding& theirs = initialized(given(binding, "binding"));
   Binding ours = {.arguments = arrays_of(theirs.arguments),
                   .gradients = arrays_of(theirs.gradients),
                   .outputs = arrays_of(theirs.outputs)};
@@ -35,10 +35,8 @@ gradloom_error* gradloom_executor_new(const gradloom_model* model, const gradloo
                                       const char* const* outputs, const gradloom_options* options,
                                       gradloom_executor** executor) {
   return produce(executor, [&] {
-    const gradloom_options theirs = upgraded(options, gradloom_options_init);
-    ExecutorOptions ours = {.run = options_of(options, Purpose::kExecuting).run, .outputs = list_of(outputs)};
-    if (theirs.batch_norm != nullptr) ours.batch_norm = parse_layer_mode(theirs.batch_norm);
-    if (theirs.dropout != nullptr) ours.dropout = parse_layer_mode(theirs.dropout);
+    ExecutorOptions ours = request_of(options, kExecutorCall).executor_options();
+    ours.outputs = list_of(outputs);
     return Executor(given(model, "model").model.clone(), binding_of(binding), ours);
   });
 }

@@ -63,18 +63,13 @@ gradloom_error* produce(Handle** result, const Make& make) noexcept {
   });
 }
 
-// The fields that the caller's version of a struct has, over the defaults of the others. Null gives the defaults.
+// Fails unless the struct's init function has been called.
 template <class Struct>
-Struct upgraded(const Struct* theirs, void (*init)(Struct*, size_t)) {
-  Struct ours;
-  init(&ours, sizeof ours);
-  if (theirs == nullptr) return ours;
-  if (theirs->size <= sizeof theirs->size || theirs->size > sizeof ours) {
-    throw UsageError("an options struct has the size " + std::to_string(theirs->size) +
-                     "; call its init function, and use a library that is no older than the header");
+const Struct& initialized(const Struct& theirs) {
+  if (theirs.size != sizeof theirs) {
+    throw UsageError("an options struct has the size " + std::to_string(theirs.size) + "; call its init function");
   }
-  std::memcpy(&ours, theirs, theirs->size);
-  return ours;
+  return theirs;
 }
 
 template <class Struct>
@@ -85,9 +80,8 @@ void initialize(Struct* theirs, size_t size, Struct defaults) {
 
 gradloom_array view_of(const std::string& name, const Tensor& tensor);
 
-// What the options are for.
-enum class Purpose : std::uint8_t { kExecuting, kPredicting, kStepping, kTraining };
-// Fails on one that is set, and would have no effect.
-TrainOptions options_of(const gradloom_options* theirs, Purpose purpose);
+// Null gives the defaults. Both fail on an option that is set, and would have no effect.
+Request request_of(const gradloom_options* options, Use use);
+DataOptions data_options_of(const gradloom_options* options, const gradloom_data_options& data_options);
 
 }  // namespace gradloom::c_api

@@ -54,22 +54,10 @@ gradloom_error* gradloom_dataset_from_arrays(const gradloom_arrays* arrays, grad
 gradloom_error* gradloom_dataset_read(const char* path, const gradloom_model* model, const gradloom_options* options,
                                       const gradloom_data_options* data_options, gradloom_dataset** data) {
   return produce(data, [&] {
-    const TrainOptions training = options_of(options, Purpose::kTraining);
-    const gradloom_data_options theirs = upgraded(data_options, gradloom_data_options_init);
-    DataOptions ours = {.losses = training.objective.losses,
-                        .new_classes = training.tuning.new_head.has_value(),
-                        .table = {.targets = list_of(theirs.targets)},
-                        .notify = training.run.notify,
-                        .resumed_folder = training.checkpoints.resume ? training.checkpoints.folder : ""};
-    if ((theirs.mean != nullptr || theirs.std != nullptr) != (theirs.channel_count > 0)) {
-      throw UsageError("`mean` and `std` need `channel_count`, and that needs one of them");
-    }
-    if (theirs.like != nullptr) ours.like = theirs.like->data;
-    if (theirs.image_size != 0) ours.images.size = {theirs.image_size};
-    if (theirs.mean != nullptr) ours.images.mean.assign(theirs.mean, theirs.mean + theirs.channel_count);
-    if (theirs.std != nullptr) ours.images.deviation.assign(theirs.std, theirs.std + theirs.channel_count);
-    if (theirs.sequence_length != 0) ours.tokens.sequence_length = theirs.sequence_length;
-    std::vector<DataSource> sources = {{.path = text(path, "path"), .holds_tokens = theirs.sequence_length != 0}};
+    const gradloom_data_options theirs = data_options != nullptr ? initialized(*data_options) : gradloom_data_options();
+    const DataOptions ours = data_options_of(options, theirs);
+    std::vector<DataSource> sources = {
+        {.path = text(path, "path"), .holds_tokens = ours.tokens.sequence_length.has_value()}};
     if (theirs.masks != nullptr) sources.push_back({theirs.masks, "target"});
     return read_dataset(sources, given(model, "model").model, ours);
   });

@@ -1,5 +1,8 @@
-#include <algorithm>
+// From the C structs to the library's options, which are set as text, by name.
+#include <fmt/format.h>
+
 #include <cmath>
+#include <variant>
 
 #include "handles.h"
 
@@ -8,203 +11,156 @@ using namespace gradloom::c_api;
 
 namespace {
 
-void set(std::string& field, const char* value) {
-  if (value != nullptr) field = value;
-}
-std::optional<double> unless_nan(double value) { return std::isnan(value) ? std::nullopt : std::optional(value); }
-std::optional<int64_t> unless_zero(int64_t value) { return value == 0 ? std::nullopt : std::optional(value); }
+using Strings = std::vector<std::string>;
+using Options = gradloom_options;
 
-RunOptions how_to_run(const gradloom_options& o) {
-  RunOptions run = {
-      .batch_size = o.batch_size, .seed = o.seed, .threads = o.threads, .memory_budget = unless_zero(o.memory_budget)};
-  set(run.device, o.device);
-  run.tf32 = o.tf32;
-  for (const std::string& text : list_of(o.sample_axes)) run.sample_axes.insert(parse_sample_axis(text));
-  if (o.precision != nullptr) run.precision = parse_precision(o.precision);
-  if (!std::isnan(o.loss_scale)) run.loss_scale = o.loss_scale == 0 ? LossScale() : LossScale{o.loss_scale, false};
+template <class... Types>
+using MemberOf = std::variant<Types Options::*...>;
+using Member = MemberOf<bool, int32_t, int64_t, uint64_t, double, const char*, const char* const*>;
+
+// The fields that mean just what the option of their name does.
+constexpr std::pair<const char*, Member> kFields[] = {{"batch_size", &Options::batch_size},
+                                                      {"seed", &Options::seed},
+                                                      {"threads", &Options::threads},
+                                                      {"device", &Options::device},
+                                                      {"tf32", &Options::tf32},
+                                                      {"precision", &Options::precision},
+                                                      {"memory_budget", &Options::memory_budget},
+                                                      {"loss", &Options::loss},
+                                                      {"output", &Options::output},
+                                                      {"ignore_index", &Options::ignore_index},
+                                                      {"label_smoothing", &Options::label_smoothing},
+                                                      {"freeze", &Options::freeze},
+                                                      {"trainable", &Options::trainable},
+                                                      {"reinit", &Options::reinit},
+                                                      {"lora", &Options::lora},
+                                                      {"lora_alpha", &Options::lora_alpha},
+                                                      {"lora_targets", &Options::lora_targets},
+                                                      {"batch_norm", &Options::batch_norm},
+                                                      {"dropout", &Options::dropout},
+                                                      {"optimizer", &Options::optimizer},
+                                                      {"lr", &Options::lr},
+                                                      {"schedule", &Options::schedule},
+                                                      {"warmup", &Options::warmup},
+                                                      {"momentum", &Options::momentum},
+                                                      {"nesterov", &Options::nesterov},
+                                                      {"eps", &Options::eps},
+                                                      {"weight_decay", &Options::weight_decay},
+                                                      {"clip_norm", &Options::clip_norm},
+                                                      {"ema", &Options::ema},
+                                                      {"steps", &Options::steps},
+                                                      {"micro_batches", &Options::micro_batches},
+                                                      {"epochs", &Options::epochs},
+                                                      {"shuffle", &Options::shuffle},
+                                                      {"drop_last", &Options::drop_last},
+                                                      {"checkpoint", &Options::checkpoint},
+                                                      {"checkpoint_every", &Options::checkpoint_every},
+                                                      {"resume", &Options::resume},
+                                                      {"patience", &Options::patience},
+                                                      {"keep_best", &Options::keep_best},
+                                                      {"parallel", &Options::parallel},
+                                                      {"zero", &Options::zero},
+                                                      {"timeout", &Options::timeout}};
+
+Strings texts_of(const char* const* list) { return list_of(list); }
+template <class T>
+Strings texts_of(T value) {
+  return {fmt::format("{}", value)};
+}
+Strings texts_of(const double* numbers, size_t count, const char* name) {
+  Strings texts;
+  for (size_t i = 0; i < count; ++i) texts.push_back(fmt::format("{}", (&given(numbers, name))[i]));
+  return texts;
+}
+
+void set_named(const char* const* named, Request& request) {
+  for (const std::string& text : list_of(named)) {
+    const size_t equals = text.find('=');
+    const std::string name = text.substr(0, equals);
+    const Option* option = find_option(name, request.use());
+    const char* implied = option != nullptr && option->type == Option::Type::kFlag ? "true" : "";
+    request.set(name, equals == std::string::npos ? implied : text.substr(equals + 1));
+  }
+}
+
+void set_fields(const Options& o, Request& request) {
+  Options usual;
+  gradloom_options_init(&usual, sizeof usual);
+  for (const auto& [name, member] : kFields) {
+    const auto set = [&](auto field) {
+      const bool is_nan = o.*field != o.*field;  // NOLINT(misc-redundant-expression)
+      if (o.*field != usual.*field && !is_nan) request.set(name, texts_of(o.*field));
+    };
+    std::visit(set, member);
+  }
+  if (!std::isnan(o.loss_scale))
+    request.set("loss_scale", o.loss_scale == 0 ? Strings{"auto"} : texts_of(o.loss_scale));
+  if (o.new_head != 0) request.set("new_head", texts_of(o.new_head == -1 ? 0 : o.new_head));
+  if (o.class_weights != nullptr || o.class_weight_count > 0) {
+    if (o.class_weight_count == 0) throw UsageError("`class_weights` needs `class_weight_count`");
+    request.set("class_weights", texts_of(o.class_weights, o.class_weight_count, "class_weights"));
+  }
+  if (!std::isnan(o.betas[0]) || !std::isnan(o.betas[1])) {
+    const double betas[] = {std::isnan(o.betas[0]) ? 0.9 : o.betas[0], std::isnan(o.betas[1]) ? 0.999 : o.betas[1]};
+    request.set("betas", texts_of(betas, 2, "betas"));
+  }
+}
+
+// Those that hold more than text.
+void set_objects(const Options& o, Request& request) {
+  const auto refuse = [](bool is_idle, const char* name) {
+    if (is_idle) throw UsageError(fmt::format("the option {} does not apply here", name));
+  };
+  refuse(o.loss_model != nullptr && find_option("loss-model", request.use()) == nullptr, "loss_model");
+  refuse(o.on_step != nullptr && request.use() != kTrainCall, "on_step");
+  refuse(o.on_validation != nullptr && request.use() != kTrainCall, "on_validation");
+  refuse(o.cancellation != nullptr && request.use() == kExecutorCall, "cancellation");
+  if (o.loss_model != nullptr)
+    request.options.objective.loss_model = std::make_shared<Model>(o.loss_model->model.clone());
+  RunOptions& run = request.options.run;
   if (o.on_note != nullptr) {
     run.notify = [tell = o.on_note, context = o.context](const std::string& note) { tell(context, note.c_str()); };
   }
   if (o.cancellation != nullptr) run.is_cancelled = [flag = o.cancellation->is_cancelled] { return flag->load(); };
-  return run;
-}
-
-Objective objective_of(const gradloom_options& o) {
-  Objective objective;
-  if (o.loss_model != nullptr) objective.loss_model = std::make_shared<Model>(o.loss_model->model.clone());
-  if (o.loss == nullptr) return objective;
-  Loss loss = {.kind = o.loss, .ignore_index = o.ignore_index, .label_smoothing = o.label_smoothing};
-  set(loss.output, o.output);
-  set(loss.padding_mask, o.padding_mask);
-  loss.class_axis = unless_zero(o.class_axis);
-  if (o.scores != nullptr) loss.reads_probabilities = parse_scores(o.scores);
-  if (o.shift_labels || o.no_shift_labels) loss.shift_labels = o.shift_labels;
-  if (o.class_weight_count > 0)
-    loss.class_weights.assign(&given(o.class_weights, "class_weights"), o.class_weights + o.class_weight_count);
-  objective.losses = {loss};
-  return objective;
-}
-
-Tuning tuning_of(const gradloom_options& o) {
-  Tuning tuning = {.freeze = list_of(o.freeze),
-                   .trainable = list_of(o.trainable),
-                   .reinit = list_of(o.reinit),
-                   .new_head = o.new_head == -1 ? 0 : unless_zero(o.new_head),
-                   .lora = {o.lora, unless_nan(o.lora_alpha), list_of(o.lora_targets)},
-                   .keep_merged = o.keep_merged,
-                   .stop_gradient = list_of(o.stop_gradient),
-                   .unfreeze = list_of(o.unfreeze),
-                   .untie = list_of(o.untie)};
-  for (const std::string& pair : list_of(o.tie)) tuning.tie.push_back(parse_tie(pair));
-  if (o.batch_norm != nullptr) tuning.batch_norm = parse_layer_mode(o.batch_norm);
-  if (o.dropout != nullptr) tuning.dropout = parse_layer_mode(o.dropout);
-  return tuning;
-}
-
-Optimizer optimizer_of(const gradloom_options& o) {
-  Optimizer optimizer = {.learning_rate = o.lr,
-                         .warmup = o.warmup,
-                         .momentum = unless_nan(o.momentum),
-                         .nesterov = o.nesterov || o.no_nesterov ? std::optional(o.nesterov) : std::nullopt,
-                         .beta1 = unless_nan(o.betas[0]),
-                         .beta2 = unless_nan(o.betas[1]),
-                         .epsilon = unless_nan(o.eps),
-                         .weight_decay = unless_nan(o.weight_decay),
-                         .clip_norm = unless_nan(o.clip_norm),
-                         .average_decay = unless_nan(o.ema)};
-  set(optimizer.kind, o.optimizer);
-  set(optimizer.schedule, o.schedule);
-  return optimizer;
-}
-
-Parallel parallel_of(const gradloom_options& o) {
-  Parallel parallel = {.zero = static_cast<int>(std::clamp<int64_t>(o.zero, INT32_MIN, INT32_MAX)),
-                       .timeout = o.timeout};
-  if (o.parallel != nullptr) parse_layout(o.parallel, parallel);
-  return parallel;
-}
-
-// Each option's name, and whether it is set.
-using Settings = std::initializer_list<std::pair<const char*, bool>>;
-
-void refuse(Settings settings, const std::string& reason) {
-  for (const auto& [name, is_set] : settings) {
-    if (is_set) throw UsageError(std::string("the option `") + name + "` " + reason);
-  }
-}
-
-bool is_set(double number) { return !std::isnan(number); }
-bool is_set(const char* const* list) { return list != nullptr && *list != nullptr; }
-
-void refuse_learning(const gradloom_options& o, const std::string& reason) {
-  refuse({{"loss", o.loss != nullptr},
-          {"loss_model", o.loss_model != nullptr},
-          {"loss_scale", is_set(o.loss_scale)},
-          {"freeze", is_set(o.freeze)},
-          {"trainable", is_set(o.trainable)},
-          {"unfreeze", is_set(o.unfreeze)},
-          {"tie", is_set(o.tie)},
-          {"untie", is_set(o.untie)},
-          {"keep_merged", o.keep_merged},
-          {"stop_gradient", is_set(o.stop_gradient)},
-          {"reinit", is_set(o.reinit)},
-          {"new_head", o.new_head != 0},
-          {"lora", o.lora != 0},
-          {"lora_alpha", is_set(o.lora_alpha)},
-          {"lora_targets", is_set(o.lora_targets)},
-          {"optimizer", o.optimizer != nullptr},
-          {"lr", o.lr != Optimizer().learning_rate},
-          {"schedule", o.schedule != nullptr},
-          {"warmup", o.warmup != 0},
-          {"momentum", is_set(o.momentum)},
-          {"nesterov", o.nesterov},
-          {"no_nesterov", o.no_nesterov},
-          {"betas", is_set(o.betas[0]) || is_set(o.betas[1])},
-          {"eps", is_set(o.eps)},
-          {"weight_decay", is_set(o.weight_decay)},
-          {"clip_norm", is_set(o.clip_norm)},
-          {"ema", is_set(o.ema)},
-          {"steps", o.steps != 0},
-          {"micro_batches", o.micro_batches != 1}},
-         reason);
-}
-
-void refuse_loop(const gradloom_options& o) {
-  refuse({{"epochs", o.epochs != 1},
-          {"shuffle", !o.shuffle},
-          {"drop_last", o.drop_last},
-          {"checkpoint", o.checkpoint != nullptr},
-          {"checkpoint_every", o.checkpoint_every != 0},
-          {"resume", o.resume},
-          {"patience", o.patience != 0},
-          {"keep_best", o.keep_best},
-          {"on_step", o.on_step != nullptr},
-          {"on_validation", o.on_validation != nullptr},
-          {"parallel", o.parallel != nullptr},
-          {"zero", o.zero != 0},
-          {"timeout", o.timeout != Parallel().timeout}},
-         "is for gradloom_train alone");
-}
-
-void refuse_idle(const gradloom_options& o, Purpose purpose) {
-  if (purpose != Purpose::kTraining) refuse_loop(o);
-  if (purpose == Purpose::kPredicting) {
-    const std::string reason = "does not apply to gradloom_predict";
-    refuse_learning(o, reason);
-    refuse({{"batch_norm", o.batch_norm != nullptr}, {"dropout", o.dropout != nullptr}}, reason);
-  }
-  if (purpose == Purpose::kExecuting) {
-    const std::string reason = "does not apply to an executor";
-    refuse_learning(o, reason);
-    refuse({{"batch_size", o.batch_size != 0},
-            {"sample_axes", is_set(o.sample_axes)},
-            {"memory_budget", o.memory_budget != 0},
-            {"cancellation", o.cancellation != nullptr}},
-           reason);
-  }
-  if (o.loss == nullptr) {
-    refuse({{"output", o.output != nullptr},
-            {"ignore_index", o.ignore_index != Loss().ignore_index},
-            {"class_axis", o.class_axis != 0},
-            {"scores", o.scores != nullptr},
-            {"padding_mask", o.padding_mask != nullptr},
-            {"shift_labels", o.shift_labels || o.no_shift_labels},
-            {"label_smoothing", o.label_smoothing != 0},
-            {"class_weights", o.class_weight_count > 0}},
-           "needs `loss`");
-  }
-  refuse({{"class_weights", o.class_weights != nullptr && o.class_weight_count == 0}}, "needs `class_weight_count`");
-  refuse({{"epochs", o.epochs != 1 && o.steps != 0}},
-         "cannot be set with `steps`, which decides the length of the run");
-  refuse({{"nesterov", o.nesterov && o.no_nesterov}}, "cannot be set with `no_nesterov`");
-  refuse({{"shift_labels", o.shift_labels && o.no_shift_labels}}, "cannot be set with `no_shift_labels`");
 }
 
 }  // namespace
 
-std::vector<std::string> c_api::list_of(const char* const* strings) {
-  std::vector<std::string> list;
+Strings c_api::list_of(const char* const* strings) {
+  Strings list;
   for (; strings != nullptr && *strings != nullptr; ++strings) list.emplace_back(*strings);
   return list;
 }
 
-TrainOptions c_api::options_of(const gradloom_options* theirs, Purpose purpose) {
-  const gradloom_options o = upgraded(theirs, gradloom_options_init);
-  refuse_idle(o, purpose);
-  return {.run = how_to_run(o),
-          .objective = objective_of(o),
-          .tuning = tuning_of(o),
-          .optimizer = optimizer_of(o),
-          .epochs = o.epochs,
-          .steps = unless_zero(o.steps),
-          .micro_batches = o.micro_batches,
-          .shuffle = o.shuffle,
-          .drop_last = o.drop_last,
-          .checkpoints = {.folder = o.checkpoint != nullptr ? o.checkpoint : "",
-                          .every = unless_zero(o.checkpoint_every),
-                          .resume = o.resume},
-          .validation = {.patience = unless_zero(o.patience), .keep_best = o.keep_best},
-          .parallel = parallel_of(o)};
+Request c_api::request_of(const gradloom_options* options, Use use) {
+  Request request(use);
+  if (options != nullptr) {
+    set_fields(initialized(*options), request);
+    set_named(options->named, request);
+    set_objects(*options, request);
+  }
+  request.finish();
+  request.read_files();
+  return request;
+}
+
+DataOptions c_api::data_options_of(const gradloom_options* options, const gradloom_data_options& o) {
+  if ((o.mean != nullptr || o.std != nullptr) != (o.channel_count > 0)) {
+    throw UsageError("`mean` and `std` need `channel_count`, and that needs one of them");
+  }
+  const Request training = request_of(options, kTrainCall);
+  Request request(kDatasetCall);
+  request.options = training.options;
+  request.set("target", list_of(o.targets));
+  if (o.image_size != 0) request.set("image_size", texts_of(o.image_size));
+  if (o.mean != nullptr) request.set("mean", texts_of(o.mean, o.channel_count, "mean"));
+  if (o.std != nullptr) request.set("std", texts_of(o.std, o.channel_count, "std"));
+  if (o.sequence_length != 0) request.set("sequence_length", texts_of(o.sequence_length));
+  set_named(o.named, request);
+  request.finish();
+  if (o.like != nullptr) request.data.like = o.like->data;
+  request.data.notify = training.options.run.notify;
+  return request.data;
 }
 
 void gradloom_options_init(gradloom_options* options, size_t size) {

@@ -20,6 +20,8 @@ gradloom_metrics metrics_of(const Metrics& m) {
           m.mean_iou.value_or(NAN)};
 }
 
+Dataset data_of(const gradloom_dataset* data) { return data != nullptr ? data->data : Dataset(); }
+
 Observer observer_of(const gradloom_options& options) {
   return {
       .on_step =
@@ -41,11 +43,11 @@ Observer observer_of(const gradloom_options& options) {
 gradloom_error* gradloom_train(gradloom_model* model, const gradloom_dataset* data, const gradloom_dataset* validation,
                                const gradloom_options* options) {
   return guarded([&] {
-    TrainOptions ours = options_of(&given(options, "options"), Purpose::kTraining);
-    Observer observer = observer_of(upgraded(options, gradloom_options_init));
+    TrainOptions ours = request_of(&given(options, "options"), kTrainCall).options;
+    Observer observer = observer_of(*options);
     observer.should_stop = std::exchange(ours.run.is_cancelled, nullptr);
-    const TrainResult result = train(given(model, "model").model, given(data, "data").data,
-                                     validation != nullptr ? validation->data : Dataset(), ours, observer);
+    const TrainResult result =
+        train(given(model, "model").model, given(data, "data").data, data_of(validation), ours, observer);
     model->outputs = model->model.outputs();  // a new head changes them
     if (!result.failures.empty()) throw Error("the model has its trained weights, but " + result.failures.front());
     if (result.ending == TrainResult::Ending::kInterrupted)
@@ -53,18 +55,30 @@ gradloom_error* gradloom_train(gradloom_model* model, const gradloom_dataset* da
   });
 }
 
+gradloom_error* gradloom_plan(const gradloom_model* model, const gradloom_dataset* data,
+                              const gradloom_dataset* validation, const gradloom_options* options,
+                              gradloom_arrays** result) {
+  return produce(result, [&] {
+    const std::string json = to_json(
+        plan(given(model, "model").model, data_of(data), data_of(validation), request_of(options, kTrainCall).options));
+    Tensor bytes(DType::kU8, {std::ssize(json)});
+    std::memcpy(bytes.data(), json.data(), json.size());
+    return Arrays{{"json", bytes}};
+  });
+}
+
 gradloom_error* gradloom_predict(const gradloom_model* model, const gradloom_dataset* data,
                                  const gradloom_options* options, gradloom_arrays** outputs) {
   return produce(outputs, [&] {
     return predict(given(model, "model").model, given(data, "data").data,
-                   options_of(options, Purpose::kPredicting).run);
+                   request_of(options, kPredictCall).options.run);
   });
 }
 
 gradloom_error* gradloom_trainer_new(const gradloom_model* model, const gradloom_options* options,
                                      gradloom_trainer** trainer) {
   return produce(trainer, [&] {
-    return Trainer(given(model, "model").model.clone(), options_of(&given(options, "options"), Purpose::kStepping));
+    return Trainer(given(model, "model").model.clone(), request_of(&given(options, "options"), kTrainerCall).options);
   });
 }
 
@@ -78,18 +92,12 @@ gradloom_error* gradloom_trainer_step(gradloom_trainer* trainer, const gradloom_
   });
 }
 
-gradloom_error* gradloom_trainer_measure(gradloom_trainer* trainer, const gradloom_dataset* data,
-                                         gradloom_metrics* metrics, size_t size) {
-  return guarded([&] {
-    gradloom_metrics& place = given(metrics, "metrics");
-    const gradloom_metrics all = metrics_of(given(trainer, "trainer").trainer.evaluate(given(data, "data").data));
-    std::memcpy(&place, &all, std::min(size, sizeof all));
-  });
-}
-
 gradloom_error* gradloom_trainer_evaluate(gradloom_trainer* trainer, const gradloom_dataset* data,
                                           gradloom_metrics* metrics) {
-  return gradloom_trainer_measure(trainer, data, metrics, offsetof(gradloom_metrics, mean_iou));
+  return guarded([&] {
+    gradloom_metrics& place = given(metrics, "metrics");
+    place = metrics_of(given(trainer, "trainer").trainer.evaluate(given(data, "data").data));
+  });
 }
 
 gradloom_error* gradloom_trainer_predict(gradloom_trainer* trainer, const gradloom_dataset* data,

@@ -60,6 +60,14 @@ Strings classes_of(const Strings& labels, const std::string& source, const Ask& 
     if (!spelling.empty() && twins.empty()) twins = {spelling, name};
     spelling = name;
   }
+  // Sorted as text, 10 comes before 2. torchvision numbers folders so, but an array of labels means otherwise.
+  Strings counted;
+  while (names.contains(std::to_string(counted.size()))) counted.push_back(std::to_string(counted.size()));
+  if (counted.size() == apart.size() && counted != apart) {
+    ask({strf("Is the class '10' in {} the model's class 10, or its class 2, as the names sort?", source),
+         {},
+         {spell_classes(counted), spell_classes(apart)}});
+  }
   if (twins.empty()) return apart;
   Strings joined = apart;
   std::erase_if(joined, [&](const std::string& name) { return spellings.at(loose_form(name)) != name; });
@@ -70,11 +78,12 @@ Strings classes_of(const Strings& labels, const std::string& source, const Ask& 
 }
 
 bool looks_missing(std::string_view label) {
-  constexpr std::string_view kWords[] = {"",    "NA",  "N/A",  "n/a",  "#N/A", "<NA>",
-                                         "NaN", "nan", "NULL", "null", "\\N",  "?"};
-  return std::ranges::count(kWords, label) > 0;
+  constexpr std::string_view kWords[] = {"",    "NA",   "N/A",  "n/a",    "#N/A", "#NV", "<NA>", "NaN",
+                                         "nan", "NULL", "null", "<null>", "\\N",  "?",   "."};
+  const bool is_failed_formula = label.starts_with('#') && (label.ends_with('!') || label.ends_with('?'));
+  return is_failed_formula || std::ranges::count(kWords, label) > 0;
 }
 
-std::string spell_classes(const Strings& names) { return spell_option("--classes", join(names, ",")); }
+std::string spell_classes(const Strings& names) { return spell_list("--classes", names); }
 
 }  // namespace gradloom::data

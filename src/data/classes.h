@@ -30,7 +30,7 @@ class Classes {
 // The classes that these labels name, sorted. It asks where two may be spellings of one. `source` is for the question.
 Strings classes_of(const Strings& labels, const std::string& source, const Ask& ask);
 
-// Whether R, pandas or a database writes this for a missing label.
+// Whether R, pandas, a spreadsheet or a database writes this for a missing label.
 bool looks_missing(std::string_view label);
 
 // The option that names these classes.

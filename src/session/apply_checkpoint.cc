@@ -1,10 +1,10 @@
 // From a checkpoint to a model, with neither the run's data nor its options at hand.
 #include <filesystem>
 
+#include "options/stored.h"
 #include "session/best.h"
 #include "session/checkpoint_folder.h"
 #include "session/model_access.h"
-#include "session/settings.h"
 
 namespace gradloom {
 namespace {
@@ -20,7 +20,7 @@ FoundCheckpoint find_at(const std::string& path, const Notify& notify) {
 // Returns the step whose weights the model then has.
 int64_t apply(const Checkpoint& checkpoint, onnx::Model& model) {
   check_same(checkpoint.identity, identify(model), "model/", "Give the model that the run started from");
-  TrainOptions options = read_settings(checkpoint.identity);
+  TrainOptions options = restore_options(checkpoint.identity);
   options.tuning.lora.adapter = checkpoint.adapter;
   // The loss model is not at hand, so all the outputs stand in for what it reads.
   if (checkpoint.identity.contains("option/--loss-model")) {

@@ -2,8 +2,8 @@
 
 #include "data/checksum.h"
 #include "data/safetensors.h"
+#include "options/stored.h"
 #include "session/best.h"
-#include "session/settings.h"
 
 namespace gradloom {
 namespace {
@@ -44,7 +44,7 @@ TrainOptions Choices::applied_to(TrainOptions options) const {
 
 Choices choices_of(const Checkpoint& checkpoint) {
   if (checkpoint.identity.contains("option/--unfreeze") && !checkpoint.identity.contains(kPrecedentKey)) return {};
-  const Tuning tuning = read_settings(checkpoint.identity).tuning;
+  const Tuning tuning = restore_options(checkpoint.identity).tuning;
   const auto as_saved = [](LayerMode mode) { return mode == LayerMode::kAuto ? LayerMode::kAsExported : mode; };
   Choices choices = {std::set<std::string>(), as_saved(tuning.batch_norm), as_saved(tuning.dropout)};
   const std::string prefix = Weight().key();

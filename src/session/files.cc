@@ -4,6 +4,7 @@
 #include "base/atomic_file.h"
 #include "data/array_file.h"
 #include "data/text.h"
+#include "gradloom/request.h"
 #include "onnx/file.h"
 
 namespace gradloom {
@@ -20,6 +21,11 @@ void write_file(const std::string& path, const std::string& bytes) {
   AtomicFile file(path);
   file.write(bytes);
   file.commit();
+}
+
+void Request::read_files() {
+  if (!loss_model.empty()) options.objective.loss_model = std::make_shared<Model>(loss_model);
+  if (!adapter.empty()) options.tuning.lora.adapter = read_arrays(adapter);
 }
 
 }  // namespace gradloom

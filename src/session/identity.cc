@@ -4,9 +4,10 @@
 
 #include "data/checksum.h"
 #include "onnx/file.h"
+#include "options/stored.h"
 #include "session/class_count.h"
 #include "session/model_access.h"
-#include "session/settings.h"
+#include "training/loss_scale.h"
 #include "training/schedule.h"
 
 namespace gradloom {
@@ -165,8 +166,9 @@ Identity identify(const onnx::Model& model) {
   return identity;
 }
 
-Identity identify(const TrainOptions& options, int64_t steps) {
-  Identity identity = write_settings(options);
+Identity identify(TrainOptions options, int64_t steps) {
+  options.run.loss_scale = loss_scale_of(options.run);
+  Identity identity = store_options(options);
   if (depends_on_length(options.optimizer)) identity["schedule/steps"] = std::to_string(steps);
   if (const Arrays& adapter = options.tuning.lora.adapter; !adapter.empty()) {
     Checksum sum;
@@ -255,7 +257,7 @@ Identity identify_work(const Identity& run, const TrainOptions& options, const T
 std::string list_differences(const Identity& saved, const Identity& current, std::string_view prefix,
                              const char* wording) {
   // An option that is newer than the checkpoint had its default there.
-  const Identity defaults = write_settings({.objective = {.losses = {Loss()}}});
+  const Identity defaults = store_options({.objective = {.losses = {Loss()}}});
   const auto value_in = [&](const Identity& identity, const std::string& key) {
     return identity.contains(key) ? identity.at(key) : defaults.contains(key) ? defaults.at(key) : "";
   };

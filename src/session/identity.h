@@ -14,7 +14,7 @@ constexpr const char* kPrecedentKey = "run/precedent";
 // Of a model that has not been trained yet, since training changes its weights in place.
 Identity identify(const onnx::Model& model);
 // Of the options, for a run of so many steps.
-Identity identify(const TrainOptions& options, int64_t steps);
+Identity identify(TrainOptions options, int64_t steps);
 // Of a run, from what it was given and what was made of that. `validation` may be empty.
 Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
                   const Network& network, const Feed& feed, const Training& training);

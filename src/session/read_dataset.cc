@@ -94,6 +94,9 @@ class Reader {
     for (const DataSource& source : sources) {
       if (holds_masks(source, sources)) add_masks(source);
     }
+    require(
+        has_target_column_ || options_.table.targets.empty() || loss_ == nullptr || options_.like || sources.empty(),
+        "--target names a column, but other data gives the target; leave one out, or use --drop");
     if (is_remembered_ || !options_.classes.empty() || model_.metadata.contains(data::kRecipeKey)) {
       if (loss_ != nullptr) {
         recipe_.loss = loss_->kind;
@@ -230,6 +233,7 @@ class Reader {
   }
 
   void add_images(const DataSource& source) {
+    check(!data::is_table(source.path), "{}: found a folder, expected one file; join its parts", source.path);
     const Port port = input_for(source);
     const DType dtype = port.dtype.value_or(DType::kF32);
     const data::ImageRecipe image = choose_recipe(port, source);
@@ -306,6 +310,9 @@ class Reader {
         request.other_targets.push_back(loss.target);
     }
     const data::Table table = data::read_table(source.path, request);
+    require(!table.arrays.empty(),
+            "{} would not be read, since other data fills the model's inputs; join the files into one", source.path);
+    has_target_column_ = has_target_column_ || request.needs_target;
     for (const auto& [name, array] : table.arrays) add(name, array, source);
     set_classes(table.classes);
     if (request.known.features.empty() && options_.table.columns.empty() && table.features.size() > 1) {
@@ -354,6 +361,7 @@ class Reader {
   data::Recipe recipe_;
   const Loss* loss_ = nullptr;  // the first that reads "target"
   bool is_remembered_ = false;
+  bool has_target_column_ = false;
   bool lowers_labels_ = false;
   std::set<std::string> masks_;   // the arrays that folders of masks give
   std::optional<Images> images_;  // the first folder, which those are paired with

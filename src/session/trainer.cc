@@ -6,13 +6,13 @@
 
 #include "base/exclusive.h"
 #include "gradloom/files.h"
+#include "options/stored.h"
 #include "session/checkpoint.h"
 #include "session/evaluator.h"
 #include "session/inference.h"
 #include "session/model_access.h"
 #include "session/parallel/arrangement.h"
 #include "session/parallel/launcher.h"
-#include "session/settings.h"
 #include "training/schedule.h"
 
 namespace gradloom {
@@ -110,7 +110,7 @@ class Trainer::State {
           path);
     TrainOptions saved = choices.applied_to(options);
     // The weights that it holds answer whatever this trainer was asked.
-    const Tuning tuning = read_settings(checkpoint.identity).tuning;
+    const Tuning tuning = restore_options(checkpoint.identity).tuning;
     saved.tuning.freeze = tuning.freeze;
     saved.tuning.unfreeze = tuning.unfreeze;
     auto renewed = std::make_unique<State>(file, saved, choices.precedent);

@@ -103,7 +103,8 @@ TEST_F(CApi, ReturnsQuestionsAsData) {
   EXPECT_STREQ(question->options[1], "--scores logits");
   EXPECT_EQ(question->options[2], nullptr);
   EXPECT_EQ(gradloom_error_question(error.get(), 1), nullptr);
-  options_.scores = "logits";
+  const std::array answers = {"scores=logits", static_cast<const char*>(nullptr)};
+  options_.named = answers.data();
   EXPECT_EQ(outcome(gradloom_train(model_.get(), data_.get(), nullptr, &options_)), "");
 }
 
@@ -113,18 +114,17 @@ TEST_F(CApi, RefusesAnOptionThatWouldHaveNoEffect) {
   gradloom_executor* executor = nullptr;
   gradloom_dataset* data = nullptr;
   EXPECT_EQ(outcome(gradloom_predict(model_.get(), data_.get(), &options_, &outputs)),
-            "2: the option `loss` does not apply to gradloom_predict");
+            "2: the option loss does not apply here");
   options_.checkpoint = "saved";
   EXPECT_EQ(outcome(gradloom_trainer_new(model_.get(), &options_, &stepper)),
-            "2: the option `checkpoint` is for gradloom_train alone");
+            "2: the option checkpoint does not apply here");
 
   gradloom_options_init(&options_, sizeof options_);
   options_.lora = 4;
   EXPECT_EQ(outcome(gradloom_executor_new(model_.get(), nullptr, nullptr, &options_, &executor)),
-            "2: the option `lora` does not apply to an executor");
+            "2: the option lora does not apply here");
   options_.label_smoothing = 0.1;
-  EXPECT_EQ(outcome(gradloom_train(model_.get(), data_.get(), nullptr, &options_)),
-            "2: the option `label_smoothing` needs `loss`");
+  EXPECT_EQ(outcome(gradloom_train(model_.get(), data_.get(), nullptr, &options_)), "2: label_smoothing needs loss");
 
   gradloom_data_options reading;
   gradloom_data_options_init(&reading, sizeof reading);
@@ -137,24 +137,28 @@ TEST_F(CApi, RefusesAnOptionThatWouldHaveNoEffect) {
 TEST_F(CApi, TurnsMuonsNesterovOff) {
   options_.optimizer = "muon";
   const double usual = loss_after(trainer().get(), 3);
-  options_.no_nesterov = true;
+  const std::array named = {"no-nesterov", static_cast<const char*>(nullptr)};
+  options_.named = named.data();
   EXPECT_NE(loss_after(trainer().get(), 3), usual);
 }
 
-TEST_F(CApi, WritesOnlyTheMetricsThatTheCallerHasRoomFor) {
-  gradloom_metrics metrics = {.mean_iou = 7};
-  EXPECT_EQ(outcome(gradloom_trainer_evaluate(trainer().get(), data_.get(), &metrics)), "");
-  EXPECT_EQ(metrics.mean_iou, 7);
-  EXPECT_EQ(outcome(gradloom_trainer_measure(trainer().get(), data_.get(), &metrics, sizeof metrics)), "");
-  EXPECT_TRUE(std::isnan(metrics.mean_iou));
+TEST_F(CApi, NamesAMistakeAmongTheNamedOptions) {
+  gradloom_trainer* none = nullptr;
+  for (const auto& [text, message] :
+       {std::pair("learning-rate=1", "2: there is no option learning_rate; did you mean lr?"),
+        {"warmup=soon", "2: warmup cannot be 'soon'; expected a whole number"},
+        {"lr=1", "2: lr is given twice"}}) {
+    const std::array named = {text, static_cast<const char*>(nullptr)};
+    options_.named = named.data();
+    EXPECT_EQ(outcome(gradloom_trainer_new(model_.get(), &options_, &none)), message);
+  }
 }
 
-TEST_F(CApi, GivesDefaultsToTheFieldsThatAnOlderCallerLacks) {
-  options_.lr = 1e-3;
-  const double expected = loss_after(trainer().get(), 2);
-  options_.lr = -1;
-  options_.size = offsetof(gradloom_options, optimizer);
-  EXPECT_EQ(loss_after(trainer().get(), 2), expected);
+TEST_F(CApi, Plans) {
+  const auto result = made(gradloom_arrays_free, gradloom_plan, model_.get(), data_.get(), nullptr, &options_);
+  gradloom_array json = {};
+  ASSERT_EQ(outcome(gradloom_arrays_get(result.get(), "json", &json)), "");
+  EXPECT_THAT(std::string(static_cast<const char*>(json.data), json.shape[0]), testing::HasSubstr("second.weight"));
 }
 
 TEST_F(CApi, SharesDlpackTensorsAndReleasesThemOnce) {

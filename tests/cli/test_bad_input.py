@@ -43,7 +43,7 @@ def test_a_file_that_is_missing_foreign_or_cut(cli, path):
     ("arrays", "words"),
     [
         ({"x": np.ones((4, 5)), "target": LABELS}, ["'x'", "[4,5]", "[N,2]"]),
-        ({"x": X, "target": LABELS[:3]}, ["'target' has 3 samples", "'x' has 4"]),
+        ({"x": X, "target": LABELS[:3]}, ["'target' of data.npz has 3 samples", "'x' of data.npz has 4"]),
         ({"x": X, "target": np.zeros((4, 2), int)}, ["target", "[4,2]", "[4,3]"]),
         ({"x": X[:0], "target": []}, ["no samples"]),
         ({"image": X, "target": LABELS}, ["'x'", "'image'"]),

@@ -15,7 +15,7 @@ SGD = f"{RUN} --optimizer sgd --momentum 0.9 --lr 0.05"
 
 def install(cli, *modules):
     build = cli.program.parents[1]
-    for part in ("bin/gradloom", "lib/libgradloom.so.1"):
+    for part in ("bin/gradloom", "lib/libgradloom.so.2"):
         Path(part).parent.mkdir()
         shutil.copy(build / part, part)
     Path("lib/gradloom").mkdir()
@@ -102,7 +102,7 @@ def test_the_librarys_own_tests_of_a_gpu(cli):
     # The library looks for its modules beside itself.
     cli.launcher = [
         "env",
-        f"LD_PRELOAD={Path('lib/libgradloom.so.1').resolve()}",
+        f"LD_PRELOAD={Path('lib/libgradloom.so.2').resolve()}",
         "ASAN_OPTIONS=verify_asan_link_order=0",
     ]
     assert "[  PASSED  ] 2 tests" in cli("--gtest_filter=OnAGpu.*").stdout

@@ -244,7 +244,7 @@ def test_the_average_of_no_steps_is_the_model(cli):
         ("--warmup -1", "--warmup"),
         ("--ema 1", "less than 1"),
         ("--group w", "sets nothing"),
-        ("--group w,rate=1", "lr=NUMBER"),
+        ("--group w,rate=1", "lr=, weight-decay="),
     ],
 )
 def test_a_wrong_setting_is_a_wrong_call(cli, options, words):

@@ -66,6 +66,18 @@ def test_other_commands_take_their_part_of_a_file_but_not_its_output(cli):
     cli.fails("run --config run.toml", "--out is required", status=2)
 
 
+def test_gradients_and_outputs_do_not_replace_a_trained_model(cli):
+    Path("run.toml").write_text(BASE.replace("log =", "# log ="))
+    cli("train --config run.toml")
+    cli.fails("grad --config run.toml", "--out is required", status=2)
+    cli.fails("run model.onnx --data data.npz --out trained.onnx", "trained.onnx", ".npz", status=2)
+
+
+@pytest.mark.parametrize("option", ["--lr 0,001", "--lr ''", "--checkpoint ''", "--epochs 1.5", "--lr 1 --lr 2"])
+def test_a_value_is_read_whole_or_refused(cli, option):
+    cli.fails(f"train model.onnx --data data.npz --loss mse --out out.onnx {option}", option.split()[0], status=2)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -74,7 +86,7 @@ def test_other_commands_take_their_part_of_a_file_but_not_its_output(cli):
         ("[eval]\nlr = 2", "line 7: `eval` has no option 'lr'"),
         ("version = 2", "only version = 1"),
         ("lr = = 1", "line 6: this is not TOML"),
-        ('lr = "fast"', "run.toml: Could not convert: --lr = fast"),
+        ('lr = "fast"', "run.toml, line 6: --lr cannot be 'fast'; expected a number"),
         ("lr = true", "'lr' takes a number"),
         ('resume = "no"', "'resume' takes true or false"),
         ("batch-size = 2\nbatch_size = 3", "given twice"),

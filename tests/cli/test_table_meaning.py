@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 STILL = "--steps 1 --optimizer sgd --lr 0"
 CLASSIFY = "--target kind --loss cross-entropy"
@@ -55,6 +56,9 @@ def remember_features(cli, *names):
         ('"","x"\n"1",5\n"2",7\n', [[5], [7]]),
         ("0,1\n0.5,0.25\n1.5,0.75\n2.5,0.5\n", [[0.5, 0.25], [1.5, 0.75], [2.5, 0.5]]),
         ("0.0\n0.25\n0.5\n0.75\n", [[0], [0.25], [0.5], [0.75]]),
+        ('"a","b"\n"1","10",\n"2","30",\n', [[1, 10], [2, 30]]),
+        (",2020,2021\n0,0.5,0.25\n1,0.75,1.5\n", [[0.5, 0.25], [0.75, 1.5]]),
+        ("# x y z\n1 2 3\n4 5 6\n", [[1, 2, 3], [4, 5, 6]]),
         ("Title\n1.5,2\n3,4\n", [[1.5, 2], [3, 4]]),
         ("1.5e+00 2.0e+00\n3.0e+00 4.0e+00\n", [[1.5, 2], [3, 4]]),
     ],
@@ -129,6 +133,7 @@ def test_the_decimal_mark_is_remembered_for_the_same_doubt_alone(cli):
         (["age", "x", "CD4-"], "age,x,CD4+", "CD4-"),
         (["age", "x", "CD4+"], "age,x,CD4", "CD4+"),
         (["a b", "a_b", "c"], "A.B,x,c", "a b"),
+        (["lag_1_2", "x", "c"], "lag_12,x,c", "lag_1_2"),
         (["T", "t", "c"], "T,x,c", "t"),
     ],
 )
@@ -236,3 +241,34 @@ def test_arrays_that_do_not_fit_are_named_with_their_files(cli):
     np.save("x.npy", np.zeros((3, 3)))
     np.save("y.npy", np.zeros(2))
     cli.fails("eval model.onnx --data x=x.npy --data target=y.npy --loss cross-entropy", "x.npy", "y.npy")
+
+
+def test_a_second_row_of_names_and_a_rounded_integer_are_refused(cli):
+    cli.model("g (int64[N,2] x) => (int64[N,2] y) { y = Identity(x) }")
+    cli.fails("run model.onnx --out o.npz --data " + write(",v,w\n,2020,2021\n0,5,6\n1,7,8\n"), "row 2", "names")
+    cli.fails("run model.onnx --out o.npz --data " + write(f"a,b\n{2**53 + 1},2\n"), "row 2, column 'a'")
+
+
+def test_no_table_and_no_target_is_passed_over(cli):
+    linear(cli)
+    write("a,b,c,kind\n1,2,3,0\n", "feb.csv")
+    np.save("y.npy", [1])
+    command = f"eval model.onnx {CLASSIFY} --data feb.csv"
+    cli.fails(f"{command} --data " + write("a,b,c,kind\n1,2,3,1\n"), "t.csv would not be read", status=2)
+    cli.fails(f"{command} --data target=y.npy", "--target", status=2)
+
+
+def test_an_answer_works_for_a_name_that_holds_a_comma(cli):
+    linear(cli)
+    labelled({0: "NA", 1: '"a, b"', 2: "c"})
+    answer = cli.fails(f"eval model.onnx --data t.csv {CLASSIFY}", "'NA'", status=2).split("Answer with ")[1]
+    assert cli.eval(f"{CLASSIFY} {answer}", data="t.csv")["accuracy"] == 1
+
+
+@pytest.mark.parametrize(("folders", "words"), [(range(12), "class 10"), (["train", "val"], "--val")])
+def test_folders_whose_names_leave_doubt(cli, folders, words):
+    cli.model("g (float[N,1,1,1] x) => (float[N,1] y) { y = Flatten(x) }")
+    for folder in folders:
+        Path(f"photos/{folder}").mkdir(parents=True)
+        Image.new("L", (1, 1)).save(f"photos/{folder}/a.png")
+    cli.fails("eval model.onnx --data photos --loss cross-entropy", words, "--classes", status=2)

@@ -211,7 +211,7 @@ def test_a_scikit_learn_model_brings_its_class_names_and_fills_gaps(cli):
 
 
 def test_only_tables_need_the_module(cli):
-    for part in ("bin/gradloom", "lib/libgradloom.so.1"):
+    for part in ("bin/gradloom", "lib/libgradloom.so.2"):
         Path(part).parent.mkdir()
         shutil.copy(cli.program.parents[1] / part, part)
     cli.program = Path("bin/gradloom").resolve()

@@ -181,6 +181,24 @@ def test_an_option_that_would_have_no_effect_is_refused(model, tmp_path):
             call()
 
 
+def test_a_plan_is_the_commands(model):
+    plan = gradloom.plan(model, DATA, batch_size=8, memory_budget="1GiB", **LOSS)
+    assert (plan["batch_size"], plan["memory"]["budget"], plan["questions"]) == (8, 2**30, [])
+
+
+def test_keywords_take_pythons_own_forms(model):
+    def loss_after(**options):
+        trainer = gradloom.Trainer(model, **options)
+        return trainer.fit([DATA], epochs=3)[-1]
+
+    weighted = {**LOSS, "class_weights": np.float32([1, 3])}
+    expected = loss_after(**weighted, lr=0.125, betas=(0.5, 0.75))
+    assert expected != loss_after(**LOSS, lr=0.125, betas=(0.5, 0.75))
+    assert expected == loss_after(
+        losses=[weighted], groups=[{"pattern": "*", "lr": np.float32(0.125)}], betas=[0.5, 0.75]
+    )
+
+
 def test_true_stands_for_an_option_without_its_value(model):
     trained = gradloom.train(model, {"x": X, "target": 2 * LABELS}, new_head=True, **LOSS)
     assert trained.outputs[0].shape[-1] == 3

@@ -96,6 +96,14 @@ class Listing {
   std::string first_left_out_;
 };
 
+bool are_splits(const Strings& folders) {
+  const auto is_split = [](const std::string& name) {
+    const Strings splits = {"train", "training", "val", "valid", "validation", "test", "testing"};
+    return std::ranges::count(splits, lowercase(name)) > 0;
+  };
+  return std::ranges::all_of(folders, is_split);
+}
+
 // Lists each class's images, and returns their labels.
 StoredArray list_classes(const std::string& root, Listing& listing, Strings& names, const Ask& ask) {
   const Entries top = entries_of(root);
@@ -109,6 +117,12 @@ StoredArray list_classes(const std::string& root, Listing& listing, Strings& nam
   }
   const bool are_known = !names.empty();
   if (!are_known) names = classes_of(top.folders, root, ask);
+  if (!are_known && are_splits(names)) {
+    ask({strf("Are {} the classes in {}? If they are the data's parts, give those folders to --data and --val.",
+              list_some(names), root),
+         {},
+         {spell_classes(names)}});
+  }
   const Classes classes = with_context(root, [&] { return Classes(names); });
   Spool labels(DType::kI64);
   for (const std::string& name : top.folders) {

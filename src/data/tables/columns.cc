@@ -92,7 +92,7 @@ class Chooser {
           {strf("Which columns of {} are the features? The model was trained with '{}' as one, and {} names it.", path_,
                 known.features[i], taken->second),
            {},
-           {names.size() == features.size() ? spell_option("--columns", join(names, ","))
+           {names.size() == features.size() ? spell_list("--columns", names)
                                             : strf("--columns and {} names", features.size())}});
       break;
     }

@@ -8,6 +8,8 @@
 namespace gradloom::data {
 namespace {
 
+bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
 // A name as exporters and data frames leave it, each of which makes an identifier of it in its own way.
 struct Essence {
   explicit Essence(const std::string& name) {
@@ -18,6 +20,8 @@ struct Essence {
     };
     for (size_t i = 0; i < text.size(); ++i) {
       const bool is_minus = text[i] == '-' && is_letter(i - 1) != is_letter(i + 1);
+      // lag_1_2 is not lag_12.
+      if (is_digit(text[i]) && !is_letter(i - 1) && !letters.empty() && is_digit(letters.back())) letters += '_';
       if (is_letter(i)) letters += text[i];
       if (is_minus || std::string_view("+<>=%*^!").find(text[i]) != std::string_view::npos) signs += text[i];
       has_stand_ins = has_stand_ins || text[i] == '_' || text[i] == '.';

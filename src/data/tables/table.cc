@@ -13,7 +13,7 @@ namespace gradloom::data {
 namespace {
 
 // Past this, a double no longer holds every integer.
-constexpr double kLargestExact = 0x1p53;
+constexpr double kLargestExact = 0x1p53 - 1;
 
 // An array in the making.
 struct Gathered {

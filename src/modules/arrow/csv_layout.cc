@@ -66,8 +66,9 @@ struct Split {
 };
 
 std::string spell_separator(char separator) {
-  return strf("--separator {}",
-              std::ranges::find(kSeparators, separator, [](auto entry) { return entry.second; })->first);
+  static const std::map<char, const char*> kNames = {
+      {',', "comma"}, {';', "semicolon"}, {'\t', "tab"}, {'|', "bar"}, {' ', "space"}};
+  return strf("--separator {}", kNames.at(separator));
 }
 
 // Whether the rows are single numbers, which the other split cuts at their commas or spaces.
@@ -130,10 +131,10 @@ struct Contrast {
     } else if (is_number(cell) && (is_numeric || below.empty())) {
       ++numbers;
       fractions += is_whole(cell) ? 0 : 1;
-      if (values.size() < 3) return;
+      if (values.size() < 2) return;
       const auto [least, most] = std::ranges::minmax(values);
-      const bool is_far =
-          std::abs(parse_number(cell).value_or(0) - std::midpoint(least, most)) > 3 * (most - least) && most > least;
+      const bool is_far = std::abs(parse_number(cell).value_or(0) - std::midpoint(least, most)) > 3 * (most - least) &&
+                          most > least && values.size() > 2;
       const auto is_whole_number = [](std::string_view text) { return is_whole(text) && is_number(text); };
       apart += is_far || (is_whole(cell) && std::ranges::none_of(below, is_whole_number)) ? 1 : 0;
     }
@@ -171,8 +172,9 @@ std::optional<bool> is_header(const Strings& cells, std::span<const CsvRow> belo
   if (counts_from_zero(cells)) {
     return cells.size() > 1 && (cells[0].empty() || found.apart > 0) ? std::optional(true) : std::nullopt;
   }
-  if (found.words > 0 && are_apart) return true;
-  return are_apart || (found.words > 0 && found.fractions == 0) ? std::nullopt : std::optional(false);
+  const bool has_label = found.words > 0 || cells[0].empty();  // above the rows' names, or pandas's index
+  if (has_label && are_apart) return true;
+  return are_apart || (has_label && found.fractions == 0) ? std::nullopt : std::optional(false);
 }
 
 // The columns that the options or the model name are either in the header, or numbered from 1 for lack of one.
@@ -219,14 +221,26 @@ CsvLayout find_layout(const std::string& path, const CsvRequest& request) {
   while (first != rows.begin() && judge(first) != true && !is_title(first - 1)) --first;
 
   Strings cells = texts_of(*first);
-  if (lacks_index(first)) cells.emplace(cells.begin());
+  const std::span<const CsvRow> below(first + 1, rows.end());
+  const auto ends_empty = [](const CsvRow& row) { return row.cells.back().empty(); };
+  if (cells.size() + 1 == split.width && std::ranges::all_of(below, ends_empty)) {
+    cells.emplace_back();  // each row of data ends with a separator
+  } else if (lacks_index(first)) {
+    cells.emplace(cells.begin());
+  } else if (cells.size() == split.width + 1 && cells[0] == "#") {
+    cells.erase(cells.begin());  // as NumPy writes a header
+  }
   std::optional<bool> has_header = request.options.header;
-  if (!has_header) has_header = is_header(cells, {first + 1, rows.end()});
+  if (!has_header) has_header = is_header(cells, below);
   if (!has_header) has_header = is_header_by_names(cells, request.names);
   if (!has_header) {
     request.ask({strf("Is row {} of {} a header, or a sample? It holds {}.", first->number, path, list_some(cells)),
                  {},
                  {"--header", "--no-header"}});
+  }
+  if (has_header == true && cells[0].empty() && below.size() > 1) {
+    check(!below[0].cells[0].empty() || below[1].cells[0].empty() || below[0].cells.size() == 1,
+          "row {}: found a second row of names, as pandas writes for a MultiIndex; join the two", below[0].number);
   }
   if (has_header.value_or(true)) return {split.separator, first->number + 1, true, cells};
   Strings positions;

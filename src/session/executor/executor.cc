@@ -1,5 +1,6 @@
 #include "base/exclusive.h"
 #include "base/suggest.h"
+#include "gradloom/request.h"
 #include "session/executor/two_passes.h"
 #include "session/model_access.h"
 
@@ -238,6 +239,13 @@ Model Executor::model() const {
     }
   }
   return ModelAccess::make(std::move(current)).clone();
+}
+
+ExecutorOptions Request::executor_options() const {
+  ExecutorOptions own = {.run = options.run};
+  if (has("batch-norm")) own.batch_norm = options.tuning.batch_norm;
+  if (has("dropout")) own.dropout = options.tuning.dropout;
+  return own;
 }
 
 }  // namespace gradloom

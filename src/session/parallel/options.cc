@@ -1,7 +1,4 @@
 // The parallel options.
-#include <charconv>
-#include <ranges>
-
 #include "session/parallel/arrangement.h"
 
 namespace gradloom {
@@ -9,28 +6,7 @@ namespace {
 
 constexpr int64_t kMaxRanks = 65536;
 
-std::optional<int> number_in(std::string_view text) {
-  int number = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  return error == std::errc() && rest == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
 }  // namespace
-
-void parse_layout(const std::string& text, Parallel& parallel) {
-  std::map<std::string_view, int*> unset = {
-      {"data", &parallel.data}, {"tensor", &parallel.tensor}, {"pipeline", &parallel.pipeline}};
-  for (const auto& [name, count] : unset) *count = 1;
-  for (const auto& part : std::views::split(text, ',')) {
-    const std::string_view item(part.begin(), part.end());
-    const std::string_view name = item.substr(0, item.find('='));
-    const auto axis = unset.extract(name);
-    const std::optional<int> count = name == item ? std::nullopt : number_in(item.substr(name.size() + 1));
-    require(axis && count, "the layout '{}' has '{}'; expected data=D, tensor=T or pipeline=P, each at most once", text,
-            item);
-    *axis.mapped() = count.value_or(1);
-  }
-}
 
 Mesh mesh_of(const Parallel& options) {
   const Mesh mesh = {options.data, options.tensor, options.pipeline};

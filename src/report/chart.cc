@@ -1,4 +1,4 @@
-#include "plan_chart.h"
+#include "report/chart.h"
 
 #include <fmt/format.h>
 
@@ -7,10 +7,10 @@
 #include <bit>
 #include <numeric>
 
-#include "html.h"
-#include "plan_summary.h"
+#include "report/html.h"
+#include "report/summary.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 namespace {
 
 // From the bottom of the stack. Each is a class of the style sheet too.
@@ -108,4 +108,4 @@ std::string memory_chart(const TrainingPlan& plan) {
       plan.kernels.size() - 1, legend);
 }
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

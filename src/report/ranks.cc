@@ -1,13 +1,13 @@
-#include "plan_ranks.h"
+#include "report/ranks.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <set>
 
-#include "plan_summary.h"
+#include "report/summary.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 namespace {
 
 using Forecast = TrainingPlan::Forecast;
@@ -85,4 +85,4 @@ std::string timeline_chart(const Forecast& forecast) {
                             time_text(forecast.seconds), legend);
 }
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

@@ -3,7 +3,7 @@
 
 #include "gradloom/plan.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 
 // Ranks that follow each other in one stage, as the largest of them.
 struct RankGroup {
@@ -24,4 +24,4 @@ void add_parallel_facts(const TrainingPlan::Forecast& forecast,
 // HTML, with a lane for each stage.
 std::string timeline_chart(const TrainingPlan::Forecast& forecast);
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

@@ -1,6 +1,6 @@
 #pragma once
 
-namespace gradloom::cli {
+namespace gradloom::report {
 
 constexpr const char* kPlanStyle = R"css(
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --text: #1b2230; --dim: #626c7d; --line: #e2e5ea;
@@ -74,4 +74,4 @@ td.name:first-child { font: 13px ui-monospace, monospace; }
 summary { margin: 10px 0 4px; color: var(--dim); cursor: pointer; }
 )css";
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

@@ -1,14 +1,13 @@
-#include "plan_report.h"
 
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
-#include "plan_ranks.h"
-#include "plan_summary.h"
-#include "terminal.h"
+#include "gradloom/words.h"
+#include "report/ranks.h"
+#include "report/summary.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -150,6 +149,11 @@ void add_step(const TrainingPlan& plan, Json& object) {
 }
 
 }  // namespace
+}  // namespace gradloom::report
+
+namespace gradloom {
+
+using namespace report;
 
 std::string to_text(const TrainingPlan& plan) {
   const PlanSummary summary(plan);
@@ -179,4 +183,4 @@ std::string to_json(const TrainingPlan& plan) {
   return object.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
-}  // namespace gradloom::cli
+}  // namespace gradloom

@@ -1,4 +1,4 @@
-#include "plan_summary.h"
+#include "report/summary.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,9 +7,9 @@
 #include <numeric>
 #include <utility>
 
-#include "plan_ranks.h"
+#include "report/ranks.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 namespace {
 
 using Kernel = TrainingPlan::Kernel;
@@ -84,10 +84,6 @@ std::vector<TrainingPlan::Buffer> largest_buffers(const TrainingPlan& plan, size
   return largest;
 }
 
-std::int64_t element_count(const Shape& shape) {
-  return std::reduce(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
-}
-
 std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
 std::string size_text(std::int64_t bytes) { return with_prefix(static_cast<double>(bytes), 1024, "B", "iB"); }
 std::string flops_text(double flops) { return with_prefix(flops, 1000, "FLOP", "FLOP"); }
@@ -113,4 +109,4 @@ std::vector<std::pair<std::string, std::string>> facts(const TrainingPlan& plan,
   return lines;
 }
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

@@ -3,14 +3,14 @@
 
 #include <span>
 
-#include "html.h"
-#include "plan_chart.h"
-#include "plan_ranks.h"
-#include "plan_report.h"
-#include "plan_style.h"
-#include "plan_summary.h"
+#include "gradloom/gradloom.h"
+#include "report/chart.h"
+#include "report/html.h"
+#include "report/ranks.h"
+#include "report/style.h"
+#include "report/summary.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 namespace {
 
 constexpr size_t kRowsShown = 12;
@@ -166,6 +166,11 @@ std::string step(const TrainingPlan& plan, const PlanSummary& summary) {
 }
 
 }  // namespace
+}  // namespace gradloom::report
+
+namespace gradloom {
+
+using namespace report;
 
 std::string to_html(const TrainingPlan& plan, const std::string& title) {
   const PlanSummary summary(plan);
@@ -181,4 +186,4 @@ std::string to_html(const TrainingPlan& plan, const std::string& title) {
                      plan.blockers.empty() ? step(plan, summary) : blockers(plan), parameters(plan, summary));
 }
 
-}  // namespace gradloom::cli
+}  // namespace gradloom

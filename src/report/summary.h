@@ -3,9 +3,10 @@
 
 #include <string_view>
 
+#include "base/shape.h"
 #include "gradloom/plan.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 
 // The kernels that work for one node of the model, or for a part of the step that belongs to none.
 struct Layer {
@@ -33,7 +34,6 @@ std::vector<Layer> heaviest(std::vector<Layer> layers, size_t count);
 // Scratch is never alive beside other scratch, so only the largest is among them.
 std::vector<TrainingPlan::Buffer> largest_buffers(const TrainingPlan& plan, size_t count);
 
-std::int64_t element_count(const Shape& shape);
 std::string shape_text(const Shape& shape);
 std::string size_text(std::int64_t bytes);
 std::string flops_text(double flops);
@@ -42,4 +42,4 @@ std::string_view precision_name(Precision precision);
 // Labelled sentences on how the step is computed.
 std::vector<std::pair<std::string, std::string>> facts(const TrainingPlan& plan, const PlanSummary& summary);
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

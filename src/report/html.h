@@ -2,9 +2,9 @@
 
 #include <string>
 
-namespace gradloom::cli {
+namespace gradloom::report {
 
 // Any bytes as UTF-8 that stays text, in an element or in a quoted attribute.
 std::string escaped(const std::string& text);
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

@@ -1,12 +1,12 @@
-#include "html.h"
+#include "report/html.h"
 
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
-#include "terminal.h"
+#include "gradloom/words.h"
 
-namespace gradloom::cli {
+namespace gradloom::report {
 
 std::string escaped(const std::string& text) {
   using Json = nlohmann::json;
@@ -19,4 +19,4 @@ std::string escaped(const std::string& text) {
   return result;
 }
 
-}  // namespace gradloom::cli
+}  // namespace gradloom::report

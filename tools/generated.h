@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace gradloom {
+
+// The part of a file that lies between the comments that mark it as generated.
+struct Generated {
+  const char* file;
+  std::string text;
+};
+
+Generated operators_page();
+std::vector<Generated> option_pages();
+
+// Of a file of the project's.
+std::string contents_of(const char* file);
+
+}  // namespace gradloom
