@@ -7,6 +7,10 @@ option(GRADLOOM_MPI "Build the module for ranks under mpirun, if MPI is found" O
 option(GRADLOOM_ARROW "Build the module for CSV and Parquet, which needs Apache Arrow" ON)
 option(GRADLOOM_IMAGES "Build the module for WebP, TIFF, GIF, BMP and PNM images" ON)
 
+# Most of the time of a small file goes into the same headers and templates, so several are compiled as one.
+option(CMAKE_UNITY_BUILD "Compile a folder's files in groups" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 14)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -18,6 +22,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Designated initialisers leave defaults out on purpose.
 add_compile_options(-Wall -Wextra -Wpedantic -Wno-missing-field-initializers)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # GCC reports these falsely inside std::vector, in places that depend on which files share a group.
+  add_compile_options(-Wno-array-bounds -Wno-free-nonheap-object -Wno-stringop-overflow)
+endif()
 
 find_package(CLI11 REQUIRED)
 find_package(dlpack REQUIRED)

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
-constexpr int kVersion = 1;
+constexpr int kRecordVersion = 1;
 constexpr size_t kMaxMarkedBytes = 1024;
 
 std::uint32_t checksum_of(std::string_view bytes) { return static_cast<std::uint32_t>(absl::ComputeCrc32c(bytes)); }
@@ -43,9 +43,9 @@ RunRecord::RunRecord(const Checkpoints& options, Failures& failures) : failures_
 void RunRecord::read() {
   try {
     const Json record = Json::parse(std::ifstream(path_));
-    if (const int version = record.at("version"); version != kVersion) {
+    if (const int version = record.at("version"); version != kRecordVersion) {
       throw Error(fmt::format("{}: it is of version {}, and this release reads version {}; upgrade gradloom", path_,
-                              version, kVersion));
+                              version, kRecordVersion));
     }
     for (const Json& mark : record.at("beginnings")) marks_.emplace_back(mark.at("bytes"), mark.at("crc32c"));
   } catch (const Json::exception&) {
@@ -72,7 +72,7 @@ void RunRecord::claim(std::string_view beginning) {
 
 void RunRecord::save() {
   if (path_.empty()) return;
-  Json record = {{"version", kVersion}, {"beginnings", Json::array()}};
+  Json record = {{"version", kRecordVersion}, {"beginnings", Json::array()}};
   for (const auto& [bytes, checksum] : marks_) record["beginnings"].push_back({{"bytes", bytes}, {"crc32c", checksum}});
   if (!failures_.attempt([&] { write_file(path_, record.dump() + '\n'); })) path_.clear();
 }

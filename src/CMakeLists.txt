@@ -1,18 +1,22 @@
 gradloom_layer(base LINKS ${CMAKE_DL_LIBS})
 target_include_directories(gradloom_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(gradloom_base PUBLIC fmt::fmt)
+# All of fmt must come before the first use of its light part.
+set_source_files_properties(base/error.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 gradloom_layer(ir USES base)
 gradloom_layer(ops USES ir)
 gradloom_layer(reference USES ops)
 gradloom_layer(autodiff USES ops)
 gradloom_layer(passes USES reference)
-gradloom_layer(onnx USES passes LINKS ONNX::onnx protobuf::libprotobuf nlohmann_json::nlohmann_json)
-set_source_files_properties(onnx/proto/data_file.cc PROPERTIES INCLUDE_DIRECTORIES ${XXHASH_INCLUDE_DIR})
+gradloom_layer(onnx/format USES base LINKS ONNX::onnx protobuf::libprotobuf nlohmann_json::nlohmann_json)
+gradloom_layer(onnx/import USES onnx/format passes)
+gradloom_layer(onnx/edit USES onnx/import)
+gradloom_layer(onnx/evidence USES onnx/edit LINKS nlohmann_json::nlohmann_json)
+gradloom_layer(onnx/emit USES onnx/import LINKS nlohmann_json::nlohmann_json)
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES -fsanitize=thread)
   # Protobuf would add a field to each message, which the installed libraries do not have.
-  file(GLOB proto_sources onnx/proto/*.cc)
-  set_source_files_properties(${proto_sources} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+  target_compile_options(gradloom_onnx_format PRIVATE -fno-sanitize=thread)
 endif()
 gradloom_layer(training USES autodiff)
 gradloom_layer(runtime USES base LINKS nlohmann_json::nlohmann_json Threads::Threads)
@@ -25,6 +29,8 @@ gradloom_layer(data USES base
 set_source_files_properties(data/images/resize.cc PROPERTIES COMPILE_OPTIONS -O3)
 
 gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)
+# Highway includes each of them again for every instruction set.
+set_target_properties(gradloom_backends_cpu_kernels PROPERTIES UNITY_BUILD OFF)
 # Contraction would let the same source round differently from one loop to the next. Kernels ask for fused
 # multiply-adds by name.
 target_compile_options(gradloom_backends_cpu_kernels PRIVATE -O3 -ffp-contract=off -fno-math-errno)
@@ -38,8 +44,20 @@ gradloom_layer(backends/cuda USES plan passes comm)
 
 gradloom_layer(options USES base LINKS nlohmann_json::nlohmann_json)
 gradloom_layer(report USES base LINKS nlohmann_json::nlohmann_json)
-gradloom_layer(session USES options onnx training shard backends/cpu/lower backends/cuda data LINKS nlohmann_json::nlohmann_json)
-set_source_files_properties(session/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
+# These run once, and take far longer to optimise than to run.
+target_compile_options(gradloom_options PRIVATE -O0)
+target_compile_options(gradloom_report PRIVATE -O1)
+gradloom_layer(files USES onnx/import data)
+gradloom_layer(dataset USES files onnx/evidence training)
+gradloom_layer(compile USES passes plan)
+gradloom_layer(ranks USES compile shard backends/cpu/lower backends/cuda)
+gradloom_layer(program USES ranks training)
+gradloom_layer(network USES program dataset)
+gradloom_layer(step USES network)
+gradloom_layer(train USES step options LINKS nlohmann_json::nlohmann_json)
+gradloom_layer(inspect USES train onnx/emit LINKS nlohmann_json::nlohmann_json)
+gradloom_layer(api USES inspect)
+set_source_files_properties(api/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
 
 # The library as its users see it: include/gradloom, and no internal header or symbol.
 file(GLOB c_api CONFIGURE_DEPENDS c_api/*.cc)
@@ -47,7 +65,12 @@ add_library(gradloom SHARED ${c_api})
 add_library(gradloom::gradloom ALIAS gradloom)
 target_include_directories(gradloom PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(gradloom INTERFACE cxx_std_20)
-target_link_libraries(gradloom PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,gradloom_session> $<LINK_LIBRARY:WHOLE_ARCHIVE,gradloom_report> dlpack::dlpack fmt::fmt)
+# Nothing in the library need call what these export.
+set(exporting api inspect train ranks dataset files report options base)
+list(TRANSFORM exporting PREPEND gradloom_)
+target_link_libraries(gradloom PRIVATE ${exporting} dlpack::dlpack)
+list(JOIN exporting , whole)
+set_property(TARGET gradloom PROPERTY LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,${whole})
 target_link_options(gradloom PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 if(NOT SKBUILD)  # a wheel holds no links
   set_target_properties(gradloom PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 2)

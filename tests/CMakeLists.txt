@@ -16,11 +16,12 @@ gradloom_test(data gradloom_data libzip::zip ZLIB::ZLIB)
 gradloom_test(kernels gradloom_backends_cpu_kernels hwy::hwy)
 # Highway includes a test again for each instruction set, by its path.
 target_include_directories(kernels_test PRIVATE .)
+set_target_properties(kernels_test PROPERTIES UNITY_BUILD OFF)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC gradloom_session GTest::gmock)
+target_link_libraries(test_support PUBLIC gradloom_api GTest::gmock)
 
 gradloom_test(allocation test_support)
 gradloom_test(library gradloom)

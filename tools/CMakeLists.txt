@@ -1,5 +1,5 @@
 add_executable(generate generate.cc operators_page.cc option_pages.cc)
-target_link_libraries(generate PRIVATE gradloom_onnx gradloom_options ONNX::onnx protobuf::libprotobuf)
+target_link_libraries(generate PRIVATE gradloom_onnx_import gradloom_options ONNX::onnx protobuf::libprotobuf)
 target_compile_definitions(generate PRIVATE GRADLOOM_ROOT="${PROJECT_SOURCE_DIR}")
 target_compile_options(generate PRIVATE -O0)
 add_test(NAME generated COMMAND generate --check)

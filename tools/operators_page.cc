@@ -5,8 +5,8 @@
 #include <sstream>
 
 #include "generated.h"
-#include "onnx/import.h"
-#include "onnx/operators.h"
+#include "onnx/import/import.h"
+#include "onnx/import/operators.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -23,37 +23,37 @@ struct Limit {
 };
 constexpr std::array kLimits = {
     Limit{"Elements of a tensor", "src/base/shape.h", "kMaxElements"},
-    Limit{"Depth of subgraphs and function calls", "src/onnx/model.h", "kMaxNesting"},
+    Limit{"Depth of subgraphs and function calls", "src/onnx/format/model.h", "kMaxNesting"},
     Limit{"Depth of loops", "src/ops/control.cc", "kMaxLoopNesting"},
-    Limit{"Nodes, once functions are expanded and loops unrolled", "src/onnx/import.cc", "kMaxExpansions"},
-    Limit{"Iterations of a Loop whose shapes change", "src/onnx/operators/control.cc", "kMaxUnrolled"},
-    Limit{"Iterations of a Loop that can exit early and stacks outputs", "src/onnx/operators/control.cc",
+    Limit{"Nodes, once functions are expanded and loops unrolled", "src/onnx/import/import.cc", "kMaxExpansions"},
+    Limit{"Iterations of a Loop whose shapes change", "src/onnx/import/operators/control.cc", "kMaxUnrolled"},
+    Limit{"Iterations of a Loop that can exit early and stacks outputs", "src/onnx/import/operators/control.cc",
           "kMaxCounted"},
     Limit{"Elements computed at import for one shape", "src/reference/budget.cc", "kMaxComputed"},
     Limit{"More of those, for each stored element that they come from", "src/reference/budget.cc",
           "kMaxComputedPerStored"},
-    Limit{"Numbers in an input that lists lengths or axes", "src/onnx/context.cc", "kMaxListed"},
+    Limit{"Numbers in an input that lists lengths or axes", "src/onnx/import/context.cc", "kMaxListed"},
     Limit{"Axes of a gather's result", "src/ops/indexing.cc", "kMaxGatheredRank"},
-    Limit{"Parts that a tensor is split into", "src/onnx/operators/slice.cc", "kMaxParts"},
-    Limit{"Interpolation weights for one axis of a Resize", "src/onnx/operators/resize.cc", "kMaxTable"},
-    Limit{"Elements of a sparse tensor", "src/onnx/proto/read.cc", "kMaxDense"},
+    Limit{"Parts that a tensor is split into", "src/onnx/import/operators/slice.cc", "kMaxParts"},
+    Limit{"Interpolation weights for one axis of a Resize", "src/onnx/import/operators/resize.cc", "kMaxTable"},
+    Limit{"Elements of a sparse tensor", "src/onnx/format/read.cc", "kMaxDense"},
 };
 
 // A declared family that the table lacks would link, and its operators would be refused as unknown.
 void check_families() {
-  const std::string table = contents_of("src/onnx/operators.cc");
-  std::istringstream header(contents_of("src/onnx/operators.h"));
+  const std::string table = contents_of("src/onnx/import/operators.cc");
+  std::istringstream header(contents_of("src/onnx/import/operators.h"));
   constexpr std::string_view kDeclaration = "Operators ";
   size_t declared = 0;
   for (std::string line; std::getline(header, line);) {
     if (!line.starts_with(kDeclaration)) continue;
     const std::string call = line.substr(kDeclaration.size(), line.find(';') - kDeclaration.size());
     check(table.find(" " + call) != std::string::npos,
-          "src/onnx/operators.h declares {}, but operator_families() lacks it; add its row", call);
+          "src/onnx/import/operators.h declares {}, but operator_families() lacks it; add its row", call);
     ++declared;
   }
-  check(declared == operator_families().size(), "src/onnx/operators.h declares {} families, but the table has {}",
-        declared, operator_families().size());
+  check(declared == operator_families().size(),
+        "src/onnx/import/operators.h declares {} families, but the table has {}", declared, operator_families().size());
 }
 
 std::string paragraph(const std::string& text) {

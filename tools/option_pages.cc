@@ -53,7 +53,7 @@ std::string row_of(const Option& option) {
               option.changes_result ? "fixed" : "");
 }
 
-std::string reference() {
+std::string reference_page() {
   std::string text;
   std::string section;
   for (const Option& option : all_options()) {
@@ -112,7 +112,7 @@ std::string type_hints() {
 }  // namespace
 
 std::vector<Generated> option_pages() {
-  return {{"docs/options.md", reference()}, {"python/gradloom/_options.py", type_hints()}};
+  return {{"docs/options.md", reference_page()}, {"python/gradloom/_options.py", type_hints()}};
 }
 
 }  // namespace gradloom

@@ -111,8 +111,9 @@ struct DataOptions {
   TokenOptions tokens;
   /// Is told of each decision that is made for the caller.
   std::function<void(const std::string&)> notify;
-  /// The checkpoints' folder of a run that is to be resumed, whose images stay prepared as they were when it began.
-  std::string resumed_folder;
+  /// For a run that is resumed, its `resumed_metadata`, so that it keeps the classes and preprocessing that it began
+  /// with.
+  std::map<std::string, std::string> resumed;
 };
 
 /// The files must stay as they are while the data is in use. An option for a form of data that none of the sources has

@@ -69,7 +69,7 @@ class GRADLOOM_API Request {
   Use use() const { return use_; }
   /// Once all are set: refuses those that contradict each other or would do nothing, and completes the fields below.
   void finish();
-  /// Reads the files that --loss-model and --adapter name into `options`.
+  /// Reads the files that --loss-model and --adapter name into `options`, and what --resume needs into `data`.
   void read_files();
   /// An executor's layers are in training form unless an option says otherwise.
   ExecutorOptions executor_options() const;

@@ -104,6 +104,9 @@ struct Observer {
 GRADLOOM_API TrainResult train(Model& model, const Dataset& data, const Dataset& validation,
                                const TrainOptions& options, const Observer& observer = {});
 
+/// The `Dataset::metadata` that the run in this folder began with. It is empty if there is no checkpoint yet.
+GRADLOOM_API std::map<std::string, std::string> resumed_metadata(const std::string& folder);
+
 /// Makes the model that a run started from what that run would have made it, had it ended at a checkpoint. `path` is
 /// the checkpoint, or a folder for its newest whole one. `notify` is told which that is.
 GRADLOOM_API void apply_checkpoint(Model& model, const std::string& path,

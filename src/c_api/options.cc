@@ -158,6 +158,7 @@ DataOptions c_api::data_options_of(const gradloom_options* options, const gradlo
   if (o.sequence_length != 0) request.set("sequence_length", texts_of(o.sequence_length));
   set_named(o.named, request);
   request.finish();
+  request.read_files();
   if (o.like != nullptr) request.data.like = o.like->data;
   request.data.notify = training.options.run.notify;
   return request.data;

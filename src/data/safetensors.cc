@@ -19,7 +19,7 @@ using Metadata = std::map<std::string, std::string>;
 
 constexpr int64_t kLengthBytes = sizeof(std::uint64_t);
 // The format's own limit.
-constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr std::uint64_t kMaxJsonBytes = 100'000'000;
 constexpr const char* kMetadataKey = "__metadata__";
 
 struct Entry {
@@ -71,7 +71,7 @@ StoredArrays open_with_metadata(const std::string& path, Metadata& metadata) {
   check(file->size() >= kLengthBytes, "found {} bytes, expected a safetensors header; {}", file->size(), kReplaceFile);
   std::uint64_t length = 0;
   file->read(0, kLengthBytes, &length);
-  const std::uint64_t most = std::min<std::uint64_t>(kMaxHeaderBytes, file->size() - kLengthBytes);
+  const std::uint64_t most = std::min<std::uint64_t>(kMaxJsonBytes, file->size() - kLengthBytes);
   check(length <= most, "found a safetensors header of {} bytes, expected at most {}; {}", length, most, kReplaceFile);
   std::string text(length, '\0');
   file->read(kLengthBytes, std::ssize(text), text.data());

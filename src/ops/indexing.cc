@@ -45,14 +45,14 @@ Values replace_gradient(const Backward& n) {
   return {put(n, op::kScatter, n.dy, zeros_like(n[2])), {}, select(equal(update, last), take(n, n.dy), 0)};
 }
 
-Values extremum_gradient(const Backward& n) {
+Values scatter_extremum_gradient(const Backward& n) {
   const Value x_wins = convert(equal(n.x, n.y), n.x.dtype());
   const Value update_wins = convert(equal(n[2], take(n, n.y)), n.x.dtype());
   const Value share = n.dy / put(n, op::kScatterAdd, x_wins, update_wins);
   return {x_wins * share, {}, update_wins * take(n, share)};
 }
 
-Values product_gradient(const Backward& n) {
+Values scatter_product_gradient(const Backward& n) {
   const auto product = [&](Value updates) { return take(n, n.dy * put(n, op::kScatterMul, n.x, updates)); };
   const auto sum = [&](Value updates) { return take(n, put(n, op::kScatterAdd, zeros_like(n.x), updates)); };
   return {put(n, op::kScatterMul, n.dy, n[2]), {}, factor_gradients(n[2], product, sum)};
@@ -75,9 +75,9 @@ const Op op::kGather = {
 const Op op::kScatter = scatter_op("scatter", ScalarOp::kConvert, replace_gradient);
 const Op op::kScatterAdd =
     scatter_op("scatter_add", ScalarOp::kAdd, [](const Backward& n) -> Values { return {n.dy, {}, take(n, n.dy)}; });
-const Op op::kScatterMul = scatter_op("scatter_mul", ScalarOp::kMul, product_gradient);
-const Op op::kScatterMax = scatter_op("scatter_max", ScalarOp::kMax, extremum_gradient);
-const Op op::kScatterMin = scatter_op("scatter_min", ScalarOp::kMin, extremum_gradient);
+const Op op::kScatterMul = scatter_op("scatter_mul", ScalarOp::kMul, scatter_product_gradient);
+const Op op::kScatterMax = scatter_op("scatter_max", ScalarOp::kMax, scatter_extremum_gradient);
+const Op op::kScatterMin = scatter_op("scatter_min", ScalarOp::kMin, scatter_extremum_gradient);
 
 const Op op::kArgSort = {
     .name = "arg_sort",

@@ -23,14 +23,14 @@ constexpr Op reduction(std::string_view name, ScalarOp combine, GradientRule gra
 
 Value spread(Value reduced, const Backward& n) { return broadcast(reduced, n.x.shape(), n.attributes.ints("axes")); }
 
-Values extremum_gradient(const Backward& n) {
+Values reduce_extremum_gradient(const Backward& n) {
   const Value is_extreme = equal(n.x, spread(n.y, n));
   const Value ties = reduce_sum(convert(is_extreme, n.x.dtype()), n.attributes.ints("axes"));
   // An empty row has no extreme, and dividing by that count would put NaN in the second derivative.
   return {select(is_extreme, spread(n.dy / maximum(ties, 1), n), 0)};
 }
 
-Values product_gradient(const Backward& n) {
+Values reduce_product_gradient(const Backward& n) {
   const Ints& axes = n.attributes.ints("axes");
   const auto product = [&](Value x) { return spread(n.dy * reduce_prod(x, axes), n); };
   const auto sum = [&](Value x) { return spread(reduce_sum(x, axes), n); };
@@ -48,9 +48,9 @@ Value arg_extreme(const Op& op, Value x, int64_t axis) {
 
 const Op op::kReduceSum =
     reduction("reduce_sum", ScalarOp::kAdd, [](const Backward& n) { return Values{spread(n.dy, n)}; });
-const Op op::kReduceProd = reduction("reduce_prod", ScalarOp::kMul, product_gradient);
-const Op op::kReduceMax = reduction("reduce_max", ScalarOp::kMax, extremum_gradient);
-const Op op::kReduceMin = reduction("reduce_min", ScalarOp::kMin, extremum_gradient);
+const Op op::kReduceProd = reduction("reduce_prod", ScalarOp::kMul, reduce_product_gradient);
+const Op op::kReduceMax = reduction("reduce_max", ScalarOp::kMax, reduce_extremum_gradient);
+const Op op::kReduceMin = reduction("reduce_min", ScalarOp::kMin, reduce_extremum_gradient);
 
 const Op op::kCumSum = {
     .name = "cum_sum",

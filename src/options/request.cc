@@ -209,7 +209,6 @@ void Request::finish() {
   data.losses = options.objective.losses;
   data.new_classes = data.new_classes || options.tuning.new_head;
   data.augmentation.seed = options.run.seed;
-  if (options.checkpoints.resume) data.resumed_folder = options.checkpoints.folder;
 }
 
 void Request::assemble_losses() {

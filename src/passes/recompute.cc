@@ -26,7 +26,7 @@ struct Recipe {
 };
 
 // A fused node that gives only this result, and reads only what that needs.
-Node pruned(const Node& fused, size_t result) {
+Node for_one_result(const Node& fused, size_t result) {
   Graph region = *fused.regions[0];
   region.outputs = {region.outputs[result]};
   const Flags is_read = look_up(live_values(region), region.inputs);
@@ -154,7 +154,7 @@ class Recomputation {
     const Node& node = graph_.nodes[work.node];
     // A kernel of its own writes all its results, also when conversions are fused around it.
     const bool can_prune = core_of(node).is(op::kFused) && node.results.size() > 1;
-    Recipe made = can_prune ? Recipe{pruned(node, result)} : Recipe{node, result};
+    Recipe made = can_prune ? Recipe{for_one_result(node, result)} : Recipe{node, result};
     made.extra_bytes = work.scratch_bytes - bytes_[node.results[result]];
     for (const ValueId value : made.node.results) made.extra_bytes += round_up(graph_.type(value).bytes(), kAlignment);
     made.in_place_bytes = std::min(work.in_place_bytes, bytes_[node.results[result]]);

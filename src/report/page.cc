@@ -32,7 +32,7 @@ std::string bar_cell(std::string_view color, double start, double length) {
 
 // A heading that starts with '>' is that of a column of numbers.
 template <class Items, class Row>
-std::string table(std::initializer_list<std::string_view> headings, const Items& items, const Row& row) {
+std::string html_table(std::initializer_list<std::string_view> headings, const Items& items, const Row& row) {
   std::string html = "<table><thead><tr>";
   for (const std::string_view heading : headings) {
     html += heading.starts_with('>') ? fmt::format(R"(<th class="number">{}</th>)", heading.substr(1))
@@ -84,9 +84,10 @@ std::string ranks(const TrainingPlan& plan) {
     for (const std::string& cell : cells_of(group)) html += html.empty() ? name_cell(cell) : number_cell(cell);
     return html;
   };
-  std::string list = section("Ranks", "The figures elsewhere on this page are those of the largest.",
-                             table({"Ranks", ">Stage", ">Weights", ">Optimizer", ">Arena", ">Total", ">Sent in a step"},
-                                   group_ranks(*plan.forecast), row));
+  std::string list =
+      section("Ranks", "The figures elsewhere on this page are those of the largest.",
+              html_table({"Ranks", ">Stage", ">Weights", ">Optimizer", ">Arena", ">Total", ">Sent in a step"},
+                         group_ranks(*plan.forecast), row));
   if (plan.forecast->timeline.empty()) return list;
   return section("Timeline", "One step, simulated for CPUs like this one. The numbers are micro-batches.",
                  timeline_chart(*plan.forecast)) +
@@ -106,7 +107,7 @@ std::string buffers(const TrainingPlan& plan) {
   return section(
       "Largest buffers",
       fmt::format("Of {} in the arena. Scratch is listed once.", with_commas(std::ssize(plan.buffers))),
-      table({"Made by", "Type", "Role", ">Size", "Life in the step"}, largest_buffers(plan, kRowsShown), row));
+      html_table({"Made by", "Type", "Role", ">Size", "Life in the step"}, largest_buffers(plan, kRowsShown), row));
 }
 
 std::string layers(const TrainingPlan& plan, const PlanSummary& summary) {
@@ -118,7 +119,7 @@ std::string layers(const TrainingPlan& plan, const PlanSummary& summary) {
         number_cell(layer.flops > 0 ? flops_text(layer.flops) : ""), bar_cell("work", 0, layer.flops / first[0].flops));
   };
   const auto listed = [&](const std::vector<Layer>& some) {
-    return table({"Layer", "Main kernel", ">Kernels", ">Saved", ">Work", ""}, some, row);
+    return html_table({"Layer", "Main kernel", ">Kernels", ">Saved", ">Work", ""}, some, row);
   };
   const bool is_short = first.size() == summary.layers.size();
   const std::string all = fmt::format("All {} layers, in order", with_commas(std::ssize(summary.layers)));
@@ -138,7 +139,7 @@ std::string parameters(const TrainingPlan& plan, const PlanSummary& summary) {
                   place_text(parameter)));
   };
   const auto listed = [&](std::span<const TrainingPlan::Parameter> some) {
-    return table({"Name", "Shape", ">Numbers", "Trains", "Reason"}, some, row);
+    return html_table({"Name", "Shape", ">Numbers", "Trains", "Reason"}, some, row);
   };
   const std::span all = plan.parameters;
   const size_t shown = std::min(all.size(), 2 * kRowsShown);

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "gradloom/gradloom.h"
-#include "onnx/file.h"
+#include "onnx/format/file.h"
 #include "support/onnx_cases.h"
 
 namespace {

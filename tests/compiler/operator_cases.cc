@@ -93,7 +93,7 @@ Cases reduction_cases() {
   return cases;
 }
 
-Cases product_cases() {
+Cases matmul_and_conv_cases() {
   const std::string line = "size=[3], strides=[2], dilations=[2], pads_begin=[2], pads_end=[1]";
   const std::string plane = "size=[3,2], strides=[1,2], dilations=[1,1], pads_begin=[1,0], pads_end=[1,1]";
   const std::string volume = "size=[2,1,2], strides=[1,1,1], dilations=[1,1,1], pads_begin=[0,0,1], pads_end=[0,0,0]";
@@ -209,7 +209,7 @@ Tensors OperatorCase::inputs(const Graph& graph, std::mt19937& random) const {
 }
 
 const Cases& operator_cases() {
-  static const Cases cases = chain(elementwise_cases(), movement_cases(), reduction_cases(), product_cases(),
+  static const Cases cases = chain(elementwise_cases(), movement_cases(), reduction_cases(), matmul_and_conv_cases(),
                                    composite_cases(), control_cases());
   return cases;
 }

@@ -5,8 +5,8 @@
 #include "compiler/random_graph.h"
 #include "ir/text.h"
 #include "ops/collective.h"
-#include "session/parallel/shares.h"
-#include "session/workspace.h"
+#include "program/workspace.h"
+#include "ranks/shares.h"
 #include "shard/partition.h"
 #include "support/tuned.h"
 

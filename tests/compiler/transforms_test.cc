@@ -1,9 +1,9 @@
 // The passes that change how a step uses memory, as text in and text out.
 #include "backends/cpu/lower/backend.h"
+#include "compile/compiler.h"
 #include "compiler/pass_check.h"
 #include "compiler/random_graph.h"
 #include "passes/loss_scale.h"
-#include "session/compiler.h"
 #include "support/tuned.h"
 
 namespace gradloom::test {

@@ -8,8 +8,8 @@
 #include <filesystem>
 #include <iostream>
 
-#include "onnx/file.h"
-#include "onnx/import.h"
+#include "onnx/format/file.h"
+#include "onnx/import/import.h"
 #include "reference/evaluate.h"
 #include "support/onnx_cases.h"
 #include "support/tuned.h"

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "backends/cuda/driver.h"
-#include "session/compiler.h"
+#include "compile/compiler.h"
 #include "support/checks.h"
 
 namespace gradloom::test {

@@ -6,7 +6,7 @@
 
 #include "base/lists.h"
 #include "base/tensor.h"
-#include "data/split.h"
+#include "data/holdout.h"
 
 namespace gradloom::data {
 namespace {

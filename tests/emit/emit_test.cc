@@ -1,10 +1,10 @@
 // What ONNX's node tests do not reach.
-#include "onnx/emit.h"
+#include "onnx/emit/emit.h"
 
 #include <cmath>
 
 #include "emit/round_trip.h"
-#include "onnx/emit_lowering.h"
+#include "onnx/emit/lowering.h"
 #include "ops/ops.h"
 #include "reference/evaluate.h"
 #include "support/onnx_cases.h"

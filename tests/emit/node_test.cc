@@ -2,7 +2,7 @@
 #include <filesystem>
 
 #include "emit/round_trip.h"
-#include "onnx/file.h"
+#include "onnx/format/file.h"
 #include "support/onnx_cases.h"
 
 namespace gradloom::test {

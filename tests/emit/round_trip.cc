@@ -2,8 +2,8 @@
 
 #include <onnx/checker.h>
 
-#include "onnx/emit.h"
-#include "onnx/proto/proto.h"
+#include "onnx/emit/emit.h"
+#include "onnx/format/proto.h"
 #include "reference/evaluate.h"
 #include "support/onnx_cases.h"
 

@@ -3,8 +3,8 @@
 #include "ir/verify.h"
 #include "onnx/evidence/parameters.h"
 #include "onnx/evidence/restore.h"
-#include "onnx/file.h"
-#include "onnx/import.h"
+#include "onnx/format/file.h"
+#include "onnx/import/import.h"
 
 using namespace gradloom;
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include "onnx/operators.h"
+#include "onnx/import/operators.h"
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
 extern "C" size_t LLVMFuzzerMutate(char* bytes, size_t size, size_t capacity);

@@ -1,9 +1,9 @@
 // NVRTC takes every kernel that the back end generates for the table of operators, for sm_80 and for sm_90.
 #include "backends/cuda/backend.h"
 #include "backends/cuda/codegen/prelude.h"
+#include "compile/compiler.h"
 #include "compiler/operator_cases.h"
 #include "gpu/stand_in/driver.h"
-#include "session/compiler.h"
 
 namespace gradloom::test {
 namespace {

@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "onnx/file.h"
+#include "onnx/format/file.h"
 #include "runs.h"
 
 namespace gradloom::test {

@@ -2,8 +2,8 @@
 
 #include "ir/rewrite.h"
 #include "ir/verify.h"
-#include "onnx/file.h"
-#include "onnx/import.h"
+#include "onnx/format/file.h"
+#include "onnx/import/import.h"
 
 namespace gradloom::test {
 

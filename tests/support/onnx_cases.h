@@ -1,6 +1,6 @@
 #pragma once
 
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 #include "support/checks.h"
 
 namespace gradloom::test {

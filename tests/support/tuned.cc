@@ -1,7 +1,7 @@
 #include "support/tuned.h"
 
 #include "backends/cpu/lower/backend.h"
-#include "session/compiler.h"
+#include "compile/compiler.h"
 
 namespace gradloom::test {
 namespace {

@@ -155,7 +155,7 @@ ImageRecipe choose_image_recipe(const RecipeRequest& request) {
   const auto fix = [&](int64_t& length, int64_t fixed, bool was_given) {
     if (fixed == kOpen) return;
     check(!was_given || length == fixed, "it takes samples of {}; leave out --image-size and --image-channels",
-          to_string(shape));
+          gradloom::to_string(shape));
     length = fixed;
   };
   const Shape fixed = fixed_by(shape, recipe.channels_last);

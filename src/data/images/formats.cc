@@ -78,7 +78,7 @@ bool is_pnm(std::string_view start) {
          "#0123456789"sv.find(start[next]) != std::string_view::npos;
 }
 
-const Format* by_content(std::string_view start) {
+const Format* format_by_content(std::string_view start) {
   const auto found = std::ranges::find_if(formats(), [&](const Format& format) {
     const auto fits = [&](std::string_view signature) {
       return std::ranges::equal(signature, start.substr(std::min(format.offset, start.size()), signature.size()),
@@ -89,7 +89,7 @@ const Format* by_content(std::string_view start) {
   return found == formats().end() ? nullptr : &*found;
 }
 
-const Format* by_name(const std::string& path) {
+const Format* format_by_name(const std::string& path) {
   const std::string extension = extension_of(extension_of(path) == ".gz" ? path.substr(0, path.size() - 3) : path);
   if (extension.empty()) return nullptr;
   const auto found = std::ranges::find_if(formats(), [word = extension + " "](const Format& format) {
@@ -108,18 +108,18 @@ std::string start_of(const File& file) {
 }
 
 bool is_image(const std::string& path) {
-  if (by_name(path) != nullptr) return true;
+  if (format_by_name(path) != nullptr) return true;
   // With neither an extension nor content to go by, it may be an image, or a broken link to a folder of them.
   if (access(path.c_str(), R_OK) != 0) return extension_of(path).empty();
   std::error_code error;
-  return std::filesystem::is_regular_file(path, error) && by_content(start_of(File(path))) != nullptr;
+  return std::filesystem::is_regular_file(path, error) && format_by_content(start_of(File(path))) != nullptr;
 }
 
 const Codec& codec_for(const std::string& path, std::string_view start) {
   check(!start.empty(), "found an empty file, expected an image; save or fetch it again, or remove it");
-  const Format* format = by_content(start);
+  const Format* format = format_by_content(start);
   if (format == nullptr || format->name == "TIFF") {
-    const Format* named = by_name(path);
+    const Format* named = format_by_name(path);
     if (named != nullptr && (format == nullptr ? named->codec == nullptr : named->extensions == kCameraRaw)) {
       format = named;
     }

@@ -106,13 +106,14 @@ class JpegDecoder {
   std::jmp_buf exit_ = {};
 };
 
-std::optional<int> glance(std::string_view /*start*/, std::string_view end) {
+std::optional<int> glance_at_jpeg(std::string_view /*start*/, std::string_view end) {
   return end.ends_with("\xff\xd9") ? std::optional(255) : std::nullopt;
 }
 
 }  // namespace
 
 const Codec kJpeg = {[](Bytes file) { return JpegDecoder().measure(file); },
-                     [](Bytes file, const Excess& excess) { return JpegDecoder().decode(file, excess); }, glance};
+                     [](Bytes file, const Excess& excess) { return JpegDecoder().decode(file, excess); },
+                     glance_at_jpeg};
 
 }  // namespace gradloom::data

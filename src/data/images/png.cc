@@ -101,7 +101,7 @@ Decoded measure(Bytes file) {
   return {blank_image(size[0], size[1]), orientation};
 }
 
-std::optional<int> glance(std::string_view start, std::string_view end) {
+std::optional<int> glance_at_png(std::string_view start, std::string_view end) {
   constexpr size_t kDepthOffset = 24;
   if (start.size() <= kDepthOffset || end != "IEND\xae\x42\x60\x82") return std::nullopt;
   return start[kDepthOffset] == 16 ? 65535 : 255;
@@ -109,6 +109,7 @@ std::optional<int> glance(std::string_view start, std::string_view end) {
 
 }  // namespace
 
-const Codec kPng = {measure, [](Bytes file, const Excess& /*excess*/) { return PngDecoder(file).decode(); }, glance};
+const Codec kPng = {measure, [](Bytes file, const Excess& /*excess*/) { return PngDecoder(file).decode(); },
+                    glance_at_png};
 
 }  // namespace gradloom::data

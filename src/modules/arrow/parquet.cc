@@ -14,7 +14,7 @@ namespace {
 
 using Array = std::shared_ptr<arrow::Array>;
 
-constexpr int64_t kRowsAtATime = 256;
+constexpr int64_t kRowsInBatch = 256;
 constexpr int64_t kBufferBytes = 1024;  // for each column, of which there may be very many
 
 Array cast(const Array& array, const std::shared_ptr<arrow::DataType>& type) {
@@ -31,7 +31,7 @@ class ParquetReader : public TableReader {
     file_settings.set_page_checksum_verification(true);
     parquet::ArrowReaderProperties settings;
     settings.set_pre_buffer(false);
-    settings.set_batch_size(kRowsAtATime);
+    settings.set_batch_size(kRowsInBatch);
     parquet::arrow::FileReaderBuilder builder;
     require(builder.OpenFile(path, false, file_settings));
     file_ = require(builder.memory_pool(arrow::system_memory_pool())->properties(settings)->Build());

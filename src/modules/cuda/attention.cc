@@ -57,7 +57,7 @@ struct Scratch {
   int64_t statistics, tamed, is_hidden, sums, y, dy, engine;
 };
 
-void run(const Attention& a, const Steps& steps, const Scratch& offsets, std::span<void* const> pointers) {
+void run_steps(const Attention& a, const Steps& steps, const Scratch& offsets, std::span<void* const> pointers) {
   const auto scratch = [&](int64_t offset) -> void* { return static_cast<std::byte*>(pointers.back()) + offset; };
   const auto run_engine = [&](const Call& engine, std::vector<void*> arguments) {
     if (a.mask) arguments.push_back(scratch(offsets.tamed));
@@ -119,7 +119,7 @@ std::optional<AlignedCall> prepare_attention(Engines& engines, Driver& driver, c
     steps.clear = driver.compile(clear_hidden_queries(attention));
   }
   const Scratch scratch(attention, std::max(forward->scratch_bytes, backward->scratch_bytes));
-  return AlignedCall{[=](std::span<void* const> pointers) { run(attention, steps, scratch, pointers); },
+  return AlignedCall{[=](std::span<void* const> pointers) { run_steps(attention, steps, scratch, pointers); },
                      arrays_of(attention), scratch.bytes};
 }
 

@@ -15,7 +15,7 @@ constexpr size_t kDigestBytes = 16;
 std::string digest(std::string_view text) { return strf("{:016x}", std::hash<std::string_view>()(text)); }
 
 // A file holds the value's digest, this, and the value. With the whole key there, equal digests of keys do no harm.
-std::string heading(const std::string& key) { return strf("\n{}\n{}\n", key.size(), key); }
+std::string key_heading(const std::string& key) { return strf("\n{}\n{}\n", key.size(), key); }
 
 }  // namespace
 
@@ -31,7 +31,7 @@ std::optional<std::string> DiskCache::find(const std::string& key) const {
   std::ostringstream read;
   read << std::ifstream(path_of(key), std::ios::binary).rdbuf();
   const std::string_view contents = read.view();
-  const std::string expected = heading(key);
+  const std::string expected = key_heading(key);
   if (contents.size() < kDigestBytes || !contents.substr(kDigestBytes).starts_with(expected)) return std::nullopt;
   const std::string_view value = contents.substr(kDigestBytes + expected.size());
   if (!contents.starts_with(digest(value))) return std::nullopt;
@@ -45,7 +45,7 @@ void DiskCache::store(const std::string& key, const std::string& value) const {
   std::filesystem::create_directories(path.parent_path(), error);
   try {
     AtomicFile file(path);
-    file.write(digest(value) + heading(key) + value);
+    file.write(digest(value) + key_heading(key) + value);
     file.commit();
   } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the value is made again next time.
   }

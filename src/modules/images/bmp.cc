@@ -26,7 +26,7 @@ int64_t field(Bytes file, size_t offset, size_t bytes = 4) {
 }
 
 // Leptonica tells nothing before it allocates, and knows only one place for each colour in a pixel.
-Image read_header(Bytes file) {
+Image read_bmp_header(Bytes file) {
   constexpr int kMasked = 3;
   check(field(file, kHeaderSize) >= 40, "found an OS/2 bitmap, which is not supported; convert or remove it");
   const int64_t bits = field(file, kBits, 2);
@@ -70,7 +70,7 @@ struct Destroy {
 }  // namespace
 
 Decoded read_bmp(Bytes file, bool wants_pixels) {
-  Decoded decoded = {read_header(file)};
+  Decoded decoded = {read_bmp_header(file)};
   if (!wants_pixels) return decoded;
   [[maybe_unused]] static const int kLoudness = setMsgSeverity(L_SEVERITY_NONE);
   const std::vector<std::uint8_t> content = simplified(file);

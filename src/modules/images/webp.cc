@@ -9,7 +9,7 @@
 namespace gradloom::data {
 namespace {
 
-Decoded read_header(const WebPData& data) {
+Decoded read_webp_header(const WebPData& data) {
   constexpr int kLossless = 2;
   const std::unique_ptr<WebPDemuxer, decltype(&WebPDemuxDelete)> chunks(WebPDemux(&data), WebPDemuxDelete);
   WebPIterator frame;
@@ -31,7 +31,7 @@ Decoded read_header(const WebPData& data) {
 // The decoder for animations reads still images too, and lays a first frame on its canvas.
 Decoded read_webp(Bytes file, bool wants_pixels) {
   const WebPData data = {file.data(), file.size()};
-  Decoded decoded = read_header(data);
+  Decoded decoded = read_webp_header(data);
   if (!wants_pixels) return decoded;
   const std::unique_ptr<WebPAnimDecoder, decltype(&WebPAnimDecoderDelete)> frames(WebPAnimDecoderNew(&data, nullptr),
                                                                                   WebPAnimDecoderDelete);

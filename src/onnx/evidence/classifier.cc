@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "onnx/editor.h"
 #include "onnx/evidence/probability.h"
+#include "onnx/format/editor.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -3,11 +3,11 @@
 // Dropout of a tensor that is filled with the chance gives such a mask in training, and otherwise cancels that factor.
 #include <cmath>
 
+#include "onnx/edit/uses.h"
 #include "onnx/evidence/exporter.h"
 #include "onnx/evidence/hints.h"
 #include "onnx/evidence/record.h"
 #include "onnx/evidence/restore.h"
-#include "onnx/uses.h"
 
 namespace gradloom::onnx {
 namespace {

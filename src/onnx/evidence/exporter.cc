@@ -2,13 +2,11 @@
 
 #include <cctype>
 
-#include "onnx/editor.h"
-#include "onnx/emit.h"
+#include "onnx/format/editor.h"
 
 namespace gradloom::onnx {
 namespace {
 
-using Kind = Exporter::Kind;
 using Meaning = Exporter::Meaning;
 
 bool ends_with_any(const std::string& name, std::initializer_list<std::string_view> endings) {
@@ -16,25 +14,26 @@ bool ends_with_any(const std::string& name, std::initializer_list<std::string_vi
 }
 
 // Quantizers and optimizers may put their own name in the producer's place, but they keep the names in the graph.
-Kind identify(const Model& model) {
+Exporter::Kind identify(const Model& model) {
   const std::string& producer = model.producer;
-  if (producer == kEmittedProducer) return Kind::kGradloom;
-  if (producer == "skl2onnx") return Kind::kScikitLearn;
-  if (producer == "jax2onnx") return Kind::kJax;
-  if (producer.starts_with("MATLAB")) return Kind::kMatlab;
-  if (has_part(producer, {"tf2onnx", "keras2onnx"})) return Kind::kTensorFlow;
-  if (producer == "PaddlePaddle") return Kind::kPaddle;
+  if (producer == kEmittedProducer) return Exporter::Kind::kGradloom;
+  if (producer == "skl2onnx") return Exporter::Kind::kScikitLearn;
+  if (producer == "jax2onnx") return Exporter::Kind::kJax;
+  if (producer.starts_with("MATLAB")) return Exporter::Kind::kMatlab;
+  if (has_part(producer, {"tf2onnx", "keras2onnx"})) return Exporter::Kind::kTensorFlow;
+  if (producer == "PaddlePaddle") return Exporter::Kind::kPaddle;
   for (const NodeDef* node : all_nodes(model.graph)) {
-    if (node->name.starts_with("node_")) return Kind::kTorchDynamo;
-    if (node->name.starts_with('/')) return Kind::kTorchScript;
-    if (producer == "pytorch" && replace_numbers(node->name, "") == node->op_type + "_") return Kind::kTorchScript;
+    if (node->name.starts_with("node_")) return Exporter::Kind::kTorchDynamo;
+    if (node->name.starts_with('/')) return Exporter::Kind::kTorchScript;
+    if (producer == "pytorch" && replace_numbers(node->name, "") == node->op_type + "_")
+      return Exporter::Kind::kTorchScript;
     for (const std::string& name : node->inputs) {
-      if (name.starts_with("onnx::")) return Kind::kTorchScript;
-      if (has_part(name, {"p2o.", ".w_0", ".tmp_0"})) return Kind::kPaddle;
-      if (has_part(name, {"ReadVariableOp"})) return Kind::kTensorFlow;
+      if (name.starts_with("onnx::")) return Exporter::Kind::kTorchScript;
+      if (has_part(name, {"p2o.", ".w_0", ".tmp_0"})) return Exporter::Kind::kPaddle;
+      if (has_part(name, {"ReadVariableOp"})) return Exporter::Kind::kTensorFlow;
     }
   }
-  return producer == "pytorch" ? Kind::kTorchDynamo : Kind::kUnknown;
+  return producer == "pytorch" ? Exporter::Kind::kTorchDynamo : Exporter::Kind::kUnknown;
 }
 
 // The exporter keeps literals in Constant nodes, and marks each tensor that it merges with an Identity. An optimizer
@@ -93,12 +92,12 @@ Exporter::Exporter(const Model& model)
 
 bool Exporter::is_generated(const std::string& name) const {
   const std::string form = replace_numbers(name, "#");
-  if (kind_ == Kind::kTorchDynamo) {
+  if (kind_ == Exporter::Kind::kTorchDynamo) {
     // A tensor that was folded is named after the call, and a module's own has no dot only if the root holds it.
     return !has_part(name, {"."}) && (form.ends_with("_#") || name.starts_with("scalar_tensor"));
   }
-  if (kind_ == Kind::kJax) return true;
-  if (kind_ == Kind::kTensorFlow) return has_part(name, {":", "__", ";"});
+  if (kind_ == Exporter::Kind::kJax) return true;
+  if (kind_ == Exporter::Kind::kTensorFlow) return has_part(name, {":", "__", ";"});
   return form == "#" || form == "#_#" || has_part(form, {"_output_#", "onnx::"}) ||
          starts_with_any(form, {"const_", "Constant_#", "Constant#", "_v_#", "ortshared_", "p#o.", "helper.", "auto."});
 }
@@ -106,7 +105,7 @@ bool Exporter::is_generated(const std::string& name) const {
 Meaning Exporter::meaning_of(const std::string& name) const {
   const std::string form = replace_numbers(name, "#");
   switch (kind_) {
-    case Kind::kTorchScript:
+    case Exporter::Kind::kTorchScript:
       if (has_part(name, {"_output_"}) && has({"Constant", "ConstantOfShape"}, operation_in(name))) {
         return Meaning::kLiteral;
       }
@@ -114,13 +113,14 @@ Meaning Exporter::meaning_of(const std::string& name) const {
       return !is_generated(name) || (name.starts_with("onnx::") && was_optimized_ != true && names_modules_)
                  ? Meaning::kState
                  : Meaning::kUnknown;
-    case Kind::kTensorFlow: return meaning_in_tensorflow(name);
-    case Kind::kPaddle:
+    case Exporter::Kind::kTensorFlow: return meaning_in_tensorflow(name);
+    case Exporter::Kind::kPaddle:
       if (has_part(form, {".w_#", ".b_#"}) || ends_with_any(name, {"_weights", "_offset", "_scale"})) {
         return Meaning::kVariable;
       }
       return has_part(name, {"helper.constant", "fill_constant"}) ? Meaning::kLiteral : Meaning::kUnknown;
-    case Kind::kScikitLearn: return has_part(name, {"coef", "intercept"}) ? Meaning::kVariable : Meaning::kLiteral;
+    case Exporter::Kind::kScikitLearn:
+      return has_part(name, {"coef", "intercept"}) ? Meaning::kVariable : Meaning::kLiteral;
     default: return Meaning::kUnknown;
   }
 }

@@ -1,7 +1,7 @@
 // Which program wrote a file, and what the names that it generates say.
 #pragma once
 
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 
 namespace gradloom::onnx {
 

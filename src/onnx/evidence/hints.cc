@@ -3,7 +3,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "onnx/torch_call.h"
+#include "onnx/format/torch_call.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/question.h"
 #include "onnx/evidence/evidence.h"
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 
 namespace gradloom::onnx {
 

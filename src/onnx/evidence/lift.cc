@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "onnx/adapter.h"
+#include "onnx/edit/adapter.h"
 #include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/restore_steps.h"
 

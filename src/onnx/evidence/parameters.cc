@@ -31,9 +31,9 @@ struct Case {
   bool is_inside() const { return role.follows_layer && role.precedes_layer; }
 };
 
-class Finder {
+class ParameterFinder {
  public:
-  explicit Finder(const Model& model)
+  explicit ParameterFinder(const Model& model)
       : model_(model),
         uses_(model),
         roles_(model, uses_),
@@ -322,7 +322,7 @@ class Finder {
 }  // namespace
 
 std::vector<Parameter> find_parameters(const Model& model) {
-  Finder finder(model);
+  ParameterFinder finder(model);
   std::vector<Parameter> parameters;
   for (const auto& [name, initializer] : model.graph.initializers) {
     if (is_float(initializer.value.dtype())) parameters.push_back(finder.describe(name, initializer));

@@ -1,14 +1,12 @@
 // Which of a model's initializers are its parameters. ONNX does not say.
 #pragma once
 
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 
 namespace gradloom::onnx {
 
 // The topic of the answers to that.
 constexpr const char* kTrainsTopic = "trains";
-// In an initializer's metadata: the tensor of the file that held it together with others, because they were equal.
-constexpr const char* kMergedIntoKey = "gradloom.merged_into";
 
 struct Parameter {
   enum class Kind : std::uint8_t {

@@ -1,7 +1,7 @@
 #include "onnx/evidence/pytorch.h"
 
 #include "onnx/evidence/exporter.h"
-#include "onnx/file.h"
+#include "onnx/format/file.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -1,8 +1,8 @@
 // What PyTorch's default exporter records about the module that a file came from.
 #pragma once
 
-#include "onnx/torch_call.h"
-#include "onnx/uses.h"
+#include "onnx/edit/uses.h"
+#include "onnx/format/torch_call.h"
 
 namespace gradloom::onnx {
 

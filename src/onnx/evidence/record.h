@@ -1,7 +1,7 @@
 // What gradloom.export writes into a model's metadata. docs/exporting.md has the format.
 #pragma once
 
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 
 namespace gradloom::onnx {
 

@@ -1,6 +1,5 @@
 #include "onnx/evidence/restore.h"
 
-#include "onnx/emit.h"
 #include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/record.h"
 #include "onnx/evidence/restore_steps.h"

@@ -1,7 +1,7 @@
 // What a graph does with one of its stored tensors.
 #pragma once
 
-#include "onnx/uses.h"
+#include "onnx/edit/uses.h"
 
 namespace gradloom::onnx {
 

@@ -1,9 +1,9 @@
 #include "onnx/evidence/sample_axes.h"
 
-#include "onnx/editor.h"
 #include "onnx/evidence/exporter.h"
 #include "onnx/evidence/record.h"
-#include "onnx/import.h"
+#include "onnx/format/editor.h"
+#include "onnx/import/import.h"
 #include "ops/control.h"
 #include "passes/rebatch.h"
 
@@ -108,10 +108,10 @@ class Readings {
   std::vector<size_t> outputs_;
 };
 
-class Finder {
+class SampleAxisFinder {
  public:
-  Finder(const Model& model, const Names& tensors, const std::optional<Trial>& trial, const ArrayViews& arrays,
-         const AxisOptions& options, Inquiry& inquiry)
+  SampleAxisFinder(const Model& model, const Names& tensors, const std::optional<Trial>& trial,
+                   const ArrayViews& arrays, const AxisOptions& options, Inquiry& inquiry)
       : tensors_(tensors), trial_(trial), arrays_(arrays), options_(options), inquiry_(inquiry) {
     const std::set<std::string> needed = needed_names(model.graph, tensors);
     for (const Port& port : model.graph.inputs) {
@@ -320,7 +320,7 @@ class Finder {
 
 SampleAxes find_sample_axes(const Model& model, const Names& tensors, const std::optional<Trial>& trial,
                             const ArrayViews& arrays, const AxisOptions& options, Inquiry& inquiry) {
-  return Finder(model, tensors, trial, arrays, options, inquiry).run();
+  return SampleAxisFinder(model, tensors, trial, arrays, options, inquiry).run();
 }
 
 int64_t axis_of_array(const ArrayView& array, const Port& input, int64_t axis) {

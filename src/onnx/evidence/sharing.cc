@@ -1,6 +1,6 @@
 #include "onnx/evidence/sharing.h"
 
-#include "onnx/torch_call.h"
+#include "onnx/format/torch_call.h"
 
 namespace gradloom::onnx {
 namespace {

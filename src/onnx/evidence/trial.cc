@@ -1,6 +1,6 @@
 #include "onnx/evidence/trial.h"
 
-#include "onnx/import.h"
+#include "onnx/import/import.h"
 #include "passes/rebatch.h"
 
 namespace gradloom::onnx {

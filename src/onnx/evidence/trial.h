@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "onnx/model.h"
+#include "onnx/format/model.h"
 
 namespace gradloom::onnx {
 

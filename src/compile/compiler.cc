@@ -1,0 +1,180 @@
+#include "compile/compiler.h"
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "base/atomic_file.h"
+#include "ir/text.h"
+#include "ir/verify.h"
+#include "ops/host.h"
+#include "ops/ops.h"
+#include "passes/loss_scale.h"
+#include "passes/recompute.h"
+
+namespace gradloom {
+namespace {
+
+// Packing the arena loses a little, by an amount that is known only afterwards.
+constexpr int kPackingAttempts = 4;
+
+bool verifies() {
+  static const bool is_set = std::getenv("GRADLOOM_VERIFY") != nullptr;
+  return is_set;
+}
+
+void add_host_ops(const Graph& graph, std::vector<const Op*>& operators) {
+  for (const Node& node : graph.nodes) {
+    if (HostOp::of(*node.op) != nullptr) operators.push_back(node.op);
+    for (const Region& region : node.regions) add_host_ops(*region, operators);
+  }
+}
+
+std::vector<Work> work_of(const Graph& graph, const Plan& plan) {
+  Flags is_output(graph.values.size());
+  for (const ValueId output : graph.outputs) is_output[output] = true;
+  std::vector<Work> order;
+  for (const int node : plan.steps) {
+    Work& work = order.emplace_back(Work{node});
+    for (const ValueId result : graph.nodes[node].results)
+      work.in_place_bytes += is_output[result] ? 0 : graph.type(result).bytes();
+  }
+  for (const Allocation& allocation : plan.allocations) {
+    if (allocation.first == std::ssize(order)) continue;
+    Work& work = order[allocation.first];
+    allocation.type ? work.in_place_bytes -= allocation.bytes : work.scratch_bytes += allocation.bytes;
+  }
+  return order;
+}
+
+}  // namespace
+
+Compiler::Compiler(const Backend& backend, const RunOptions& options)
+    : backend_(backend),
+      precision_(options.precision),
+      disabled_(options.disabled_passes),
+      custom_passes_(options.custom_passes),
+      dump_folder_(options.dump_folder) {
+  for (const std::string& name : disabled_) {
+    if (find_pass(name).name == "legalize")
+      throw UsageError("the pass 'legalize' cannot be disabled: the back end needs it");
+  }
+  std::error_code error;
+  if (!dump_folder_.empty()) std::filesystem::create_directories(dump_folder_, error);
+  check(!error, "cannot make the folder {}: {}", dump_folder_, error.message());
+}
+
+Graph Compiler::prepare_forward(Graph graph) {
+  inspect("import", graph);
+  apply({"dead-code", "simplify", "fold-constants", "cse", "simplify", "recognize", "simplify", "layout", "simplify",
+         "cse"},
+        graph);
+  return graph;
+}
+
+Graph Compiler::customize(Graph forward) {
+  for (const CustomPass& pass : custom_passes_) {
+    with_context(strf("the pass '{}'", pass.name), [&] {
+      std::vector<const Op*> operators = all_ops();
+      add_host_ops(forward, operators);
+      Graph result = parse_text(pass.rewrite(to_text(forward)), operators);
+      verify(result);
+      for (const auto part : {&Graph::inputs, &Graph::outputs}) {
+        const Types before = forward.types(forward.*part);
+        const Types after = result.types(result.*part);
+        check(after == before, "it changed the graph's {} from {} to {}", part == &Graph::inputs ? "inputs" : "outputs",
+              join(before), join(after));
+      }
+      forward = std::move(result);
+    });
+    inspect("custom", forward);
+  }
+  return forward;
+}
+
+Graph Compiler::portable(Graph graph) {
+  apply({"widen", "inline", "dead-code", "simplify", "fold-constants", "cse"}, graph);
+  if (precision_ != Precision::kFp32) choose_kernels(graph);
+  return graph;
+}
+
+Graph Compiler::tidy(Graph graph) {
+  inspect("step", graph);
+  const bool has_gradients =
+      std::ranges::any_of(graph.nodes, [](const Node& node) { return node.origin.role == Role::kBackward; });
+  if (has_gradients || precision_ != Precision::kFp32) apply({"widen"}, graph);
+  apply({"inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
+  return graph;
+}
+
+Graph Compiler::lower(Graph graph) {
+  graph = tidy(std::move(graph));
+  choose_kernels(graph);
+  const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
+  apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
+  apply({"fuse"}, graph);
+  if (backend_.device() != nullptr) apply({"join-updates"}, graph);
+  return graph;
+}
+
+Compiled Compiler::plan(Graph lowered, const StateUpdates& updates, const Overlap& overlap) {
+  const auto planned = [&](Graph graph) {
+    Plan plan = make_plan(graph, updates, backend_, overlap.phases);
+    return Compiled{std::move(graph), std::move(plan)};
+  };
+  Compiled whole = planned(std::move(lowered));
+  if (overlap.bytes(whole.plan) <= arena_limit_ || is_disabled("recompute")) return whole;
+  const std::vector<Work> order = work_of(whole.graph, whole.plan);
+  const int64_t slots = std::max<int64_t>(overlap.slots, 1);
+  int64_t limit = (arena_limit_ - overlap.other_bytes) / slots;
+  for (int attempt = 0; attempt < kPackingAttempts; ++attempt) {
+    std::optional<Graph> graph = recompute_within(whole.graph, order, limit);
+    if (!graph) break;
+    inspect("recompute", *graph);
+    Compiled smaller = planned(std::move(*graph));
+    if (overlap.bytes(smaller.plan) <= arena_limit_) return smaller;
+    limit -= ceil_div(overlap.bytes(smaller.plan) - arena_limit_, slots) << attempt;
+  }
+  Compiled least = planned(recompute_most(whole.graph, order));
+  inspect("recompute", least.graph);
+  return std::move(overlap.bytes(least.plan) < overlap.bytes(whole.plan) ? least : whole);
+}
+
+void Compiler::choose_kernels(Graph& graph) {
+  // Nothing is merged after this: decompositions repeat cheap work on purpose, so that it need not be stored.
+  const KeepsComposite keeps = [&](const Graph& owner, const Node& node) { return backend_.keeps(owner, node); };
+  apply({"legalize", [&](const Graph& old) { return legalize(old, keeps); }}, graph);
+  apply({"fuse-addends", "chunk-logits"}, graph);
+  if (precision_ != Precision::kFp32) apply({precision_ == Precision::kBf16 ? "bf16" : "fp16"}, graph);
+  verify_loss_scale(graph);
+}
+
+bool Compiler::is_disabled(std::string_view pass) const {
+  return std::ranges::find(disabled_, pass) != disabled_.end();
+}
+
+void Compiler::apply(const Pass& pass, Graph& graph) {
+  if (is_disabled(pass.name)) return;
+  graph = run_pass(pass, graph);
+  inspect(pass.name, graph);
+}
+
+void Compiler::apply(std::initializer_list<std::string_view> names, Graph& graph) {
+  for (const std::string_view name : names) apply(find_pass(name), graph);
+}
+
+void Compiler::inspect(std::string_view stage, const Graph& graph) {
+  if (!dump_folder_.empty()) {
+    try {
+      AtomicFile file(strf("{}/{:03}-{}.ir", dump_folder_, dumps_++, stage));
+      file.write(to_text(graph));
+      file.commit();
+    } catch (const Error& error) {
+      if (!report_dump_) throw;
+      report_dump_(error.what());
+      dump_folder_.clear();
+    }
+  }
+  if (verifies()) with_context(strf("after '{}'", stage), [&] { verify(graph); });
+}
+
+}  // namespace gradloom

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gradloom/plan.h"
+#include "train/setup.h"
+
+namespace gradloom {
+
+// Compiles the step for the first and the largest rank of every stage, and simulates it at this machine's speed. The
+// plan gets the forecast, and the memory and the kernels of the largest of those ranks.
+void add_forecast(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
+                  Training& training, const Workspace& workspace, TrainingPlan& plan);
+
+}  // namespace gradloom

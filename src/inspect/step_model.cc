@@ -1,0 +1,150 @@
+#include "inspect/step_model.h"
+
+#include <nlohmann/json.hpp>
+
+#include "inspect/emitting.h"
+#include "inspect/overlay.h"
+#include "ir/rewrite.h"
+#include "onnx/emit/emit.h"
+#include "onnx/format/editor.h"
+#include "ops/constant.h"
+
+namespace gradloom {
+namespace {
+
+using onnx::kRoleKey;
+using onnx::role_name;
+
+// Among the results of Stepper::build_whole.
+constexpr size_t kLearningRate = 1;
+constexpr size_t kSkipped = 3;
+
+class StepEmitter {
+ public:
+  explicit StepEmitter(const PlannedStep& step) : step_(step) {
+    for (const Weight& weight : step.network.weights()) {
+      weights_[weight.key()] = &weight;
+      averaged_[weight.average_key()] = weight.key();
+    }
+  }
+
+  onnx::Model run(Stepper& stepper) {
+    const Graph training = trace_training(stepper);
+    const InferenceForm inference = trace_inference_form(step_, training);
+    const Graph both = overlay(training, inference.graph);
+
+    // The model's own names come first, so it is gradloom's that give way.
+    for (const onnx::Port& port : step_.network.ports()) names_.take(port.name);
+    for (const auto& [key, weight] : weights_) {
+      if (weight->is_state()) names_.take(weight->name);
+    }
+    onnx::Names own_outputs;
+    for (const std::string& name : inference.outputs) own_outputs.push_back(names_.take(name));
+    add_output(names_.take("loss"), Role::kLoss);
+    const Graph named = with_named_inputs(both, inference.specialized);
+    for (const std::string& name : reports_) add_output(names_.take(name), Role::kSchedule);
+    for (const std::string& name : own_outputs) add_output(name, Role::kForward);
+    return to_model(named);
+  }
+
+ private:
+  // Gives the loss, the next value of each input that changes, in their order, and then the reports.
+  Graph trace_training(Stepper& stepper) {
+    StepGraph traced(step_.workspace, step_.loaded.batch);
+    const Values results = stepper.build_whole(traced);
+    for (const auto& [key, next] : traced.writes()) traced.read(key, next.type());
+    Values outputs = {results[0]};
+    for (const std::string& key : traced.builder().graph().input_names) {
+      if (!traced.writes().contains(key)) continue;
+      changing_.insert(key);
+      outputs.push_back(traced.writes().at(key));
+    }
+    for (const auto& [result, name] : {std::pair(kLearningRate, "learning_rate"), std::pair(kSkipped, "skipped")}) {
+      if (result >= results.size()) continue;
+      reports_.emplace_back(name);
+      outputs.push_back(results[result]);
+    }
+    return step_.workspace.compiler().portable(traced.builder().finish(outputs));
+  }
+
+  onnx::Port& add_output(const std::string& name, Role role) {
+    return outputs_.emplace_back(onnx::Port{.name = name, .metadata = {{kRoleKey, role_name(role)}}});
+  }
+
+  Value add_initializer(Builder& builder, const std::string& name, const Tensor& value) {
+    initializers_[name] = value;
+    return builder.input(type_of(value), name);
+  }
+
+  // State that planning made has no memory.
+  Tensor starting_value(const std::string& key) const {
+    const Tensor& held = step_.workspace.state().at(averaged_.contains(key) ? averaged_.at(key) : key);
+    return held.data() != nullptr ? held : zeros(type_of(held));
+  }
+
+  Value add_state(Builder& builder, const std::string& key, const onnx::Names& specialized) {
+    const Tensor value = starting_value(key);
+    const Weight* weight = weights_.contains(key) ? weights_.at(key) : nullptr;
+    if (!changing_.contains(key)) {
+      const bool stays = weight != nullptr && stays_a_weight(*weight, specialized);
+      return stays ? add_initializer(builder, weight->name, value) : constant(builder, value);
+    }
+    const std::string name = weight != nullptr ? weight->name : names_.take(key);
+    onnx::Port& next = add_output(names_.take(name + "_next"), Role::kOptimize);
+    if (weight != nullptr && weight->kind == Weight::Kind::kStatistic) next.metadata[onnx::kStatisticKey] = name;
+    state_.emplace_back(name, next.name);
+    return add_initializer(builder, name, value);
+  }
+
+  Graph with_named_inputs(const Graph& graph, const onnx::Names& specialized) {
+    Builder builder;
+    Values inputs;
+    for (const onnx::Port& port : step_.network.ports()) {
+      inputs.push_back(builder.input(graph.type(graph.inputs[inputs.size()]), port.name));
+    }
+    for (const std::string& key : sublist(graph.input_names, std::ssize(inputs), std::ssize(graph.inputs) - 1)) {
+      inputs.push_back(add_state(builder, key, specialized));
+    }
+    switch_ = names_.take("training");
+    inputs.push_back(add_initializer(builder, switch_, from_ints({DType::kBool, {}}, {1})));
+    return remove_dead_nodes(builder.finish(replay(builder, graph, inputs)));
+  }
+
+  onnx::Model to_model(const Graph& graph) const {
+    onnx::GraphDef emitted = onnx::emit_graph(graph, onnx::names_of(outputs_), initializers_);
+    for (size_t i = 0; i < outputs_.size(); ++i) emitted.outputs[i].metadata = outputs_[i].metadata;
+    nlohmann::json pairs = nlohmann::json::object();
+    for (const auto& [name, next] : state_) {
+      const Tensor& value = initializers_.at(name);
+      emitted.inputs.push_back({.name = name, .dtype = value.dtype(), .shape = value.shape()});
+      emitted.initializers[name] = {value};  // even if no node reads it
+      pairs[name] = next;
+    }
+    const bool has_switch = emitted.initializers.contains(switch_);
+    onnx::Model model = onnx::emit_model(std::move(emitted));
+    model.metadata = step_.network.model().metadata;
+    model.metadata.erase(onnx::kSwitchKey);
+    model.metadata[onnx::kFormatKey] = onnx::kFormatVersion;
+    model.metadata[onnx::kStateKey] = pairs.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+    model.metadata[onnx::kLossKey] = outputs_[0].name;
+    if (has_switch) model.metadata[onnx::kSwitchKey] = switch_;
+    return model;
+  }
+
+  const PlannedStep& step_;
+  std::map<std::string, const Weight*> weights_;  // by key
+  std::map<std::string, std::string> averaged_;   // a weight's key, by that of its average
+  std::set<std::string> changing_;                // keys
+  onnx::Names reports_;
+  onnx::FreshNames names_{onnx::Model()};
+  std::vector<onnx::Port> outputs_;
+  Arrays initializers_;
+  std::vector<std::pair<std::string, std::string>> state_;  // an input, and the output that is its next value
+  std::string switch_;
+};
+
+}  // namespace
+
+onnx::Model emit_step(const PlannedStep& step, Stepper& stepper) { return StepEmitter(step).run(stepper); }
+
+}  // namespace gradloom

@@ -1,0 +1,118 @@
+#include "network/adaptation.h"
+
+#include "base/suggest.h"
+#include "dataset/class_count.h"
+#include "network/lora_targets.h"
+#include "onnx/edit/head.h"
+#include "training/usage.h"
+
+namespace gradloom {
+namespace {
+
+constexpr const char* kAlphaKey = "lora_alpha";
+constexpr int64_t kMaxRank = 4096;
+constexpr int64_t kMaxClasses = int64_t{1} << 22;
+
+int64_t rank_of(const Lora& lora, const std::vector<onnx::LayerWeight>& targets) {
+  if (lora.rank > 0) return lora.rank;
+  for (const onnx::LayerWeight& target : targets) {
+    const auto a = lora.adapter.find(onnx::factor_name(target, 'A'));
+    if (a != lora.adapter.end() && a->second.size() > 0 && !a->second.shape().empty()) return a->second.shape()[0];
+  }
+  fail("the adapter does not tell its rank; give --lora RANK");
+}
+
+double alpha_of(const Lora& lora, int64_t rank) {
+  if (lora.alpha || !lora.adapter.contains(kAlphaKey)) return lora.alpha.value_or(static_cast<double>(rank));
+  const Tensor& stored = lora.adapter.at(kAlphaKey);
+  check(stored.size() == 1, "the adapter's '{}' is {}; expected one number", kAlphaKey, type_of(stored));
+  return to_doubles(stored)[0];
+}
+
+void load(const std::string& name, const Tensor& value, onnx::GraphDef& graph) {
+  if (!graph.initializers.contains(name)) {
+    onnx::Names names;
+    for (const auto& [known, initializer] : graph.initializers) names.push_back(known);
+    fail("the adapter has '{}', which the model lacks{}; give the model that it was trained on", name,
+         suggest(name, names));
+  }
+  Tensor& own = graph.initializers.at(name).value;
+  check(own.shape() == value.shape() && is_float(own.dtype()),
+        "the adapter's '{}' is {}, but the model's is {}; give the --lora and --new-head that it was trained with",
+        name, type_of(value), type_of(own));
+  own = converted(value, own.dtype()).clone();
+}
+
+}  // namespace
+
+void check_tuning(const Tuning& tuning) {
+  const Lora& lora = tuning.lora;
+  require_range("--new-head", static_cast<double>(tuning.new_head.value_or(0)), kMaxClasses);
+  require_range("--lora", static_cast<double>(lora.rank), kMaxRank + 1);
+  require_range("--lora-alpha", lora.alpha.value_or(0));
+  require(uses_lora(tuning) || (!lora.alpha && lora.targets.empty()), "--lora-alpha and --lora-target need --lora");
+}
+
+std::string Adaptation::add_head(onnx::Model& model, int64_t classes, const Dataset& data, const Loss& loss,
+                                 std::uint64_t seed) {
+  if (classes == 0) classes = count_classes(data, loss);
+  check(classes > 0, "the data does not tell how many classes there are; give --new-head N");
+  check(classes < kMaxClasses, "the labels in '{}' go up to {}; expected classes counted from 0", loss.target,
+        classes - 1);
+  const std::string output = loss.output.empty() ? model.graph.outputs[0].name : loss.output;
+  head_ = with_context("--new-head", [&] { return onnx::replace_head(model, output, classes, seed); });
+  return strf("the new head has {} {}: {}", classes, classes == 1 ? "output" : "classes", join(head_));
+}
+
+std::string Adaptation::add_lora(onnx::Model& model, const Tuning& tuning, std::uint64_t seed) {
+  const Lora& lora = tuning.lora;
+  const std::vector<onnx::LayerWeight> targets = choose_lora_targets(model, tuning, head_);
+  const int64_t rank = rank_of(lora, targets);
+  alpha_ = alpha_of(lora, rank);
+  adapter_ = {alpha_ / static_cast<double>(rank), onnx::add_factors(model, targets, rank, seed)};
+  for (const auto& [name, value] : lora.adapter) {
+    if (name != kAlphaKey) load(name, value, model.graph);
+  }
+  const auto apart = std::ranges::count_if(adapter_.factors, [](const auto& one) { return !one.second.is_mergeable; });
+  return strf("LoRA adapts {} {} at rank {}{}", targets.size(), targets.size() == 1 ? "weight" : "weights", rank,
+              apart == 0 ? "" : strf("; for {} quantized or shared, the factors are written as further nodes", apart));
+}
+
+void Adaptation::choose(std::vector<Weight>& weights, const Tuning& tuning, const std::set<std::string>& needed) {
+  std::map<std::string, std::string> adapted;  // by factor
+  for (const auto& [name, factors] : adapter_.factors) adapted[factors.a] = adapted[factors.b] = name;
+  for (Weight& weight : weights) {
+    const auto decide = [&](bool is_trainable, std::string reason) {
+      weight.kind = Weight::Kind::kWeight;
+      weight.is_trainable = is_trainable;
+      weight.reason = std::move(reason);
+    };
+    if (onnx::has(head_, weight.name)) {
+      decide(true, "the new head");
+    } else if (adapted.contains(weight.name)) {
+      decide(true, strf("a LoRA factor of {}", adapted.at(weight.name)));
+      if (!needed.contains(weight.name)) decide(false, "the loss does not depend on it");
+      if (matches_any(tuning.freeze, weight)) decide(false, "matched by --freeze");
+    } else if (adapter_.factors.contains(weight.name) && !weight.is_trainable) {
+      weight.reason = "adapted by LoRA";
+    }
+    const bool is_loaded = tuning.lora.adapter.contains(weight.name);
+    if (weight.is_trainable || is_loaded || adapted.contains(weight.name)) saved_.insert(weight.name);
+  }
+}
+
+void Adaptation::save_statistics(const std::vector<Weight>& weights) {
+  for (const Weight& weight : weights) {
+    if (weight.kind == Weight::Kind::kStatistic) saved_.insert(weight.name);
+  }
+}
+
+void Adaptation::finish(onnx::Model& model) const {
+  model.adapter.clear();
+  if (adapter_.factors.empty()) return;
+  for (const std::string& name : saved_) model.adapter[name] = model.graph.initializers.at(name).value.clone();
+  if (adapter_.scale != 1) model.adapter[kAlphaKey] = filled({DType::kF64, {}}, alpha_);
+  onnx::merge_adapter(model, adapter_);
+}
+
+}  // namespace gradloom

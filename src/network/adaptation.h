@@ -1,0 +1,37 @@
+// What tuning adds to a pretrained model: a new head, and LoRA's factors.
+#pragma once
+
+#include "gradloom/dataset.h"
+#include "network/weights.h"
+#include "onnx/edit/adapter.h"
+
+namespace gradloom {
+
+class Adaptation {
+ public:
+  // These change the model's initializers, and return a note for the user. `loss` is the one that the head serves.
+  std::string add_head(onnx::Model& model, int64_t classes, const Dataset& data, const Loss& loss, std::uint64_t seed);
+  std::string add_lora(onnx::Model& model, const Tuning& tuning, std::uint64_t seed);
+
+  // Makes the model compute with its factors.
+  void apply(onnx::Model& model) const { onnx::add_branches(model, adapter_); }
+  // Corrects what choose_weights decided: what was added trains.
+  void choose(std::vector<Weight>& weights, const Tuning& tuning, const std::set<std::string>& needed);
+  // For when training changes those.
+  void save_statistics(const std::vector<Weight>& weights);
+  // Makes a model that holds the trained factors the one to write, and fills in its adapter.
+  void finish(onnx::Model& model) const;
+
+ private:
+  onnx::Names head_;
+  double alpha_ = 0;
+  onnx::Adapter adapter_;
+  std::set<std::string> saved_;  // the tensors that make up the adapter
+};
+
+inline bool uses_lora(const Tuning& tuning) { return tuning.lora.rank != 0 || !tuning.lora.adapter.empty(); }
+
+// Fails with a UsageError on options that are wrong whatever the files hold.
+void check_tuning(const Tuning& tuning);
+
+}  // namespace gradloom

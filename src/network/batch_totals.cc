@@ -1,0 +1,46 @@
+#include "network/batch_totals.h"
+
+#include "ops/elementwise.h"
+
+namespace gradloom {
+namespace {
+
+constexpr std::string_view kTotals = "batch/total/";
+
+}  // namespace
+
+IndivisibleLoss::IndivisibleLoss(const std::string& loss, const std::string& reason)
+    : UsageError(strf("{} cannot be computed in micro-batches, which needs a function of sums or means over the "
+                      "samples: {}. Leave out --micro-batches; ranks can still share a whole batch",
+                      loss, reason)) {}
+
+void read_totals(const BatchPart& part, StepGraph& step, Forward& forward) {
+  const size_t outputs = forward.graph.outputs.size();
+  try {
+    forward.graph = settle_sums(forward.graph, part);
+  } catch (const Error& error) {
+    throw IndivisibleLoss("the loss", error.what());
+  }
+  for (size_t output = outputs; output < forward.graph.outputs.size(); ++output) {
+    const Type& type = forward.graph.type(forward.graph.outputs[output]);
+    // Batches of other shapes may have other sums.
+    const std::string key = strf("{}{}/{}", kTotals, output - outputs, type);
+    forward.totals.emplace_back(key, output);
+    forward.names.emplace_back();
+    forward.arguments.push_back(step.read(key, type));
+  }
+}
+
+void add_to_totals(StepGraph& step, const Forward& forward, const Values& outputs) {
+  for (const auto& [key, output] : forward.totals) {
+    step.write(key, step.read(key, outputs[output].type()) + outputs[output]);
+  }
+}
+
+void clear_totals(Workspace& workspace) {
+  for (auto& [key, total] : workspace.state()) {
+    if (key.starts_with(kTotals)) std::fill_n(total.data(), total.bytes(), std::byte());
+  }
+}
+
+}  // namespace gradloom

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "network/network.h"
+
+namespace gradloom {
+
+// Measures a network's losses over a whole data set, with the weights that the state holds at the time.
+//
+// A batch is cut into parts as training cuts it, so its random numbers do not depend on those. A loss that a model
+// computes is taken with all the data as one batch, of which these are parts too.
+class Evaluator {
+ public:
+  // Compiles, so that a fault in the data shows before any training.
+  Evaluator(const Network& network, const Dataset& data, Workspace& workspace);
+
+  // Other data, in place of that.
+  void take(const Dataset& data);
+  Metrics run();
+
+ private:
+  Forward build_forward(StepGraph& step) const;
+  Values build_count(StepGraph& step) const;
+  Values build_measure(StepGraph& step);
+
+  void prepare();
+  void compile();
+  int64_t count_parts(int64_t batch) const;
+  Batch part_of(const LoadedBatch& loaded, Share samples) const;
+  // `draw` says which random numbers the data's first batch gets.
+  void for_each_part(Share batches, int64_t draw, const std::function<void(const Batch&)>& visit);
+
+  const Network& network_;
+  Workspace& workspace_;
+  Feed feed_;
+  data::BatchOrder order_;
+  bool joins_batches_ = false;  // into one, as far as the losses can tell
+  bool reads_totals_ = false;
+  std::vector<Forward::Terms> losses_;
+  Program count_;
+  Program measure_;
+};
+
+// Samples in order, once each.
+data::BatchOrder in_order(const Feed& feed, int64_t batch_size);
+// A counter in the state that this step advances. Returns its value before.
+Value count_steps(StepGraph& step, const std::string& name);
+
+}  // namespace gradloom

@@ -1,0 +1,291 @@
+#include "network/network.h"
+
+#include "base/suggest.h"
+#include "dataset/dataset_access.h"
+#include "files/model_access.h"
+#include "onnx/edit/default_inputs.h"
+#include "onnx/edit/reinitialize.h"
+#include "onnx/evidence/classifier.h"
+#include "onnx/evidence/gradient_paths.h"
+
+namespace gradloom {
+namespace {
+
+using onnx::has;
+using onnx::Names;
+using onnx::Port;
+
+constexpr int64_t kDefaultBatchSize = 32;
+
+bool is_computed(const onnx::GraphDef& graph, const std::string& name) {
+  return std::ranges::any_of(graph.nodes, [&](const onnx::NodeDef& node) { return has(node.outputs, name); });
+}
+
+std::string suggest_tensor(const onnx::GraphDef& graph, const std::string& typed) {
+  return suggest(typed, onnx::tensor_names(graph));
+}
+
+std::vector<Port> inputs_needed(const onnx::GraphDef& graph, const Names& outputs) {
+  const std::set<std::string> needed = onnx::needed_names(graph, outputs);
+  std::vector<Port> inputs = graph.inputs;
+  std::erase_if(inputs, [&](const Port& port) { return !needed.contains(port.name); });
+  for (const Port& port : inputs) {
+    check(port.dtype.has_value(), "the input '{}' is no tensor of numbers, which is not supported", port.name);
+  }
+  return inputs;
+}
+
+onnx::Form form_of(LayerMode mode) {
+  if (mode == LayerMode::kAsExported || mode == LayerMode::kAuto) return onnx::Form::kAsExported;
+  return mode == LayerMode::kTraining ? onnx::Form::kTraining : onnx::Form::kInference;
+}
+
+}  // namespace
+
+void check_objective(const Objective& objective) {
+  if (objective.losses.empty() && !objective.loss_model) {
+    throw UsageError("there is no loss; give --loss or --loss-model");
+  }
+  if (objective.top_k < 1) throw UsageError(strf("--top-k is {}; expected at least 1", objective.top_k));
+  check_losses(objective.losses);
+}
+
+bool takes_whole(const Dataset& data, const RunOptions& options) {
+  return options.batch_size == 0 && options.sample_axes.empty() && !DatasetAccess::content_of(data).is_list;
+}
+
+onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
+  onnx::Inquiry inquiry(model);
+  onnx::Model restored = onnx::restore_parameters(model, tuning, inquiry);
+  if (uses_lora(tuning)) Adaptation().add_lora(restored, tuning, 0);
+  return restored;
+}
+
+// NOLINTNEXTLINE(modernize-pass-by-value): every caller keeps its model
+Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
+                 const Dataset& data, const RunOptions& options, Workspace& workspace,
+                 const Circumstances& circumstances)
+    : restored_(model),
+      top_k_(objective.top_k),
+      precedent_(circumstances.precedent),
+      options_(options),
+      workspace_(workspace),
+      is_training_(tuning.has_value()),
+      lists_questions_(circumstances.lists_questions),
+      inquiry_(std::make_shared<onnx::Inquiry>(model, options.notify)) {
+  if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
+  onnx::override_initializers(restored_, data.names());
+  const bool has_loss = !objective.losses.empty() || objective.loss_model;
+  hear_questions(data);
+  hear_questions(circumstances.validation);
+  try {
+    if (tuning) prepare_for_training(*tuning, objective, data);
+    if (!tuning && has_loss) onnx::restore_dropouts(restored_, *inquiry_);
+    for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
+    bind(objective, data, circumstances);
+  } catch (const Error&) {  // it may come of how the data was read for want of an answer
+    if (!DatasetAccess::content_of(data).questions.empty()) stop_at_questions();
+    throw;
+  }
+  if (tuning) {
+    choose_what_trains(*tuning, circumstances);
+  } else {
+    for (const onnx::Parameter& parameter : onnx::find_parameters(restored_)) weights_.push_back({parameter});
+  }
+  for (const std::string& name : stop_gradient_) {
+    if (is_computed(model_.graph, name)) continue;
+    fail("--stop-gradient: no node computes '{}'{}", name, suggest_tensor(model_.graph, name));
+  }
+  stop_at_questions();
+  inquiry_->store_answers(model_);
+  add_to_state(weights_, model_, workspace.state());
+}
+
+void Network::hear_questions(const Dataset& data) const {
+  const DatasetAccess::Content& content = DatasetAccess::content_of(data);
+  for (const Question& question : content.questions) inquiry_->ask(question);
+  for (const auto& [matter, answer] : content.answers) inquiry_->remember(matter, answer);
+}
+
+void Network::stop_at_questions() const {
+  if (!lists_questions_ && !questions().empty()) throw OpenQuestions(inquiry_->take_questions());
+}
+
+// A tensor is told from a constant by what reads it, and the nodes that were added for the losses have no say.
+void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circumstances) {
+  const std::vector<Question> earlier = inquiry_->take_questions();
+  const std::set<std::string> needed = onnx::needed_names(model_.graph, tensors_);
+  const auto choose = [&](const Tuning& chosen, onnx::Inquiry& inquiry) {
+    std::vector<Weight> weights = choose_weights(restored_, chosen, needed, inquiry, precedent_);
+    adaptation_.choose(weights, chosen, needed);
+    return weights;
+  };
+  weights_ = choose(tuning, *inquiry_);
+  onnx::Inquiry unheard(restored_);
+  modes_ = choose_layer_modes(restored_, circumstances.training ? choose(*circumstances.training, unheard) : weights_,
+                              tuning, *inquiry_);
+  training_forms_ = {form_of(tuning.batch_norm), form_of(modes_.dropout)};
+  if (modes_.batch_norms.training > 0) adaptation_.save_statistics(weights_);
+  // Whether two tensors are one makes no difference if neither trains.
+  const auto stays = [&](const std::string& name) {
+    const auto weight = std::ranges::find(weights_, name, &Weight::name);
+    return weight != weights_.end() && !weight->is_trainable && weight->kind != Weight::Kind::kInDoubt;
+  };
+  for (const Question& question : earlier) {
+    if (question.tensors.empty() || !std::ranges::all_of(question.tensors, stays)) inquiry_->ask(question);
+  }
+  // A plan needs something to differentiate by.
+  if (questions().empty() || std::ranges::any_of(weights_, &Weight::is_trainable)) return;
+  for (Weight& weight : weights_) weight.is_trainable = weight.kind == Weight::Kind::kInDoubt;
+}
+
+void Network::bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances) {
+  model_ = restored_;
+  adaptation_.apply(model_);
+  if (is_training_ && !precedent_) {
+    detached_ = onnx::restore_gradient_paths(model_, stop_gradient_, *inquiry_);
+    onnx::restore_recorded_dropouts(model_);
+  }
+  bind_defaults(data);
+  const onnx::ArrayViews arrays = views_of(data);
+  std::vector<Port> targets;
+  for (const Loss& loss : objective.losses) {
+    with_context(model_.label(), [&] { attach_loss(loss, arrays); });
+    if (needs_target(loss)) targets.push_back({.name = loss.target});
+  }
+  if (objective.loss_model) {
+    for (const Port& input : loss_model_.emplace(ModelAccess::of(*objective.loss_model)).graph.inputs) {
+      is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
+    }
+  }
+  if (!losses_.empty() || loss_model_) {
+    for (const std::string& note : notes_on_randomness(model_, tensors_)) notify(note);
+  } else {
+    tensors_ = onnx::names_of(model_.graph.outputs);
+  }
+  bind_axes(data, circumstances);
+  for (const Positions& positions : positions_) {
+    if (!positions.padding.mask.empty()) targets.push_back({.name = positions.padding.mask});
+  }
+
+  ports_ = with_context(model_.label(), [&] { return inputs_needed(model_.graph, tensors_); });
+  input_count_ = ports_.size();
+  for (const Port& target : targets) {
+    if (!has(onnx::names_of(ports_), target.name)) ports_.push_back(target);
+  }
+}
+
+Network Network::rebound(const Objective& objective, const Dataset& data) const {
+  Network other = giving({});
+  other.array_axes_.clear();
+  other.moved_outputs_.clear();
+  other.hear_questions(data);
+  other.stop_at_questions();
+  other.bind(objective, data,
+             {.takes_arrays_whole = objective.losses.empty() && !objective.loss_model && takes_whole(data, options_)});
+  other.stop_at_questions();
+  std::erase_if(other.weights_,
+                [&](const Weight& weight) { return has(onnx::names_of(other.model_.graph.inputs), weight.name); });
+  return other;
+}
+
+void Network::prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data) {
+  check_tuning(tuning);
+  restored_ = onnx::restore_parameters(restored_, tuning, *inquiry_, precedent_);
+  stop_gradient_ = tuning.stop_gradient;
+  if (!tuning.reinit.empty()) {
+    const Names unknown = onnx::reinitialize(restored_, choose_reinit(restored_, tuning.reinit), options_.seed);
+    if (!unknown.empty()) {
+      notify(strf("--reinit knows no layer for {}, and draws from a normal distribution of deviation {}", join(unknown),
+                  onnx::kFallbackDeviation));
+    }
+  }
+  if (tuning.new_head) {
+    const Loss loss = objective.losses.empty() ? Loss() : objective.losses[0];
+    notify(adaptation_.add_head(restored_, *tuning.new_head, data, loss, options_.seed));
+  }
+  if (uses_lora(tuning)) notify(adaptation_.add_lora(restored_, tuning, options_.seed));
+}
+
+void Network::bind_defaults(const Dataset& data) {
+  const Names given = data.names();
+  const Names defaults = onnx::bind_default_inputs(model_, {given.begin(), given.end()});
+  if (!defaults.empty()) notify(strf("the data leaves out some inputs; using {}", join(defaults)));
+}
+
+void Network::attach_loss(Loss loss, const onnx::ArrayViews& arrays) {
+  const Names outputs = onnx::names_of(model_.graph.outputs);
+  if (loss.output.empty()) loss.output = outputs[0];
+  if (!has(outputs, loss.output) && !is_computed(model_.graph, loss.output)) {
+    fail("it has no tensor '{}'{}; its outputs are {}", loss.output, suggest_tensor(model_.graph, loss.output),
+         join(outputs));
+  }
+  if (!needs_target(loss)) {
+    losses_.push_back(loss);
+    tensors_.push_back(loss.output);
+    return;
+  }
+  const onnx::Attachment attached = onnx::attach_to_logits(model_, loss, arrays, *inquiry_);
+  losses_.push_back(attached.loss);
+  tensors_.push_back(attached.loss.output);
+  if (!attached.labels.empty()) losses_.back().ignore_index = kIgnoredPosition;
+  const OwnLabels own = {attached.labels, attached.labels.empty() ? 0 : loss.ignore_index};
+  check(labels_.emplace(loss.target, own).first->second == own,
+        "two losses would read '{}' as different labels; give one of them another array with target=NAME", loss.target);
+}
+
+onnx::Model Network::trained_model(bool is_copy) const {
+  onnx::Model trained = restored_;
+  onnx::override_initializers(trained, {});
+  store_weights(weights_, workspace_.state(), trained);
+  inquiry_->store_answers(trained);
+  if (is_copy) onnx::unshare(trained);
+  adaptation_.finish(trained);
+  return trained;
+}
+
+Network Network::giving(Names tensors) const {
+  Network other = *this;
+  other.losses_.clear();
+  other.labels_.clear();
+  other.loss_model_.reset();
+  other.tensors_ = std::move(tensors);
+  return other;
+}
+
+void Network::keep_averages() const {
+  Arrays& state = workspace_.state();
+  for (const Weight& weight : weights_) {
+    if (!weight.is_trainable || state.contains(weight.average_key())) continue;
+    const Tensor& value = state.at(weight.key());
+    Tensor& average = workspace_.add_state(weight.average_key(), workspace_.whole_type(weight.key()));
+    if (average.data() != nullptr) std::copy_n(value.data(), value.bytes(), average.data());
+  }
+}
+
+std::optional<int64_t> Network::exported_batch_size() const {
+  for (size_t i = 0; i < input_count_; ++i) {
+    const std::optional<Shape>& shape = ports_[i].shape;
+    if (shape && !shape->empty() && array_axis(ports_[i].name) != onnx::kNoSamples)
+      return (*shape)[0] > 0 ? std::optional((*shape)[0]) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
+int64_t Network::batch_size() const {
+  if (options_.batch_size > 0) return options_.batch_size;
+  const std::optional<int64_t> exported = exported_batch_size();
+  if (exported) notify(strf("the batch size is {}, as the model was exported; --batch-size sets another", *exported));
+  return exported.value_or(kDefaultBatchSize);
+}
+
+void Network::inspect_loss(double loss) const {
+  const auto is_nll = [](const Loss& term) { return term.kind == "nll" && term.weight > 0; };
+  if (loss < 0 && !loss_model_ && std::ranges::all_of(losses_, is_nll)) {
+    notify("nll is negative, so it was not given log-probabilities; use cross-entropy, with the logits as --output");
+  }
+}
+
+void Network::notify(const std::string& message) const { inquiry_->notify(message); }
+
+}  // namespace gradloom

@@ -1,0 +1,181 @@
+// A model, with the tensors that are wanted of it and its losses, as a function that a step can call.
+#pragma once
+
+#include "gradloom/dataset.h"
+#include "network/adaptation.h"
+#include "network/feed.h"
+#include "network/layer_modes.h"
+#include "network/positions.h"
+#include "onnx/evidence/sample_axes.h"
+#include "onnx/import/import.h"
+#include "training/loss.h"
+
+namespace gradloom {
+
+// How the network is run.
+struct Forms {
+  onnx::Form batch_norm;
+  onnx::Form dropout;
+  bool is_averaged = false;  // reads the average of a weight, where one is kept
+
+  static Forms as_specified() { return {onnx::Form::kAsSpecified, onnx::Form::kAsSpecified}; }
+  static Forms inference() { return {onnx::Form::kInference, onnx::Form::kInference, true}; }
+};
+
+// What a network is made for, besides its options.
+struct Circumstances {
+  bool takes_arrays_whole = false;  // so that it need not know where their samples are
+  bool lists_questions = false;     // where others stop at them
+  onnx::Precedent precedent;
+  // What training would train, where `grad` differentiates by other parameters. The layers' modes follow this.
+  std::optional<Tuning> training;
+  Dataset validation;  // whose questions are asked with the others
+};
+
+// The network for one shape of batch, ready to be replayed or differentiated in a step's graph.
+struct Forward {
+  // Of one loss, as positions among the graph's outputs.
+  struct Terms {
+    double weight;
+    int total;
+    int count;
+    int correct = -1;  // `predictions` follows it
+    int among_top = -1;
+    int surprise = -1;
+    int intersections = -1;  // `unions` follows it
+  };
+
+  Graph graph;
+  Values arguments;         // values of the step's graph, for the graph's inputs
+  onnx::Names names;        // of those: each is a weight, an array of the batch, or "" for the rest
+  std::vector<int> stages;  // in a pipeline, the one that reads each. A weight that two read is there twice
+  std::vector<Terms> losses;
+  onnx::Names specialized;                              // the arguments whose contents a shape depends on
+  std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
+  // Sums over the whole batch that this part of it reads: a key in the state, and the output that is this part's term.
+  std::vector<std::pair<std::string, int>> totals;
+  onnx::Names caveats;  // why this part of a batch may not give its share of the whole batch's result
+};
+
+class Network {
+ public:
+  // Without losses, it gives the model's outputs. It puts the weights in the workspace's state. An input that `data`
+  // lacks takes its default, if it has one. Fails with OpenQuestions.
+  Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
+          const Dataset& data, const RunOptions& options, Workspace& workspace,
+          const Circumstances& circumstances = {});
+
+  // As it is imported, with the defaults and whatever the losses need added.
+  const onnx::Model& model() const { return model_; }
+  // Without those additions, and with the weights that the state holds, or their averages. Unless it is a copy,
+  // LoRA's factors are merged in place, so nothing may be run after this.
+  onnx::Model trained_model(bool is_copy = false) const;
+  // The same weights, with other losses, or for data that leaves other inputs to their defaults.
+  Network rebound(const Objective& objective, const Dataset& data) const;
+  // The same network without its losses, giving these tensors of the model instead.
+  Network giving(onnx::Names tensors) const;
+  const std::vector<Loss>& losses() const { return losses_; }
+  // Whether a model computes one of them.
+  bool has_own_loss() const { return loss_model_ || !std::ranges::all_of(losses_, needs_target); }
+  const std::vector<Weight>& weights() const { return weights_; }
+  const LayerModes& modes() const { return modes_; }
+  Forms training_forms() const { return training_forms_; }
+  const std::vector<Question>& questions() const { return inquiry_->questions(); }
+  bool follows_precedent() const { return precedent_.has_value(); }
+  // Starts an average of each trainable weight in the state, unless it has one.
+  void keep_averages() const;
+  // The arrays that a batch holds, in order.
+  const std::vector<onnx::Port>& ports() const { return ports_; }
+  // The axis of one of the user's arrays that counts its samples, or kNoSamples. A batch has that axis first.
+  int64_t array_axis(const std::string& name) const;
+  // The same for a tensor that a network without losses gives.
+  int64_t output_axis(size_t output) const;
+  // The data's arrays with their samples first.
+  data::NamedSamples arranged(const Dataset& data) const;
+  // The batch size that was asked for, or else the one that suits the model.
+  int64_t batch_size() const;
+  Feed feed(const Dataset& data, bool is_whole) const;
+
+  // `step` and `first_sample` are i64 scalars that say which random numbers to draw.
+  Forward build(StepGraph& graph, Forms forms, Value step, Value first_sample = {}) const;
+
+  // Fails on a target that its loss cannot take. It needs the number of classes, so it comes after a step is built.
+  void check_targets(const Feed& feed) const;
+  // Tells the user of labels that are all ignored.
+  void inspect_labels(const Feed& feed) const;
+  // Tells the user of a value that the loss has only when it reads the wrong tensor.
+  void inspect_loss(double loss) const;
+  // Tells the user, unless it has already.
+  void notify(const std::string& message) const;
+
+ private:
+  class Tracer;
+  struct OwnLabels {
+    Ints known;
+    int64_t ignored;
+
+    bool operator==(const OwnLabels&) const = default;
+  };
+
+  struct MovedOutput {
+    std::string name;
+    onnx::OutputAxis place;
+  };
+
+  void prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data);
+  void choose_what_trains(const Tuning& tuning, const Circumstances& circumstances);
+  void bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances);
+  void bind_axes(const Dataset& data, const Circumstances& circumstances);
+  void bind_class_axis(const onnx::Trial& trial, size_t output, const data::Samples& target, Loss& loss);
+  void check_class_names(const Dataset& data, const Type& scores, const Loss& loss) const;
+  bool put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayViews& arrays);
+  int64_t settle_target_axis(const std::string& name, const onnx::ArrayView& target, const onnx::OutputAxis& output,
+                             int64_t samples) const;
+  void hear_questions(const Dataset& data) const;
+  void stop_at_questions() const;
+  void bind_defaults(const Dataset& data);
+  void attach_loss(Loss loss, const onnx::ArrayViews& arrays);
+  std::optional<int64_t> exported_batch_size() const;
+  bool handles_missing(const std::string& array) const;
+
+  onnx::Model restored_;
+  onnx::Model model_;
+  Adaptation adaptation_;
+  std::vector<Loss> losses_;
+  std::vector<Positions> positions_;  // of each loss
+  std::map<std::string, int64_t> array_axes_;
+  std::map<std::string, MovedOutput> moved_outputs_;  // by the tensor that has the samples first
+  std::map<std::string, OwnLabels> labels_;  // by target: what each class is called there; empty for 0, 1, 2...
+  std::optional<onnx::Model> loss_model_;
+  int64_t top_k_;
+  onnx::Names stop_gradient_;
+  onnx::Names detached_;  // in the source
+  LayerModes modes_;
+  Forms training_forms_ = Forms::inference();
+  onnx::Precedent precedent_;
+  const RunOptions& options_;
+  Workspace& workspace_;
+  onnx::Names tensors_;  // that are wanted of the model
+  std::vector<onnx::Port> ports_;
+  bool is_training_;
+  bool lists_questions_;
+  size_t input_count_ = 0;  // the leading ports are the model's own
+  std::vector<Weight> weights_;
+  mutable std::map<size_t, int64_t> classes_;  // of each loss that takes labels, in the last step that was built
+  std::shared_ptr<onnx::Inquiry> inquiry_;
+};
+
+onnx::ArrayViews views_of(const Dataset& data);
+// The inverse of putting an array's samples first.
+Tensor with_samples_on(const Tensor& tensor, int64_t axis);
+
+// Whether outputs and gradients are computed from the arrays as they are, whatever their shapes.
+bool takes_whole(const Dataset& data, const RunOptions& options);
+
+// The model with the parameters that a Network would train, whose names patterns are matched against.
+onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning);
+
+// Fails with a UsageError unless it has a loss, and all are known.
+void check_objective(const Objective& objective);
+
+}  // namespace gradloom

@@ -1,0 +1,172 @@
+#include "onnx/edit/adapter.h"
+
+#include <utility>
+
+#include "onnx/edit/layers.h"
+#include "onnx/edit/reinitialize.h"
+#include "onnx/format/editor.h"
+
+namespace gradloom::onnx {
+namespace {
+
+// By a graph, and the tensor there that the nodes add to.
+using Branches = std::map<std::pair<const GraphDef*, std::string>, std::vector<NodeDef>>;
+
+// The nodes beside one layer.
+class Branch {
+ public:
+  Branch(Model& model, FreshNames& fresh, const Layer& layer) : model_(model), fresh_(fresh), layer_(layer) {}
+
+  std::vector<NodeDef> build(const Factors& factors, double scale) && {
+    const std::string a = in_layers_type(factors.a);
+    const std::string b = in_layers_type(factors.b);
+    const std::string change = layer_.use.is({"Conv", "ConvInteger"})
+                                   ? add("Conv", {scaled(add("Conv", {layer_.data, a}, node().attributes), scale), b})
+                                   : add_products(a, b, factors.is_transposed != layer_.is_transposed, scale);
+    add("Add", {fresh_.take(layer_.result + "_base"), change});
+    nodes_.back().outputs = {layer_.result};
+    return std::move(nodes_);
+  }
+
+ private:
+  const NodeDef& node() const { return *layer_.use.node; }
+
+  std::string add(const char* op_type, Names inputs, AttributeDefs attributes = {}) {
+    std::string name = fresh_.take(strf("{}_lora_{}", layer_.result, op_type));
+    nodes_.push_back({.op_type = op_type,
+                      .inputs = std::move(inputs),
+                      .outputs = {name},
+                      .attributes = std::move(attributes),
+                      .metadata = {{kBranchOf, layer_.result}}});
+    return name;
+  }
+
+  std::string in_layers_type(const std::string& name) {
+    return layer_.dtype == DType::kF32 ? name : add("Cast", {name}, {{"to", int64_t{code_of(layer_.dtype)}}});
+  }
+
+  std::string scaled(const std::string& x, double scale) {
+    if (scale == 1) return x;
+    const std::string factor = fresh_.take(layer_.result + "_lora_scale");
+    model_.graph.initializers[factor] = {filled({layer_.dtype, {}}, scale)};
+    return add("Mul", {x, factor});
+  }
+
+  // The change to the matrix that multiplies is B A, or its transpose. The data meets the nearer factor first.
+  std::string add_products(const std::string& a, const std::string& b, bool is_transposed, double scale) {
+    const std::string left = is_transposed ? add("Transpose", {a}) : b;
+    const std::string right = is_transposed ? add("Transpose", {b}) : a;
+    const bool is_data_first = layer_.use.input == 1;
+    const bool transposes_data = attribute_or<int64_t>(node(), is_data_first ? "transA" : "transB", 0) != 0;
+    const std::string x = transposes_data ? add("Transpose", {layer_.data}) : layer_.data;
+    const std::string narrow = scaled(add("MatMul", is_data_first ? Names{x, left} : Names{right, x}),
+                                      scale * attribute_or(node(), "alpha", 1.0));
+    return add("MatMul", is_data_first ? Names{narrow, right} : Names{left, narrow});
+  }
+
+  Model& model_;
+  FreshNames& fresh_;
+  const Layer& layer_;
+  std::vector<NodeDef> nodes_;
+};
+
+GraphDef with_branches(const GraphDef& graph, const Branches& branches) {
+  GraphDef copy = graph;
+  for (NodeDef& node : std::exchange(copy.nodes, {})) {
+    for (auto& [key, attribute] : node.attributes) {
+      if (auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute)) {
+        *subgraph = std::make_shared<const GraphDef>(with_branches(**subgraph, branches));
+      }
+    }
+    const auto branch = node.outputs.empty() ? branches.end() : branches.find({&graph, node.outputs[0]});
+    copy.nodes.push_back(std::move(node));
+    if (branch == branches.end()) continue;
+    copy.nodes.back().outputs[0] = branch->second.back().inputs[0];
+    copy.nodes = chain(std::move(copy.nodes), branch->second);
+  }
+  return copy;
+}
+
+// A tensor's first axis against the others, or the transpose of that.
+std::vector<double> as_matrix(const Tensor& tensor, bool transposed) {
+  std::vector<double> values = to_doubles(tensor);
+  if (!transposed) return values;
+  const int64_t rows = tensor.shape()[0];
+  const int64_t columns = tensor.size() / rows;
+  std::vector<double> flipped(values.size());
+  for (int64_t i = 0; i < tensor.size(); ++i) flipped[i % columns * rows + i / columns] = values[i];
+  return flipped;
+}
+
+void merge(Tensor& weight, const Tensor& a, const Tensor& b, bool is_transposed, double scale) {
+  const std::vector<double> left = as_matrix(is_transposed ? a : b, is_transposed);
+  const std::vector<double> right = as_matrix(is_transposed ? b : a, is_transposed);
+  const int64_t rank = a.shape()[0];
+  const int64_t columns = weight.size() / weight.shape()[0];
+  for (int64_t i = 0; i < weight.shape()[0]; ++i) {
+    std::vector<double> row = to_doubles(rows_of(weight, i, i + 1));
+    for (int64_t k = 0; k < rank; ++k) {
+      const double factor = scale * left[i * rank + k];
+      for (int64_t j = 0; j < columns; ++j) row[j] += factor * right[k * columns + j];
+    }
+    convert_elements(DType::kF64, row.data(), weight.dtype(), rows_of(weight, i, i + 1).data(), columns);
+  }
+}
+
+}  // namespace
+
+std::string factor_name(const LayerWeight& weight, char letter) {
+  return strf("{}.lora_{}.weight", weight.module, letter);
+}
+
+std::map<std::string, Factors> add_factors(Model& model, const std::vector<LayerWeight>& weights, int64_t rank,
+                                           std::uint64_t seed) {
+  FreshNames fresh(model);
+  std::map<std::string, Factors> added;
+  for (const LayerWeight& weight : weights) {
+    const Layer& first = weight.layers[0];
+    const Factors& factors = added[weight.name] = {
+        .a = fresh.take(factor_name(weight, 'A')),
+        .b = fresh.take(factor_name(weight, 'B')),
+        .is_transposed = weight.shape.size() == 2 && (first.use.input == 1) != first.is_transposed,
+        .is_mergeable = !weight.is_quantized && !weight.has_other_uses};
+    const int64_t outputs = weight.shape[factors.is_transposed ? 1 : 0];
+    const Shape inputs = without(weight.shape, {factors.is_transposed ? 1 : 0});
+    model.graph.initializers[factors.a] = {fresh_layer_weight(factors.a, chain(Shape{rank}, inputs), seed)};
+    model.graph.initializers[factors.b] = {
+        zeros({DType::kF32, chain(Shape{outputs, rank}, Shape(inputs.size() - 1, 1))})};
+  }
+  return added;
+}
+
+void add_branches(Model& model, const Adapter& adapter) {
+  if (adapter.factors.empty()) return;
+  FreshNames fresh(model);
+  Branches branches;
+  for (const LayerWeight& weight : find_layer_weights(model)) {
+    if (!adapter.factors.contains(weight.name)) continue;
+    for (const Layer& layer : weight.layers) {
+      std::vector<NodeDef>& nodes = branches[{layer.use.graph, layer.result}];
+      check(nodes.empty(), "both operands of '{}' are weights; choose one with --lora-target", layer.use.node->label());
+      nodes = Branch(model, fresh, layer).build(adapter.factors.at(weight.name), adapter.scale);
+    }
+  }
+  model.graph = with_branches(model.graph, branches);
+}
+
+void merge_adapter(Model& model, Adapter adapter) {
+  std::map<std::string, Initializer>& initializers = model.graph.initializers;
+  for (const auto& [name, factors] : std::exchange(adapter.factors, {})) {
+    if (!factors.is_mergeable) {
+      adapter.factors[name] = factors;
+      continue;
+    }
+    merge(initializers.at(name).value, initializers.at(factors.a).value, initializers.at(factors.b).value,
+          factors.is_transposed, adapter.scale);
+    initializers.erase(factors.a);
+    initializers.erase(factors.b);
+  }
+  add_branches(model, adapter);
+}
+
+}  // namespace gradloom::onnx

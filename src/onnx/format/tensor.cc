@@ -1,0 +1,148 @@
+#include <bit>
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+
+#include "onnx/format/file.h"
+#include "onnx/format/proto.h"
+
+namespace gradloom::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+static_assert(std::endian::native == std::endian::little, "ONNX stores elements little-endian");
+
+template <class Field>
+Tensor from_field(const Type& type, DType stored, const Field& field) {
+  check(field.size() == type.size(), "it holds {} values, but {} needs {}", field.size(), type, type.size());
+  Tensor tensor = uninitialized(type);
+  // The 16-bit floats are stored as their bits.
+  convert_elements(stored, field.data(), is_half(type.dtype) ? DType::kU16 : type.dtype, tensor.data(), tensor.size());
+  return tensor;
+}
+
+Tensor from_fields(const pb::TensorProto& proto, const Type& type) {
+  switch (type.dtype) {
+    case DType::kF32: return from_field(type, DType::kF32, proto.float_data());
+    case DType::kF64: return from_field(type, DType::kF64, proto.double_data());
+    case DType::kI64: return from_field(type, DType::kI64, proto.int64_data());
+    case DType::kU32:
+    case DType::kU64: return from_field(type, DType::kU64, proto.uint64_data());
+    default: return from_field(type, DType::kI32, proto.int32_data());
+  }
+}
+
+void check_bytes(int64_t found, const Type& type) {
+  check(found == type.bytes(), "it holds {} bytes, but {} needs {}", found, type, type.bytes());
+}
+
+Tensor from_bytes(const std::string& bytes, const Type& type) {
+  check_bytes(std::ssize(bytes), type);
+  Tensor tensor = uninitialized(type);
+  bytes.copy(tensor.data<char>(), bytes.size());
+  return tensor;
+}
+
+int64_t parse_count(const pb::StringStringEntryProto& entry) {
+  const std::string& text = entry.value();
+  int64_t count = -1;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  check(error == std::errc() && *end == '\0' && count >= 0, "its external {} {:?} is no count of bytes", entry.key(),
+        text);
+  return count;
+}
+
+bool is_inside(const fs::path& file, const fs::path& folder) {
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+}  // namespace
+
+Tensor TensorReader::read(const pb::TensorProto& proto) {
+  const Type type = {dtype_from_code(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
+  Tensor tensor = is_external(proto)     ? read_external(proto, type)
+                  : proto.has_raw_data() ? from_bytes(proto.raw_data(), type)
+                                         : from_fields(proto, type);
+  // Any byte but 0 is true in a file, and only 1 is in memory.
+  if (type.dtype == DType::kBool) {
+    convert_elements(DType::kU8, tensor.data(), DType::kBool, tensor.data(), tensor.size());
+  }
+  return tensor;
+}
+
+// A model may name only files under its own folder. That is the folder it appears in, or the one it really is in:
+// a Hugging Face cache links both the model and its data into a shared folder of blobs.
+std::string TensorReader::locate(const std::string& location) const {
+  const fs::path relative = location;
+  check(!relative.empty() && relative.is_relative() && std::ranges::find(relative, "..") == relative.end() &&
+            location.find('\0') == std::string::npos,
+        "its external data {:?} is outside the model's folder; only a relative path without '..' is read", location);
+  std::error_code error;
+  const fs::path apparent = fs::canonical(fs::absolute(model_path_, error).parent_path(), error);
+  const fs::path resolved = fs::canonical(model_path_, error);
+  check(!error, "its external data {:?} cannot be found, since the model is in no folder; name its file", location);
+  const fs::path real = resolved.parent_path();
+  for (const fs::path& folder : {apparent, real}) {
+    const fs::path file = fs::canonical(folder / relative, error);
+    if (error || !fs::is_regular_file(file, error)) continue;
+    check(is_inside(file, apparent) || is_inside(file, real),
+          "its external data {:?} is a link to outside the model's folder; copy it there", location);
+    return file;
+  }
+  fail("its external data {:?} is missing; keep that file beside the model", location);
+}
+
+Tensor TensorReader::read_bytes(const pb::TensorProto& proto) { return read_external(proto, std::nullopt); }
+
+Tensor TensorReader::read_external(const pb::TensorProto& proto, const std::optional<Type>& expected) {
+  std::string location;
+  int64_t offset = 0;
+  std::optional<int64_t> length;
+  for (const pb::StringStringEntryProto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = parse_count(entry);
+    if (entry.key() == "length") length = parse_count(entry);
+  }
+  if (expected && length) check_bytes(*length, *expected);
+  const std::string path = locate(location);
+  if (std::ranges::find(data_files_, path) == data_files_.end()) data_files_.push_back(path);
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  const int64_t size = file.tellg();
+  check(file.good(), "cannot read {}", path);
+  const Type type = expected.value_or(Type{DType::kU8, {length.value_or(std::max<int64_t>(size - offset, 0))}});
+  check(offset <= size && type.bytes() <= size - offset,
+        "its {} bytes at offset {} lie past the end of {}, which has {}; is that file cut short?", type.bytes(), offset,
+        path, size);
+  Tensor tensor = uninitialized(type);
+  check(file.seekg(offset).read(tensor.data<char>(), type.bytes()).good(), "cannot read {}", path);
+  return tensor;
+}
+
+void drop_elements(pb::TensorProto& proto) {
+  // Clearing a field would keep its memory.
+  pb::TensorProto kept;
+  kept.set_name(proto.name());
+  kept.set_data_type(proto.data_type());
+  *kept.mutable_dims() = proto.dims();
+  *kept.mutable_metadata_props() = proto.metadata_props();
+  if (proto.has_doc_string()) kept.set_doc_string(proto.doc_string());
+  if (proto.has_data_location()) kept.set_data_location(proto.data_location());
+  proto.Swap(&kept);
+}
+
+void store_tensor(const Tensor& tensor, pb::TensorProto& proto) {
+  drop_elements(proto);
+  proto.clear_data_location();
+  proto.set_data_type(code_of(tensor.dtype()));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+  proto.mutable_raw_data()->assign(tensor.data<char>(), tensor.bytes());
+}
+
+Tensor read_tensor(const std::string& path) {
+  pb::TensorProto proto;
+  parse_file(path, "an ONNX tensor", proto);
+  return with_context(path, [&] { return TensorReader(path).read(proto); });
+}
+
+}  // namespace gradloom::onnx

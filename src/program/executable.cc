@@ -1,0 +1,147 @@
+#include "program/executable.h"
+
+#include <cstring>
+
+#include "backends/cpu/kernels/parallel.h"
+#include "ops/collective.h"
+#include "ops/flops.h"
+#include "ranks/arrangement.h"
+#include "ranks/collectives.h"
+#include "shard/partition.h"
+
+namespace gradloom {
+namespace {
+
+constexpr const char* kTokenKey = "batch/token";
+
+Tensor make_result(const Type& type, const Workspace& workspace) {
+  Device* device = workspace.backend().device();
+  if (device == nullptr || !workspace.can_run()) return uninitialized(type);
+  return {type.dtype, type.shape, device->allocate(type.bytes(), Device::Memory::kPinned)};
+}
+
+}  // namespace
+
+void Cost::operator+=(const Cost& more) {
+  for (const auto part :
+       {&Cost::flops, &Cost::time, &Cost::traffic, &Cost::kernels, &Cost::sent_bytes, &Cost::exchanges}) {
+    this->*part += more.*part;
+  }
+}
+
+Executable::Executable(Workspace& workspace, const Batch& batch, const Build& build, bool is_phased)
+    : workspace_(workspace), types_(batch.types), whole_samples_(batch.whole_samples) {
+  const cpu::ThreadScope threads(workspace.threads());
+  StepGraph step(workspace, batch);
+  const Values values = build(step);
+  for (const Value value : values)
+    outputs_.push_back(results_.emplace_back(make_result(value.type(), workspace)).data());
+  StepGraph::Finished finished = step.finish(values);
+  specialized_ = step.specialized();
+  inputs_ = step.addresses();
+  for (const Type& type : types_) own_bytes_.push_back({0, type.bytes()});
+
+  Compiler& compiler = workspace.compiler();
+  const Arrangement* arrangement = workspace.arrangement();
+  Graph lowered = compiler.lower(arrangement != nullptr ? localize(finished, is_phased) : std::move(finished.graph));
+  for (const StateUpdate& update : finished.updates) outputs_.push_back(inputs_[update.input]);
+  const Overlap overlap = is_phased ? arrangement->overlap(workspace.position().stage(), workspace.parts,
+                                                           workspace.in_flight, phases_.links)
+                                    : Overlap();
+  compiled_ = compiler.plan(std::move(lowered), finished.updates, overlap);
+  workspace.reserve_arena(overlap.bytes(compiled_.plan), compiled_);
+  count_costs();
+  if (arrangement == nullptr) flops_ = cost_.flops;
+  if (!is_phased) compiled_.graph = {};
+
+  Device* device = workspace.backend().device();
+  for (size_t i = 0; device != nullptr && workspace.can_run() && i < types_.size(); ++i) {
+    inputs_[i] = staged_.emplace_back(device->allocate(own_bytes_[i].size(), Device::Memory::kPrivate)).get();
+  }
+}
+
+Graph Executable::localize(StepGraph::Finished& step, bool is_phased) {
+  const Position& position = workspace_.position();
+  const GlobalStep whole = workspace_.arrangement()->describe(workspace_.compiler().tidy(std::move(step.graph)),
+                                                              step.updates, types_.size(), is_phased);
+  LocalStep local = partition(whole, position);
+  flops_ = count_flops(whole.graph);
+  unshared_ = local.unshared;
+  phases_ = {local.links, local.times};
+  for (size_t i = 0; i < types_.size(); ++i) {
+    const Layout& layout = whole.inputs[i].holding.sharding[kDataAxis];
+    if (!layout.is_split()) continue;
+    const Share samples = position.share(kDataAxis, layout.units);
+    own_bytes_[i] = {samples.begin * (types_[i].bytes() / layout.units),
+                     samples.end * (types_[i].bytes() / layout.units)};
+  }
+  workspace_.add_state(kTokenKey, token_type());
+  step.updates.push_back({static_cast<int>(whole.outputs.size()), static_cast<int>(inputs_.size())});
+  inputs_.push_back(workspace_.address_of(kTokenKey));
+  return std::move(local.graph);
+}
+
+void Executable::count_costs() {
+  const auto& [graph, plan] = compiled_;
+  for (int64_t step = 0; step < std::ssize(plan.steps); ++step) {
+    const Node& node = graph.nodes[plan.steps[step]];
+    Cost cost = {.flops = count_flops(graph, node), .time = estimate_time(graph, node), .kernels = 1};
+    cost.sent_bytes = count_sent_bytes(graph, node, workspace_.position());
+    cost.exchanges = is_collective(node) ? 1 : 0;
+    cost.traffic = is_collective(node) ? 0 : count_traffic(graph, node);
+    cost_ += cost;
+    phases_.costs[std::ranges::upper_bound(plan.phase_ends, step) - plan.phase_ends.begin()] += cost;
+  }
+}
+
+bool Executable::suits(const Batch& batch) const {
+  return types_ == batch.types && whole_samples_ == batch.whole_samples &&
+         std::ranges::all_of(specialized_, [&](const auto& entry) {
+           const auto& [array, contents] = entry;
+           return std::memcmp(batch.data[array], contents.data(), contents.bytes()) == 0;
+         });
+}
+
+// On a device the batch is copied to one place, so that one capture serves every slot and every part.
+void Executable::bind(const Batch& batch) {
+  for (size_t i = 0; i < types_.size(); ++i) {
+    void* own =
+        static_cast<std::byte*>(batch.uploaded.empty() ? batch.data[i] : batch.uploaded[i]) + own_bytes_[i].begin;
+    if (staged_.empty()) {
+      inputs_[i] = own;
+    } else {
+      workspace_.backend().copy(inputs_[i], own, own_bytes_[i].size());
+    }
+  }
+}
+
+const std::vector<Tensor>& Executable::run(const Batch& batch) {
+  bind(batch);
+  const cpu::ThreadScope threads(workspace_.threads());
+  const auto launch = [&] { compiled_.plan.task.run(inputs_, outputs_, workspace_.arena()); };
+  Device* device = workspace_.backend().device();
+  // The first run is not captured, since libraries load their kernels then.
+  const bool is_repeat = std::exchange(captured_arena_, workspace_.arena()) == workspace_.arena();
+  if (!is_repeat) captured_ = nullptr;
+  if (is_repeat && device != nullptr && !compiled_.plan.waits && !captured_) captured_ = device->capture(launch);
+  captured_ ? captured_() : launch();
+  workspace_.backend().finish();
+  return results_;
+}
+
+void Executable::run(const Batch& batch, Phase phase, void* kept) {
+  bind(batch);
+  const cpu::ThreadScope threads(workspace_.threads());
+  const Ints& ends = compiled_.plan.phase_ends;
+  compiled_.plan.task.run(inputs_, outputs_, workspace_.arena(), phase > 0 ? ends[phase - 1] : 0, ends[phase], kept);
+  workspace_.backend().finish();
+}
+
+void Executable::renew_results() {
+  captured_arena_ = nullptr;
+  for (size_t i = 0; i < results_.size(); ++i) {
+    outputs_[i] = (results_[i] = make_result(type_of(results_[i]), workspace_)).data();
+  }
+}
+
+}  // namespace gradloom

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "program/step_graph.h"
+#include "shard/step.h"
+
+namespace gradloom {
+
+// Of one rank's work.
+struct Cost {
+  double flops = 0;
+  double time = 0;     // see estimate_time
+  double traffic = 0;  // the bytes that the kernels touch
+  double kernels = 0;
+  double sent_bytes = 0;
+  double exchanges = 0;
+
+  void operator+=(const Cost& more);
+};
+
+// One rank's part of a step, compiled for one shape of batch.
+class Executable {
+ public:
+  // Builds a step, and returns its results.
+  using Build = std::function<Values(StepGraph&)>;
+
+  // What a stage of a pipeline needs to know of a micro-batch's step.
+  struct Phases {
+    LinkBytes links;                                 // the bytes that pass from stage to stage
+    std::vector<std::array<double, kPhases>> times;  // on every stage, as all ranks estimate them
+    std::array<Cost, kPhases> costs;                 // on this rank
+  };
+
+  Executable(Workspace& workspace, const Batch& batch, const Build& build, bool is_phased);
+
+  bool suits(const Batch& batch) const;
+  const Cost& cost() const { return cost_; }
+  // Of all the ranks together.
+  double flops() const { return flops_; }
+  // The source of a node whose work the data ranks cannot share, if there is one.
+  const std::string& unshared() const { return unshared_; }
+  const Phases& phases() const { return phases_; }
+  const Compiled& compiled() const { return compiled_; }
+
+  // These two allocate nothing. The results are overwritten by the next run.
+  const std::vector<Tensor>& run(const Batch& batch);
+  void run(const Batch& batch, Phase phase, void* kept);
+  // Leaves the last run's results to whoever holds them.
+  void renew_results();
+
+ private:
+  Graph localize(StepGraph::Finished& step, bool is_phased);
+  void count_costs();
+  void bind(const Batch& batch);
+
+  Workspace& workspace_;
+  Types types_;
+  int64_t whole_samples_;
+  std::map<size_t, Tensor> specialized_;
+  Compiled compiled_;
+  Cost cost_;
+  double flops_ = 0;
+  std::string unshared_;
+  Phases phases_;
+  std::vector<Share> own_bytes_;               // of each array of the batch
+  std::vector<std::shared_ptr<void>> staged_;  // their places on a device
+  std::vector<void*> inputs_;
+  std::vector<void*> outputs_;
+  std::vector<Tensor> results_;
+  std::function<void()> captured_;  // the whole task on a device, for that arena and those results
+  const void* captured_arena_ = nullptr;
+};
+
+}  // namespace gradloom

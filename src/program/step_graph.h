@@ -1,0 +1,56 @@
+#pragma once
+
+#include "program/workspace.h"
+#include "training/state.h"
+
+namespace gradloom {
+
+// Arrays that a program reads. They are not owned.
+struct Batch {
+  Types types;
+  std::vector<void*> data;
+  int64_t whole_samples = 0;    // if it is a part of a batch, the size of that
+  std::vector<void*> uploaded;  // the same on the device, if a loader has brought it there
+};
+
+// A step's graph while it is being built, as one device would run it. It maps (batch..., state...) to
+// (results..., next state...).
+class StepGraph final : public StateAccess {
+ public:
+  StepGraph(Workspace& workspace, const Batch& batch);
+
+  Workspace& workspace() { return workspace_; }
+  Builder& builder() { return builder_; }
+  Compiler& compiler() { return workspace_.compiler(); }
+  const Values& batch() const { return batch_values_; }
+  int64_t whole_samples() const { return batch_.whole_samples; }
+  // The contents of one of the batch's arrays. The program is then used only for batches that have the same.
+  Tensor specialize(size_t array);
+  const std::map<size_t, Tensor>& specialized() const { return specialized_; }
+
+  Value read(const std::string& name, const Type& type) override;
+  void write(const std::string& name, Value next) override { writes_[name] = next; }
+  // Among the graph's inputs, of state that has been read. The input has its name.
+  int position_of(const std::string& name) const;
+  // Of the batch's arrays and of that state, in the same order.
+  const std::vector<void*>& addresses() const { return inputs_; }
+  const std::map<std::string, Value>& writes() const { return writes_; }
+
+  struct Finished {
+    Graph graph;
+    StateUpdates updates;
+  };
+  Finished finish(Values results);
+
+ private:
+  Workspace& workspace_;
+  const Batch& batch_;
+  Builder builder_;
+  Values batch_values_;
+  std::map<size_t, Tensor> specialized_;
+  std::vector<void*> inputs_;
+  std::map<std::string, Value> reads_;
+  std::map<std::string, Value> writes_;
+};
+
+}  // namespace gradloom

@@ -1,0 +1,125 @@
+#include "ranks/collectives.h"
+
+#include "ops/collective.h"
+
+namespace gradloom {
+namespace {
+
+MeshAxis mesh_axis_of(const Node& node) { return static_cast<MeshAxis>(node.attributes.integer("mesh_axis")); }
+Segmented by_rows(const Type& type) {
+  return {nullptr, type.dtype, type.shape[0], element_count(type.shape, 1, type.rank())};
+}
+
+// A communicator's work is on no lane of a device, so each kernel first waits for what it reads.
+class Collectives final : public WrappingBackend {
+ public:
+  Collectives(std::shared_ptr<const Backend> backend, Rank* rank)
+      : WrappingBackend(*backend), owned_(std::move(backend)), rank_(rank) {}
+
+  PreparedKernel prepare(const Graph& graph, const Node& node) const override {
+    if (!is_collective(node)) return inner().prepare(graph, node);
+    const Types arrays = sublist(graph.types(node.is(op::kSend) ? node.operands : node.results), 1);
+    PreparedKernel prepared = {.in_place = {{0, 0}}, .waits = true};
+    if (node.is(op::kAllGather)) {
+      prepared.kernel = all_gather(node, arrays[0]);
+    } else if (node.is(op::kSend) || node.is(op::kReceive)) {
+      prepared.kernel = transfer(node, arrays[0].bytes());
+    } else {
+      prepared.kernel = node.is(op::kSumStart) ? start_sums(node, arrays) : finish_sums(node, arrays);
+      for (int i = 1; i <= std::ssize(arrays); ++i) prepared.in_place.push_back({i, i});
+    }
+    return prepared;
+  }
+
+ private:
+  void move(void* destination, const void* source, int64_t bytes) const {
+    if (destination != source && bytes > 0) copy(destination, source, bytes);
+  }
+
+  Kernel start_sums(const Node& node, const Types& types) const {
+    struct Job {
+      std::array<std::vector<Segmented>, 2> arrays;  // that all get whole, and that are scattered
+      std::function<void()> run;
+    };
+    const auto job = std::make_shared<Job>();
+    const Ints& scatters = node.attributes.ints("scatters");
+    for (size_t i = 0; i < types.size(); ++i) job->arrays[scatters[i]].push_back(by_rows(types[i]));
+    const bool overlaps = node.attributes.flag("overlaps");
+    job->run = [this, &arrays = job->arrays, overlaps, axis = mesh_axis_of(node)] {
+      Communicator& group = overlaps ? rank_->lane_group() : rank_->kernel_group(axis);
+      if (!arrays[0].empty()) group.all_reduce(arrays[0]);
+      if (!arrays[1].empty()) group.reduce_scatter(arrays[1]);
+    };
+    return [this, job, scatters, overlaps](const Buffers& b) {
+      std::array<size_t, 2> next = {};
+      for (size_t i = 0; i < scatters.size(); ++i) {
+        Segmented& array = job->arrays[scatters[i]][next[scatters[i]]++];
+        move(array.data = b.results[i + 1], b.operands[i + 1], array.units * array.unit_bytes());
+      }
+      finish();
+      overlaps ? rank_->lane().start(job->run) : job->run();
+    };
+  }
+
+  Kernel finish_sums(const Node& node, const Types& types) const {
+    std::vector<Share> bytes;
+    for (size_t i = 0; i < types.size(); ++i) {
+      const int64_t begin = node.attributes.ints("begins")[i] * by_rows(types[i]).unit_bytes();
+      bytes.push_back({begin, begin + types[i].bytes()});
+    }
+    return [this, bytes, overlaps = node.attributes.flag("overlaps")](const Buffers& b) {
+      if (overlaps) rank_->lane().finish();
+      for (size_t i = 0; i < bytes.size(); ++i) {
+        move(b.results[i + 1], b.in<std::byte>(i + 1) + bytes[i].begin, bytes[i].size());
+      }
+    };
+  }
+
+  Kernel all_gather(const Node& node, const Type& whole) const {
+    return [this, rows = by_rows(whole), axis = mesh_axis_of(node)](const Buffers& b) {
+      Segmented array = rows;
+      array.data = b.results[1];
+      const Share own = rank_->position().share(axis, array.units);
+      move(array.at(own.begin), b.operands[1], own.size() * array.unit_bytes());
+      finish();
+      rank_->kernel_group(axis).all_gather({&array, 1});
+    };
+  }
+
+  Kernel transfer(const Node& node, int64_t bytes) const {
+    const auto stage = static_cast<int>(node.attributes.integer("stage"));
+    const int64_t offset = node.attributes.integer("offset");
+    return [=, this, sends = node.is(op::kSend)](const Buffers& b) {
+      if (offset != kDirect) {
+        return sends ? move(rank_->outboxes[stage] + offset, b.operands[1], bytes)
+                     : move(b.results[1], rank_->inboxes[stage] + offset, bytes);
+      }
+      finish();
+      Communicator& group = rank_->kernel_group(kStageAxis);
+      sends ? group.send(stage, b.operands[1], bytes) : group.receive(stage, b.results[1], bytes);
+    };
+  }
+
+  std::shared_ptr<const Backend> owned_;
+  Rank* rank_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Backend> with_collectives(std::shared_ptr<const Backend> backend, Rank* rank) {
+  return std::make_shared<Collectives>(std::move(backend), rank);
+}
+
+double count_sent_bytes(const Graph& graph, const Node& node, const Position& position) {
+  const auto bytes = [&](ValueId value) { return static_cast<double>(graph.type(value).bytes()); };
+  if (node.is(op::kSend)) return bytes(node.operands[1]);
+  if (!node.is(op::kSumStart) && !node.is(op::kAllGather)) return 0;
+  double passes = 0;
+  for (size_t i = 1; i < node.results.size(); ++i) {
+    const bool is_all_reduce = node.is(op::kSumStart) && node.attributes.ints("scatters")[i - 1] == 0;
+    passes += bytes(node.results[i]) * (is_all_reduce ? 2 : 1);
+  }
+  return passes * (1 - 1.0 / position.mesh[mesh_axis_of(node)]);
+}
+
+}  // namespace gradloom

@@ -1,0 +1,15 @@
+// The kernels of the collectives, for any back end.
+#pragma once
+
+#include "plan/backend.h"
+#include "ranks/rank.h"
+
+namespace gradloom {
+
+// Without a rank they can be planned, but not run.
+std::shared_ptr<const Backend> with_collectives(std::shared_ptr<const Backend> backend, Rank* rank);
+
+// What a node has one rank send, where the ranks form a ring.
+double count_sent_bytes(const Graph& graph, const Node& node, const Position& position);
+
+}  // namespace gradloom

@@ -1,0 +1,260 @@
+#include "step/stepper.h"
+
+#include <cmath>
+
+#include "ir/rewrite.h"
+#include "network/batch_totals.h"
+#include "network/evaluator.h"
+#include "ops/ops.h"
+#include "ranks/arrangement.h"
+#include "step/budget.h"
+#include "step/update.h"
+#include "training/loss_scale.h"
+
+namespace gradloom {
+namespace {
+
+Type index_type() { return {DType::kI64, {}}; }
+Type sum_type() { return {DType::kF64, {}}; }
+
+std::string count_key(size_t loss) { return strf("batch/count/{}", loss); }
+std::string before_key(const std::string& statistic) { return "batch/before/" + statistic; }
+constexpr const char* kFirstSampleKey = "batch/first_sample";
+
+void add_to(StepGraph& step, const std::string& key, Value term) {
+  step.write(key, step.read(key, term.type()) + term);
+}
+
+// Reads a sum over the batch's parts, and clears it for the next batch.
+Value take(StepGraph& step, const std::string& key, const Type& type) {
+  step.write(key, full(step.builder(), type, 0));
+  return step.read(key, type);
+}
+
+}  // namespace
+
+Stepper::Stepper(const Network& network, const TrainOptions& options, int64_t steps, Workspace& workspace)
+    : network_(network),
+      options_(options),
+      steps_(steps),
+      workspace_(workspace),
+      loss_scale_(loss_scale_of(options.run)),
+      trainable_(trainable_names(network)),
+      whole_(workspace, std::bind_front(&Stepper::build_whole, this)),
+      count_(workspace, std::bind_front(&Stepper::build_count, this)),
+      accumulate_(workspace, std::bind_front(&Stepper::build_part, this)),
+      update_(workspace, std::bind_front(&Stepper::build_update, this)),
+      pipelined_(workspace, accumulate_) {
+  workspace.state()[kFirstSampleKey] = zeros(index_type());
+  first_sample_ = static_cast<int64_t*>(workspace.address_of(kFirstSampleKey));
+  workspace.parts = options.micro_batches;
+  workspace.in_flight = options.parallel.in_flight.value_or(INT64_MAX);
+  start(network, options, workspace);
+}
+
+void Stepper::start(const Network& network, const TrainOptions& options, Workspace& workspace) {
+  workspace.state().emplace("step", zeros(index_type()));
+  if (const std::optional<LossScale> scale = loss_scale_of(options.run)) {
+    workspace.state().emplace(kLossScaleKey, filled({DType::kF32, {}}, scale->initial));
+  }
+  if (options.optimizer.average_decay) network.keep_averages();
+}
+
+Forward Stepper::build_forward(StepGraph& step, bool is_part) {
+  const Value first_sample = is_part ? step.read(kFirstSampleKey, index_type()) : Value();
+  Forward forward = network_.build(step, network_.training_forms(), step.read("step", index_type()), first_sample);
+  if (is_part && network_.modes().batch_norms.training > 0) {
+    caveats_.insert("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
+  }
+  caveats_.insert(forward.caveats.begin(), forward.caveats.end());
+  return forward;
+}
+
+Differentiated Stepper::add_backward(StepGraph& step, const Forward& forward, const Values& counts) {
+  const Value scale = loss_scale_ ? read_loss_scale(step) : Value();
+  Differentiated result = differentiate(step.builder(), forward, trainable_, counts, scale);
+  check(!result.gradients.empty(),
+        "no gradient reaches any parameter: each path to the loss is cut, by an integer, a "
+        "rounding or a stopped gradient; read an earlier tensor with --output");
+  // A graph that is specialised on its data speaks only for that data.
+  if (reached_.empty() && forward.specialized.empty()) report_unreached(network_, trainable_, result);
+  for (const auto& [name, gradient] : result.gradients) reached_.emplace(name, gradient.type());
+  return result;
+}
+
+Values Stepper::add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const {
+  const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
+  Moment moment = {.step = count_steps(step, "step"), .steps = steps_};
+  moment.updates = moment.step;
+  if (!loss_scale_) {
+    for (const auto& [key, value] : statistics) step.write(key, value.after);
+    return {loss, update_weights(network_, options_.optimizer, gradients, moment, step)};
+  }
+  ScaledUpdate update(*loss_scale_, loss, gradients, step);
+  for (const auto& [key, value] : statistics) step.write(key, select(update.is_finite(), value.after, value.before));
+  moment.updates = step.read("updates", index_type());
+  update.write("updates", moment.updates + 1);
+  const Value rate = update_weights(network_, options_.optimizer, gradients, moment, update);
+  return {loss, rate, convert(read_loss_scale(step), DType::kF64), convert(~update.is_finite(), DType::kF64)};
+}
+
+Values Stepper::build_whole(StepGraph& step) {
+  const Forward forward = build_forward(step, false);
+  const Differentiated result = add_backward(step, forward, {});
+  Statistics statistics;
+  for (const auto& [key, output] : forward.statistics) {
+    statistics[key] = {step.read(key, result.outputs[output].type()), result.outputs[output]};
+  }
+  return add_update(step, result.loss, result.gradients, statistics);
+}
+
+Values Stepper::build_count(StepGraph& step) {
+  const Forward forward = build_forward(step, parts() > 1);
+  const Values outputs = replay(step.builder(), forward.graph, forward.arguments);
+  const Builder::Scope scope(step.builder(), {.role = Role::kLoss});
+  loss_count_ = forward.losses.size();
+  for (size_t i = 0; i < loss_count_; ++i) add_to(step, count_key(i), outputs[forward.losses[i].count]);
+  add_to_totals(step, forward, outputs);
+  for (const auto& [key, output] : forward.statistics) {
+    const Type& type = statistics_[key] = outputs[output].type();
+    if (loss_scale_) step.write(before_key(key), step.read(key, type));
+  }
+  return {};
+}
+
+Values Stepper::build_part(StepGraph& step) {
+  Values counts;
+  for (size_t i = 0; i < loss_count_; ++i) counts.push_back(step.read(count_key(i), sum_type()));
+  const Forward forward = build_forward(step, parts() > 1);
+  const Differentiated result = add_backward(step, forward, counts);
+  for (const auto& [key, output] : forward.statistics) step.write(key, result.outputs[output]);
+  const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
+  add_to(step, kLossSumKey, result.loss);
+  for (size_t i = 0; i < forward.names.size(); ++i) {
+    if (!result.by_argument[i]) continue;
+    const int stage = forward.stages.empty() ? 0 : forward.stages[i];
+    add_to(step, gradient_sum_key(forward.names[i], stage), result.by_argument[i]);
+    if (summed_.emplace(forward.names[i], stage).second) update_.forget();
+  }
+  return {};
+}
+
+Values Stepper::build_update(StepGraph& step) {
+  const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
+  for (size_t i = 0; i < loss_count_; ++i) take(step, count_key(i), sum_type());
+  NamedValues gradients;
+  for (const auto& [name, stage] : summed_) {
+    const Value term = take(step, gradient_sum_key(name, stage), reached_.at(name));
+    gradients[name] = gradients[name] ? gradients[name] + term : term;
+  }
+  Statistics statistics;
+  if (loss_scale_) {
+    for (const auto& [key, type] : statistics_)
+      statistics[key] = {take(step, before_key(key), type), step.read(key, type)};
+  }
+  return add_update(step, take(step, kLossSumKey, sum_type()), gradients, statistics);
+}
+
+// The parts' sizes differ by one at most, and none is empty.
+const Batch& Stepper::select_part(const LoadedBatch& loaded, int64_t part) {
+  const Share samples = Share::of(loaded.samples, part, count_parts(loaded));
+  *first_sample_ = samples.begin;
+  Feed::select(loaded, samples.begin, samples.end, part_);
+  return part_;
+}
+
+Stepper::Estimate Stepper::estimate(const LoadedBatch& loaded) {
+  Estimate sum;
+  const auto add = [&](const std::shared_ptr<Executable>& one) {
+    sum.flops += one->flops();
+    sum.cost += one->cost();
+    if (one->unshared().empty()) return;
+    network_.notify(
+        strf("the data ranks cannot share the work of '{}', so each runs it on all the samples", one->unshared()));
+  };
+  if (!is_in_parts()) {
+    add(whole_.prepare(loaded.batch));
+    return sum;
+  }
+  part_ = loaded.batch;
+  for (int64_t part = 0; part < count_parts(loaded); ++part) {
+    add(count_.prepare(select_part(loaded, part)));
+    if (!is_pipelined()) add(accumulate_.prepare(part_));
+  }
+  if (is_pipelined()) {
+    for (const auto& part :
+         pipelined_.prepare(count_parts(loaded), std::bind_front(&Stepper::select_part, this, std::cref(loaded)))) {
+      add(part);
+      for (int phase = 0; phase < kPhases; ++phase) sum.phases[phase] += part->phases().costs[phase];
+      for (const auto& [link, bytes] : part->phases().links) sum.links[link] = std::max(sum.links[link], bytes);
+    }
+  }
+  add(update_.prepare({}));
+  return sum;
+}
+
+void Stepper::fit(const LoadedBatch& loaded, const Dataset& validation) {
+  if (!options_.run.memory_budget || fit_) return;
+  adopt(fit_budget(network_, options_, loaded, validation, workspace_));
+  if (parts() > options_.micro_batches) {
+    network_.notify(strf("to fit the memory budget, each batch is computed in {} micro-batches", parts()));
+  }
+  if (workspace_.in_flight < options_.parallel.in_flight.value_or(INT64_MAX)) {
+    network_.notify(strf("to fit the memory budget, a stage holds at most {} of them at once", workspace_.in_flight));
+  }
+}
+
+void Stepper::adopt(const Fit& fit) {
+  fit_ = fit;
+  workspace_.parts = fit.parts;
+  workspace_.in_flight = fit.in_flight;
+  workspace_.limit_arena(fit.states[workspace_.position().stage()]);
+}
+
+double Stepper::prepare(const LoadedBatch& loaded) {
+  const double flops = estimate(loaded).flops;
+  for (const std::string& caveat : caveats_) network_.notify(caveat);
+  return flops;
+}
+
+const std::vector<Tensor>& Stepper::run_in_parts(const LoadedBatch& loaded) {
+  const std::vector<Tensor>* results = nullptr;
+  const auto update = [&] { results = &update_.run({}); };
+  clear_totals(workspace_);
+  try {
+    for (int64_t part = 0; part < count_parts(loaded); ++part) count_.run(select_part(loaded, part));
+    if (is_pipelined()) {
+      const Pipelined::Select select = std::bind_front(&Stepper::select_part, this, std::cref(loaded));
+      pipelined_.prepare(count_parts(loaded), select);
+      pipelined_.run(select, update);
+    } else {
+      for (int64_t part = 0; part < count_parts(loaded); ++part) accumulate_.run(select_part(loaded, part));
+      update();
+    }
+  } catch (...) {
+    // The next batch must not add to this one's sums. A parallel run has no next batch.
+    for (auto& [key, sum] : workspace_.state()) {
+      if (key.starts_with("batch/") && workspace_.arrangement() == nullptr)
+        std::fill_n(sum.data(), sum.bytes(), std::byte());
+    }
+    throw;
+  }
+  return *results;
+}
+
+StepResult Stepper::step(const LoadedBatch& loaded) {
+  const std::vector<Tensor>& results = is_in_parts() ? run_in_parts(loaded) : whole_.run(loaded.batch);
+  const auto result = [&](size_t index) { return *results[index].data<double>(); };
+  if (!loss_scale_) return {result(0), result(1)};
+  const bool is_skipped = result(3) != 0;
+  if (is_skipped && *workspace_.state().at(kOverflowsKey).data<int64_t>() >= kMostOverflows) {
+    fail("{} steps in a row have overflowed, the last with a loss of {} at a loss scale of {}; {}", kMostOverflows,
+         result(0), result(2),
+         !loss_scale_->is_automatic && std::isfinite(result(0))
+             ? "lower --loss-scale, or make it auto"
+             : "look for infinity in the data, lower --lr, or use --precision bf16, which has fp32's range");
+  }
+  return {result(0), result(1), result(2), is_skipped};
+}
+
+}  // namespace gradloom

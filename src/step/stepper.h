@@ -1,0 +1,108 @@
+#pragma once
+
+#include "gradloom/train.h"
+#include "step/backward.h"
+#include "step/pipelined.h"
+
+namespace gradloom {
+
+struct StepResult {
+  double loss;
+  double learning_rate;
+  std::optional<double> loss_scale;
+  bool skipped = false;
+};
+
+// How a step keeps within a memory budget.
+struct Fit {
+  int64_t parts = 1;
+  int64_t in_flight = INT64_MAX;
+  std::vector<StateBytes> states;  // of each stage's largest rank
+};
+
+// One update of the weights from one batch.
+//
+// A whole batch is one program. In parts it is three: one counts each part's valid targets, and adds up whatever else
+// a model's own loss needs of the whole batch, so that the next can add each part's share of the batch's loss to the
+// gradients, and the last applies those. A pipeline runs the second in phases.
+class Stepper {
+ public:
+  // `steps` is the length of the run, which the schedule needs.
+  Stepper(const Network& network, const TrainOptions& options, int64_t steps, Workspace& workspace);
+
+  // Puts in the state what does not start as zeros, unless it is there, and the count of steps.
+  static void start(const Network& network, const TrainOptions& options, Workspace& workspace);
+
+  // Chooses the parts that keep such a batch, and the validation data, within the memory budget, if there is one. Only
+  // the first call that succeeds counts.
+  void fit(const LoadedBatch& loaded, const Dataset& validation = {});
+  const std::optional<Fit>& fitted() const { return fit_; }
+  void adopt(const Fit& fit);
+  // Compiles for such a batch, unless that is done. Returns the flops of its step.
+  double prepare(const LoadedBatch& loaded);
+  // Whether a gradient reaches this weight, in what has been prepared.
+  bool reaches(const std::string& weight) const { return reached_.contains(weight); }
+  // The parts that a batch is computed in, once prepared. A memory budget may raise it above what was asked for.
+  int64_t parts() const { return workspace_.parts; }
+  struct Estimate {
+    double flops = 0;  // of all the ranks
+    Cost cost;         // of this one
+    // In a pipeline: how much of that is in each phase, and the most bytes that one part sends along each link.
+    std::array<Cost, kPhases> phases;
+    LinkBytes links;
+  };
+  // As prepare, but in the parts that there are, and telling the user nothing of those.
+  Estimate estimate(const LoadedBatch& loaded);
+  // The ways in which the parts that are prepared may compute something other than the whole batch would.
+  const std::set<std::string>& caveats() const { return caveats_; }
+  // Allocates nothing once prepared, unless it is a pipeline's.
+  StepResult step(const LoadedBatch& loaded);
+
+  // A whole batch's step. Its results are f64 scalars: the loss and the learning rate, and with loss scaling the scale
+  // that was used and whether the step was skipped.
+  Values build_whole(StepGraph& step);
+
+ private:
+  // A running statistic, around the whole batch.
+  struct Change {
+    Value before;
+    Value after;
+  };
+  using Statistics = std::map<std::string, Change>;
+
+  Values build_count(StepGraph& step);
+  Values build_part(StepGraph& step);
+  Values build_update(StepGraph& step);
+
+  Forward build_forward(StepGraph& step, bool is_part);
+  Differentiated add_backward(StepGraph& step, const Forward& forward, const Values& counts);
+  // Gives the step's results.
+  Values add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const;
+  bool is_pipelined() const { return workspace_.position().mesh[kStageAxis] > 1; }
+  bool is_in_parts() const { return parts() > 1 || is_pipelined(); }
+  int64_t count_parts(const LoadedBatch& loaded) const { return std::min(parts(), loaded.samples); }
+  const Batch& select_part(const LoadedBatch& loaded, int64_t part);
+  const std::vector<Tensor>& run_in_parts(const LoadedBatch& loaded);
+
+  const Network& network_;
+  const TrainOptions& options_;
+  int64_t steps_;
+  Workspace& workspace_;
+  std::optional<LossScale> loss_scale_;
+  std::optional<Fit> fit_;
+  std::set<std::string> caveats_;
+  std::map<std::string, Type> statistics_;  // by key
+  onnx::Names trainable_;
+  std::map<std::string, Type> reached_;           // the weights that have a gradient
+  std::set<std::pair<std::string, int>> summed_;  // those weights, with each stage that sums a term
+  size_t loss_count_ = 0;
+  Batch part_;
+  int64_t* first_sample_;  // of that part, in the state
+  Program whole_;
+  Program count_;
+  Program accumulate_;
+  Program update_;
+  Pipelined pipelined_;
+};
+
+}  // namespace gradloom

@@ -1,0 +1,109 @@
+#include "train/checkpoint.h"
+
+#include "data/checksum.h"
+#include "data/safetensors.h"
+#include "options/stored.h"
+#include "train/best.h"
+
+namespace gradloom {
+namespace {
+
+constexpr const char* kVersionKey = "gradloom_checkpoint";
+constexpr const char* kVersion = "1";
+constexpr const char* kChecksumKey = "checksum";
+constexpr std::string_view kAdapter = "adapter/";
+
+// Every version must keep to this, or an older release would take a newer file for a damaged one.
+std::string checksum_of(const data::Safetensors& content) {
+  data::Checksum sum;
+  for (const auto& [key, value] : content.metadata) sum.add(key).add(value);
+  for (const auto& [name, tensor] : content.arrays) sum.add(name).add(tensor);
+  return sum.hex();
+}
+
+data::Safetensors read_whole(const std::string& path) {
+  try {
+    data::Safetensors content = data::read_safetensors(path);
+    const auto stored = content.metadata.extract(kChecksumKey);
+    check(stored && content.metadata.contains(kVersionKey), "{}: it is not marked as a checkpoint of gradloom's", path);
+    check(stored.mapped() == checksum_of(content), "{}: its contents do not match its checksum", path);
+    return content;
+  } catch (const Error& error) {
+    throw DamagedCheckpoint(error.what());
+  }
+}
+
+}  // namespace
+
+TrainOptions Choices::applied_to(TrainOptions options) const {
+  Tuning& tuning = options.tuning;
+  if (tuning.batch_norm == LayerMode::kAuto) tuning.batch_norm = batch_norm;
+  if (tuning.dropout == LayerMode::kAuto) tuning.dropout = dropout;
+  return options;
+}
+
+Choices choices_of(const Checkpoint& checkpoint) {
+  if (checkpoint.identity.contains("option/--unfreeze") && !checkpoint.identity.contains(kPrecedentKey)) return {};
+  const Tuning tuning = restore_options(checkpoint.identity).tuning;
+  const auto as_saved = [](LayerMode mode) { return mode == LayerMode::kAuto ? LayerMode::kAsExported : mode; };
+  Choices choices = {std::set<std::string>(), as_saved(tuning.batch_norm), as_saved(tuning.dropout)};
+  const std::string prefix = Weight().key();
+  for (const auto& [key, tensor] : checkpoint.state) {
+    if (key.starts_with(prefix)) choices.precedent->insert(key.substr(prefix.size()));
+  }
+  return choices;
+}
+
+void check_follows(const Network& network, const onnx::Precedent& precedent) {
+  for (const std::string& name : precedent.value_or(std::set<std::string>())) {
+    check(std::ranges::count(network.weights(), name, &Weight::name) > 0,
+          "it has trained '{}', which this release does not find in the model; finish the run with the release that "
+          "began it",
+          name);
+  }
+}
+
+Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity, Arrays adapter) {
+  Checkpoint checkpoint = {state, std::move(identity), std::move(adapter)};
+  if (network.follows_precedent()) checkpoint.identity[kPrecedentKey] = "true";
+  std::erase_if(checkpoint.state, [](const auto& entry) { return entry.first.starts_with("batch/"); });
+  for (const Weight& weight : network.weights()) {
+    if (!can_change(weight)) checkpoint.state.erase(weight.key());
+  }
+  return checkpoint;
+}
+
+void restore_state(const Checkpoint& checkpoint, Arrays& state) {
+  for (const auto& [name, saved] : checkpoint.state) {
+    if (!state.contains(name)) state[name] = uninitialized(type_of(saved));
+    check(type_of(saved) == type_of(state[name]), "its '{}' is {}, expected {}", name, type_of(saved),
+          type_of(state[name]));
+    std::copy_n(saved.data(), saved.bytes(), state[name].data());
+  }
+}
+
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
+  data::Safetensors content = {checkpoint.state, checkpoint.identity};
+  for (const auto& [name, tensor] : checkpoint.adapter) content.arrays[strf("{}{}", kAdapter, name)] = tensor;
+  content.metadata[kVersionKey] = kVersion;
+  content.metadata.emplace(kChecksumKey, checksum_of(content));
+  data::write_safetensors(path, content);
+}
+
+Checkpoint read_checkpoint(const std::string& path) {
+  data::Safetensors content = read_whole(path);
+  const std::string version = content.metadata.extract(kVersionKey).mapped();
+  check(version == kVersion,
+        "{}: it is a checkpoint of version {}, and this release reads version {}; upgrade gradloom", path, version,
+        kVersion);
+  const auto step = content.arrays.find("step");
+  check(step != content.arrays.end() && type_of(step->second) == Type{DType::kI64, {}} && to_ints(step->second)[0] >= 0,
+        "{}: it holds no count of steps", path);
+  Checkpoint checkpoint = {.identity = std::move(content.metadata)};
+  for (const auto& [name, tensor] : content.arrays) {
+    (name.starts_with(kAdapter) ? checkpoint.adapter[name.substr(kAdapter.size())] : checkpoint.state[name]) = tensor;
+  }
+  return checkpoint;
+}
+
+}  // namespace gradloom

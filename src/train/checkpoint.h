@@ -1,0 +1,45 @@
+// One checkpoint: the state of a run between two steps, and which run that is. docs/runs.md has the file's format.
+#pragma once
+
+#include "train/identity.h"
+
+namespace gradloom {
+
+struct Checkpoint {
+  Arrays state;
+  Identity identity;
+  Arrays adapter;  // that the run started from, if any
+
+  // The steps that are done.
+  int64_t step() const { return *state.at("step").data<int64_t>(); }
+};
+
+// What a run must take over from a checkpoint whose release chose by other rules, and asked nothing.
+struct Choices {
+  onnx::Precedent precedent;  // none for a checkpoint of this release
+  LayerMode batch_norm = LayerMode::kAuto;
+  LayerMode dropout = LayerMode::kAuto;
+
+  // Where the options leave the modes to gradloom.
+  TrainOptions applied_to(TrainOptions options) const;
+};
+Choices choices_of(const Checkpoint& checkpoint);
+// Fails unless the network trains all that the precedent did.
+void check_follows(const Network& network, const onnx::Precedent& precedent);
+
+// A file that is cut short, altered or no checkpoint, as against a whole one that cannot be used.
+class DamagedCheckpoint : public Error {
+ public:
+  using Error::Error;
+};
+
+// Shares the state's memory. It leaves out the weights that never change, since the identity vouches for those.
+Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity, Arrays adapter);
+// Fills the state's tensors in place. The caller compares the identities first.
+void restore_state(const Checkpoint& checkpoint, Arrays& state);
+
+// Whole or not at all.
+void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
+Checkpoint read_checkpoint(const std::string& path);
+
+}  // namespace gradloom

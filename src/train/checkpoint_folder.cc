@@ -1,0 +1,119 @@
+#include "train/checkpoint_folder.h"
+
+#include <dirent.h>
+#include <fnmatch.h>
+#include <sys/file.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "base/atomic_file.h"
+
+namespace gradloom {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "step-";
+
+fs::path path_for(const std::string& folder, int64_t step) {
+  return fs::path(folder) / strf("{}{:08}.safetensors", kPrefix, step);
+}
+
+std::vector<fs::path> files_in(const std::string& folder) {
+  std::error_code error;
+  const fs::directory_iterator files(folder, error);
+  check(!error, "cannot read the folder {}: {}", folder, error.message());
+  return {begin(files), end(files)};
+}
+
+// The newest first.
+Ints steps_in(const std::string& folder) {
+  Ints steps;
+  for (const fs::path& path : files_in(folder)) {
+    const std::string name = path.filename();
+    int64_t step = 0;
+    if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), step);
+    if (path == path_for(folder, step)) steps.push_back(step);
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+// The system drops the lock when the process ends, however it does.
+std::shared_ptr<void> lock(const std::string& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  DIR* opened = opendir(folder.c_str());
+  check(opened != nullptr, "cannot use {} for checkpoints: {}", folder,
+        error ? error.message() : std::generic_category().message(errno));
+  std::shared_ptr<DIR> held(opened, closedir);
+  // Some network file systems have no locks for folders, which is no reason not to train.
+  check(flock(dirfd(opened), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
+        "another run is using {}; wait for it to end, or give --checkpoint another folder", folder);
+  return held;
+}
+
+}  // namespace
+
+std::optional<FoundCheckpoint> find_checkpoint(const std::string& folder, const Notify& notify) {
+  onnx::Names faults;
+  for (const int64_t step : steps_in(folder)) {
+    const std::string path = path_for(folder, step);
+    try {
+      FoundCheckpoint found = {path, read_checkpoint(path)};
+      for (const std::string& fault : faults) {
+        if (notify) notify(strf("warning: a checkpoint is damaged, so an older one is used: {}", fault));
+      }
+      return found;
+    } catch (const DamagedCheckpoint& damage) {
+      if (!contains(steps_in(folder), step)) return find_checkpoint(folder, notify);  // a running run has moved on
+      faults.emplace_back(damage.what());
+    }
+  }
+  check(faults.empty(),
+        "every checkpoint in {} is damaged:\n  {}\nRestore one from a copy, or remove them to start afresh", folder,
+        join(faults, "\n  "));
+  return std::nullopt;
+}
+
+std::map<std::string, std::string> resumed_metadata(const std::string& folder) {
+  std::error_code error;
+  const std::optional<FoundCheckpoint> found =
+      fs::is_directory(folder, error) ? find_checkpoint(folder, {}) : std::nullopt;
+  return found ? metadata_of(found->checkpoint.identity) : onnx::Metadata();
+}
+
+CheckpointFolder::CheckpointFolder(const Checkpoints& options) : options_(options), lock_(lock(options.folder)) {
+  check(options.resume || steps_in(options.folder).empty(),
+        "{} holds the checkpoints of an earlier run; add --resume to go on with it, or choose another folder",
+        options.folder);
+  check_writable(path_for(options.folder, 0));
+}
+
+void CheckpointFolder::start_after(int64_t step) const {
+  std::error_code error;
+  for (const fs::path& path : files_in(options_.folder)) {
+    if (fnmatch("step-*.safetensors.*.partial", path.filename().c_str(), 0) == 0) fs::remove(path, error);
+  }
+  for (const int64_t later : steps_in(options_.folder)) {
+    if (later <= step) break;
+    const std::string path = path_for(options_.folder, later);
+    fs::rename(path, path + ".damaged", error);
+    check(!error, "cannot rename {}: {}", path, error.message());
+  }
+  remove_oldest();
+}
+
+void CheckpointFolder::add(const Checkpoint& checkpoint) const {
+  write_checkpoint(path_for(options_.folder, checkpoint.step()), checkpoint);
+  remove_oldest();
+}
+
+void CheckpointFolder::remove_oldest() const {
+  const Ints steps = steps_in(options_.folder);
+  std::error_code ignored;  // one too many does no harm
+  for (int64_t i = options_.keep; i < std::ssize(steps); ++i) fs::remove(path_for(options_.folder, steps[i]), ignored);
+}
+
+}  // namespace gradloom

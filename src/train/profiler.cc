@@ -1,0 +1,122 @@
+#include "train/profiler.h"
+
+#include <map>
+#include <set>
+
+#include "backends/cpu/kernels/ceilings.h"
+#include "backends/cpu/kernels/parallel.h"
+#include "ir/op.h"
+#include "ir/text.h"
+#include "ops/flops.h"
+#include "ops/storage.h"
+
+namespace gradloom {
+namespace {
+
+constexpr int64_t kMaxEvents = 1'000'000;
+constexpr size_t kMaxRows = 20;
+
+// A fused kernel goes by its arithmetic.
+std::string name_of(const Node& node) {
+  if (const Node& core = core_of(node); core.regions.empty()) return std::string(core.op->name);
+  std::set<std::string_view> names;
+  for (const Node& inner : node.regions[0]->nodes) {
+    if (inner.op->kind == OpKind::kElementwise || inner.op->kind == OpKind::kReduction) names.insert(inner.op->name);
+  }
+  return strf("{}({})", node.op->name, join(names, " "));
+}
+
+struct Row {
+  std::string label;
+  double seconds = 0;
+  double calls = 0;
+  double flops = 0;
+  double bytes = 0;
+  std::string slow_path;
+};
+
+std::vector<Row> longest_rows(const Trace& trace, const Trace::Entry& step, std::string Activity::* key) {
+  std::map<std::string, Row> groups;
+  for (const auto& entry : trace.entries()) {
+    if (&entry == &step || entry.calls == 0) continue;
+    const auto calls = static_cast<double>(entry.calls);
+    Row& row = groups[entry.activity.*key];
+    row.label = entry.activity.*key;
+    row.seconds += entry.seconds;
+    row.calls += calls;
+    row.flops += calls * entry.activity.flops;
+    row.bytes += calls * entry.activity.bytes;
+    if (key != &Activity::role && !entry.activity.slow_path.empty()) row.slow_path = entry.activity.slow_path;
+  }
+  std::vector<Row> rows;
+  rows.reserve(groups.size());
+  for (const auto& [label, row] : groups) rows.push_back(row);
+  std::ranges::stable_sort(rows, std::greater(), &Row::seconds);
+  // A slow path is worth a row wherever it ranks, unless it takes no time to speak of.
+  const auto is_minor = [&](const Row& row) { return row.slow_path.empty() || row.seconds < 1e-3 * step.seconds; };
+  if (rows.size() > kMaxRows) rows.erase(std::remove_if(rows.begin() + kMaxRows, rows.end(), is_minor), rows.end());
+  return rows;
+}
+
+}  // namespace
+
+Profiler::Profiler(const Backend& backend, bool keeps_events)
+    : WrappingBackend(backend),
+      trace_(keeps_events ? kMaxEvents : 0),
+      step_(trace_.add({.name = "step", .role = "step"})) {}
+
+PreparedKernel Profiler::prepare(const Graph& graph, const Node& node) const {
+  threads_ = cpu::thread_count();
+  PreparedKernel prepared = inner().prepare(graph, node);
+  Activity activity = {name_of(node),
+                       std::string(kRoleNames[static_cast<size_t>(node.origin.role)]),
+                       node.origin.source,
+                       count_flops(graph, node),
+                       count_traffic(graph, node),
+                       prepared.slow_path};
+  prepared.waits = true;
+  prepared.kernel = [this, &entry = trace_.add(std::move(activity)),
+                     kernel = std::move(prepared.kernel)](const Buffers& buffers) {
+    const Trace::Clock::time_point start = Trace::Clock::now();
+    kernel(buffers);
+    finish();
+    if (step_start_) trace_.record(entry, start);
+  };
+  return prepared;
+}
+
+void Profiler::begin_step() {
+  if (++steps_ == 2) trace_.reset_counts();
+  step_start_ = Trace::Clock::now();
+}
+
+void Profiler::end_step() { trace_.record(step_, *std::exchange(step_start_, std::nullopt)); }
+
+std::string Profiler::table() const {
+  if (step_.calls == 0) return "There is no profile, because no step was taken.\n";
+  const auto steps = static_cast<double>(step_.calls);
+  const cpu::ThreadScope threads(threads_);
+  const double peak_flops = cpu::measure_peak_flops();
+  const double peak_bytes = cpu::measure_peak_bytes();
+  std::string text = strf(
+      "A step takes {:.3f} ms, the mean of {}. This machine's ceilings are {:.0f} GFLOP/s, and {:.0f} GB/s beyond its "
+      "caches.\n",
+      1e3 * step_.seconds / steps, step_.calls, peak_flops / 1e9, peak_bytes / 1e9);
+  for (const auto& [title, key] :
+       {std::pair("kernel", &Activity::name), {"role", &Activity::role}, {"source", &Activity::source}}) {
+    text += strf("\n{:>9} {:>6} {:>6} {:>8} {:>7} {:>6} {:>7}  {}\n", "ms", "share", "calls", "GFLOP/s", "of peak",
+                 "GB/s", "of peak", title);
+    for (const Row& row : longest_rows(trace_, step_, key)) {
+      const double flops = row.flops / row.seconds;
+      const double bytes = row.bytes / row.seconds;
+      text += strf("{:9.3f} {:5.1f}% {:6.0f} {:>16} {:6.1f} {:6.0f}%  {}{}\n", 1e3 * row.seconds / steps,
+                   100 * row.seconds / step_.seconds, row.calls / steps,
+                   flops > 0 ? strf("{:.1f} {:6.0f}%", flops / 1e9, 100 * flops / peak_flops) : "", bytes / 1e9,
+                   100 * bytes / peak_bytes, row.label.empty() ? "(the step)" : row.label,
+                   row.slow_path.empty() ? "" : "  SLOW PATH: " + row.slow_path);
+    }
+  }
+  return text;
+}
+
+}  // namespace gradloom
