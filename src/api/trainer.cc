@@ -85,18 +85,18 @@ class Trainer::State {
     return {*trainer.state_, trainer.state_->is_busy, "trainer"};
   }
 
-  int64_t steps() { return *workspace.state().at("step").data<int64_t>(); }
+  int64_t steps() { return *workspace.state().at(kStep).data<int64_t>(); }
 
   // An index that is out of range shows only in the forward pass, when earlier layers have moved their statistics on.
   StepResult step_or_restore(Stepper& runner, const LoadedBatch& loaded) {
     Arrays before;
     for (const Weight& weight : network.weights()) {
-      if (weight.kind == Weight::Kind::kStatistic) before[weight.key()] = workspace.state().at(weight.key()).clone();
+      if (weight.kind == Weight::Kind::kStatistic) before[weight.name] = workspace.state().at(weight.key()).clone();
     }
     try {
       return runner.step(loaded);
     } catch (...) {
-      overwrite(workspace.state(), before);
+      overwrite(weights(), before);
       throw;
     }
   }
@@ -137,7 +137,7 @@ class Trainer::State {
   BoundRunner<Stepper> stepper;
   BoundRunner<Evaluator> evaluator;
   BoundRunner<Inference> predictor;
-  std::set<std::string> replaced;  // the keys of weights that are no longer the file's, frozen ones too
+  std::set<StateKey> replaced;  // the weights that have been set
   std::atomic<bool> is_busy = false;
 };
 
@@ -197,7 +197,7 @@ Arrays Trainer::weights() const { return cloned(State::use(*this)->weights()); }
 void Trainer::set_weights(const Arrays& weights) {
   const auto own = State::use(*this);
   overwrite(own->weights(), weights);
-  Arrays& state = own->workspace.state();
+  gradloom::State& state = own->workspace.state();
   for (const auto& [name, value] : weights) {
     const Weight weight = {{name}};
     own->replaced.insert(weight.key());
@@ -214,7 +214,7 @@ void Trainer::save_checkpoint(const std::string& path) const {
   files.writes("the checkpoint", path).check();
   Checkpoint checkpoint =
       take_checkpoint(own->network, own->workspace.state(), own->identity, own->options.tuning.lora.adapter);
-  for (const std::string& key : own->replaced) checkpoint.state[key] = own->workspace.state().at(key);
+  for (const StateKey& key : own->replaced) checkpoint.state[key] = own->workspace.state().at(key);
   write_checkpoint(path, checkpoint);
 }
 
@@ -233,15 +233,15 @@ void Trainer::State::load(const Checkpoint& checkpoint, const std::string& path)
   with_context(path, [&] {
     check_same(without_loop(checkpoint.identity), without_loop(identity), "",
                "Give the trainer that model and those options");
-    for (const std::string& key : replaced) {
+    for (const StateKey& key : replaced) {
       check(checkpoint.state.contains(key), "it needs the file's own '{}', which has been set since; use a new trainer",
-            key);
+            key.parameter);
     }
     restore_state(checkpoint, workspace.state());
   });
   // What an optimizer had not yet made when the checkpoint was taken starts as zeros.
   for (auto& [key, tensor] : workspace.state()) {
-    const bool is_weight = key.starts_with(Weight().key());
+    const bool is_weight = key.kind == StateKey::Kind::kWeight;
     if (is_weight && checkpoint.state.contains(key)) replaced.insert(key);
     if (!is_weight && !checkpoint.state.contains(key)) std::memset(tensor.data(), 0, tensor.bytes());
   }

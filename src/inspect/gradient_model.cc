@@ -18,7 +18,7 @@ Graph gradient_graph(const GradientStep& step, Arrays& weights) {
   Builder builder;
   Values inputs;
   for (size_t i = 0; i < ports.size(); ++i) inputs.push_back(builder.input(step.loaded.batch.types[i], ports[i].name));
-  for (const std::string& key : sublist(graph.input_names, std::ssize(ports))) {
+  for (const StateKey& key : traced.keys()) {
     const Weight& weight = *std::ranges::find(step.network.weights(), key, &Weight::key);
     const Tensor& value = step.workspace.state().at(key);
     if (stays_a_weight(weight, step.specialized)) weights[weight.name] = value;

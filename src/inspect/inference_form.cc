@@ -11,11 +11,9 @@ namespace {
 
 class InferenceTracer {
  public:
-  InferenceTracer(const PlannedStep& step, const Graph& training)
+  InferenceTracer(const PlannedStep& step, const std::vector<StateKey>& keys)
       : step_(step), traced_(step.workspace, step.loaded.batch) {
-    for (size_t i = traced_.batch().size(); i < training.inputs.size(); ++i) {
-      traced_.read(training.input_names[i], training.type(training.inputs[i]));
-    }
+    for (const StateKey& key : keys) traced_.read(key, step.workspace.whole_type(key));
   }
 
   InferenceForm run() {
@@ -27,6 +25,7 @@ class InferenceTracer {
       for (const std::string& output : outputs) values = chain(values, trace_or_report(output));
     }
     form_.graph = Compiler(cpu::backend(), {}).portable(traced_.builder().finish(values));
+    form_.keys = traced_.keys();
     return std::move(form_);
   }
 
@@ -71,8 +70,8 @@ class InferenceTracer {
 
 }  // namespace
 
-InferenceForm trace_inference_form(const PlannedStep& step, const Graph& training) {
-  return InferenceTracer(step, training).run();
+InferenceForm trace_inference_form(const PlannedStep& step, const std::vector<StateKey>& keys) {
+  return InferenceTracer(step, keys).run();
 }
 
 }  // namespace gradloom

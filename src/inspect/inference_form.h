@@ -13,12 +13,13 @@ struct PlannedStep {
 };
 
 struct InferenceForm {
-  Graph graph;              // gives the loss, then the outputs
-  onnx::Names outputs;      // the model's, less any that the batch cannot give
-  onnx::Names specialized;  // as in Forward
+  Graph graph;                 // gives the loss, then the outputs
+  onnx::Names outputs;         // the model's, less any that the batch cannot give
+  onnx::Names specialized;     // as in Forward
+  std::vector<StateKey> keys;  // of the graph's inputs after the batch's
 };
 
-// The model in inference form and in fp32. Its graph takes the inputs of `training`, which is a StepGraph's.
-InferenceForm trace_inference_form(const PlannedStep& step, const Graph& training);
+// The model in inference form and in fp32. Its graph takes the batch and this state first.
+InferenceForm trace_inference_form(const PlannedStep& step, const std::vector<StateKey>& keys);
 
 }  // namespace gradloom

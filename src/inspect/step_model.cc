@@ -22,15 +22,12 @@ constexpr size_t kSkipped = 3;
 class StepEmitter {
  public:
   explicit StepEmitter(const PlannedStep& step) : step_(step) {
-    for (const Weight& weight : step.network.weights()) {
-      weights_[weight.key()] = &weight;
-      averaged_[weight.average_key()] = weight.key();
-    }
+    for (const Weight& weight : step.network.weights()) weights_[weight.key()] = &weight;
   }
 
   onnx::Model run(Stepper& stepper) {
     const Graph training = trace_training(stepper);
-    const InferenceForm inference = trace_inference_form(step_, training);
+    const InferenceForm inference = trace_inference_form(step_, keys_);
     const Graph both = overlay(training, inference.graph);
 
     // The model's own names come first, so it is gradloom's that give way.
@@ -41,7 +38,7 @@ class StepEmitter {
     onnx::Names own_outputs;
     for (const std::string& name : inference.outputs) own_outputs.push_back(names_.take(name));
     add_output(names_.take("loss"), Role::kLoss);
-    const Graph named = with_named_inputs(both, inference.specialized);
+    const Graph named = with_named_inputs(both, inference);
     for (const std::string& name : reports_) add_output(names_.take(name), Role::kSchedule);
     for (const std::string& name : own_outputs) add_output(name, Role::kForward);
     return to_model(named);
@@ -53,8 +50,9 @@ class StepEmitter {
     StepGraph traced(step_.workspace, step_.loaded.batch);
     const Values results = stepper.build_whole(traced);
     for (const auto& [key, next] : traced.writes()) traced.read(key, next.type());
+    keys_ = traced.keys();
     Values outputs = {results[0]};
-    for (const std::string& key : traced.builder().graph().input_names) {
+    for (const StateKey& key : keys_) {
       if (!traced.writes().contains(key)) continue;
       changing_.insert(key);
       outputs.push_back(traced.writes().at(key));
@@ -77,33 +75,34 @@ class StepEmitter {
   }
 
   // State that planning made has no memory.
-  Tensor starting_value(const std::string& key) const {
-    const Tensor& held = step_.workspace.state().at(averaged_.contains(key) ? averaged_.at(key) : key);
+  Tensor starting_value(const StateKey& key) const {
+    const Tensor& held =
+        step_.workspace.state().at(key.kind == StateKey::Kind::kAverage ? Weight{{key.parameter}}.key() : key);
     return held.data() != nullptr ? held : zeros(type_of(held));
   }
 
-  Value add_state(Builder& builder, const std::string& key, const onnx::Names& specialized) {
+  Value add_state(Builder& builder, const StateKey& key, const onnx::Names& specialized) {
     const Tensor value = starting_value(key);
     const Weight* weight = weights_.contains(key) ? weights_.at(key) : nullptr;
     if (!changing_.contains(key)) {
       const bool stays = weight != nullptr && stays_a_weight(*weight, specialized);
       return stays ? add_initializer(builder, weight->name, value) : constant(builder, value);
     }
-    const std::string name = weight != nullptr ? weight->name : names_.take(key);
+    const std::string name = weight != nullptr ? weight->name : names_.take(key.name());
     onnx::Port& next = add_output(names_.take(name + "_next"), Role::kOptimize);
     if (weight != nullptr && weight->kind == Weight::Kind::kStatistic) next.metadata[onnx::kStatisticKey] = name;
     state_.emplace_back(name, next.name);
     return add_initializer(builder, name, value);
   }
 
-  Graph with_named_inputs(const Graph& graph, const onnx::Names& specialized) {
+  Graph with_named_inputs(const Graph& graph, const InferenceForm& inference) {
     Builder builder;
     Values inputs;
     for (const onnx::Port& port : step_.network.ports()) {
       inputs.push_back(builder.input(graph.type(graph.inputs[inputs.size()]), port.name));
     }
-    for (const std::string& key : sublist(graph.input_names, std::ssize(inputs), std::ssize(graph.inputs) - 1)) {
-      inputs.push_back(add_state(builder, key, specialized));
+    for (const StateKey& key : inference.keys) {
+      inputs.push_back(add_state(builder, key, inference.specialized));
     }
     switch_ = names_.take("training");
     inputs.push_back(add_initializer(builder, switch_, from_ints({DType::kBool, {}}, {1})));
@@ -132,9 +131,9 @@ class StepEmitter {
   }
 
   const PlannedStep& step_;
-  std::map<std::string, const Weight*> weights_;  // by key
-  std::map<std::string, std::string> averaged_;   // a weight's key, by that of its average
-  std::set<std::string> changing_;                // keys
+  std::map<StateKey, const Weight*> weights_;
+  std::vector<StateKey> keys_;  // that training reads
+  std::set<StateKey> changing_;
   onnx::Names reports_;
   onnx::FreshNames names_{onnx::Model()};
   std::vector<onnx::Port> outputs_;

@@ -3,11 +3,6 @@
 #include "ops/elementwise.h"
 
 namespace gradloom {
-namespace {
-
-constexpr std::string_view kTotals = "batch/total/";
-
-}  // namespace
 
 IndivisibleLoss::IndivisibleLoss(const std::string& loss, const std::string& reason)
     : UsageError(strf("{} cannot be computed in micro-batches, which needs a function of sums or means over the "
@@ -24,7 +19,7 @@ void read_totals(const BatchPart& part, StepGraph& step, Forward& forward) {
   for (size_t output = outputs; output < forward.graph.outputs.size(); ++output) {
     const Type& type = forward.graph.type(forward.graph.outputs[output]);
     // Batches of other shapes may have other sums.
-    const std::string key = strf("{}{}/{}", kTotals, output - outputs, type);
+    const StateKey key = {StateKey::Kind::kTotal, "", strf("{}/{}", output - outputs, type)};
     forward.totals.emplace_back(key, output);
     forward.names.emplace_back();
     forward.arguments.push_back(step.read(key, type));
@@ -39,7 +34,7 @@ void add_to_totals(StepGraph& step, const Forward& forward, const Values& output
 
 void clear_totals(Workspace& workspace) {
   for (auto& [key, total] : workspace.state()) {
-    if (key.starts_with(kTotals)) std::fill_n(total.data(), total.bytes(), std::byte());
+    if (key.kind == StateKey::Kind::kTotal) std::fill_n(total.data(), total.bytes(), std::byte());
   }
 }
 

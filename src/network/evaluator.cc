@@ -9,13 +9,12 @@
 namespace gradloom {
 namespace {
 
-constexpr const char* kDrawKey = "evaluations";
-constexpr const char* kFirstSampleKey = "batch/evaluation/first_sample";
+const StateKey kFirstSampleKey = StateKey::of_part("evaluation/first_sample");
 
 // Of each of the forward graph's outputs, element by element.
 using Sums = std::vector<std::vector<double>>;
 
-int64_t& index_in(Workspace& workspace, const std::string& key) {
+int64_t& index_in(Workspace& workspace, const StateKey& key) {
   workspace.add_state(key, {DType::kI64, {}});
   return *static_cast<int64_t*>(workspace.address_of(key));
 }
@@ -60,10 +59,10 @@ data::BatchOrder in_order(const Feed& feed, int64_t batch_size) {
       {.samples = feed.samples(), .batch_size = batch_size, .shuffle = false, .drop_last = false, .seed = 0});
 }
 
-Value count_steps(StepGraph& step, const std::string& name) {
+Value count_steps(StepGraph& step, const StateKey& key) {
   const Builder::Scope scope(step.builder(), {.role = Role::kSchedule});
-  const Value count = step.read(name, {DType::kI64, {}});
-  step.write(name, count + 1);
+  const Value count = step.read(key, {DType::kI64, {}});
+  step.write(key, count + 1);
   return count;
 }
 
@@ -85,7 +84,7 @@ void Evaluator::take(const Dataset& data) {
 
 Forward Evaluator::build_forward(StepGraph& step) const {
   const Type index = {DType::kI64, {}};
-  const Value draw = step.read(kDrawKey, index);
+  const Value draw = step.read(kEvaluations, index);
   const Value first_sample = step.whole_samples() > 0 ? step.read(kFirstSampleKey, index) : Value();
   return network_.build(step, Forms::inference(), draw, first_sample);
 }
@@ -150,7 +149,7 @@ void Evaluator::for_each_part(Share batches, int64_t draw, const std::function<v
   }
   for_each_batch(feed_, order_, batches, workspace_, parts, [&](int64_t batch, const LoadedBatch& loaded) {
     workspace_.poll();
-    index_in(workspace_, kDrawKey) = draw + batch;
+    index_in(workspace_, kEvaluations) = draw + batch;
     for (int64_t part = 0; part < parts; ++part) {
       const Share samples = Share::of(loaded.samples, part, parts);
       index_in(workspace_, kFirstSampleKey) = samples.begin + (joins_batches_ ? batch * order_.batch_size(0) : 0);
@@ -161,7 +160,7 @@ void Evaluator::for_each_part(Share batches, int64_t draw, const std::function<v
 
 Metrics Evaluator::run() {
   const int64_t batches = order_.batches_per_epoch();
-  const int64_t draw = index_in(workspace_, kDrawKey);
+  const int64_t draw = index_in(workspace_, kEvaluations);
   // The totals are those of one batch, so batches that are not joined must take turns.
   const int64_t at_once = reads_totals_ && !joins_batches_ ? 1 : batches;
   Sums sums;
@@ -171,7 +170,7 @@ Metrics Evaluator::run() {
     if (reads_totals_) for_each_part(group, draw, [&](const Batch& part) { count_.run(part); });
     for_each_part(group, draw, [&](const Batch& part) { add_results(measure_.run(part), sums); });
   }
-  index_in(workspace_, kDrawKey) = draw + batches;
+  index_in(workspace_, kEvaluations) = draw + batches;
   return metrics_of(losses_, sums);
 }
 

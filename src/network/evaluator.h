@@ -42,7 +42,9 @@ class Evaluator {
 
 // Samples in order, once each.
 data::BatchOrder in_order(const Feed& feed, int64_t batch_size);
+// The batches that have been evaluated or predicted, which says what random numbers the next draws.
+inline const StateKey kEvaluations = StateKey::of_run("evaluations");
 // A counter in the state that this step advances. Returns its value before.
-Value count_steps(StepGraph& step, const std::string& name);
+Value count_steps(StepGraph& step, const StateKey& key);
 
 }  // namespace gradloom

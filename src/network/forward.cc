@@ -175,10 +175,10 @@ class Network::Tracer {
   }
 
   void add_weights(bool is_averaged) {
-    const Arrays& state = network_.workspace_.state();
+    const State& state = network_.workspace_.state();
     for (const Weight& weight : network_.weights_) {
       if (!weight.is_state()) continue;
-      const std::string key = is_averaged ? weight.result_key(state) : weight.key();
+      const StateKey key = is_averaged ? weight.result_key(state) : weight.key();
       const Value stored = add_input(weight.name, step_.read(key, network_.workspace_.whole_type(key)));
       request_.values[weight.name] = convert(stored, network_.model_.graph.initializers.at(weight.name).value.dtype());
     }

@@ -22,7 +22,7 @@ Inference::Inference(const Network& network, Forms forms, const RunOptions& opti
       workspace_(workspace),
       names_(onnx::names_of(network.model().graph.outputs)),
       program_(workspace, [&network, forms](StepGraph& step) {
-        const Forward forward = network.build(step, forms, count_steps(step, "evaluations"));
+        const Forward forward = network.build(step, forms, count_steps(step, kEvaluations));
         return replay(step.builder(), forward.graph, forward.arguments);
       }) {}
 

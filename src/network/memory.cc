@@ -4,17 +4,16 @@ namespace gradloom {
 
 StateBytes count_state(const Network& network, Workspace& workspace, std::optional<Position> position) {
   const auto& initializers = network.model().graph.initializers;
-  const std::string prefix = Weight().key();
   StateBytes bytes;
   for (const auto& [name, initializer] : initializers) bytes.weights += type_of(initializer.value).bytes();
   for (const auto& [key, tensor] : workspace.state()) {
     const Holding holding = workspace.holding(key);
     const Type whole = workspace.whole_type(key);
-    const bool is_weight = key.starts_with(prefix);
+    const bool is_weight = key.kind == StateKey::Kind::kWeight;
     (is_weight ? bytes.weights : bytes.optimizer) +=
         holding.local_type(whole, position.value_or(workspace.position())).bytes();
     // The state shares the model's memory, or has it released, unless it is a wider copy.
-    const Type stored = is_weight ? type_of(initializers.at(key.substr(prefix.size())).value) : Type();
+    const Type stored = is_weight ? type_of(initializers.at(key.parameter).value) : Type();
     if (is_weight && (stored == whole || holding != Holding())) bytes.weights -= stored.bytes();
   }
   return bytes;

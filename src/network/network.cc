@@ -254,7 +254,7 @@ Network Network::giving(Names tensors) const {
 }
 
 void Network::keep_averages() const {
-  Arrays& state = workspace_.state();
+  State& state = workspace_.state();
   for (const Weight& weight : weights_) {
     if (!weight.is_trainable || state.contains(weight.average_key())) continue;
     const Tensor& value = state.at(weight.key());

@@ -50,10 +50,10 @@ struct Forward {
   onnx::Names names;        // of those: each is a weight, an array of the batch, or "" for the rest
   std::vector<int> stages;  // in a pipeline, the one that reads each. A weight that two read is there twice
   std::vector<Terms> losses;
-  onnx::Names specialized;                              // the arguments whose contents a shape depends on
-  std::vector<std::pair<std::string, int>> statistics;  // a key in the state, and the output that is its next value
+  onnx::Names specialized;                           // the arguments whose contents a shape depends on
+  std::vector<std::pair<StateKey, int>> statistics;  // each with the output that is its next value
   // Sums over the whole batch that this part of it reads: a key in the state, and the output that is this part's term.
-  std::vector<std::pair<std::string, int>> totals;
+  std::vector<std::pair<StateKey, int>> totals;
   onnx::Names caveats;  // why this part of a batch may not give its share of the whole batch's result
 };
 

@@ -166,7 +166,7 @@ bool is_finite(const Tensor& tensor) {
   });
 }
 
-void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state) {
+void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, State& state) {
   for (const Weight& weight : weights) {
     const Tensor& value = model.graph.initializers.at(weight.name).value;
     if (weight.is_state()) {
@@ -175,7 +175,7 @@ void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, 
   }
 }
 
-void store_weights(const std::vector<Weight>& weights, const Arrays& state, onnx::Model& model) {
+void store_weights(const std::vector<Weight>& weights, const State& state, onnx::Model& model) {
   for (const Weight& weight : weights) {
     if (!weight.is_trainable && weight.kind != Kind::kStatistic) continue;
     Tensor& value = model.graph.initializers.at(weight.name).value;

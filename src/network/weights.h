@@ -5,6 +5,7 @@
 #include "gradloom/learning.h"
 #include "onnx/evidence/patterns.h"
 #include "onnx/evidence/restore.h"
+#include "training/state.h"
 
 namespace gradloom {
 
@@ -14,12 +15,11 @@ using onnx::glob_matches;
 struct Weight : onnx::Parameter {
   bool is_trainable = false;
 
-  // Its name in the state.
-  std::string key() const { return "weight/" + name; }
-  std::string average_key() const { return "average/" + name; }
-  std::string best_key() const { return "best/" + name; }
+  StateKey key() const { return {StateKey::Kind::kWeight, name}; }
+  StateKey average_key() const { return {StateKey::Kind::kAverage, name}; }
+  StateKey best_key() const { return {StateKey::Kind::kBest, name}; }
   // That of what is validated and written: its average, if the state has one.
-  std::string result_key(const Arrays& state) const { return state.contains(average_key()) ? average_key() : key(); }
+  StateKey result_key(const State& state) const { return state.contains(average_key()) ? average_key() : key(); }
   // The others are constants of the graph, which can be folded.
   bool is_state() const { return is_trainable || kind == Kind::kWeight || kind == Kind::kStatistic; }
 };
@@ -39,8 +39,8 @@ bool is_finite(const Tensor& tensor);
 
 // Puts the weights in the state. They share the model's memory, but that 16-bit ones train in an f32 copy, since an
 // update is often too small to change a 16-bit number.
-void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, Arrays& state);
+void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, State& state);
 // Brings the model up to date with the state. Fails on a weight that is not finite.
-void store_weights(const std::vector<Weight>& weights, const Arrays& state, onnx::Model& model);
+void store_weights(const std::vector<Weight>& weights, const State& state, onnx::Model& model);
 
 }  // namespace gradloom

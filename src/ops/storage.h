@@ -7,7 +7,7 @@
 namespace gradloom {
 
 // The name of the state, and so of a step's input, that holds the loss scale. It is an f32 scalar.
-constexpr const char* kLossScaleKey = "loss_scale";
+constexpr const char* kLossScaleName = "loss_scale";
 
 // The core of such a node. Any other node is its own.
 const Node& core_of(const Node& node);

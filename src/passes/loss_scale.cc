@@ -9,7 +9,7 @@ namespace {
 
 Flags scale_inputs(const Graph& graph) {
   Flags flags;
-  for (const std::string& name : graph.input_names) flags.push_back(name == kLossScaleKey);
+  for (const std::string& name : graph.input_names) flags.push_back(name == kLossScaleName);
   return flags;
 }
 

@@ -12,7 +12,7 @@
 namespace gradloom {
 namespace {
 
-constexpr const char* kTokenKey = "batch/token";
+const StateKey kTokenKey = StateKey::of_part("token");
 
 Tensor make_result(const Type& type, const Workspace& workspace) {
   Device* device = workspace.backend().device();
@@ -63,7 +63,7 @@ Executable::Executable(Workspace& workspace, const Batch& batch, const Build& bu
 Graph Executable::localize(StepGraph::Finished& step, bool is_phased) {
   const Position& position = workspace_.position();
   const GlobalStep whole = workspace_.arrangement()->describe(workspace_.compiler().tidy(std::move(step.graph)),
-                                                              step.updates, types_.size(), is_phased);
+                                                              step.updates, step.keys, is_phased);
   LocalStep local = partition(whole, position);
   flops_ = count_flops(whole.graph);
   unshared_ = local.unshared;

@@ -12,30 +12,31 @@ Tensor StepGraph::specialize(size_t array) {
   return specialized_[array] = contents;
 }
 
-Value StepGraph::read(const std::string& name, const Type& type) {
-  if (!reads_.contains(name)) {
-    workspace_.add_state(name, type);
-    check(workspace_.whole_type(name) == type, "the state '{}' is {}, expected {}", name, workspace_.whole_type(name),
-          type);
-    inputs_.push_back(workspace_.address_of(name));
-    reads_[name] = builder_.input(type, name);
+Value StepGraph::read(const StateKey& key, const Type& type) {
+  if (!reads_.contains(key)) {
+    workspace_.add_state(key, type);
+    check(workspace_.whole_type(key) == type, "the state '{}' is {}, expected {}", key.name(),
+          workspace_.whole_type(key), type);
+    inputs_.push_back(workspace_.address_of(key));
+    reads_[key] = builder_.input(type, key.name());
+    keys_.push_back(key);
   }
-  return reads_[name];
+  return reads_[key];
 }
 
-int StepGraph::position_of(const std::string& name) const {
+int StepGraph::position_of(const StateKey& key) const {
   const ValueIds& inputs = builder_.graph().inputs;
-  return static_cast<int>(std::ranges::lower_bound(inputs, reads_.at(name).id()) - inputs.begin());
+  return static_cast<int>(std::ranges::lower_bound(inputs, reads_.at(key).id()) - inputs.begin());
 }
 
 StepGraph::Finished StepGraph::finish(Values results) {
   StateUpdates updates;
-  for (const auto& [name, next] : writes_) {
-    read(name, next.type());
-    updates.push_back({static_cast<int>(results.size()), position_of(name)});
+  for (const auto& [key, next] : writes_) {
+    read(key, next.type());
+    updates.push_back({static_cast<int>(results.size()), position_of(key)});
     results.push_back(next);
   }
-  return {builder_.finish(results), updates};
+  return {builder_.finish(results), updates, keys_};
 }
 
 }  // namespace gradloom

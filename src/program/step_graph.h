@@ -28,17 +28,20 @@ class StepGraph final : public StateAccess {
   Tensor specialize(size_t array);
   const std::map<size_t, Tensor>& specialized() const { return specialized_; }
 
-  Value read(const std::string& name, const Type& type) override;
-  void write(const std::string& name, Value next) override { writes_[name] = next; }
+  Value read(const StateKey& key, const Type& type) override;
+  void write(const StateKey& key, Value next) override { writes_[key] = next; }
   // Among the graph's inputs, of state that has been read. The input has its name.
-  int position_of(const std::string& name) const;
+  int position_of(const StateKey& key) const;
+  // That has been read, in order.
+  const std::vector<StateKey>& keys() const { return keys_; }
   // Of the batch's arrays and of that state, in the same order.
   const std::vector<void*>& addresses() const { return inputs_; }
-  const std::map<std::string, Value>& writes() const { return writes_; }
+  const std::map<StateKey, Value>& writes() const { return writes_; }
 
   struct Finished {
     Graph graph;
     StateUpdates updates;
+    std::vector<StateKey> keys;  // of the inputs after the batch's
   };
   Finished finish(Values results);
 
@@ -49,8 +52,9 @@ class StepGraph final : public StateAccess {
   Values batch_values_;
   std::map<size_t, Tensor> specialized_;
   std::vector<void*> inputs_;
-  std::map<std::string, Value> reads_;
-  std::map<std::string, Value> writes_;
+  std::vector<StateKey> keys_;
+  std::map<StateKey, Value> reads_;
+  std::map<StateKey, Value> writes_;
 };
 
 }  // namespace gradloom

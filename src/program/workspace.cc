@@ -64,21 +64,19 @@ Tensor Workspace::make_state(const Type& type) const {
   return can_run() ? zeros(type) : Tensor(type.dtype, type.shape, nullptr);
 }
 
-Type Workspace::whole_type(const std::string& key) const {
+Type Workspace::whole_type(const StateKey& key) const {
   return whole_types_.contains(key) ? whole_types_.at(key) : type_of(state_.at(key));
 }
 
-Holding Workspace::holding(const std::string& key) const {
-  return arrangement_ ? arrangement_->holding(key) : Holding();
-}
+Holding Workspace::holding(const StateKey& key) const { return arrangement_ ? arrangement_->holding(key) : Holding(); }
 
-Tensor& Workspace::add_state(const std::string& key, const Type& whole) {
+Tensor& Workspace::add_state(const StateKey& key, const Type& whole) {
   if (state_.contains(key)) return state_[key];
   if (holding(key) != Holding()) whole_types_[key] = whole;
   return state_[key] = make_state(holding(key).local_type(whole, position_));
 }
 
-void* Workspace::address_of(const std::string& key) {
+void* Workspace::address_of(const StateKey& key) {
   Tensor& tensor = state_.at(key);
   Device* device = backend_.device();
   if (device != nullptr && can_run() && !on_device_.contains(tensor.data())) {

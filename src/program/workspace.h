@@ -4,6 +4,7 @@
 
 #include "compile/compiler.h"
 #include "shard/layout.h"
+#include "training/state.h"
 
 namespace gradloom {
 
@@ -42,13 +43,13 @@ class Workspace {
   void poll() const;
 
   // What this rank has of the state. A tensor must not be replaced once a program has read it, and may move until then.
-  Arrays& state() { return state_; }
+  State& state() { return state_; }
   // Of all of a tensor of the state.
-  Type whole_type(const std::string& key) const;
+  Type whole_type(const StateKey& key) const;
   // Zeros, unless it is there.
-  Tensor& add_state(const std::string& key, const Type& whole);
+  Tensor& add_state(const StateKey& key, const Type& whole);
   // Moves it to where kernels can reach it, unless it is there.
-  void* address_of(const std::string& key);
+  void* address_of(const StateKey& key);
 
   // From now on it keeps only its part of the state, and programs are compiled for this rank.
   void distribute(std::shared_ptr<const Arrangement> arrangement, const Position& position);
@@ -56,7 +57,7 @@ class Workspace {
   const Arrangement* arrangement() const { return arrangement_.get(); }
   const Position& position() const { return position_; }
   Rank* rank() const { return rank_; }
-  Holding holding(const std::string& key) const;
+  Holding holding(const StateKey& key) const;
   // For planning, with the same state and arrangement, as that rank would have them. It dumps no graphs.
   std::unique_ptr<Workspace> trial(RunOptions options, const Position& position) const;
 
@@ -86,11 +87,11 @@ class Workspace {
   Rank* rank_;
   Compiler compiler_;
   Purpose purpose_;
-  Arrays state_;
+  State state_;
   std::set<const void*> on_device_;
   std::shared_ptr<const Arrangement> arrangement_;
   Position position_;
-  std::map<std::string, Type> whole_types_;  // of the state that is divided
+  std::map<StateKey, Type> whole_types_;  // of the state that is divided
   std::shared_ptr<void> arena_;
   int64_t arena_bytes_ = 0;
   int64_t arena_lower_bound_ = 0;

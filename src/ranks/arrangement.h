@@ -7,6 +7,7 @@
 #include "runtime/pipeline.h"
 #include "shard/stages.h"
 #include "shard/step.h"
+#include "training/state.h"
 
 namespace gradloom {
 
@@ -16,12 +17,6 @@ Mesh mesh_of(const Parallel& options);
 // The ranks of a stage that memory is planned for: the one with the largest shares, and the first. That has the
 // smallest, but alone adds whole terms to partial sums, so its arena may be larger.
 std::vector<Position> telling_ranks(const Mesh& mesh, int stage);
-
-// Keys in the state, for the sums over a batch's parts.
-constexpr const char* kLossSumKey = "batch/loss";
-std::string gradient_sum_key(const std::string& weight, int stage);
-// The name of the parameter that a key in the state belongs to, if there is one.
-std::string parameter_in(std::string_view key);
 
 struct Arrangement {
   struct Parameter {
@@ -34,9 +29,10 @@ struct Arrangement {
   // Null for one that every rank has whole.
   const Parameter* parameter(const std::string& name) const;
   // Of a tensor of the state.
-  Holding holding(const std::string& key) const;
-  // The graph is tidy, and its first inputs are the batch's arrays.
-  GlobalStep describe(const Graph& step, const StateUpdates& updates, size_t arrays, bool is_phased) const;
+  Holding holding(const StateKey& key) const;
+  // The graph is tidy, and its inputs are the batch's arrays and then this state.
+  GlobalStep describe(const Graph& step, const StateUpdates& updates, const std::vector<StateKey>& keys,
+                      bool is_phased) const;
 
   // Its registers' counts, for a step in so many parts, of which it may hold at most `in_flight`.
   Pipeline::Stage stage(int index, int64_t parts, int64_t in_flight = INT64_MAX) const;

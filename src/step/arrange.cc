@@ -72,7 +72,7 @@ Arrangement arrange(const Network& network, const TrainOptions& options, const B
     arrangement.has_samples.push_back(network.array_axis(port.name) != onnx::kNoSamples);
   const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   StepGraph step(*survey, batch);
-  Forward forward = network.build(step, network.training_forms(), step.read("step", {DType::kI64, {}}));
+  Forward forward = network.build(step, network.training_forms(), step.read(kStep, {DType::kI64, {}}));
   // Every rank needs the contents of a weight that a shape depends on.
   for (const Weight& weight : network.weights()) {
     if (weight.is_state() && !onnx::has(forward.specialized, weight.name)) arrangement.parameters[weight.name] = {};

@@ -17,16 +17,20 @@ namespace {
 Type index_type() { return {DType::kI64, {}}; }
 Type sum_type() { return {DType::kF64, {}}; }
 
-std::string count_key(size_t loss) { return strf("batch/count/{}", loss); }
-std::string before_key(const std::string& statistic) { return "batch/before/" + statistic; }
-constexpr const char* kFirstSampleKey = "batch/first_sample";
-
-void add_to(StepGraph& step, const std::string& key, Value term) {
-  step.write(key, step.read(key, term.type()) + term);
+StateKey count_key(size_t loss) { return StateKey::of_part(strf("count/{}", loss)); }
+StateKey before_key(const StateKey& statistic) { return {StateKey::Kind::kBefore, statistic.parameter}; }
+StateKey gradient_sum_key(const std::string& weight, int stage) {
+  return {StateKey::Kind::kGradientSum, weight, "", stage};
 }
+const StateKey kFirstSampleKey = StateKey::of_part("first_sample");
+const StateKey kLossSumKey = {StateKey::Kind::kLossSum};
+// The steps that were not skipped.
+const StateKey kUpdates = StateKey::of_run("updates");
+
+void add_to(StepGraph& step, const StateKey& key, Value term) { step.write(key, step.read(key, term.type()) + term); }
 
 // Reads a sum over the batch's parts, and clears it for the next batch.
-Value take(StepGraph& step, const std::string& key, const Type& type) {
+Value take(StepGraph& step, const StateKey& key, const Type& type) {
   step.write(key, full(step.builder(), type, 0));
   return step.read(key, type);
 }
@@ -53,7 +57,7 @@ Stepper::Stepper(const Network& network, const TrainOptions& options, int64_t st
 }
 
 void Stepper::start(const Network& network, const TrainOptions& options, Workspace& workspace) {
-  workspace.state().emplace("step", zeros(index_type()));
+  workspace.state().emplace(kStep, zeros(index_type()));
   if (const std::optional<LossScale> scale = loss_scale_of(options.run)) {
     workspace.state().emplace(kLossScaleKey, filled({DType::kF32, {}}, scale->initial));
   }
@@ -62,7 +66,7 @@ void Stepper::start(const Network& network, const TrainOptions& options, Workspa
 
 Forward Stepper::build_forward(StepGraph& step, bool is_part) {
   const Value first_sample = is_part ? step.read(kFirstSampleKey, index_type()) : Value();
-  Forward forward = network_.build(step, network_.training_forms(), step.read("step", index_type()), first_sample);
+  Forward forward = network_.build(step, network_.training_forms(), step.read(kStep, index_type()), first_sample);
   if (is_part && network_.modes().batch_norms.training > 0) {
     caveats_.insert("BatchNormalization takes its statistics from each micro-batch, not from the whole batch");
   }
@@ -84,7 +88,7 @@ Differentiated Stepper::add_backward(StepGraph& step, const Forward& forward, co
 
 Values Stepper::add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const {
   const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
-  Moment moment = {.step = count_steps(step, "step"), .steps = steps_};
+  Moment moment = {.step = count_steps(step, kStep), .steps = steps_};
   moment.updates = moment.step;
   if (!loss_scale_) {
     for (const auto& [key, value] : statistics) step.write(key, value.after);
@@ -92,8 +96,8 @@ Values Stepper::add_update(StepGraph& step, Value loss, NamedValues gradients, c
   }
   ScaledUpdate update(*loss_scale_, loss, gradients, step);
   for (const auto& [key, value] : statistics) step.write(key, select(update.is_finite(), value.after, value.before));
-  moment.updates = step.read("updates", index_type());
-  update.write("updates", moment.updates + 1);
+  moment.updates = step.read(kUpdates, index_type());
+  update.write(kUpdates, moment.updates + 1);
   const Value rate = update_weights(network_, options_.optimizer, gradients, moment, update);
   return {loss, rate, convert(read_loss_scale(step), DType::kF64), convert(~update.is_finite(), DType::kF64)};
 }
@@ -234,7 +238,7 @@ const std::vector<Tensor>& Stepper::run_in_parts(const LoadedBatch& loaded) {
   } catch (...) {
     // The next batch must not add to this one's sums. A parallel run has no next batch.
     for (auto& [key, sum] : workspace_.state()) {
-      if (key.starts_with("batch/") && workspace_.arrangement() == nullptr)
+      if (!key.outlasts_batch() && workspace_.arrangement() == nullptr)
         std::fill_n(sum.data(), sum.bytes(), std::byte());
     }
     throw;

@@ -68,7 +68,7 @@ class Stepper {
     Value before;
     Value after;
   };
-  using Statistics = std::map<std::string, Change>;
+  using Statistics = std::map<StateKey, Change>;
 
   Values build_count(StepGraph& step);
   Values build_part(StepGraph& step);
@@ -91,7 +91,7 @@ class Stepper {
   std::optional<LossScale> loss_scale_;
   std::optional<Fit> fit_;
   std::set<std::string> caveats_;
-  std::map<std::string, Type> statistics_;  // by key
+  std::map<StateKey, Type> statistics_;
   onnx::Names trainable_;
   std::map<std::string, Type> reached_;           // the weights that have a gradient
   std::set<std::pair<std::string, int>> summed_;  // those weights, with each stage that sums a term

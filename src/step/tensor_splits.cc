@@ -49,17 +49,17 @@ void choose_tensor_splits(const Network& network, const TrainOptions& options, c
   const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   Stepper stepper(network, options, 1, *survey);
   StepGraph traced(*survey, batch);
-  auto [graph, updates] = traced.finish(stepper.build_whole(traced));
-  const GlobalStep step =
-      arrangement.describe(survey->compiler().tidy(std::move(graph)), updates, batch.types.size(), false);
+  auto [graph, updates, keys] = traced.finish(stepper.build_whole(traced));
+  const GlobalStep step = arrangement.describe(survey->compiler().tidy(std::move(graph)), updates, keys, false);
 
   const Wishes wishes = wishes_of(network, arrangement.options.splits);
   std::vector<Splittable> inputs;
   std::map<ValueId, std::string> weights;
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    const std::string name = parameter_in(step.graph.input_names[i]);
+  for (size_t i = batch.types.size(); i < step.inputs.size(); ++i) {
+    const StateKey& key = keys[i - batch.types.size()];
+    const std::string& name = key.parameter;
     if (!arrangement.parameters.contains(name) || (wishes.contains(name) && !wishes.at(name))) continue;
-    const bool is_weight = step.graph.input_names[i].starts_with(Weight().key());
+    const bool is_weight = key.kind == StateKey::Kind::kWeight;
     inputs.push_back({step.graph.inputs[i], is_weight, wishes.contains(name) ? wishes.at(name) : std::nullopt});
     if (is_weight) weights[step.graph.inputs[i]] = name;
   }

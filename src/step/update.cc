@@ -45,7 +45,7 @@ Value update_weights(const Network& network, const Optimizer& optimizer, const s
     state.write(weights[i]->key(), next[i]);
     if (!optimizer.average_decay) continue;
     const Builder::Scope scope(builder, {.role = Role::kOptimize, .source = weights[i]->name});
-    const std::string key = weights[i]->average_key();
+    const StateKey key = weights[i]->average_key();
     state.write(key, next_average(state.read(key, next[i].type()), next[i], *optimizer.average_decay, moment.updates));
   }
   const Builder::Scope scope(builder, {.role = Role::kSchedule});

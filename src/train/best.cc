@@ -6,9 +6,9 @@ namespace gradloom {
 namespace {
 
 template <class T>
-T& scalar_in(Arrays& state, const std::string& name) {
+T& scalar_in(State& state, const std::string& name) {
   const Type type = {std::is_integral_v<T> ? DType::kI64 : DType::kF64, {}};
-  return *state.try_emplace("validation/" + name, zeros(type)).first->second.data<T>();
+  return *state.try_emplace(StateKey::of_run("validation/" + name), zeros(type)).first->second.data<T>();
 }
 
 void copy(const Tensor& from, Tensor& to) { std::copy_n(from.data(), from.bytes(), to.data()); }
@@ -23,7 +23,7 @@ void reserve_best(const Network& network, Workspace& workspace) {
   }
 }
 
-BestSoFar::BestSoFar(const Network& network, Arrays& state)
+BestSoFar::BestSoFar(const Network& network, State& state)
     : state_(state),
       lowest_{scalar_in<int64_t>(state_, "lowest_step"), scalar_in<double>(state_, "lowest_loss")},
       closing_{scalar_in<int64_t>(state_, "closing_step"), scalar_in<double>(state_, "closing_loss")},

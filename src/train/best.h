@@ -14,7 +14,7 @@ void reserve_best(const Network& network, Workspace& workspace);
 // is in the state, and so in checkpoints.
 class BestSoFar {
  public:
-  BestSoFar(const Network& network, Arrays& state);
+  BestSoFar(const Network& network, State& state);
 
   // A validation that a longer run would not have made is not regular. It counts only if the run ends there.
   void add(int64_t step, double loss, bool is_regular);
@@ -31,7 +31,7 @@ class BestSoFar {
   };
   bool is_lowest(double loss) const;
 
-  Arrays& state_;
+  State& state_;
   std::vector<Weight> kept_;
   Record lowest_;
   Record closing_;

@@ -47,9 +47,8 @@ Choices choices_of(const Checkpoint& checkpoint) {
   const Tuning tuning = restore_options(checkpoint.identity).tuning;
   const auto as_saved = [](LayerMode mode) { return mode == LayerMode::kAuto ? LayerMode::kAsExported : mode; };
   Choices choices = {std::set<std::string>(), as_saved(tuning.batch_norm), as_saved(tuning.dropout)};
-  const std::string prefix = Weight().key();
   for (const auto& [key, tensor] : checkpoint.state) {
-    if (key.starts_with(prefix)) choices.precedent->insert(key.substr(prefix.size()));
+    if (key.kind == StateKey::Kind::kWeight) choices.precedent->insert(key.parameter);
   }
   return choices;
 }
@@ -63,27 +62,28 @@ void check_follows(const Network& network, const onnx::Precedent& precedent) {
   }
 }
 
-Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity, Arrays adapter) {
+Checkpoint take_checkpoint(const Network& network, const State& state, Identity identity, Arrays adapter) {
   Checkpoint checkpoint = {state, std::move(identity), std::move(adapter)};
   if (network.follows_precedent()) checkpoint.identity[kPrecedentKey] = "true";
-  std::erase_if(checkpoint.state, [](const auto& entry) { return entry.first.starts_with("batch/"); });
+  std::erase_if(checkpoint.state, [](const auto& entry) { return !entry.first.outlasts_batch(); });
   for (const Weight& weight : network.weights()) {
     if (!can_change(weight)) checkpoint.state.erase(weight.key());
   }
   return checkpoint;
 }
 
-void restore_state(const Checkpoint& checkpoint, Arrays& state) {
-  for (const auto& [name, saved] : checkpoint.state) {
-    if (!state.contains(name)) state[name] = uninitialized(type_of(saved));
-    check(type_of(saved) == type_of(state[name]), "its '{}' is {}, expected {}", name, type_of(saved),
-          type_of(state[name]));
-    std::copy_n(saved.data(), saved.bytes(), state[name].data());
+void restore_state(const Checkpoint& checkpoint, State& state) {
+  for (const auto& [key, saved] : checkpoint.state) {
+    if (!state.contains(key)) state[key] = uninitialized(type_of(saved));
+    check(type_of(saved) == type_of(state[key]), "its '{}' is {}, expected {}", key.name(), type_of(saved),
+          type_of(state[key]));
+    std::copy_n(saved.data(), saved.bytes(), state[key].data());
   }
 }
 
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
-  data::Safetensors content = {checkpoint.state, checkpoint.identity};
+  data::Safetensors content = {.metadata = checkpoint.identity};
+  for (const auto& [key, tensor] : checkpoint.state) content.arrays[key.name()] = tensor;
   for (const auto& [name, tensor] : checkpoint.adapter) content.arrays[strf("{}{}", kAdapter, name)] = tensor;
   content.metadata[kVersionKey] = kVersion;
   content.metadata.emplace(kChecksumKey, checksum_of(content));
@@ -96,12 +96,13 @@ Checkpoint read_checkpoint(const std::string& path) {
   check(version == kVersion,
         "{}: it is a checkpoint of version {}, and this release reads version {}; upgrade gradloom", path, version,
         kVersion);
-  const auto step = content.arrays.find("step");
+  const auto step = content.arrays.find(kStep.name());
   check(step != content.arrays.end() && type_of(step->second) == Type{DType::kI64, {}} && to_ints(step->second)[0] >= 0,
         "{}: it holds no count of steps", path);
   Checkpoint checkpoint = {.identity = std::move(content.metadata)};
   for (const auto& [name, tensor] : content.arrays) {
-    (name.starts_with(kAdapter) ? checkpoint.adapter[name.substr(kAdapter.size())] : checkpoint.state[name]) = tensor;
+    (name.starts_with(kAdapter) ? checkpoint.adapter[name.substr(kAdapter.size())]
+                                : checkpoint.state[StateKey::named(name)]) = tensor;
   }
   return checkpoint;
 }

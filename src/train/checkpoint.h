@@ -6,12 +6,12 @@
 namespace gradloom {
 
 struct Checkpoint {
-  Arrays state;
+  State state;
   Identity identity;
   Arrays adapter;  // that the run started from, if any
 
   // The steps that are done.
-  int64_t step() const { return *state.at("step").data<int64_t>(); }
+  int64_t step() const { return *state.at(kStep).data<int64_t>(); }
 };
 
 // What a run must take over from a checkpoint whose release chose by other rules, and asked nothing.
@@ -34,9 +34,9 @@ class DamagedCheckpoint : public Error {
 };
 
 // Shares the state's memory. It leaves out the weights that never change, since the identity vouches for those.
-Checkpoint take_checkpoint(const Network& network, const Arrays& state, Identity identity, Arrays adapter);
+Checkpoint take_checkpoint(const Network& network, const State& state, Identity identity, Arrays adapter);
 // Fills the state's tensors in place. The caller compares the identities first.
-void restore_state(const Checkpoint& checkpoint, Arrays& state);
+void restore_state(const Checkpoint& checkpoint, State& state);
 
 // Whole or not at all.
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);

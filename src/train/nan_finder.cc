@@ -113,7 +113,7 @@ void NanFinder::follow(const Operator& op, const Buffers& buffers) const {
   }
 }
 
-void NanFinder::begin_step(const Network& network, const Arrays& state, const LoadedBatch& loaded,
+void NanFinder::begin_step(const Network& network, const State& state, const LoadedBatch& loaded,
                            std::span<const int64_t> samples) {
   taints_.clear();
   loss_cause_ = "no operator was seen to make it";
@@ -137,7 +137,7 @@ void NanFinder::begin_step(const Network& network, const Arrays& state, const Lo
   }
 }
 
-std::optional<std::string> NanFinder::end_step(const Network& network, const Arrays& state, double loss) const {
+std::optional<std::string> NanFinder::end_step(const Network& network, const State& state, double loss) const {
   if (!std::isfinite(loss)) return strf("the loss is {}: {}", name_of(fault_of(loss)), loss_cause_);
   for (const Weight& weight : network.weights()) {
     if (!can_change(weight)) continue;

@@ -25,10 +25,10 @@ class NanFinder final : public WrappingBackend {
   void copy(void* destination, const void* source, int64_t bytes) const override;
 
   // Looks for those that are there already. `samples` are the batch's.
-  void begin_step(const Network& network, const Arrays& state, const LoadedBatch& loaded,
+  void begin_step(const Network& network, const State& state, const LoadedBatch& loaded,
                   std::span<const int64_t> samples);
   // Where the loss or a new weight got its NaN or infinity, or nothing if all are finite.
-  std::optional<std::string> end_step(const Network& network, const Arrays& state, double loss) const;
+  std::optional<std::string> end_step(const Network& network, const State& state, double loss) const;
 
  private:
   struct Taint {

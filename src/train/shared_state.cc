@@ -56,15 +56,15 @@ void release_weights(const Network& network, Workspace& workspace, Rank& rank) {
 
 void collect_weights(const Network& network, Workspace& workspace, Rank& rank) {
   if (rank.is_alone()) return;
-  Arrays shares = std::exchange(workspace.state(), {});
-  Arrays& state = workspace.state();
+  State shares = std::exchange(workspace.state(), {});
+  State& state = workspace.state();
   for (const Weight& weight : network.weights()) {
     if (weight.is_state()) state.insert(shares.extract(weight.result_key(shares)));
   }
   shares.clear();
   workspace.release_arena();
   for (const Weight& weight : network.weights()) {
-    const std::string key = weight.result_key(state);
+    const StateKey key = weight.result_key(state);
     if (!weight.is_state() || workspace.holding(key) == Holding()) continue;
     const Tensor whole =
         join_shares(std::exchange(state[key], {}), workspace.whole_type(key), workspace.holding(key), rank);
@@ -82,14 +82,17 @@ void collect(Checkpoint& checkpoint, const Workspace& workspace, Rank& rank) {
   }
 }
 
-void restore_shares(const Arrays& saved, Workspace& workspace, Rank& rank) {
-  for_each_of_first(saved, rank, [&](const std::string& key, Tensor& whole) {
+void restore_shares(const State& saved, Workspace& workspace, Rank& rank) {
+  Arrays by_name;
+  for (const auto& [key, tensor] : saved) by_name[key.name()] = tensor;
+  for_each_of_first(by_name, rank, [&](const std::string& name, Tensor& whole) {
+    const StateKey key = StateKey::named(name);
     Ints type = chain(Ints{static_cast<int64_t>(whole.dtype())}, whole.shape());
     rank.broadcast(type);
     if (!rank.is_first()) whole = {static_cast<DType>(type[0]), sublist(type, 1)};
     rank.world().broadcast(0, whole.data(), type_of(whole).bytes());
     Tensor& own = workspace.add_state(key, type_of(whole));
-    check(type_of(whole) == workspace.whole_type(key), "its '{}' is {}, expected {}", key, type_of(whole),
+    check(type_of(whole) == workspace.whole_type(key), "its '{}' is {}, expected {}", name, type_of(whole),
           workspace.whole_type(key));
     const Holding holding = workspace.holding(key);
     const Tensor share = holding == Holding() ? whole : share_of(whole, holding, rank.position());

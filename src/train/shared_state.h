@@ -20,6 +20,6 @@ void collect_weights(const Network& network, Workspace& workspace, Rank& rank);
 // The first rank gets whole tensors in place of its shares.
 void collect(Checkpoint& checkpoint, const Workspace& workspace, Rank& rank);
 // Fills every rank's state from the first's checkpoint.
-void restore_shares(const Arrays& saved, Workspace& workspace, Rank& rank);
+void restore_shares(const State& saved, Workspace& workspace, Rank& rank);
 
 }  // namespace gradloom

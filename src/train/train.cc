@@ -169,9 +169,9 @@ class Loop {
               "it is at step {}, past this run's {}; ask for more --steps or --epochs", found->checkpoint.step(),
               training_.steps);
       }
-      restore_shares(found ? found->checkpoint.state : Arrays(), workspace_, rank_);
+      restore_shares(found ? found->checkpoint.state : State(), workspace_, rank_);
     });
-    done_ = *workspace_.state().at("step").data<int64_t>();
+    done_ = *workspace_.state().at(kStep).data<int64_t>();
     if (found) saved_step_ = done_;
     if (found) network_.notify(strf("resuming after step {} of {}, from {}", done_, training_.steps, found->path));
     if (folder_ != nullptr) folder_->start_after(done_);

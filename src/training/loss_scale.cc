@@ -8,7 +8,7 @@ namespace gradloom {
 namespace {
 
 constexpr double kGrowthInterval = 2000;
-constexpr const char* kCleanStepsKey = "loss_scale/clean_steps";
+const StateKey kCleanStepsKey = StateKey::of_run("loss_scale/clean_steps");
 
 // 0 if every element is finite, and otherwise NaN.
 Value poison_of(Value x) { return convert(sum_all(x - x), DType::kF32); }
@@ -49,9 +49,9 @@ ScaledUpdate::ScaledUpdate(const LossScale& options, Value loss, std::map<std::s
   if (options.is_automatic) adjust_scale(scale, is_finite_, state);
 }
 
-void ScaledUpdate::write(const std::string& name, Value next) {
+void ScaledUpdate::write(const StateKey& key, Value next) {
   const Builder::Scope scope(next.builder(), {.role = Role::kOptimize, .source = next.builder().origin().source});
-  state_.write(name, select(is_finite_, next, state_.read(name, next.type())));
+  state_.write(key, select(is_finite_, next, state_.read(key, next.type())));
 }
 
 }  // namespace gradloom

@@ -9,8 +9,9 @@
 
 namespace gradloom {
 
+inline const StateKey kLossScaleKey = StateKey::of_run(kLossScaleName);
 // In the state, beside the scale: how many steps in a row have overflowed, up to the last.
-constexpr const char* kOverflowsKey = "loss_scale/overflows";
+inline const StateKey kOverflowsKey = StateKey::of_run("loss_scale/overflows");
 
 // Overflows in a row that end a run. By then an automatic scale has fallen from 2^16 to 2^-16, so the scale is not the
 // cause.
@@ -30,8 +31,8 @@ class ScaledUpdate final : public StateAccess {
   // A bool scalar.
   Value is_finite() const { return is_finite_; }
 
-  Value read(const std::string& name, const Type& type) override { return state_.read(name, type); }
-  void write(const std::string& name, Value next) override;
+  Value read(const StateKey& key, const Type& type) override { return state_.read(key, type); }
+  void write(const StateKey& key, Value next) override;
 
  private:
   StateAccess& state_;

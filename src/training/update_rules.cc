@@ -117,7 +117,7 @@ constexpr auto kRules = std::to_array<UpdateRule>({
 Value Update::narrowed(Value number) const { return convert(number, weight.dtype()); }
 
 Value Update::running(const std::string& label, double retain, Value term) const {
-  const std::string key = label + "/" + name;
+  const StateKey key = {StateKey::Kind::kOptimizer, name, label};
   const Value next = state.read(key, term.type()) * retain + term;
   state.write(key, next);
   return next;

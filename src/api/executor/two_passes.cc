@@ -9,8 +9,7 @@
 namespace gradloom {
 namespace {
 
-constexpr const char* kStepKey = "step";
-std::string gradient_key(const std::string& name) { return "gradient/" + name; }
+StateKey gradient_key(const std::string& name) { return {StateKey::Kind::kGradientSum, name}; }
 
 // Gives the next value of each requested gradient's buffer, in order of name.
 Values add_gradients(StepGraph& step, const Forward& forward, const Tape& tape, const Values& heads,
@@ -59,8 +58,8 @@ TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
                         arguments.inputs, options.run, workspace,
                         {.takes_arrays_whole = true, .lists_questions = true});
 
-  Arrays& state = workspace.state();
-  state[kStepKey] = count;
+  State& state = workspace.state();
+  state[kStep] = count;
   for (const Arrays* part : {&arguments.weights, &arguments.statistics}) {
     for (const auto& [name, buffer] : *part) state[Weight{{name}}.key()] = buffer;
   }
@@ -74,7 +73,7 @@ TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
 
   StepGraph step(workspace, batch);
   Forward forward = network.build(step, is_training ? network.training_forms() : Forms::inference(),
-                                  step.read(kStepKey, type_of(count)));
+                                  step.read(kStep, type_of(count)));
   forward.graph = placement_.place_nodes(forward.graph);
   for (const std::string& name : forward.specialized) {
     if (arguments.inputs.contains(name))
