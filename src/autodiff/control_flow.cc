@@ -63,10 +63,10 @@ Flags loop_wrt(const Graph& body, const Flags& wanted, const Flags& seeded, int6
 }
 
 Linearization linearize_call(const Site& site) {
-  const bool recomputes = site.node.is(op::kCall) && site.node.attributes.flag("recompute");
+  const bool recomputes = site.node.is(op::kCall) && site.node.attributes[attr::kRecompute];
   const Stitched parts =
       site.stitcher->stitch({site.node.regions[0], site.wanted, site.seeded, Flags(site.operands.size(), !recomputes)});
-  const Attributes saves = {{"recompute", int64_t{0}}};
+  const Attributes saves = {{attr::kRecompute, false}};
   Cursor outputs(site.builder.add_multiple(op::kCall, site.operands, saves, {parts.forward}));
   const Values results = outputs.take(site.seeded.size());
   return {results, [=, saved = outputs.rest()](const Values& cotangents) {

@@ -1,6 +1,7 @@
 #include "ir/attributes.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 namespace gradloom {
@@ -23,40 +24,44 @@ bool same(const Attribute& a, const Attribute& b) {
 }  // namespace
 
 Attributes::Attributes(std::initializer_list<Entry> entries) : entries_(entries) {
-  std::ranges::sort(entries_, {}, &Entry::first);
+  std::ranges::sort(entries_, {}, &Entry::name);
+}
+
+const Attribute* Attributes::find(std::string_view name) const {
+  const auto entry = std::ranges::find(entries_, name, &Entry::name);
+  return entry == entries_.end() ? nullptr : &entry->value;
 }
 
 template <class T>
-const T& Attributes::get(std::string_view name, const char* kind) const {
-  const auto entry = std::ranges::find(entries_, name, &Entry::first);
-  const T* value = entry == entries_.end() ? nullptr : std::get_if<T>(&entry->second);
-  if (value == nullptr) fail("expected an attribute '{}' that is {}", name, kind);
+const T& Attributes::get(std::string_view name) const {
+  constexpr std::array kTypes = {"an integer", "a float", "a list of integers", "an element type", "a tensor"};
+  const T* value = std::get_if<T>(find(name));
+  if (value == nullptr) fail("expected an attribute '{}' that is {}", name, kTypes.at(Attribute(T()).index()));
   return *value;
 }
 
-int64_t Attributes::integer(std::string_view name) const { return get<int64_t>(name, "an integer"); }
-double Attributes::number(std::string_view name) const { return get<double>(name, "a float"); }
-const Ints& Attributes::ints(std::string_view name) const { return get<Ints>(name, "a list of integers"); }
-DType Attributes::dtype(std::string_view name) const { return get<DType>(name, "an element type"); }
-const Tensor& Attributes::tensor(std::string_view name) const { return get<Tensor>(name, "a tensor"); }
+template const int64_t& Attributes::get(std::string_view name) const;
+template const double& Attributes::get(std::string_view name) const;
+template const Ints& Attributes::get(std::string_view name) const;
+template const DType& Attributes::get(std::string_view name) const;
+template const Tensor& Attributes::get(std::string_view name) const;
 
-Attributes Attributes::with(std::string_view name, Attribute value) const {
-  Attributes result = without(name);
-  const auto position = std::ranges::find_if(result.entries_, [&](const Entry& entry) { return entry.first > name; });
-  result.entries_.emplace(position, name, std::move(value));
+Attributes Attributes::with(Entry entry) const {
+  Attributes result = without(entry.name);
+  const auto position = std::ranges::upper_bound(result.entries_, entry.name, {}, &Entry::name);
+  result.entries_.insert(position, std::move(entry));
   return result;
 }
 
 Attributes Attributes::without(std::string_view name) const {
   Attributes result = *this;
-  std::erase_if(result.entries_, [&](const Entry& entry) { return entry.first == name; });
+  std::erase_if(result.entries_, [&](const Entry& entry) { return entry.name == name; });
   return result;
 }
 
 bool Attributes::operator==(const Attributes& other) const {
-  return std::ranges::equal(entries_, other.entries_, [](const Entry& a, const Entry& b) {
-    return a.first == b.first && same(a.second, b.second);
-  });
+  return std::ranges::equal(entries_, other.entries_,
+                            [](const Entry& a, const Entry& b) { return a.name == b.name && same(a.value, b.value); });
 }
 
 }  // namespace gradloom

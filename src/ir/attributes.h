@@ -6,32 +6,52 @@
 #include <variant>
 #include <vector>
 
-#include "base/tensor.h"
+#include "ir/attribute_keys.h"
 
 namespace gradloom {
 
 // A flag is an integer, 0 or 1.
 using Attribute = std::variant<int64_t, double, Ints, DType, Tensor>;
 
-// A node's compile-time arguments, by name.
+// A node's compile-time arguments. They are set and read by key, so a wrong name or type does not compile.
 class Attributes {
+  template <class T>
+  using Stored = std::conditional_t<std::is_same_v<T, bool>, int64_t, T>;
+
  public:
-  using Entry = std::pair<std::string, Attribute>;
+  struct Entry {
+    template <class T>
+    Entry(AttributeKey<T> key, std::type_identity_t<T> given) : name(key.name), value(Stored<T>(std::move(given))) {}
+    Entry(std::string_view spelled, Attribute parsed) : name(spelled), value(std::move(parsed)) {}
+
+    std::string name;
+    Attribute value;
+  };
 
   Attributes() = default;
   Attributes(std::initializer_list<Entry> entries);
 
-  // Each fails if the attribute is missing or of another kind.
-  int64_t integer(std::string_view name) const;
-  bool flag(std::string_view name) const { return integer(name) != 0; }
-  double number(std::string_view name) const;
-  const Ints& ints(std::string_view name) const;
-  DType dtype(std::string_view name) const;
-  const Tensor& tensor(std::string_view name) const;
+  // Fails if the attribute is missing or of another type, as it can be in a graph that was parsed.
+  template <class T>
+  const T& operator[](AttributeKey<T> key) const {
+    return get<T>(key.name);
+  }
+  bool operator[](AttributeKey<bool> key) const { return get<int64_t>(key.name) != 0; }
+  template <class T>
+  bool has(AttributeKey<T> key) const {
+    return find(key.name) != nullptr;
+  }
 
-  // A copy in which `name` is added or replaced.
-  Attributes with(std::string_view name, Attribute value) const;
-  Attributes without(std::string_view name) const;
+  // A copy in which this one is added or replaced.
+  Attributes with(Entry entry) const;
+  template <class T>
+  Attributes with(AttributeKey<T> key, std::type_identity_t<T> value) const {
+    return with({key, std::move(value)});
+  }
+  template <class T>
+  Attributes without(AttributeKey<T> key) const {
+    return without(key.name);
+  }
 
   // In order of name.
   const std::vector<Entry>& entries() const { return entries_; }
@@ -39,8 +59,10 @@ class Attributes {
   bool operator==(const Attributes& other) const;
 
  private:
+  const Attribute* find(std::string_view name) const;
   template <class T>
-  const T& get(std::string_view name, const char* kind) const;
+  const T& get(std::string_view name) const;
+  Attributes without(std::string_view name) const;
 
   std::vector<Entry> entries_;
 };

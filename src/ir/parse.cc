@@ -173,7 +173,7 @@ class Parser {
       const std::string_view name = lexer_.next();
       if (name.empty() || std::isalpha(static_cast<unsigned char>(name[0])) == 0) Lexer::unexpected("a name", name);
       lexer_.expect("=");
-      result = result.with(name, attribute());
+      result = result.with({name, attribute()});
     });
     return result;
   }

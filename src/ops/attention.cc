@@ -25,7 +25,7 @@ Type attended_type(const Signature& n, size_t mask_operand) {
     const Shape& mask = n[mask_operand].shape;
     check(mask[3] == k[1] && broadcast_shapes(mask, scores) == scores, "the mask does not fit the scores");
   }
-  n.attributes.number("scale");
+  n.attributes[attr::kScale];
   masking_of(n.attributes);
   return {n[0].dtype, {q[0], q[1], q[2], v[3]}};
 }
@@ -40,7 +40,7 @@ Value sum_over_heads(Value dx, Value x) {
 }
 
 Value probabilities(Value q, Value k, Value mask, const Attributes& attributes) {
-  const Value scores = product(swap_heads(q), false, for_each_head(k, q.dim(2)), true) * attributes.number("scale");
+  const Value scores = product(swap_heads(q), false, for_each_head(k, q.dim(2)), true) * attributes[attr::kScale];
   return masked_softmax(scores, mask, masking_of(attributes));
 }
 
@@ -58,8 +58,7 @@ Values decompose_attention_grad(const Values& operands, const Attributes& attrib
   const Value dy = swap_heads(operands[3]);
   const Value mask = optional(operands, 4);
   const Value p = probabilities(q, k, mask, attributes);
-  Value dscores =
-      softmax_gradient(p, product(dy, false, for_each_head(v, q.dim(2)), true)) * attributes.number("scale");
+  Value dscores = softmax_gradient(p, product(dy, false, for_each_head(v, q.dim(2)), true)) * attributes[attr::kScale];
   if (mask && masking_of(attributes).hides) dscores = select(equal(mask, -INFINITY), 0, dscores);
   return {swap_heads(matmul(dscores, for_each_head(k, q.dim(2)))),
           sum_over_heads(product(dscores, true, swap_heads(q), false), k),
@@ -94,10 +93,10 @@ const Op op::kAttentionGrad = {
 };
 
 Value attention(Value q, Value k, Value v, Value mask, double scale, Masking masking) {
-  Attributes attributes = {{"scale", scale}};
-  if (masking.hides) attributes = attributes.with("hides", int64_t{1});
+  Attributes attributes = {{attr::kScale, scale}};
+  if (masking.hides) attributes = attributes.with(attr::kHides, true);
   if (masking.guard != Masking::Guard::kBlind)
-    attributes = attributes.with("guard", static_cast<int64_t>(masking.guard));
+    attributes = attributes.with(attr::kGuard, static_cast<int64_t>(masking.guard));
   return q.builder().add(op::kAttention, mask ? Values{q, k, v, mask} : Values{q, k, v}, attributes);
 }
 
@@ -115,12 +114,9 @@ Value masked_softmax(Value scores, Value mask, Masking masking) {
 }
 
 Masking masking_of(const Attributes& attributes) {
-  const auto given = [&](const char* name) {
-    return std::ranges::count(attributes.entries(), name, &Attributes::Entry::first) > 0 ? attributes.integer(name) : 0;
-  };
-  const int64_t guard = given("guard");
+  const int64_t guard = attributes.has(attr::kGuard) ? attributes[attr::kGuard] : 0;
   check(guard >= 0 && guard <= static_cast<int64_t>(Masking::Guard::kAll), "the guard {} is unknown", guard);
-  return {given("hides") != 0, static_cast<Masking::Guard>(guard)};
+  return {attributes.has(attr::kHides) && attributes[attr::kHides], static_cast<Masking::Guard>(guard)};
 }
 
 Value swap_heads(Value x) { return transpose(x, {0, 2, 1, 3}); }

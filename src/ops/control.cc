@@ -77,7 +77,7 @@ const Op op::kCall = {
     .operands = {0, Arity::kAny},
     .infer =
         [](const Signature& n) {
-          n.attributes.flag("recompute");
+          n.attributes[attr::kRecompute];
           return infer_call(n);
         },
     .regions = 1,
@@ -96,12 +96,12 @@ const Op op::kStopGradient = {
 };
 
 ScanLayout ScanLayout::of(const Attributes& attributes) {
-  return {attributes.integer("carried"), attributes.integer("scanned"), attributes.integer("length"),
-          attributes.flag("reverse")};
+  return {attributes[attr::kCarried], attributes[attr::kScanned], attributes[attr::kLength],
+          attributes[attr::kReverse]};
 }
 
 Attributes ScanLayout::attributes() const {
-  return {{"carried", carried}, {"scanned", scanned}, {"length", length}, {"reverse", int64_t{reverse}}};
+  return {{attr::kCarried, carried}, {attr::kScanned, scanned}, {attr::kLength, length}, {attr::kReverse, reverse}};
 }
 
 Type row_type(const Type& type) {

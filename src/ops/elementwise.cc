@@ -22,7 +22,7 @@ Types infer_elementwise(const Signature& n) {
   }
   DType result = last.dtype;
   if (op == kEqual || op == kLess || op == kLessEqual) result = DType::kBool;
-  if (op == kConvert) result = n.attributes.dtype("to");
+  if (op == kConvert) result = n.attributes[attr::kTo];
   check(scalar_loop(op, last.dtype, result) != nullptr, "it is not defined on {}", last.dtype);
   return {{result, last.shape}};
 }
@@ -165,7 +165,7 @@ Value elementwise(ScalarOp op, std::initializer_list<Operand> operands) {
 }
 
 Value convert(Value x, DType dtype) {
-  return x.dtype() == dtype ? x : x.builder().add(elementwise_op(kConvert), {x}, {{"to", dtype}});
+  return x.dtype() == dtype ? x : x.builder().add(elementwise_op(kConvert), {x}, {{attr::kTo, dtype}});
 }
 
 }  // namespace gradloom

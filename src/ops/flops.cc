@@ -13,7 +13,7 @@ double multiply_adds(const Graph& graph, const Node& node) {
     return size(y) * static_cast<double>(element_count(weights.shape, 1, weights.rank()));
   };
   if (node.is(op::kMatmul)) {
-    const int64_t depth = operand(0).shape[operand(0).rank() - (node.attributes.flag("transpose_a") ? 2 : 1)];
+    const int64_t depth = operand(0).shape[operand(0).rank() - (node.attributes[attr::kTransposeA] ? 2 : 1)];
     return size(result()) * static_cast<double>(depth);
   }
   if (node.is(op::kConv)) return convolution(result(), operand(1));

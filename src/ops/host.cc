@@ -27,7 +27,7 @@ const HostOp* HostOp::of(const Op& op) { return op.infer == infer_types ? static
 
 Types HostOp::infer_types(const Signature& n) {
   const HostOp& op = *of(n.op);
-  if (!op.gradient_) return sublist(n.operands, 0, n.attributes.integer("inputs"));
+  if (!op.gradient_) return sublist(n.operands, 0, n.attributes[attr::kInputs]);
   const Types types = op.definition_->infer ? op.definition_->infer(n.operands, op.attributes_) : Types{n[0]};
   check(!types.empty(), "the custom operator '{}' has no output", op.definition_->name);
   return types;
@@ -40,7 +40,7 @@ Values HostOp::differentiate(const Backward& n) {
   Values operands = chain(n.operands, n.results);
   for (size_t i = 0; i < n.results.size(); ++i)
     operands.push_back(n.cotangents[i] ? n.cotangents[i] : zeros_like(n.results[i]));
-  return n.y.builder().add_multiple(*op.gradient_, operands, {{"inputs", std::ssize(n.operands)}});
+  return n.y.builder().add_multiple(*op.gradient_, operands, {{attr::kInputs, std::ssize(n.operands)}});
 }
 
 void HostOp::run(const std::vector<Tensor>& inputs, std::vector<Tensor> results) const {

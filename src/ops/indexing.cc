@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kMaxGatheredRank = 64;
 
 Type gathered_type(const Signature& n) {
-  const int64_t axis = n.attributes.integer("axis");
+  const int64_t axis = n.attributes[attr::kAxis];
   check_axis(n[0], axis);
   check(n[1].dtype == DType::kI64, "the indices should hold i64");
   check(n[0].rank() - 1 + n[1].rank() <= kMaxGatheredRank, "the result is past the limit of {} axes", kMaxGatheredRank);
@@ -32,9 +32,9 @@ constexpr Op scatter_op(std::string_view name, ScalarOp combine, GradientRule gr
 }
 
 // Gathers and scatters by the indices of the node being differentiated.
-Value take(const Backward& n, Value x) { return gather(x, n[1], n.attributes.integer("axis")); }
+Value take(const Backward& n, Value x) { return gather(x, n[1], n.attributes[attr::kAxis]); }
 Value put(const Backward& n, const Op& op, Value x, Value updates) {
-  return scatter(op, x, n[1], updates, n.attributes.integer("axis"));
+  return scatter(op, x, n[1], updates, n.attributes[attr::kAxis]);
 }
 
 // Of the updates to one element, only the last reaches the result.
@@ -84,18 +84,18 @@ const Op op::kArgSort = {
     .operands = {1},
     .infer = [](const Signature& n) -> Types {
       check_axis(n[0], 0);
-      n.attributes.flag("descending");
+      n.attributes[attr::kDescending];
       return {{DType::kI64, n[0].shape}};
     },
     .gradient = no_gradient,
 };
 
 Value gather(Value x, Value indices, int64_t axis) {
-  return x.builder().add(op::kGather, {x, as_indices(indices)}, {{"axis", axis}});
+  return x.builder().add(op::kGather, {x, as_indices(indices)}, {{attr::kAxis, axis}});
 }
 
 Value scatter(const Op& op, Value x, Value indices, Value updates, int64_t axis) {
-  return x.builder().add(op, {x, as_indices(indices), updates}, {{"axis", axis}});
+  return x.builder().add(op, {x, as_indices(indices), updates}, {{attr::kAxis, axis}});
 }
 
 Value checked_indices(Value indices, int64_t length) {
@@ -123,7 +123,7 @@ Value scatter_along(const Op& op, Value x, Value indices, Value updates, int64_t
 }
 
 Value arg_sort(Value x, bool descending) {
-  return x.builder().add(op::kArgSort, {x}, {{"descending", int64_t{descending}}});
+  return x.builder().add(op::kArgSort, {x}, {{attr::kDescending, descending}});
 }
 
 }  // namespace gradloom

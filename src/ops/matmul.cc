@@ -15,8 +15,8 @@ Types infer_matmul(const Signature& n) {
   check(a.rank() >= 2 && a.rank() == b.rank() && batch_of(a.shape) == batch_of(b.shape),
         "expected matrices with the same leading axes");
   const auto rows = [](const Type& type, bool transposed) { return type.shape[type.rank() - (transposed ? 1 : 2)]; };
-  const bool transpose_a = n.attributes.flag("transpose_a");
-  const bool transpose_b = n.attributes.flag("transpose_b");
+  const bool transpose_a = n.attributes[attr::kTransposeA];
+  const bool transpose_b = n.attributes[attr::kTransposeB];
   check(rows(a, !transpose_a) == rows(b, transpose_b), "the first has {} columns, but the second has {} rows",
         rows(a, !transpose_a), rows(b, transpose_b));
   const Type bias = {a.dtype, {rows(b, !transpose_b)}};
@@ -28,8 +28,8 @@ Types infer_matmul(const Signature& n) {
 Values matmul_gradient(const Backward& n) {
   const Value a = n[0];
   const Value b = n[1];
-  const bool ta = n.attributes.flag("transpose_a");
-  const bool tb = n.attributes.flag("transpose_b");
+  const bool ta = n.attributes[attr::kTransposeA];
+  const bool tb = n.attributes[attr::kTransposeB];
   Values gradients = {ta ? product(b, tb, n.dy, true) : product(n.dy, false, b, !tb),
                       tb ? product(n.dy, true, a, ta) : product(a, !ta, n.dy, false)};
   if (n.operands.size() == 3) gradients.push_back(reduce_sum(n.dy, iota(0, n.dy.rank() - n[2].rank())));
@@ -41,8 +41,7 @@ Values matmul_gradient(const Backward& n) {
 const Op op::kMatmul = {.name = "matmul", .operands = {2, 3}, .infer = infer_matmul, .gradient = matmul_gradient};
 
 Value product(Value a, bool transpose_a, Value b, bool transpose_b) {
-  return a.builder().add(op::kMatmul, {a, b},
-                         {{"transpose_a", int64_t{transpose_a}}, {"transpose_b", int64_t{transpose_b}}});
+  return a.builder().add(op::kMatmul, {a, b}, {{attr::kTransposeA, transpose_a}, {attr::kTransposeB, transpose_b}});
 }
 
 Value matmul(Value a, Value b) {

@@ -11,8 +11,8 @@ namespace {
 
 // The elements starts + i * steps, for each index i of `part`, must lie in `whole`.
 void check_lattice(const Shape& whole, const Shape& part, const Attributes& attributes) {
-  const Ints& starts = attributes.ints("starts");
-  const Ints& steps = attributes.ints("steps");
+  const Ints& starts = attributes[attr::kStarts];
+  const Ints& steps = attributes[attr::kSteps];
   bool fits = part.size() == whole.size() && starts.size() == whole.size() && steps.size() == whole.size();
   const bool empty = element_count(part) == 0;
   for (size_t axis = 0; fits && axis < whole.size(); ++axis) {
@@ -35,7 +35,7 @@ Attributes lattice(const Shape& shape, const Shape& part, Ints starts, Ints step
     if (part[axis] <= 1) steps[axis] = 1;
     if (part[axis] == 0) starts[axis] = 0;
   }
-  return {{"shape", shape}, {"starts", std::move(starts)}, {"steps", std::move(steps)}};
+  return {{attr::kShape, shape}, {attr::kStarts, std::move(starts)}, {attr::kSteps, std::move(steps)}};
 }
 
 bool is_whole(Value x, const Shape& shape, const Ints& starts, const Ints& steps) {
@@ -69,7 +69,7 @@ const Op op::kReshape = {
     .name = "reshape",
     .operands = {1},
     .infer = [](const Signature& n) -> Types {
-      const Shape& shape = n.attributes.ints("shape");
+      const Shape& shape = n.attributes[attr::kShape];
       if (element_count(shape) != n[0].size()) fail("the shape {} holds another number of elements", to_string(shape));
       return {{n[0].dtype, shape}};
     },
@@ -80,14 +80,14 @@ const Op op::kTranspose = {
     .name = "transpose",
     .operands = {1},
     .infer = [](const Signature& n) -> Types {
-      const Ints& permutation = n.attributes.ints("permutation");
+      const Ints& permutation = n.attributes[attr::kPermutation];
       if (!std::ranges::is_permutation(permutation, iota(0, n[0].rank()))) {
         fail("{} is no permutation of its axes", to_string(permutation));
       }
       return {{n[0].dtype, pick(n[0].shape, permutation)}};
     },
     .gradient = [](const Backward& n) -> Values {
-      return {transpose(n.dy, inverse_permutation(n.attributes.ints("permutation")))};
+      return {transpose(n.dy, inverse_permutation(n.attributes[attr::kPermutation]))};
     },
     .kind = OpKind::kStrided,
 };
@@ -96,13 +96,13 @@ const Op op::kBroadcast = {
     .name = "broadcast",
     .operands = {1},
     .infer = [](const Signature& n) -> Types {
-      const Shape& shape = n.attributes.ints("shape");
-      const Ints& axes = n.attributes.ints("axes");
+      const Shape& shape = n.attributes[attr::kShape];
+      const Ints& axes = n.attributes[attr::kAxes];
       check_ascending_axes(axes, std::ssize(shape));
       if (without(shape, axes) != n[0].shape) fail("it is not {} without axes {}", to_string(shape), to_string(axes));
       return {{n[0].dtype, shape}};
     },
-    .gradient = [](const Backward& n) -> Values { return {reduce_sum(n.dy, n.attributes.ints("axes"))}; },
+    .gradient = [](const Backward& n) -> Values { return {reduce_sum(n.dy, n.attributes[attr::kAxes])}; },
     .kind = OpKind::kStrided,
 };
 
@@ -110,13 +110,13 @@ const Op op::kSlice = {
     .name = "slice",
     .operands = {1},
     .infer = [](const Signature& n) -> Types {
-      const Shape& shape = n.attributes.ints("shape");
+      const Shape& shape = n.attributes[attr::kShape];
       check_lattice(n[0].shape, shape, n.attributes);
       return {{n[0].dtype, shape}};
     },
     .gradient = [](const Backward& n) -> Values {
       const Value zero = scalar(n.dy.builder(), n.dy.dtype(), 0);
-      return {pad(n.dy, zero, n.x.shape(), n.attributes.ints("starts"), n.attributes.ints("steps"))};
+      return {pad(n.dy, zero, n.x.shape(), n.attributes[attr::kStarts], n.attributes[attr::kSteps])};
     },
     .kind = OpKind::kStrided,
 };
@@ -125,14 +125,14 @@ const Op op::kPad = {
     .name = "pad",
     .operands = {2},
     .infer = [](const Signature& n) -> Types {
-      const Shape& shape = n.attributes.ints("shape");
+      const Shape& shape = n.attributes[attr::kShape];
       check(n[1] == Type{n[0].dtype, {}}, "expected a scalar of the same type to fill with");
       check_lattice(shape, n[0].shape, n.attributes);
       return {{n[0].dtype, shape}};
     },
     .gradient = [](const Backward& n) -> Values {
-      const Ints& starts = n.attributes.ints("starts");
-      const Ints& steps = n.attributes.ints("steps");
+      const Ints& starts = n.attributes[attr::kStarts];
+      const Ints& steps = n.attributes[attr::kSteps];
       const Value is_filled = pad(zeros_like(n.x), full_like(n[1], 1), n.y.shape(), starts, steps);
       return {slice(n.dy, n.x.shape(), starts, steps), sum_all(n.dy * is_filled)};
     },
@@ -142,7 +142,7 @@ const Op op::kConcat = {
     .name = "concat",
     .operands = {1, Arity::kAny},
     .infer = [](const Signature& n) -> Types {
-      const int64_t axis = n.attributes.integer("axis");
+      const int64_t axis = n.attributes[attr::kAxis];
       int64_t length = 0;
       for (const Type& part : n.operands) {
         check_axis(part, axis);
@@ -154,7 +154,7 @@ const Op op::kConcat = {
     },
     .gradient =
         [](const Backward& n) {
-          const int64_t axis = n.attributes.integer("axis");
+          const int64_t axis = n.attributes[attr::kAxis];
           Values gradients;
           int64_t begin = 0;
           for (const Value part : n.operands) {
@@ -166,7 +166,7 @@ const Op op::kConcat = {
 };
 
 Value reshape(Value x, const Shape& shape) {
-  return shape == x.shape() ? x : x.builder().add(op::kReshape, {x}, {{"shape", shape}});
+  return shape == x.shape() ? x : x.builder().add(op::kReshape, {x}, {{attr::kShape, shape}});
 }
 
 Value unsqueeze(Value x, Ints axes) {
@@ -180,7 +180,8 @@ Value unsqueeze(Value x, Ints axes) {
 Value squeeze(Value x, const Ints& axes) { return reshape(x, without(x.shape(), axes)); }
 
 Value transpose(Value x, const Ints& permutation) {
-  return permutation == iota(0, x.rank()) ? x : x.builder().add(op::kTranspose, {x}, {{"permutation", permutation}});
+  return permutation == iota(0, x.rank()) ? x
+                                          : x.builder().add(op::kTranspose, {x}, {{attr::kPermutation, permutation}});
 }
 
 Value move_axis(Value x, int64_t from, int64_t to) {
@@ -191,7 +192,7 @@ Value move_axis(Value x, int64_t from, int64_t to) {
 
 Value broadcast(Value x, const Shape& shape, const Ints& new_axes) {
   if (new_axes.empty() && shape == x.shape()) return x;
-  return x.builder().add(op::kBroadcast, {x}, {{"shape", shape}, {"axes", new_axes}});
+  return x.builder().add(op::kBroadcast, {x}, {{attr::kShape, shape}, {attr::kAxes, new_axes}});
 }
 
 Value broadcast_to(Value x, const Shape& shape) {
@@ -247,7 +248,7 @@ Value pad(Value x, int64_t axis, int64_t before, int64_t after, double fill) {
 Value concat(const Values& parts, int64_t axis) {
   check(!parts.empty(), "there is nothing to concatenate");
   if (parts.size() == 1) return parts[0];
-  return parts[0].builder().add(op::kConcat, parts, {{"axis", from_start(parts[0], axis)}});
+  return parts[0].builder().add(op::kConcat, parts, {{attr::kAxis, from_start(parts[0], axis)}});
 }
 
 StridedView StridedView::sliced(const Shape& part, const Ints& starts, const Ints& steps) const {
@@ -262,12 +263,12 @@ StridedView StridedView::sliced(const Shape& part, const Ints& starts, const Int
 StridedView StridedView::after(const Node& node) const {
   const Attributes& attributes = node.attributes;
   if (node.is(op::kTranspose)) {
-    const Ints& permutation = attributes.ints("permutation");
+    const Ints& permutation = attributes[attr::kPermutation];
     return {pick(shape, permutation), pick(strides, permutation), offset};
   }
-  if (node.is(op::kSlice)) return sliced(attributes.ints("shape"), attributes.ints("starts"), attributes.ints("steps"));
-  StridedView view = {attributes.ints("shape"), strides, offset};
-  for (const int64_t axis : attributes.ints("axes")) view.strides.insert(view.strides.begin() + axis, 0);
+  if (node.is(op::kSlice)) return sliced(attributes[attr::kShape], attributes[attr::kStarts], attributes[attr::kSteps]);
+  StridedView view = {attributes[attr::kShape], strides, offset};
+  for (const int64_t axis : attributes[attr::kAxes]) view.strides.insert(view.strides.begin() + axis, 0);
   return view;
 }
 

@@ -22,7 +22,7 @@ Types infer_norm(const Signature& n) {
     const Type& expected = i <= kVectors ? vector : n[0];
     check(n[i] == expected, "operand {} should be {}", i, expected);
   }
-  n.attributes.number("epsilon");
+  n.attributes[attr::kEpsilon];
   return chain(Types{n[0]}, Types(kVectorResults, vector));
 }
 
@@ -32,7 +32,7 @@ Ints leading_axes(Value x) { return iota(0, x.rank() - 1); }
 Value channel_sums(Value x) { return reduce_sum(x, leading_axes(x)); }
 
 Value inverse_root(Value mean_square, const Attributes& attributes) {
-  return 1 / sqrt(mean_square + attributes.number("epsilon"));
+  return 1 / sqrt(mean_square + attributes[attr::kEpsilon]);
 }
 Value inverse_rms(Value x, const Attributes& attributes) {
   return spread_last(inverse_root(reduce_mean(square(x), {-1}), attributes), x);
@@ -68,8 +68,7 @@ Values decompose_moments(const Values& operands, const Attributes& /*attributes*
 
 Values decompose_batch_norm(const Values& operands, const Attributes& attributes) {
   const Values moments = operands[0].builder().add_multiple(op::kMoments, {operands[0]});
-  const Value y =
-      normalize(operands[0], operands[1], operands[2], moments[0], moments[1], attributes.number("epsilon"));
+  const Value y = normalize(operands[0], operands[1], operands[2], moments[0], moments[1], attributes[attr::kEpsilon]);
   return {y, moments[0], moments[1]};
 }
 
@@ -144,16 +143,17 @@ const Op op::kMoments = {
 };
 
 Value layer_norm(Value x, Value scale, Value bias, double epsilon) {
-  return x.builder().add(op::kLayerNorm, {x, or_filled(scale, x, 1), or_filled(bias, x, 0)}, {{"epsilon", epsilon}});
+  return x.builder().add(op::kLayerNorm, {x, or_filled(scale, x, 1), or_filled(bias, x, 0)},
+                         {{attr::kEpsilon, epsilon}});
 }
 
 Value rms_norm(Value x, Value scale, double epsilon) {
-  return x.builder().add(op::kRmsNorm, {x, or_filled(scale, x, 1)}, {{"epsilon", epsilon}});
+  return x.builder().add(op::kRmsNorm, {x, or_filled(scale, x, 1)}, {{attr::kEpsilon, epsilon}});
 }
 
 Values batch_norm(Value x, Value scale, Value bias, double epsilon) {
   return x.builder().add_multiple(op::kBatchNorm, {x, or_filled(scale, x, 1), or_filled(bias, x, 0)},
-                                  {{"epsilon", epsilon}});
+                                  {{attr::kEpsilon, epsilon}});
 }
 
 Value normalize(Value x, Value scale, Value bias, Value mean, Value variance, double epsilon) {

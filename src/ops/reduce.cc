@@ -11,7 +11,7 @@ namespace gradloom {
 namespace {
 
 Types infer_reduction(const Signature& n) {
-  const Ints& axes = n.attributes.ints("axes");
+  const Ints& axes = n.attributes[attr::kAxes];
   check_ascending_axes(axes, n[0].rank());
   check(scalar_loop(n.op.scalar, n[0].dtype, n[0].dtype) != nullptr, "it is not defined on {}", n[0].dtype);
   return {{n[0].dtype, without(n[0].shape, axes)}};
@@ -21,17 +21,17 @@ constexpr Op reduction(std::string_view name, ScalarOp combine, GradientRule gra
   return {name, {1}, infer_reduction, gradient, nullptr, OpKind::kReduction, combine};
 }
 
-Value spread(Value reduced, const Backward& n) { return broadcast(reduced, n.x.shape(), n.attributes.ints("axes")); }
+Value spread(Value reduced, const Backward& n) { return broadcast(reduced, n.x.shape(), n.attributes[attr::kAxes]); }
 
 Values reduce_extremum_gradient(const Backward& n) {
   const Value is_extreme = equal(n.x, spread(n.y, n));
-  const Value ties = reduce_sum(convert(is_extreme, n.x.dtype()), n.attributes.ints("axes"));
+  const Value ties = reduce_sum(convert(is_extreme, n.x.dtype()), n.attributes[attr::kAxes]);
   // An empty row has no extreme, and dividing by that count would put NaN in the second derivative.
   return {select(is_extreme, spread(n.dy / maximum(ties, 1), n), 0)};
 }
 
 Values reduce_product_gradient(const Backward& n) {
-  const Ints& axes = n.attributes.ints("axes");
+  const Ints& axes = n.attributes[attr::kAxes];
   const auto product = [&](Value x) { return spread(n.dy * reduce_prod(x, axes), n); };
   const auto sum = [&](Value x) { return spread(reduce_sum(x, axes), n); };
   return {factor_gradients(n.x, product, sum)};
@@ -56,12 +56,12 @@ const Op op::kCumSum = {
     .name = "cum_sum",
     .operands = {1},
     .infer = [](const Signature& n) -> Types {
-      check_axis(n[0], n.attributes.integer("axis"));
+      check_axis(n[0], n.attributes[attr::kAxis]);
       check(n[0].dtype != DType::kBool, "it is not defined on bool");
       return {n[0]};
     },
     .gradient = [](const Backward& n) -> Values {
-      const int64_t axis = n.attributes.integer("axis");
+      const int64_t axis = n.attributes[attr::kAxis];
       return {reverse(cum_sum(reverse(n.dy, axis), axis), axis)};
     },
 };
@@ -69,7 +69,7 @@ const Op op::kCumSum = {
 Value reduce(const Op& op, Value x, Ints axes) {
   for (int64_t& axis : axes) axis += axis < 0 ? x.rank() : 0;
   std::ranges::sort(axes);
-  return axes.empty() ? x : x.builder().add(op, {x}, {{"axes", std::move(axes)}});
+  return axes.empty() ? x : x.builder().add(op, {x}, {{attr::kAxes, std::move(axes)}});
 }
 
 Value reduce_mean(Value x, const Ints& axes) {
@@ -85,6 +85,6 @@ Value spread_last(Value reduced, Value like) { return broadcast(reduced, like.sh
 Value arg_max(Value x, int64_t axis) { return arg_extreme(op::kReduceMax, x, axis); }
 Value arg_min(Value x, int64_t axis) { return arg_extreme(op::kReduceMin, x, axis); }
 
-Value cum_sum(Value x, int64_t axis) { return x.builder().add(op::kCumSum, {x}, {{"axis", axis}}); }
+Value cum_sum(Value x, int64_t axis) { return x.builder().add(op::kCumSum, {x}, {{attr::kAxis, axis}}); }
 
 }  // namespace gradloom

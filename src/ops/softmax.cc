@@ -23,12 +23,12 @@ Value shifted(Value x) { return x - spread_last(stop_gradient(reduce_max(x, {-1}
 Type losses_type(const Signature& n) {
   check(is_float(n[0].dtype) && n[0].rank() == 2, "the logits should be a matrix of floats");
   check(n[1] == Type{DType::kI64, {n[0].shape[0]}}, "expected an i64 label for each row");
-  n.attributes.integer("ignore_index");
+  n.attributes[attr::kIgnoreIndex];
   return {n[0].dtype, n[1].shape};
 }
 
 Value is_ignored(Value labels, const Attributes& attributes) {
-  return equal(labels, constant(labels.builder(), from_ints({DType::kI64, {}}, {attributes.integer("ignore_index")})));
+  return equal(labels, constant(labels.builder(), from_ints({DType::kI64, {}}, {attributes[attr::kIgnoreIndex]})));
 }
 
 // Unlike an index, a negative label does not count from the end. It is moved out of range, so that it fails.
@@ -111,7 +111,7 @@ Value softmax_gradient(Value y, Value dy) { return y * (dy - row_sums(dy * y)); 
 Value cross_entropy(Value logits, Value labels, int64_t ignore_index) {
   const Values rows = {reshape(logits, {labels.size(), logits.dim(-1)}),
                        reshape(convert(labels, DType::kI64), {labels.size()})};
-  return reshape(logits.builder().add(op::kCrossEntropy, rows, {{"ignore_index", ignore_index}}), labels.shape());
+  return reshape(logits.builder().add(op::kCrossEntropy, rows, {{attr::kIgnoreIndex, ignore_index}}), labels.shape());
 }
 
 }  // namespace gradloom

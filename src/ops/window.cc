@@ -8,11 +8,11 @@ namespace gradloom {
 namespace {
 
 Attributes attributes_of(const Window& window) {
-  return {{"size", window.size},
-          {"strides", window.strides},
-          {"dilations", window.dilations},
-          {"pads_begin", window.pads_begin},
-          {"pads_end", window.pads_end}};
+  return {{attr::kSize, window.size},
+          {attr::kStrides, window.strides},
+          {attr::kDilations, window.dilations},
+          {attr::kPadsBegin, window.pads_begin},
+          {attr::kPadsEnd, window.pads_end}};
 }
 
 void check_activation(const Type& x) {
@@ -26,8 +26,8 @@ Type windowed_type(const Type& x, const Attributes& attributes, int64_t channels
 
 Type convolved_type(const Type& x, const Type& w, const Attributes& attributes) {
   check_activation(x);
-  const int64_t groups = attributes.integer("groups");
-  check(w.dtype == x.dtype && w.rank() == x.rank() && sublist(w.shape, 2) == attributes.ints("size"),
+  const int64_t groups = attributes[attr::kGroups];
+  check(w.dtype == x.dtype && w.rank() == x.rank() && sublist(w.shape, 2) == attributes[attr::kSize],
         "the weights {} do not fit the input and the window", w);
   check(groups > 0 && w.shape[0] % groups == 0 && x.shape.back() % groups == 0 && x.shape.back() / groups == w.shape[1],
         "{} channels in {} groups do not fit the weights {}", x.shape.back(), groups, w);
@@ -37,13 +37,13 @@ Type convolved_type(const Type& x, const Type& w, const Attributes& attributes) 
 // The three convolution operators are the partial derivatives of one trilinear form in x, w and dy. So each one's
 // gradients are the other two.
 Value forward(const Backward& n, Value x, Value w) {
-  return x.builder().add(op::kConv, {x, w}, n.attributes.without("shape"));
+  return x.builder().add(op::kConv, {x, w}, n.attributes.without(attr::kShape));
 }
 Value input_grad(const Backward& n, Value x, Value w, Value dy) {
-  return x.builder().add(op::kConvInputGrad, {dy, w}, n.attributes.with("shape", x.shape()));
+  return x.builder().add(op::kConvInputGrad, {dy, w}, n.attributes.with(attr::kShape, x.shape()));
 }
 Value weight_grad(const Backward& n, Value x, Value w, Value dy) {
-  return x.builder().add(op::kConvWeightGrad, {x, dy}, n.attributes.with("shape", w.shape()));
+  return x.builder().add(op::kConvWeightGrad, {x, dy}, n.attributes.with(attr::kShape, w.shape()));
 }
 
 Value merge_space(Value x) { return reshape(x, {x.dim(0), element_count(spatial_shape(x.shape())), x.dim(-1)}); }
@@ -63,7 +63,7 @@ const Op op::kConvInputGrad = {
     .name = "conv_input_grad",
     .operands = {2},
     .infer = [](const Signature& n) -> Types {
-      const Type x = {n[0].dtype, n.attributes.ints("shape")};
+      const Type x = {n[0].dtype, n.attributes[attr::kShape]};
       const Type y = convolved_type(x, n[1], n.attributes);
       check(n[0] == y, "the first operand should be {}", y);
       return {x};
@@ -75,7 +75,7 @@ const Op op::kConvWeightGrad = {
     .name = "conv_weight_grad",
     .operands = {2},
     .infer = [](const Signature& n) -> Types {
-      const Type w = {n[0].dtype, n.attributes.ints("shape")};
+      const Type w = {n[0].dtype, n.attributes[attr::kShape]};
       const Type y = convolved_type(n[0], w, n.attributes);
       check(n[1] == y, "the second operand should be {}", y);
       return {w};
@@ -94,7 +94,7 @@ const Op op::kMaxPool = {
       return {y, {DType::kI32, y.shape}};
     },
     .gradient = [](const Backward& n) -> Values {
-      return {n.dy.builder().add(op::kMaxUnpool, {n.dy, n.results[1]}, {{"shape", n.x.shape()}})};
+      return {n.dy.builder().add(op::kMaxUnpool, {n.dy, n.results[1]}, {{attr::kShape, n.x.shape()}})};
     },
 };
 
@@ -102,7 +102,7 @@ const Op op::kMaxUnpool = {
     .name = "max_unpool",
     .operands = {2},
     .infer = [](const Signature& n) -> Types {
-      const Type x = {n[0].dtype, n.attributes.ints("shape")};
+      const Type x = {n[0].dtype, n.attributes[attr::kShape]};
       check_activation(n[0]);
       check(n[1] == Type{DType::kI32, n[0].shape}, "expected an i32 position for each element");
       check(x.rank() == n[0].rank() && x.shape[0] == n[0].shape[0] && x.shape.back() == n[0].shape.back(),
@@ -114,24 +114,24 @@ const Op op::kMaxUnpool = {
     },
     .decompose = [](const Values& operands, const Attributes& attributes) -> Values {
       const Value dy = operands[0];
-      const Value zeros = full(dy.builder(), {dy.dtype(), attributes.ints("shape")}, 0);
+      const Value zeros = full(dy.builder(), {dy.dtype(), attributes[attr::kShape]}, 0);
       const Value dx = scatter_along(op::kScatterAdd, merge_space(zeros), merge_space(operands[1]), merge_space(dy), 1);
       return {reshape(dx, zeros.shape())};
     },
 };
 
 Window window_of(const Attributes& attributes) {
-  return {attributes.ints("size"), attributes.ints("strides"), attributes.ints("dilations"),
-          attributes.ints("pads_begin"), attributes.ints("pads_end")};
+  return {attributes[attr::kSize], attributes[attr::kStrides], attributes[attr::kDilations],
+          attributes[attr::kPadsBegin], attributes[attr::kPadsEnd]};
 }
 
 Value conv(Value x, Value weights, const Window& window, int64_t groups) {
-  return x.builder().add(op::kConv, {x, weights}, attributes_of(window).with("groups", groups));
+  return x.builder().add(op::kConv, {x, weights}, attributes_of(window).with(attr::kGroups, groups));
 }
 
 Value conv_transpose(Value y, Value weights, const Window& window, int64_t groups, const Shape& input_shape) {
   return y.builder().add(op::kConvInputGrad, {y, weights},
-                         attributes_of(window).with("groups", groups).with("shape", input_shape));
+                         attributes_of(window).with(attr::kGroups, groups).with(attr::kShape, input_shape));
 }
 
 Values max_pool(Value x, const Window& window) {

@@ -23,7 +23,7 @@ struct Head {
 // Whether a reader of the logits or their gradient sums over the rows. Otherwise each row of its result comes from one.
 bool sums_rows(const Node& node, const Flags& is_inside) {
   if (!node.is(op::kMatmul)) return node.is(op::kReduceSum);
-  return is_inside[node.operands[1]] || node.attributes.flag("transpose_a");
+  return is_inside[node.operands[1]] || node.attributes[attr::kTransposeA];
 }
 
 bool can_chunk(const Graph& graph, const Node& node, const Flags& is_inside, const Type& logits) {
@@ -32,16 +32,16 @@ bool can_chunk(const Graph& graph, const Node& node, const Flags& is_inside, con
   const Type& read = graph.type(flagged(node.operands, inside)[0]);
   if (node.is(op::kReshape)) return true;
   if (node.is(op::kReduceSum))
-    return node.attributes.ints("axes") == iota(0, read.rank() - 1) && read.shape.back() == logits.shape[1];
+    return node.attributes[attr::kAxes] == iota(0, read.rank() - 1) && read.shape.back() == logits.shape[1];
   if (read != logits) return false;
-  if (node.is(op::kMatmul)) return inside[0] || (inside[1] && !node.attributes.flag("transpose_b"));
+  if (node.is(op::kMatmul)) return inside[0] || (inside[1] && !node.attributes[attr::kTransposeB]);
   return inside[0] && (node.is(op::kCrossEntropy) || node.is(op::kCrossEntropyGrad));
 }
 
 std::optional<Head> find_head(const Graph& graph, const Node& loss) {
   const Node* projection = graph.producer(loss.operands[0]);
   while (projection != nullptr && projection->is(op::kReshape)) projection = graph.producer(projection->operands[0]);
-  if (projection == nullptr || !projection->is(op::kMatmul) || projection->attributes.flag("transpose_a")) return {};
+  if (projection == nullptr || !projection->is(op::kMatmul) || projection->attributes[attr::kTransposeA]) return {};
   const Type& logits = graph.type(projection->results[0]);
   if (logits != graph.type(loss.operands[0]) || logits.size() == 0) return {};
   Head head = {{graph.values[projection->results[0]].producer}, Flags(graph.values.size()), logits.shape[0]};
@@ -113,8 +113,8 @@ class Chunker {
     if (!node.is(op::kMatmul)) {
       for (size_t i = 0; i < operands.size(); ++i) cut(i, 0);
     } else if (sums_rows(node, head_.is_inside)) {
-      cut(0, node.attributes.flag("transpose_a") ? 0 : 1);
-      cut(1, node.attributes.flag("transpose_b") ? 1 : 0);
+      cut(0, node.attributes[attr::kTransposeA] ? 0 : 1);
+      cut(1, node.attributes[attr::kTransposeB] ? 1 : 0);
       if (sum) operands = {operands[0], operands[1], sum};
     } else {
       cut(0, 0);

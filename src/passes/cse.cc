@@ -17,7 +17,7 @@ bool can_serve(const Origin& earlier, const Origin& later) {
 // Constants have no operands to tell them apart, so their first bytes narrow the search.
 std::string fingerprint(const Node& node) {
   if (!node.is(op::kConstant)) return "";
-  const Tensor& value = node.attributes.tensor("value");
+  const Tensor& value = node.attributes[attr::kValue];
   return {value.data<char>(), std::min<size_t>(value.bytes(), 32)};
 }
 

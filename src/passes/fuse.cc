@@ -89,7 +89,7 @@ class Grouping {
     Group& group = groups_.emplace_back(Group{{index}});
     group_of_[node.results[0]] = id;
     if (node.op->kind == OpKind::kReduction) {
-      group.fold = Fold::of(graph_.type(node.operands[0]).shape, node.attributes.ints("axes"));
+      group.fold = Fold::of(graph_.type(node.operands[0]).shape, node.attributes[attr::kAxes]);
     }
     for (const ValueId operand : node.operands) {
       const ValueId value = source(operand, false);

@@ -12,7 +12,7 @@ namespace {
 Value as_addend(Value term, Value product, bool is_stored) {
   const int64_t columns = product.dim(-1);
   if (term.is(op::kBroadcast)) {
-    const bool is_row = term.rank() > 0 && !contains(term.attributes().ints("axes"), term.rank() - 1) &&
+    const bool is_row = term.rank() > 0 && !contains(term.attributes()[attr::kAxes], term.rank() - 1) &&
                         term.dim(-1) == columns && term.operand(0).size() == columns;
     return is_row ? reshape(term.operand(0), {columns}) : Value();
   }

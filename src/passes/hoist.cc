@@ -74,9 +74,9 @@ class Hoister {
     }
     Values operands = look_up(inside_, node.operands);
     Attributes attributes = node.attributes;
-    if (node.is(op::kMatmul) && attributes.flag("transpose_b") && outer_operands[1] && !outer_operands[0]) {
+    if (node.is(op::kMatmul) && attributes[attr::kTransposeB] && outer_operands[1] && !outer_operands[0]) {
       operands[1] = capture(matrix_transpose(outer_operands[1]));
-      attributes = attributes.with("transpose_b", int64_t{0});
+      attributes = attributes.with(attr::kTransposeB, int64_t{0});
     }
     assign(inside_, node.results, inner_.add_multiple(*node.op, operands, attributes, node.regions));
   }
@@ -88,7 +88,7 @@ class Hoister {
     if (add == nullptr || !add->is(elementwise_op(ScalarOp::kAdd)) || add->operands[0] != sum) return nullptr;
     const Node* term = body_.producer(add->operands[1]);
     if (term == nullptr || !term->is(op::kMatmul) || uses_[sum] != 1 || uses_[add->results[0]] != 1) return nullptr;
-    const bool is_outer_product = term->attributes.flag("transpose_a") && !term->attributes.flag("transpose_b");
+    const bool is_outer_product = term->attributes[attr::kTransposeA] && !term->attributes[attr::kTransposeB];
     const bool varies = !outside_[term->operands[0]] && !outside_[term->operands[1]];
     return is_outer_product && varies && term->operands.size() == 2 && body_.type(sum).rank() == 2 ? term : nullptr;
   }

@@ -23,8 +23,8 @@ Value as_concatenation(Value sum) {
       continue;
     }
     const bool is_part = term.is(op::kPad) && splat_value(term.operand(1)) == 0 &&
-                         term.attributes().ints("steps") == Ints(sum.rank(), 1);
-    if (!is_part || !parts.emplace(term.attributes().ints("starts"), term.operand(0)).second) return {};
+                         term.attributes()[attr::kSteps] == Ints(sum.rank(), 1);
+    if (!is_part || !parts.emplace(term.attributes()[attr::kStarts], term.operand(0)).second) return {};
   }
 
   const int64_t axis = std::ranges::mismatch(sum.shape(), parts.begin()->second.shape()).in1 - sum.shape().begin();

@@ -38,7 +38,7 @@ Value sink_past_reshape(Value x, const Ints& permutation, const Shape& shape) {
 
 Value sink(const Node& node, const Values& operands, Value transposed) {
   Builder& builder = transposed.builder();
-  const Ints& permutation = transposed.attributes().ints("permutation");
+  const Ints& permutation = transposed.attributes()[attr::kPermutation];
   const Ints inverse = inverse_permutation(permutation);
   const Value x = transposed.operand(0);
   Attributes attributes = node.attributes;
@@ -46,21 +46,21 @@ Value sink(const Node& node, const Values& operands, Value transposed) {
   if (node.op->kind == OpKind::kElementwise || node.is(op::kConcat) || node.is(op::kStopGradient)) {
     Values inner;
     for (const Value operand : operands) inner.push_back(permuted(operand, inverse));
-    if (node.is(op::kConcat)) attributes = attributes.with("axis", permutation[attributes.integer("axis")]);
+    if (node.is(op::kConcat)) attributes = attributes.with(attr::kAxis, permutation[attributes[attr::kAxis]]);
     return transpose(builder.add(*node.op, inner, attributes), permutation);
   }
   if (transposed != operands[0]) return {};
-  if (node.is(op::kTranspose)) return permuted(transposed, attributes.ints("permutation"));
+  if (node.is(op::kTranspose)) return permuted(transposed, attributes[attr::kPermutation]);
   if (node.is(op::kReshape)) {
-    return x.size() > 1 ? sink_past_reshape(x, permutation, attributes.ints("shape")) : Value();
+    return x.size() > 1 ? sink_past_reshape(x, permutation, attributes[attr::kShape]) : Value();
   }
   if (node.op->kind == OpKind::kReduction) {
-    const Ints& axes = attributes.ints("axes");
+    const Ints& axes = attributes[attr::kAxes];
     return transpose(reduce(*node.op, x, pick(permutation, axes)), ranks_of(without(permutation, axes)));
   }
   if (node.is(op::kBroadcast)) {  // each new axis stays behind the axis before it
-    const Shape& shape = attributes.ints("shape");
-    const Ints& axes = attributes.ints("axes");
+    const Shape& shape = attributes[attr::kShape];
+    const Ints& axes = attributes[attr::kAxes];
     Ints order;
     for (int64_t axis = 0, next = 0, source = -1; axis < std::ssize(shape); ++axis) {
       if (!contains(axes, axis)) source = permutation[next++];
@@ -71,10 +71,10 @@ Value sink(const Node& node, const Values& operands, Value transposed) {
         broadcast(x, pick(shape, inverse_permutation(rest)), positions_in(inverse_permutation(rest), axes)), rest);
   }
   if (node.is(op::kSlice) || node.is(op::kPad)) {
-    for (const char* name : {"shape", "starts", "steps"})
-      attributes = attributes.with(name, pick(attributes.ints(name), inverse));
+    for (const AttributeKey<Ints> key : {attr::kShape, attr::kStarts, attr::kSteps})
+      attributes = attributes.with(key, pick(attributes[key], inverse));
   } else if (node.is(op::kGather) && operands[1].rank() == 1) {
-    attributes = attributes.with("axis", permutation[attributes.integer("axis")]);
+    attributes = attributes.with(attr::kAxis, permutation[attributes[attr::kAxis]]);
   } else {
     return {};
   }

@@ -34,7 +34,7 @@ Value of_no_terms(Builder& builder, const Node& node, const Values& operands, co
 
 // Reduces the last run of adjacent axes first. Nothing if there is only one run.
 Value split_reduction(const Node& node, Value x) {
-  const Ints& axes = node.attributes.ints("axes");
+  const Ints& axes = node.attributes[attr::kAxes];
   int64_t first = std::ssize(axes) - 1;
   while (first > 0 && axes[first - 1] + 1 == axes[first]) --first;
   return first <= 0 ? Value() : reduce(*node.op, reduce(*node.op, x, sublist(axes, first)), sublist(axes, 0, first));

@@ -25,9 +25,9 @@ Value before_batch_reshapes(Value x) {
 }
 
 Value permuted(Value x, const Ints& permutation) {
-  if (x.is(op::kTranspose)) return transpose(x.operand(0), pick(x.attributes().ints("permutation"), permutation));
+  if (x.is(op::kTranspose)) return transpose(x.operand(0), pick(x.attributes()[attr::kPermutation], permutation));
   if (!x.is(op::kBroadcast)) return transpose(x, permutation);
-  const Ints new_axes = positions_in(permutation, x.attributes().ints("axes"));
+  const Ints new_axes = positions_in(permutation, x.attributes()[attr::kAxes]);
   return broadcast(permuted(x.operand(0), ranks_of(without(permutation, new_axes))), pick(x.shape(), permutation),
                    new_axes);
 }

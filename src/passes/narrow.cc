@@ -26,7 +26,7 @@ size_t factor_count(const Graph& graph, const Node& node) {
   if (node.is(op::kAttentionGrad)) return 4;
   if (!node.is(op::kMatmul) || node.origin.role == Role::kBackward) return sums_products(node) ? 2 : 0;
   const Type& a = graph.type(node.operands[0]);
-  return a.shape[a.rank() - (node.attributes.flag("transpose_a") ? 2 : 1)] > 1 ? 2 : 0;
+  return a.shape[a.rank() - (node.attributes[attr::kTransposeA] ? 2 : 1)] > 1 ? 2 : 0;
 }
 
 // Whether a small relative error in this operand is a small error in the result, whose range is no wider.
@@ -74,7 +74,7 @@ class Narrowing {
       const Node* node = graph_.producer(bound);
       while (node != nullptr && is_view(*node)) node = graph_.producer(node->operands[0]);
       if (node == nullptr || !node->is(op::kConstant)) return false;
-      const Tensor& value = node->attributes.tensor("value");
+      const Tensor& value = node->attributes[attr::kValue];
       return identical(converted(converted(value, half_), value.dtype()), value);
     });
   }

@@ -163,23 +163,23 @@ class Projection {
     const Node& node = at.node;
     const Attributes& attributes = node.attributes;
     const int64_t last = std::ssize(shape) - 1;
-    if (node.is(op::kTranspose)) return {at.on(0, attributes.ints("permutation")[at.axis])};
+    if (node.is(op::kTranspose)) return {at.on(0, attributes[attr::kPermutation][at.axis])};
     if (node.is(op::kBroadcast)) {
-      const Ints kept = without(iota(0, last + 1), attributes.ints("axes"));
+      const Ints kept = without(iota(0, last + 1), attributes[attr::kAxes]);
       return {contains(kept, at.axis) ? at.on(0, std::ranges::find(kept, at.axis) - kept.begin()) : kShared};
     }
     if (node.op->kind == OpKind::kReduction) {
-      return {at.on(0, without(iota(0, std::ssize(at.shape(0))), attributes.ints("axes"))[at.axis])};
+      return {at.on(0, without(iota(0, std::ssize(at.shape(0))), attributes[attr::kAxes])[at.axis])};
     }
     if (node.is(op::kGather) || is_scatter(*node.op)) return indexing_strides(at, shape);
     if (node.is(op::kMatmul)) {
       check_unmixed(node.operands.size() == 2);
       if (at.axis < last - 1) return {at.same(0), at.same(1)};
-      if (at.axis == last) return {kShared, at.on(1, last - attributes.integer("transpose_b"))};
-      return {at.on(0, last - 1 + attributes.integer("transpose_a")), kShared};
+      if (at.axis == last) return {kShared, at.on(1, last - attributes[attr::kTransposeB])};
+      return {at.on(0, last - 1 + attributes[attr::kTransposeA]), kShared};
     }
     if (node.is(op::kConcat) || node.is(op::kAttention) || node.is(op::kCrossEntropy)) {
-      check_unmixed(node.is(op::kConcat) ? at.axis != attributes.integer("axis") : at.axis == 0);
+      check_unmixed(node.is(op::kConcat) ? at.axis != attributes[attr::kAxis] : at.axis == 0);
       Ints strides;
       for (size_t i = 0; i < node.operands.size(); ++i) {
         strides.push_back(at.shape(i)[at.axis] == 1 ? kShared : at.same(i));
@@ -187,9 +187,9 @@ class Projection {
       return strides;
     }
     if (node.is(op::kSlice) || node.is(op::kPad)) {
-      check_unmixed(at.shape(0)[at.axis] == shape[at.axis] && attributes.ints("steps")[at.axis] == 1);
+      check_unmixed(at.shape(0)[at.axis] == shape[at.axis] && attributes[attr::kSteps][at.axis] == 1);
     } else if (node.is(op::kCumSum)) {
-      check_unmixed(at.axis != attributes.integer("axis"));
+      check_unmixed(at.axis != attributes[attr::kAxis]);
     } else if (node.is(op::kConv) || node.is(op::kConvInputGrad) || node.is(op::kMaxPool)) {
       check_unmixed(at.axis == 0);
     } else {
@@ -204,7 +204,7 @@ class Projection {
   // Where the indices have the samples, a table that has them too must be in runs along the indexed axis.
   Ints indexing_strides(const Site& at, const Shape& shape) const {
     const Node& node = at.node;
-    const int64_t indexed = node.attributes.integer("axis");
+    const int64_t indexed = node.attributes[attr::kAxis];
     const int64_t extra = std::ssize(at.shape(1)) - 1;
     const int64_t runs = element_count(at.shape(0), indexed, std::ssize(at.shape(0))) / samples_;
     if (node.is(op::kGather)) {
@@ -286,7 +286,7 @@ class Projection {
   std::vector<Part> add(Builder& builder, const Node& node, const Ints& results) {
     const int64_t stride = std::ranges::max(results);
     if (node.is(op::kIota) && stride == leading_stride(node.results[0]) && stride != kShared) {
-      return {{positions(builder, shrunk(node.attributes.ints("shape"), stride)), stride}};
+      return {{positions(builder, shrunk(node.attributes[attr::kShape], stride)), stride}};
     }
     if (node.operands.empty() && node.regions.empty() && stride != kShared) {
       return {constant_part(builder, node, stride)};
@@ -302,7 +302,7 @@ class Projection {
     Attributes attributes = node.attributes;
     const bool has_shape = node.is(op::kReshape) || node.is(op::kBroadcast) || node.is(op::kSlice) ||
                            node.is(op::kPad) || node.is(op::kConvInputGrad);
-    if (has_shape) attributes = attributes.with("shape", shrunk(attributes.ints("shape"), stride));
+    if (has_shape) attributes = attributes.with(attr::kShape, shrunk(attributes[attr::kShape], stride));
     Regions regions = node.regions;
     if (node.is(op::kScan)) {
       const ScanStrides scan = scan_strides(node, results);
@@ -328,7 +328,7 @@ class Projection {
     }
     if ((node.is(op::kGather) || is_scatter(*node.op)) && strides[0] != kShared && strides[1] != kShared) {
       const int64_t run = take(1);
-      check_unmixed(run * samples_ == graph_.type(node.operands[0]).shape[node.attributes.integer("axis")]);
+      check_unmixed(run * samples_ == graph_.type(node.operands[0]).shape[node.attributes[attr::kAxis]]);
       // Only the data can show that an index stays in its own sample's run. A negative one would reach the run before,
       // so it must fail as one past the end does.
       Value& index = operands[1].value;

@@ -46,7 +46,7 @@ std::span<const Pass> all_passes() {
       {"fuse-converts", [](const Graph& graph) { return fuse_converts(graph, [](const auto&...) { return true; }); }},
       {"fuse", fuse_elementwise},
       {"join-updates", join_updates, false},
-      {"recompute", recompute, false},
+      {attr::kRecompute, recompute, false},
   };
   return table;
 }

@@ -82,14 +82,14 @@ bool is_last_axis(const Ints& axes, Value x) { return axes == Ints{x.rank() - 1}
 
 // The value for each row that `y` repeats along its last axis.
 Value per_row(Value y) {
-  return y.is(op::kBroadcast) && is_last_axis(y.attributes().ints("axes"), y) ? before_reshapes(y.operand(0)) : Value();
+  return y.is(op::kBroadcast) && is_last_axis(y.attributes()[attr::kAxes], y) ? before_reshapes(y.operand(0)) : Value();
 }
 
 // The x that `y` sums over the last axis, dividing by `count`.
 Value summed(Value y, int64_t count) {
   double scale = 1;
   y = before_reshapes(unscaled(before_reshapes(y), scale));
-  const bool matches = y.is(op::kReduceSum) && is_last_axis(y.attributes().ints("axes"), y.operand(0));
+  const bool matches = y.is(op::kReduceSum) && is_last_axis(y.attributes()[attr::kAxes], y.operand(0));
   return matches && is_near(scale * static_cast<double>(count), 1) ? y.operand(0) : Value();
 }
 
@@ -125,7 +125,7 @@ Value match_norm_affine(Value y) {
         norm.is(op::kLayerNorm) ? splat_value(norm.operand(2)) == 0 : norm.is(op::kRmsNorm) && is_scale;
     if (!has_no_bias || (is_scale && splat_value(norm.operand(1)) != 1) || !spread.is(op::kBroadcast)) return {};
     const Value vector = spread.operand(0);
-    if (vector.size() != y.dim(-1) || contains(spread.attributes().ints("axes"), y.rank() - 1)) return {};
+    if (vector.size() != y.dim(-1) || contains(spread.attributes()[attr::kAxes], y.rank() - 1)) return {};
     Values operands = {norm.operand(0), norm.operand(1)};
     if (norm.is(op::kLayerNorm)) operands.push_back(norm.operand(2));
     operands[is_scale ? 1 : 2] = reshape(vector, {y.dim(-1)});
@@ -149,7 +149,7 @@ Value before_nan_guard(Value p) {
 // A mask of the scores' four axes, with length 1 again on those of the first three that it repeats along.
 Value compact_mask(Value mask, const Shape& scores) {
   if (!mask.is(op::kBroadcast) || mask.shape() != scores) return reshape(mask, scores);
-  const Value compact = unsqueeze(mask.operand(0), mask.attributes().ints("axes"));
+  const Value compact = unsqueeze(mask.operand(0), mask.attributes()[attr::kAxes]);
   return broadcast_to(compact, chain(sublist(compact.shape(), 0, 3), Shape{scores[3]}));
 }
 
@@ -163,15 +163,15 @@ Value match_attention(Value y, Value scores, Value mask, Masking masking) {
     if (is_transposed) x = matrix_transpose(x);
     return swap_heads(reshape(x, chain(heads, Shape{x.dim(-2), x.dim(-1)})));
   };
-  const Value q = arrange(unscaled(scores.operand(0), scale), scores.attributes().flag("transpose_a"));
-  const Value k = arrange(unscaled(scores.operand(1), scale), !scores.attributes().flag("transpose_b"));
-  const Value v = arrange(y.operand(1), y.attributes().flag("transpose_b"));
+  const Value q = arrange(unscaled(scores.operand(0), scale), scores.attributes()[attr::kTransposeA]);
+  const Value k = arrange(unscaled(scores.operand(1), scale), !scores.attributes()[attr::kTransposeB]);
+  const Value v = arrange(y.operand(1), y.attributes()[attr::kTransposeB]);
   if (mask) mask = compact_mask(mask, chain(heads, Shape{q.dim(1), k.dim(1)}));
   return reshape(swap_heads(attention(q, k, v, mask, scale, masking)), y.shape());
 }
 
 Value match_attention(Value y) {
-  if (!y.is(op::kMatmul) || y.rank() < 3 || y.producer()->operands.size() != 2 || y.attributes().flag("transpose_a"))
+  if (!y.is(op::kMatmul) || y.rank() < 3 || y.producer()->operands.size() != 2 || y.attributes()[attr::kTransposeA])
     return {};
   const Value guarded = before_batch_reshapes(y.operand(0));
   const Value p = before_nan_guard(guarded);
@@ -186,7 +186,7 @@ Value match_attention(Value y) {
     if (!logits.is(kSelect) || splat_value(logits.operand(hidden)) != -INFINITY) continue;
     Value shown = hidden == 1 ? ~logits.operand(0) : logits.operand(0);
     if (logits.operand(0).is(op::kBroadcast)) {  // so that the mask stays small
-      shown = unsqueeze(logits.operand(0).operand(0), logits.operand(0).attributes().ints("axes"));
+      shown = unsqueeze(logits.operand(0).operand(0), logits.operand(0).attributes()[attr::kAxes]);
       if (hidden == 1) shown = ~shown;
     }
     const Value mask = select(shown, 0, scalar(y.builder(), y.dtype(), -INFINITY));

@@ -137,7 +137,7 @@ const Op op::kSampleSum = {
 Graph mark_sample_sums(const Graph& graph, int64_t samples, const Flags& inputs) {
   return rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {
     const Value terms =
-        node.is(op::kReduceSum) ? terms_of(operands[0], node.attributes.ints("axes"), samples, inputs) : Value();
+        node.is(op::kReduceSum) ? terms_of(operands[0], node.attributes[attr::kAxes], samples, inputs) : Value();
     return terms ? Values{sample_sum(terms)} : builder.copy(node, operands);
   });
 }
@@ -150,7 +150,7 @@ Graph mark_last_sums(const Graph& graph, const Flags& inputs, const Flags& losse
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const ValueId result = node->results[0];
     if (!is_reached[result] || !by_sample[result] || graph.type(result).size() != 1) continue;
-    is_last[result] = node->is(op::kReduceSum) && contains(node->attributes.ints("axes"), 0);
+    is_last[result] = node->is(op::kReduceSum) && contains(node->attributes[attr::kAxes], 0);
     for (const ValueId operand : node->operands) is_reached[operand] = is_reached[operand] || !is_last[result];
   }
   Graph marked = rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {

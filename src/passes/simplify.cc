@@ -17,7 +17,7 @@ constexpr int kMaxRounds = 8;
 bool swaps_last_axes(Value x) {
   if (!x.is(op::kTranspose)) return false;
   const int64_t rank = x.rank();
-  return x.attributes().ints("permutation") == chain(iota(0, rank - 2), Ints{rank - 1, rank - 2});
+  return x.attributes()[attr::kPermutation] == chain(iota(0, rank - 2), Ints{rank - 1, rank - 2});
 }
 
 Value simplify_reshape(Value x, const Shape& shape) {
@@ -42,7 +42,7 @@ Value simplify_transpose(Value x, const Ints& permutation) {
 Value simplify_broadcast(Value x, const Shape& shape, const Ints& axes) {
   if (element_count(shape) == x.size()) return reshape(x, shape);
   if (!x.is(op::kBroadcast)) return {};
-  Ints all_axes = chain(axes, pick(without(iota(0, std::ssize(shape)), axes), x.attributes().ints("axes")));
+  Ints all_axes = chain(axes, pick(without(iota(0, std::ssize(shape)), axes), x.attributes()[attr::kAxes]));
   std::ranges::sort(all_axes);
   return broadcast(x.operand(0), shape, all_axes);
 }
@@ -50,10 +50,10 @@ Value simplify_broadcast(Value x, const Shape& shape, const Ints& axes) {
 // A slice that lies in one part of a concatenation depends on that part alone, and may then be constant.
 Value simplify_slice(Value x, const Attributes& attributes) {
   if (!x.is(op::kConcat)) return {};
-  const int64_t axis = x.attributes().integer("axis");
-  const Shape& shape = attributes.ints("shape");
-  const Ints& steps = attributes.ints("steps");
-  Ints starts = attributes.ints("starts");
+  const int64_t axis = x.attributes()[attr::kAxis];
+  const Shape& shape = attributes[attr::kShape];
+  const Ints& steps = attributes[attr::kSteps];
+  Ints starts = attributes[attr::kStarts];
   for (size_t i = 0; i < x.producer()->operands.size(); starts[axis] -= x.operand(i++).dim(axis)) {
     const int64_t last = starts[axis] + (shape[axis] - 1) * steps[axis];
     const bool is_inside = std::min(starts[axis], last) >= 0 && std::max(starts[axis], last) < x.operand(i).dim(axis);
@@ -64,10 +64,10 @@ Value simplify_slice(Value x, const Attributes& attributes) {
 
 Value simplify_matmul(const Node& node, Values operands) {
   Attributes attributes = node.attributes;
-  for (const auto& [index, name] : {std::pair(0, "transpose_a"), std::pair(1, "transpose_b")}) {
+  for (const auto& [index, key] : {std::pair(0, attr::kTransposeA), std::pair(1, attr::kTransposeB)}) {
     if (!swaps_last_axes(operands[index])) continue;
     operands[index] = operands[index].operand(0);
-    attributes = attributes.with(name, 1 - attributes.integer(name));
+    attributes = attributes.with(key, !attributes[key]);
   }
   return attributes == node.attributes ? Value() : operands[0].builder().add(op::kMatmul, operands, attributes);
 }
@@ -124,13 +124,13 @@ Value hoist_broadcast(const Node& node, const Values& operands) {
   Ints common = iota(0, std::ssize(shape));
   for (const Value x : operands) {
     std::erase_if(common,
-                  [&](int64_t axis) { return !x.is(op::kBroadcast) || !contains(x.attributes().ints("axes"), axis); });
+                  [&](int64_t axis) { return !x.is(op::kBroadcast) || !contains(x.attributes()[attr::kAxes], axis); });
   }
   if (common.empty()) return {};
   const Ints others = without(iota(0, std::ssize(shape)), common);
   Values smaller;
   for (const Value x : operands) {
-    smaller.push_back(broadcast(x.operand(0), pick(shape, others), positions_in(others, x.attributes().ints("axes"))));
+    smaller.push_back(broadcast(x.operand(0), pick(shape, others), positions_in(others, x.attributes()[attr::kAxes])));
   }
   return broadcast(operands[0].builder().copy(node, smaller)[0], shape, common);
 }
@@ -138,8 +138,8 @@ Value hoist_broadcast(const Node& node, const Values& operands) {
 Value simplify_node(const Node& node, const Values& operands, const Type& result) {
   const Attributes& attributes = node.attributes;
   if (node.is(op::kReshape)) return simplify_reshape(operands[0], result.shape);
-  if (node.is(op::kTranspose)) return simplify_transpose(operands[0], attributes.ints("permutation"));
-  if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes.ints("axes"));
+  if (node.is(op::kTranspose)) return simplify_transpose(operands[0], attributes[attr::kPermutation]);
+  if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes[attr::kAxes]);
   if (node.is(op::kSlice)) return simplify_slice(operands[0], attributes);
   if (node.is(op::kMatmul)) return simplify_matmul(node, operands);
   if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size()) {

@@ -67,15 +67,16 @@ class NodeMapper {
 
   // The attributes, for operands that have one more axis in front.
   Attributes shifted_attributes() const {
-    Attributes attributes;
-    for (auto [name, value] : node_.attributes.entries()) {
-      if (name == "axis") value = std::get<int64_t>(value) + 1;
-      if (name == "axes") value = shifted(std::get<Ints>(value));
-      if (name == "permutation") value = chain(Ints{0}, shifted(std::get<Ints>(value)));
-      if (name == "shape") value = result_shape();
-      if (name == "starts" || name == "steps") value = chain(Ints{name == "steps" ? 1 : 0}, std::get<Ints>(value));
-      attributes = attributes.with(name, value);
-    }
+    Attributes attributes = node_.attributes;
+    const auto change = [&](auto key, const auto& changed) {
+      if (attributes.has(key)) attributes = attributes.with(key, changed(attributes[key]));
+    };
+    change(attr::kAxis, [](int64_t axis) { return axis + 1; });
+    change(attr::kAxes, shifted);
+    change(attr::kPermutation, [](const Ints& axes) { return chain(Ints{0}, shifted(axes)); });
+    change(attr::kShape, [&](const Shape& /*shape*/) { return result_shape(); });
+    change(attr::kStarts, [](const Ints& starts) { return chain(Ints{0}, starts); });
+    change(attr::kSteps, [](const Ints& steps) { return chain(Ints{1}, steps); });
     return attributes;
   }
 
@@ -84,7 +85,7 @@ class NodeMapper {
     for (size_t i = 0; i < merged; ++i) operands[i] = merge_leading(operands[i]);
     Attributes attributes = node_.attributes;
     if (node_.is(op::kConvInputGrad)) {
-      attributes = attributes.with("shape", chain(Shape{operands[0].dim(0)}, sublist(result_shape(), 2)));
+      attributes = attributes.with(attr::kShape, chain(Shape{operands[0].dim(0)}, sublist(result_shape(), 2)));
     }
     Values results = builder_.add_multiple(*node_.op, operands, attributes);
     for (size_t i = 0; i < results.size(); ++i) results[i] = reshape(results[i], result_shape(i));
@@ -126,8 +127,8 @@ class NodeMapper {
 
   // With one shared matrix it is one taller product.
   Value mapped_product() const {
-    const bool ta = node_.attributes.flag("transpose_a");
-    const bool tb = node_.attributes.flag("transpose_b");
+    const bool ta = node_.attributes[attr::kTransposeA];
+    const bool tb = node_.attributes[attr::kTransposeB];
     const auto& [a, a_has_axis] = operands_[0];
     const auto& [b, b_has_axis] = operands_[1];
     const auto rows_times = [&](Value rows, bool is_transposed, Value matrix, bool transpose_matrix) {
@@ -147,13 +148,13 @@ class NodeMapper {
   }
   // From [count, before..., indices..., after...] to [count, indices..., before..., after...].
   Ints indices_first(int64_t rank) const {
-    const int64_t axis = node_.attributes.integer("axis");
+    const int64_t axis = node_.attributes[attr::kAxis];
     const int64_t end = axis + 1 + graph_.type(node_.operands[1]).rank();
     return chain(Ints{0}, iota(axis + 1, end), iota(1, axis + 1), iota(end, rank));
   }
 
   Value mapped_gather() const {
-    const int64_t axis = node_.attributes.integer("axis");
+    const int64_t axis = node_.attributes[attr::kAxis];
     const auto& [x, x_has_axis] = operands_[0];
     if (!operands_[1].has_axis) return gather(x, operands_[1].value, axis + 1);
     if (!x_has_axis) return move_axis(gather(x, spread(1), axis), axis, 0);
@@ -162,7 +163,7 @@ class NodeMapper {
   }
 
   Value mapped_scatter() const {
-    const int64_t axis = node_.attributes.integer("axis");
+    const int64_t axis = node_.attributes[attr::kAxis];
     const Value updates = spread(2);
     if (!operands_[1].has_axis) return scatter(*node_.op, spread(0), operands_[1].value, updates, axis + 1);
     const Value tables = move_axis(spread(0), axis + 1, 1);

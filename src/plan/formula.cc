@@ -63,7 +63,7 @@ class FormulaWriter {
   void add_result(ValueId value) {
     const Node* node = region_.producer(value);
     if (node == nullptr || node->op->kind != OpKind::kReduction) return formula_.results.push_back({step_of(value)});
-    formula_.fold = Fold::of(region_.type(node->operands[0]).shape, node->attributes.ints("axes"));
+    formula_.fold = Fold::of(region_.type(node->operands[0]).shape, node->attributes[attr::kAxes]);
     formula_.results.push_back({step_of(node->operands[0]), node->op->scalar});
   }
 

@@ -51,7 +51,7 @@ class Planner {
     for (const Node& node : graph_.nodes) {
       if (!node.is(op::kConstant)) continue;
       addresses_[node.results[0]] = {Space::kConstant, static_cast<int>(constants_.size())};
-      constants_.push_back(within_reach(node.attributes.tensor("value")));
+      constants_.push_back(within_reach(node.attributes[attr::kValue]));
     }
     for (int step = 0; step < end(); ++step) add_launch(step);
     add_output_copies();

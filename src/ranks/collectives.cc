@@ -5,7 +5,7 @@
 namespace gradloom {
 namespace {
 
-MeshAxis mesh_axis_of(const Node& node) { return static_cast<MeshAxis>(node.attributes.integer("mesh_axis")); }
+MeshAxis mesh_axis_of(const Node& node) { return static_cast<MeshAxis>(node.attributes[attr::kMeshAxis]); }
 Segmented by_rows(const Type& type) {
   return {nullptr, type.dtype, type.shape[0], element_count(type.shape, 1, type.rank())};
 }
@@ -42,9 +42,9 @@ class Collectives final : public WrappingBackend {
       std::function<void()> run;
     };
     const auto job = std::make_shared<Job>();
-    const Ints& scatters = node.attributes.ints("scatters");
+    const Ints& scatters = node.attributes[attr::kScatters];
     for (size_t i = 0; i < types.size(); ++i) job->arrays[scatters[i]].push_back(by_rows(types[i]));
-    const bool overlaps = node.attributes.flag("overlaps");
+    const bool overlaps = node.attributes[attr::kOverlaps];
     job->run = [this, &arrays = job->arrays, overlaps, axis = mesh_axis_of(node)] {
       Communicator& group = overlaps ? rank_->lane_group() : rank_->kernel_group(axis);
       if (!arrays[0].empty()) group.all_reduce(arrays[0]);
@@ -64,10 +64,10 @@ class Collectives final : public WrappingBackend {
   Kernel finish_sums(const Node& node, const Types& types) const {
     std::vector<Share> bytes;
     for (size_t i = 0; i < types.size(); ++i) {
-      const int64_t begin = node.attributes.ints("begins")[i] * by_rows(types[i]).unit_bytes();
+      const int64_t begin = node.attributes[attr::kBegins][i] * by_rows(types[i]).unit_bytes();
       bytes.push_back({begin, begin + types[i].bytes()});
     }
-    return [this, bytes, overlaps = node.attributes.flag("overlaps")](const Buffers& b) {
+    return [this, bytes, overlaps = node.attributes[attr::kOverlaps]](const Buffers& b) {
       if (overlaps) rank_->lane().finish();
       for (size_t i = 0; i < bytes.size(); ++i) {
         move(b.results[i + 1], b.in<std::byte>(i + 1) + bytes[i].begin, bytes[i].size());
@@ -87,8 +87,8 @@ class Collectives final : public WrappingBackend {
   }
 
   Kernel transfer(const Node& node, int64_t bytes) const {
-    const auto stage = static_cast<int>(node.attributes.integer("stage"));
-    const int64_t offset = node.attributes.integer("offset");
+    const auto stage = static_cast<int>(node.attributes[attr::kStage]);
+    const int64_t offset = node.attributes[attr::kOffset];
     return [=, this, sends = node.is(op::kSend)](const Buffers& b) {
       if (offset != kDirect) {
         return sends ? move(rank_->outboxes[stage] + offset, b.operands[1], bytes)
@@ -116,7 +116,7 @@ double count_sent_bytes(const Graph& graph, const Node& node, const Position& po
   if (!node.is(op::kSumStart) && !node.is(op::kAllGather)) return 0;
   double passes = 0;
   for (size_t i = 1; i < node.results.size(); ++i) {
-    const bool is_all_reduce = node.is(op::kSumStart) && node.attributes.ints("scatters")[i - 1] == 0;
+    const bool is_all_reduce = node.is(op::kSumStart) && node.attributes[attr::kScatters][i - 1] == 0;
     passes += bytes(node.results[i]) * (is_all_reduce ? 2 : 1);
   }
   return passes * (1 - 1.0 / position.mesh[mesh_axis_of(node)]);

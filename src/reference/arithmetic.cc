@@ -22,8 +22,8 @@ Tensor matmul_as(const Application& n, DType dtype) {
   const Tensor a = converted(n[0], dtype);
   const Tensor b = converted(n[1], dtype);
   const Tensor addend = n.operands.size() == 3 ? converted(n[2], dtype) : zeros({dtype, {n.result.shape.back()}});
-  const bool transpose_a = n.attributes.flag("transpose_a");
-  const bool transpose_b = n.attributes.flag("transpose_b");
+  const bool transpose_a = n.attributes[attr::kTransposeA];
+  const bool transpose_b = n.attributes[attr::kTransposeB];
   const int64_t rank = n.result.rank();
   const int64_t rows = n.result.shape[rank - 2];
   const int64_t columns = n.result.shape[rank - 1];
@@ -79,7 +79,7 @@ Tensors reduce(const Application& n) {
   for (int64_t i = 0; i < total.size(); ++i) {
     std::copy_n(identity.data(), identity.bytes(), total.data() + i * identity.bytes());
   }
-  const Ints kept = without(iota(0, std::ssize(x.shape())), n.attributes.ints("axes"));
+  const Ints kept = without(iota(0, std::ssize(x.shape())), n.attributes[attr::kAxes]);
   int64_t position = 0;
   for_each_index(x.shape(), [&](const Ints& index) {
     accumulate(op, total, position_of(pick(index, kept), total.shape()), x, position++);
@@ -88,7 +88,7 @@ Tensors reduce(const Application& n) {
 }
 
 Tensors cum_sum(const Application& n) {
-  const int64_t axis = n.attributes.integer("axis");
+  const int64_t axis = n.attributes[attr::kAxis];
   const int64_t stride = dense_strides(n.result.shape)[axis];
   Tensor sums = widened(n[0]).clone();
   int64_t position = 0;
@@ -101,7 +101,7 @@ Tensors cum_sum(const Application& n) {
 
 Tensors arg_sort(const Application& n) {
   const int64_t length = n.result.shape.back();
-  const bool descending = n.attributes.flag("descending");
+  const bool descending = n.attributes[attr::kDescending];
   // long double holds every i64 and every double exactly, on the platforms that have a wide one.
   std::vector<long double> keys;
   visit_dtype(n[0].dtype(), [&]<class T>() {
@@ -135,8 +135,8 @@ Tensors conv(const Application& n) {
 
   const Window window = window_of(n.attributes);
   const int64_t taps = element_count(window.size);
-  const int64_t group_inputs = x.back() / n.attributes.integer("groups");
-  const int64_t group_outputs = y.back() / n.attributes.integer("groups");
+  const int64_t group_inputs = x.back() / n.attributes[attr::kGroups];
+  const int64_t group_outputs = y.back() / n.attributes[attr::kGroups];
   for_each_tap(x, y, window, [&](int64_t x_pixel, int64_t y_pixel, int64_t tap) {
     for (int64_t out = 0; out < y.back(); ++out) {
       for (int64_t in = 0; in < group_inputs; ++in) {

@@ -37,7 +37,7 @@ double repeated_reads(const Node& node, const Types& operands, const Shape& resu
   if (node.is(op::kConv)) return convolution_cost(operands[1].shape, result);
   if (node.is(op::kConvInputGrad)) return convolution_cost(operands[1].shape, operands[0].shape);
   if (node.is(op::kConvWeightGrad)) return convolution_cost(result, operands[1].shape);
-  if (node.is(op::kMaxPool)) return extent(result) * extent(node.attributes.ints("size"));
+  if (node.is(op::kMaxPool)) return extent(result) * extent(node.attributes[attr::kSize]);
   if (node.is(op::kMatmul)) return extent(operands[0].shape) * static_cast<double>(result.back()) * kMultiplyAddCost;
   return 0;
 }

@@ -56,7 +56,7 @@ Tensors host(const Application& n) {
 
 Rule rule_for(const Op& op) {
   static const std::unordered_map<const Op*, Rule> table = {
-      {&op::kConstant, [](const Application& n) { return Tensors{n.attributes.tensor("value")}; }},
+      {&op::kConstant, [](const Application& n) { return Tensors{n.attributes[attr::kValue]}; }},
       {&op::kIota, [](const Application& n) { return Tensors{from_ints(n.result, iota(0, n.result.size()))}; }},
       {&op::kReshape, [](const Application& n) { return Tensors{n[0].reshaped(n.result.shape)}; }},
       {&op::kTranspose, transpose},

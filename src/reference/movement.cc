@@ -33,7 +33,7 @@ void write_each(const Tensor& x, Tensor& result, const Destination& destination)
 }
 
 auto lattice_point(const Attributes& attributes) {
-  return [&starts = attributes.ints("starts"), &steps = attributes.ints("steps")](Ints index) {
+  return [&starts = attributes[attr::kStarts], &steps = attributes[attr::kSteps]](Ints index) {
     for (size_t axis = 0; axis < index.size(); ++axis) index[axis] = starts[axis] + index[axis] * steps[axis];
     return index;
   };
@@ -43,7 +43,7 @@ auto lattice_point(const Attributes& attributes) {
 template <class Visit>
 void for_each_indexed(const Application& n, const Visit& visit) {
   const Shape& shape = n[0].shape();
-  const int64_t axis = n.attributes.integer("axis");
+  const int64_t axis = n.attributes[attr::kAxis];
   const int64_t inner = element_count(shape, axis + 1, std::ssize(shape));
   int64_t position = 0;
   for_each_index({element_count(shape, 0, axis), n[1].size(), inner}, [&](const Ints& at) {
@@ -55,12 +55,12 @@ void for_each_indexed(const Application& n, const Visit& visit) {
 }  // namespace
 
 Tensors transpose(const Application& n) {
-  const Ints inverse = inverse_permutation(n.attributes.ints("permutation"));
+  const Ints inverse = inverse_permutation(n.attributes[attr::kPermutation]);
   return read_each(n, [&](const Ints& index) { return pick(index, inverse); });
 }
 
 Tensors broadcast(const Application& n) {
-  const Ints kept = without(iota(0, n.result.rank()), n.attributes.ints("axes"));
+  const Ints kept = without(iota(0, n.result.rank()), n.attributes[attr::kAxes]);
   return read_each(n, [&](const Ints& index) { return pick(index, kept); });
 }
 
@@ -74,7 +74,7 @@ Tensors pad(const Application& n) {
 }
 
 Tensors concat(const Application& n) {
-  const int64_t axis = n.attributes.integer("axis");
+  const int64_t axis = n.attributes[attr::kAxis];
   Tensor result = uninitialized(n.result);
   int64_t begin = 0;
   for (const Tensor& part : n.operands) {

@@ -60,7 +60,7 @@ Value Exchange::gathered(Value x, MeshAxis axis, const Layout& split, const Shap
   Shape shape = x.shape();
   shape[split.axis] = whole[split.axis];
   const Value rows = pieces_first(x, Pieces::of(shape, split), position_.share(axis, split.units).size());
-  return pieces_in_place(add(op::kAllGather, {rows}, {{"mesh_axis", int64_t{axis}}, {"rows", split.units}})[0], shape);
+  return pieces_in_place(add(op::kAllGather, {rows}, {{attr::kMeshAxis, axis}, {attr::kRows, split.units}})[0], shape);
 }
 
 Value Exchange::stack(Value x, MeshAxis axis) {
@@ -85,8 +85,8 @@ void Exchange::start(std::vector<Sum>& sums, MeshAxis axis, bool overlaps) {
                                        : reshape(x, {x.size()}));
     scatters.push_back(wanted.is_split() ? 1 : 0);
   }
-  arrays = add(op::kSumStart, arrays,
-               {{"mesh_axis", int64_t{axis}}, {"scatters", scatters}, {"overlaps", int64_t{overlaps}}});
+  arrays =
+      add(op::kSumStart, arrays, {{attr::kMeshAxis, axis}, {attr::kScatters, scatters}, {attr::kOverlaps, overlaps}});
   for (size_t i = 0; i < sums.size(); ++i) sums[i].value = arrays[i];
 }
 
@@ -100,7 +100,7 @@ void Exchange::finish(std::vector<Sum>& sums, MeshAxis axis, bool overlaps) {
     begins.push_back(rows.begin);
     ends.push_back(rows.end);
   }
-  arrays = add(op::kSumFinish, arrays, {{"begins", begins}, {"ends", ends}, {"overlaps", int64_t{overlaps}}});
+  arrays = add(op::kSumFinish, arrays, {{attr::kBegins, begins}, {attr::kEnds, ends}, {attr::kOverlaps, overlaps}});
   for (size_t i = 0; i < sums.size(); ++i) {
     auto& [shape, wanted, x] = sums[i];
     x = wanted.is_split() ? pieces_in_place(arrays[i], own_shape(shape, axis, wanted)) : reshape(arrays[i], shape);
@@ -108,12 +108,13 @@ void Exchange::finish(std::vector<Sum>& sums, MeshAxis axis, bool overlaps) {
 }
 
 void Exchange::send(Value x, int stage, int64_t offset) {
-  add(op::kSend, {x}, {{"stage", int64_t{stage}}, {"offset", offset}});
+  add(op::kSend, {x}, {{attr::kStage, stage}, {attr::kOffset, offset}});
 }
 
 Value Exchange::receive(const Type& type, int stage, int64_t offset) {
-  return add(op::kReceive, {},
-             {{"stage", int64_t{stage}}, {"offset", offset}, {"dtype", type.dtype}, {"shape", type.shape}})[0];
+  return add(
+      op::kReceive, {},
+      {{attr::kStage, stage}, {attr::kOffset, offset}, {attr::kDtype, type.dtype}, {attr::kShape, type.shape}})[0];
 }
 
 }  // namespace gradloom

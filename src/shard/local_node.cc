@@ -88,7 +88,7 @@ struct LocalNode {
   // A gather or a scatter_add, in a table of which this rank has some rows.
   Value in_own_rows(MeshAxis mesh_axis) const {
     const Value table = operands[0];
-    const int64_t axis = node.attributes.integer("axis");
+    const int64_t axis = node.attributes[attr::kAxis];
     if (table.dim(axis) == 0) return full(builder, result, 0);
     const Value rows = from_own_start(operands[1], mesh_axis);
     const Value is_own = (rows >= 0) & (rows < static_cast<double>(table.dim(axis)));
@@ -103,8 +103,7 @@ struct LocalNode {
   // Cross-entropy or its gradient, where this rank has some of the classes. Ranks exchange a few numbers for each row.
   Value on_own_classes(MeshAxis axis) const {
     const Value logits = operands[0];
-    const Value ignore_index =
-        constant(builder, from_ints({DType::kI64, {}}, {node.attributes.integer("ignore_index")}));
+    const Value ignore_index = constant(builder, from_ints({DType::kI64, {}}, {node.attributes[attr::kIgnoreIndex]}));
     const Value is_ignored = equal(operands[1], ignore_index);
     const auto classes = static_cast<double>(graph.type(node.operands[0]).shape[1]);
     const Value labels =
@@ -122,18 +121,18 @@ struct LocalNode {
 
   Attributes attributes() const {
     Attributes local = node.attributes;
-    for (auto [name, value] : node.attributes.entries()) {
-      if (name == "shape") value = result.shape;
-      if (name == "starts") {
-        Ints& starts = std::get<Ints>(value);
-        for (int64_t axis = 0; axis < std::ssize(starts); ++axis) {
-          if (const auto splitter = splitter_of(axis)) starts[axis] = shrunk(starts[axis], *splitter);
-        }
+    if (local.has(attr::kShape)) local = local.with(attr::kShape, result.shape);
+    if (local.has(attr::kStarts)) {
+      Ints starts = local[attr::kStarts];
+      for (int64_t axis = 0; axis < std::ssize(starts); ++axis) {
+        if (const auto splitter = splitter_of(axis)) starts[axis] = shrunk(starts[axis], *splitter);
       }
-      if (name == "groups" && std::get<int64_t>(value) > 1) {
-        if (const auto splitter = splitter_of(whole.rank() - 1)) value = shrunk(std::get<int64_t>(value), *splitter);
+      local = local.with(attr::kStarts, starts);
+    }
+    if (local.has(attr::kGroups) && local[attr::kGroups] > 1) {
+      if (const auto splitter = splitter_of(whole.rank() - 1)) {
+        local = local.with(attr::kGroups, shrunk(local[attr::kGroups], *splitter));
       }
-      local = local.with(name, value);
     }
     return local;
   }
@@ -144,7 +143,7 @@ struct LocalNode {
 Values add_local_node(Builder& builder, const Graph& graph, const Node& node, const std::vector<Sharding>& slots,
                       const Assignment* inside, const Values& operands, Exchange& exchange) {
   if (inside != nullptr) {
-    const Region body = local_body(*node.regions[0], node.attributes.integer("carried"), *inside, exchange.position());
+    const Region body = local_body(*node.regions[0], node.attributes[attr::kCarried], *inside, exchange.position());
     return builder.add_multiple(*node.op, operands, node.attributes, {body});
   }
   if (std::ranges::all_of(slots, [](const Sharding& sharding) { return sharding == Sharding(); })) {
@@ -153,7 +152,7 @@ Values add_local_node(Builder& builder, const Graph& graph, const Node& node, co
   const LocalNode local = {builder, graph, node, slots, operands, exchange};
   if (node.is(op::kIota)) return {local.iota()};
   if (node.is(op::kGather) || node.is(op::kScatterAdd)) {
-    if (const auto axis = local.splitter_of(node.attributes.integer("axis"))) return {local.in_own_rows(*axis)};
+    if (const auto axis = local.splitter_of(node.attributes[attr::kAxis])) return {local.in_own_rows(*axis)};
   }
   if (node.is(op::kCrossEntropy) || node.is(op::kCrossEntropyGrad)) {
     if (const auto axis = local.splitter_of(1)) return {local.on_own_classes(*axis)};

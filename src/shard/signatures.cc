@@ -42,7 +42,7 @@ Loops broadcast_loops(const Site& n) {
   Loops loops;
   int64_t kept = 0;
   for (const int64_t axis : iota(0, n.rank(1))) {
-    loops.push_back({{contains(n.node.attributes.ints("axes"), axis) ? kWhole : kept++, axis}});
+    loops.push_back({{contains(n.node.attributes[attr::kAxes], axis) ? kWhole : kept++, axis}});
   }
   return loops;
 }
@@ -51,7 +51,7 @@ Loops reduction_loops(const Site& n) {
   Loops loops;
   int64_t kept = 0;
   for (const int64_t axis : iota(0, n.rank(0))) {
-    const bool is_folded = contains(n.node.attributes.ints("axes"), axis);
+    const bool is_folded = contains(n.node.attributes[attr::kAxes], axis);
     if (!is_folded || n.node.is(op::kReduceSum)) loops.push_back({{axis, is_folded ? kSummed : kept++}});
   }
   return loops;
@@ -64,8 +64,8 @@ Loops window_loops(const Site& n) {
     Loop loop = n.everywhere(axis);
     if (n.node.is(op::kPad)) loop.axes[1] = kWhole;
     if (!n.node.is(op::kConcat)) {
-      if (n.node.attributes.ints("steps")[axis] != 1) continue;
-      loop.alignment = n.node.attributes.ints("starts")[axis];
+      if (n.node.attributes[attr::kSteps][axis] != 1) continue;
+      loop.alignment = n.node.attributes[attr::kStarts][axis];
     }
     for (size_t slot = 0; slot < n.types.size(); ++slot) {
       if (loop.axes[slot] != kWhole) loop.alignment = std::gcd(loop.alignment, n.shape(slot)[axis]);
@@ -77,7 +77,7 @@ Loops window_loops(const Site& n) {
 
 // Where the indexed axis is split, each rank takes or adds only the rows that it has.
 Loops indexing_loops(const Site& n) {
-  const int64_t indexed = n.node.attributes.integer("axis");
+  const int64_t indexed = n.node.attributes[attr::kAxis];
   const bool gathers = n.node.is(op::kGather);
   const bool adds = n.node.is(op::kScatterAdd);
   Loops loops;
@@ -100,8 +100,8 @@ Loops indexing_loops(const Site& n) {
 Loops matmul_loops(const Site& n) {
   if (n.result != 2) return {};
   const int64_t row = n.rank(0) - 2;
-  const int64_t ta = n.node.attributes.integer("transpose_a");
-  const int64_t tb = n.node.attributes.integer("transpose_b");
+  const int64_t ta = n.node.attributes[attr::kTransposeA];
+  const int64_t tb = n.node.attributes[attr::kTransposeB];
   return chain(
       n.everywhere(iota(0, row)),
       Loops{{{row + ta, kWhole, row}}, {{kWhole, row + 1 - tb, row + 1}}, {{row + 1 - ta, row + tb, kSummed}}});
@@ -109,7 +109,7 @@ Loops matmul_loops(const Site& n) {
 
 Loops convolution_loops(const Site& n) {
   const int64_t channels = n.rank(0) - 1;
-  const int64_t groups = n.node.attributes.integer("groups");
+  const int64_t groups = n.node.attributes[attr::kGroups];
   const auto loop = [&](int64_t x, int64_t w, int64_t y, int64_t length = 0) {
     Loop made = {{x, w, y}, length};
     if (n.node.is(op::kConvInputGrad)) std::swap(made.axes[0], made.axes[2]);
@@ -158,12 +158,12 @@ Loops loops_of(const Site& n) {
   if (is(kBroadcast)) return broadcast_loops(n);
   if (is(kTranspose)) {
     Loops loops;
-    for (const int64_t axis : axes) loops.push_back({{n.node.attributes.ints("permutation")[axis], axis}});
+    for (const int64_t axis : axes) loops.push_back({{n.node.attributes[attr::kPermutation][axis], axis}});
     return loops;
   }
   if (is(kSlice, kPad, kConcat)) return window_loops(n);
   if (is(kGather) || is_scatter(op)) return indexing_loops(n);
-  if (is(kCumSum)) return n.everywhere(without(axes, {n.node.attributes.integer("axis")}));
+  if (is(kCumSum)) return n.everywhere(without(axes, {n.node.attributes[attr::kAxis]}));
   if (is(kMatmul)) return matmul_loops(n);
   if (is(kConv, kConvInputGrad, kConvWeightGrad)) return convolution_loops(n);
   if (is(kMaxPool, kMaxUnpool)) return n.everywhere({0, axes.back()});

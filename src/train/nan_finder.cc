@@ -61,7 +61,7 @@ PreparedKernel NanFinder::prepare(const Graph& graph, const Node& node) const {
   for (const ValueId operand : node.operands) {
     const Node* producer = graph.producer(operand);
     if (producer == nullptr || !producer->is(op::kConstant)) continue;
-    const Tensor& value = producer->attributes.tensor("value");
+    const Tensor& value = producer->attributes[attr::kValue];
     op.constants = std::max(op.constants, fault_in(value));
   }
   PreparedKernel prepared = inner().prepare(graph, node);

@@ -66,7 +66,7 @@ LossTerms binary_cross_entropy(const Operands& n) {
 
 // If the loss ends in a sum, what that is divided by, which is 0 if it is not divided.
 Value last_divisor(Value loss) {
-  const auto is_sum = [](Value x) { return x.is(op::kReduceSum) && contains(x.attributes().ints("axes"), 0); };
+  const auto is_sum = [](Value x) { return x.is(op::kReduceSum) && contains(x.attributes()[attr::kAxes], 0); };
   while (loss.is(op::kReshape) || loss.is(ScalarOp::kConvert)) loss = loss.operand(0);
   if (loss.size() != 1) return {};
   if (is_sum(loss)) return count_of(loss, 0);

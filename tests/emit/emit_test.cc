@@ -51,7 +51,7 @@ std::set<const Op*> check_twice(const Types& types, const Function& function, do
 }
 
 Values elementwise_row(const Op& op, const Values& x) {
-  const Attributes attributes = op.scalar == ScalarOp::kConvert ? Attributes{{"to", kF64}} : Attributes();
+  const Attributes attributes = op.scalar == ScalarOp::kConvert ? Attributes{{attr::kTo, kF64}} : Attributes();
   return {x[0].builder().add(op, x, attributes)};
 }
 
@@ -83,7 +83,7 @@ Values control_flow(const Values& x) {
     return Values{sum_all(next) < 20, next};
   }));
   const Value condition = sum_all(x[0]) < 20;
-  return chain(builder.add_multiple(op::kCall, x, {{"recompute", int64_t{1}}}, {wave}),
+  return chain(builder.add_multiple(op::kCall, x, {{attr::kRecompute, true}}, {wave}),
                builder.add_multiple(op::kFused, x, {}, {wave}),
                builder.add_multiple(op::kIf, {condition, x[0]}, {}, {wave, same}),
                builder.add_multiple(op::kScan, x, ScanLayout{1, 0, 3, true}.attributes(), {step}),

@@ -111,7 +111,7 @@ Graph in_float64(const Graph& graph) {
   return builder.finish(
       replay(builder, graph, inputs, [&](Builder&, const Node& node, const Values& operands) -> Values {
         const DType result = widened(graph.type(node.results[0]).dtype);
-        if (node.is(op::kConstant)) return {constant(builder, converted(node.attributes.tensor("value"), result))};
+        if (node.is(op::kConstant)) return {constant(builder, converted(node.attributes[attr::kValue], result))};
         if (node.is(elementwise_op(ScalarOp::kConvert))) return {convert(operands[0], result)};
         Regions regions;
         for (const Region& region : node.regions) regions.push_back(make_region(in_float64(*region)));

@@ -110,12 +110,12 @@ Value spaced(Value x, Value fill, int64_t axis, int64_t step) {
 
 // ONNX pads only at the ends.
 Value expand_pad(Value x, Value fill, const Attributes& attributes) {
-  const Shape& shape = attributes.ints("shape");
-  const Ints& steps = attributes.ints("steps");
+  const Shape& shape = attributes[attr::kShape];
+  const Ints& steps = attributes[attr::kSteps];
   const Ints ones(x.rank(), 1);
   if (x.size() == 0) return broadcast_to(fill, shape);
   if (steps == ones) return x.rank() == 0 ? x : Value();
-  Ints starts = attributes.ints("starts");
+  Ints starts = attributes[attr::kStarts];
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     if (steps[axis] < 0) {
       starts[axis] += (x.dim(axis) - 1) * steps[axis];
@@ -129,8 +129,8 @@ Value expand_pad(Value x, Value fill, const Attributes& attributes) {
 // A convolution of x by dy, in which the batch and each group's channels change places, and so do the strides and the
 // dilations.
 Value weight_gradient(Value x, Value dy, const Attributes& attributes) {
-  const Shape& shape = attributes.ints("shape");
-  const int64_t groups = attributes.integer("groups");
+  const Shape& shape = attributes[attr::kShape];
+  const int64_t groups = attributes[attr::kGroups];
   const int64_t last = x.rank() - 1;
   const Shape space = spatial_shape(x.shape());
   const Value grouped = reshape(x, chain(Shape{x.dim(0)}, space, Shape{groups, shape[1]}));
@@ -169,7 +169,7 @@ bool has_operator(const Node& node, DType dtype) {
   if (node.is(op::kSoftmax) || node.is(op::kLogSoftmax)) return true;
   if (dtype != DType::kF32) return false;
   if (node.is(op::kLayerNorm)) {
-    const double epsilon = node.attributes.number("epsilon");
+    const double epsilon = node.attributes[attr::kEpsilon];
     return epsilon == static_cast<float>(epsilon);
   }
   return node.is(elementwise_op(kGelu)) || node.is(elementwise_op(kGeluTanh));

@@ -17,8 +17,6 @@ struct Site : NodeWriter {
   Type result;
 
   const Name& operator[](size_t operand) const { return operands[operand].name; }
-  const Ints& ints(std::string_view attribute) const { return node.attributes.ints(attribute); }
-  int64_t integer(std::string_view attribute) const { return node.attributes.integer(attribute); }
 
   Name constant(const Tensor& value) const { return add("Constant", {}, {{"value", value}}); }
   Name number(int64_t value) const { return constant(from_ints({DType::kI64, {}}, {value})); }
@@ -88,11 +86,13 @@ Name elementwise(const Site& n) {
 Name reduction(const Site& n) {
   const ScalarOp op = n.node.op->scalar;
   const char* name = op == kAdd ? "ReduceSum" : op == kMul ? "ReduceProd" : op == kMax ? "ReduceMax" : "ReduceMin";
-  return n.ints("axes").empty() ? n[0] : n.add(name, {n[0], n.list(n.ints("axes"))}, {{"keepdims", 0}});
+  return n.node.attributes[attr::kAxes].empty()
+             ? n[0]
+             : n.add(name, {n[0], n.list(n.node.attributes[attr::kAxes])}, {{"keepdims", 0}});
 }
 
 Emitted broadcast(const Site& n) {
-  const Ints& axes = n.ints("axes");
+  const Ints& axes = n.node.attributes[attr::kAxes];
   Shape aligned = n.result.shape;
   for (const int64_t axis : axes) aligned[axis] = 1;
   const Name source = axes == iota(0, std::ssize(axes)) ? n[0] : n.reshape(n[0], aligned);
@@ -100,8 +100,8 @@ Emitted broadcast(const Site& n) {
 }
 
 Name slice(const Site& n) {
-  const Ints& starts = n.ints("starts");
-  const Ints& steps = n.ints("steps");
+  const Ints& starts = n.node.attributes[attr::kStarts];
+  const Ints& steps = n.node.attributes[attr::kSteps];
   Ints ends;
   for (int64_t axis = 0; axis < n.result.rank(); ++axis) {
     const int64_t end = starts[axis] + n.result.shape[axis] * steps[axis];
@@ -112,7 +112,7 @@ Name slice(const Site& n) {
 }
 
 Name pad(const Site& n) {
-  const Ints& before = n.ints("starts");
+  const Ints& before = n.node.attributes[attr::kStarts];
   Ints after;
   for (int64_t axis = 0; axis < n.result.rank(); ++axis) {
     after.push_back(n.result.shape[axis] - n.types[0].shape[axis] - before[axis]);
@@ -122,7 +122,7 @@ Name pad(const Site& n) {
 
 // ScatterND would need fewer indices, but ONNX Runtime shares it among threads that race where an index repeats.
 Name scatter(const Site& n) {
-  const int64_t axis = n.integer("axis");
+  const int64_t axis = n.node.attributes[attr::kAxis];
   Shape along(n.result.rank(), 1);
   Shape shape = n.result.shape;
   along[axis] = shape[axis] = n.types[1].size();
@@ -151,7 +151,7 @@ AttributeDefs window_attributes(const Window& window) {
 
 Name conv(const Site& n) {
   AttributeDefs attributes = window_attributes(window_of(n.node.attributes));
-  attributes["group"] = n.integer("groups");
+  attributes["group"] = n.node.attributes[attr::kGroups];
   return n.channels_last(n.add("Conv", {n.channels_first(n[0]), n[1]}, attributes));
 }
 
@@ -166,7 +166,7 @@ Name conv_transpose(const Site& n) {
     unreached.push_back(std::max<int64_t>(-excess, 0));
   }
   AttributeDefs attributes = window_attributes(window);
-  attributes["group"] = n.integer("groups");
+  attributes["group"] = n.node.attributes[attr::kGroups];
   attributes["output_padding"] = unreached;
   return n.channels_last(n.add("ConvTranspose", {n.channels_first(n[0]), n[1]}, attributes));
 }
@@ -184,23 +184,24 @@ Name one_result(const Site& n) {
   if (node.op->kind == OpKind::kElementwise) return elementwise(n);
   if (node.op->kind == OpKind::kReduction) return reduction(n);
   if (is_scatter(*node.op)) return scatter(n);
-  if (node.is(op::kConstant)) return n.constant(node.attributes.tensor("value"));
+  if (node.is(op::kConstant)) return n.constant(node.attributes[attr::kValue]);
   if (node.is(op::kIota)) {
     return n.reshape(n.add("Range", {n.number(0), n.number(n.result.size()), n.number(1)}), n.result.shape);
   }
   if (node.is(op::kReshape)) return n.reshape(n[0], n.result.shape);
-  if (node.is(op::kTranspose)) return n.result.rank() == 0 ? n[0] : n.transpose(n[0], n.ints("permutation"));
+  if (node.is(op::kTranspose))
+    return n.result.rank() == 0 ? n[0] : n.transpose(n[0], n.node.attributes[attr::kPermutation]);
   if (node.is(op::kSlice)) return slice(n);
   if (node.is(op::kPad)) return pad(n);
   if (node.is(op::kConcat)) {
     Names parts;
     for (const Emitted& part : n.operands) parts.push_back(part.name);
-    return n.add("Concat", parts, {{"axis", n.integer("axis")}});
+    return n.add("Concat", parts, {{"axis", n.node.attributes[attr::kAxis]}});
   }
-  if (node.is(op::kCumSum)) return n.add("CumSum", {n[0], n.number(n.integer("axis"))});
-  if (node.is(op::kGather)) return n.add("Gather", {n[0], n[1]}, {{"axis", n.integer("axis")}});
+  if (node.is(op::kCumSum)) return n.add("CumSum", {n[0], n.number(n.node.attributes[attr::kAxis])});
+  if (node.is(op::kGather)) return n.add("Gather", {n[0], n[1]}, {{"axis", n.node.attributes[attr::kAxis]}});
   if (node.is(op::kArgSort)) {
-    const int64_t largest = node.attributes.flag("descending") ? 1 : 0;
+    const int64_t largest = node.attributes[attr::kDescending] ? 1 : 0;
     return n.add_multiple("TopK", {n[0], n.list({n.result.shape.back()})}, 2, {{"largest", largest}})[1];
   }
   if (node.is(op::kMatmul)) return matmul(n);
@@ -209,7 +210,7 @@ Name one_result(const Site& n) {
   if (node.is(op::kSoftmax)) return n.add("Softmax", {n[0]});
   if (node.is(op::kLogSoftmax)) return n.add("LogSoftmax", {n[0]});
   if (node.is(op::kLayerNorm)) {
-    return n.add("LayerNormalization", {n[0], n[1], n[2]}, {{"epsilon", node.attributes.number("epsilon")}});
+    return n.add("LayerNormalization", {n[0], n[1], n[2]}, {{"epsilon", node.attributes[attr::kEpsilon]}});
   }
   fail("node '{}': ONNX has no counterpart of the operator '{}'", node.origin.source, node.op->name);
 }

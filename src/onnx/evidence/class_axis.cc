@@ -23,15 +23,15 @@ std::optional<bool> is_own_axis(const Trial& trial, const Node& node, int64_t ax
 std::optional<int64_t> axis_before(const Graph& graph, const Node& node, int64_t axis) {
   const Shape& before = graph.type(node.operands[0]).shape;
   const Shape& after = graph.type(node.results[0]).shape;
-  if (node.is(op::kTranspose)) return node.attributes.ints("permutation")[axis];
+  if (node.is(op::kTranspose)) return node.attributes[attr::kPermutation][axis];
   if (node.op->kind == OpKind::kReduction)
-    return without(iota(0, std::ssize(before)), node.attributes.ints("axes"))[axis];
+    return without(iota(0, std::ssize(before)), node.attributes[attr::kAxes])[axis];
   if (node.is(op::kBroadcast)) {
-    const Ints kept = without(iota(0, std::ssize(after)), node.attributes.ints("axes"));
+    const Ints kept = without(iota(0, std::ssize(after)), node.attributes[attr::kAxes]);
     return contains(kept, axis) ? std::optional(std::ranges::find(kept, axis) - kept.begin()) : std::nullopt;
   }
   if (node.is(op::kGather)) {
-    const int64_t indexed = node.attributes.integer("axis");
+    const int64_t indexed = node.attributes[attr::kAxis];
     return axis <= indexed ? axis : std::max(indexed, axis + std::ssize(before) - std::ssize(after));
   }
   if (node.is(op::kReshape)) {

@@ -116,7 +116,7 @@ class Ranges {
 
   Range of(const Node& node, size_t result) const {
     const auto in = [&](size_t i) -> const Range& { return ranges_[node.operands[i]]; };
-    if (node.is(op::kConstant)) return of_constant(node.attributes.tensor("value"));
+    if (node.is(op::kConstant)) return of_constant(node.attributes[attr::kValue]);
     if (node.is(op::kSoftmax)) return {0, 1, Through::kSoftmax};
     if (node.is(op::kLogSoftmax)) return {-INFINITY, 0, Through::kSoftmax};
     if (node.is(op::kIf)) {

@@ -15,7 +15,7 @@ Frame::Frame(Builder& builder, Frame& parent) : Frame(builder, parent.request_) 
 
 Value Frame::capture(Value value) {
   if (&value.builder() == &builder_) return value;
-  if (value.is(op::kConstant)) return constant(builder_, value.attributes().tensor("value"));
+  if (value.is(op::kConstant)) return constant(builder_, value.attributes()[attr::kValue]);
   value = parent_->capture(value);
   const auto index = std::ranges::find(captured_, value) - captured_.begin();
   if (index == std::ssize(captured_)) {

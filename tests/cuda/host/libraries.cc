@@ -61,13 +61,13 @@ cuda::LibraryCall library_for(const cuda::Convolution& c) {
   if (c.pass == kInputGradient) {
     return evaluating(builder, {conv_transpose(first, move_axis(second, -1, 1), c.window, c.groups, c.x)}, c.dtype);
   }
-  const Attributes attributes = {{"size", c.window.size},
-                                 {"strides", c.window.strides},
-                                 {"dilations", c.window.dilations},
-                                 {"pads_begin", c.window.pads_begin},
-                                 {"pads_end", c.window.pads_end},
-                                 {"groups", c.groups},
-                                 {"shape", chain(Shape{c.w[0], c.w.back()}, c.window.size)}};
+  const Attributes attributes = {{attr::kSize, c.window.size},
+                                 {attr::kStrides, c.window.strides},
+                                 {attr::kDilations, c.window.dilations},
+                                 {attr::kPadsBegin, c.window.pads_begin},
+                                 {attr::kPadsEnd, c.window.pads_end},
+                                 {attr::kGroups, c.groups},
+                                 {attr::kShape, chain(Shape{c.w[0], c.w.back()}, c.window.size)}};
   return evaluating(builder, {move_axis(builder.add(op::kConvWeightGrad, {first, second}, attributes), 1, -1)},
                     c.dtype);
 }
@@ -80,7 +80,7 @@ cuda::LibraryCall library_for(const cuda::Attention& a) {
   Values operands;
   for (const Shape& shape : shapes) operands.push_back(widened_input(builder, a.dtype, shape));
   const Op& op = a.is_gradient ? op::kAttentionGrad : op::kAttention;
-  return evaluating(builder, builder.add_multiple(op, operands, {{"scale", a.scale}}), a.dtype);
+  return evaluating(builder, builder.add_multiple(op, operands, {{attr::kScale, a.scale}}), a.dtype);
 }
 
 }  // namespace gradloom::test

@@ -23,7 +23,7 @@ int64_t row_buffer_bytes(const Lowering& n) {
 
 NormShape norm_shape(const Lowering& n) {
   const bool centered = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
-  return {row_count(n[0]), n[0].shape.back(), static_cast<float>(n.attributes.number("epsilon")), centered};
+  return {row_count(n[0]), n[0].shape.back(), static_cast<float>(n.attributes[attr::kEpsilon]), centered};
 }
 
 AttentionShape attention_shape(const Lowering& n, size_t mask_operand) {
@@ -35,7 +35,7 @@ AttentionShape attention_shape(const Lowering& n, size_t mask_operand) {
     strides = dense_strides(mask);
     for (size_t axis = 0; axis < 3; ++axis) strides[axis] *= mask[axis] == 1 ? 0 : 1;
   }
-  const auto scale = static_cast<float>(n.attributes.number("scale"));
+  const auto scale = static_cast<float>(n.attributes[attr::kScale]);
   return {q[0], q[2],  v[2],       q[1],       v[1],       q[3],
           v[3], scale, strides[0], strides[1], strides[2], masking_of(n.attributes)};
 }
@@ -63,7 +63,7 @@ PreparedKernel lower_softmax(const Lowering& n) {
 PreparedKernel lower_cross_entropy(const Lowering& n) {
   const int64_t rows = n[0].shape[0];
   const int64_t classes = n[0].shape[1];
-  const int64_t ignore_index = n.attributes.integer("ignore_index");
+  const int64_t ignore_index = n.attributes[attr::kIgnoreIndex];
   const bool is_forward = n.node.is(op::kCrossEntropy);
   const Kernel kernel = [=, s = Storage(n)](const Buffers& b) {
     const auto* labels = b.in<int64_t>(1);

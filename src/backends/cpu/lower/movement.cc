@@ -14,13 +14,13 @@ Strided part_of(const Type& result, const Shape& part, const Ints& starts, const
   return {view.shape, view.strides, view.offset, size_of(result.dtype)};
 }
 
-Fold fold_of(const Lowering& n) { return Fold::of(n[0].shape, {n.attributes.integer("axis")}); }
+Fold fold_of(const Lowering& n) { return Fold::of(n[0].shape, {n.attributes[attr::kAxis]}); }
 
 }  // namespace
 
 PreparedKernel lower_pad(const Lowering& n) {
   const Strided repeated({n.result.size()}, {0}, 0, size_of(n.result.dtype));
-  const Strided inside = part_of(n.result, n[0].shape, n.attributes.ints("starts"), n.attributes.ints("steps"));
+  const Strided inside = part_of(n.result, n[0].shape, n.attributes[attr::kStarts], n.attributes[attr::kSteps]);
   return {[=](const Buffers& b) {
     parallel_for(repeated.size(), 1, [&](int64_t begin, int64_t end, int) {
       repeated.read(b.operands[1], begin, end - begin, b.out<std::byte>(0) + begin * repeated.width());
@@ -30,7 +30,7 @@ PreparedKernel lower_pad(const Lowering& n) {
 }
 
 PreparedKernel lower_concat(const Lowering& n) {
-  const int64_t axis = n.attributes.integer("axis");
+  const int64_t axis = n.attributes[attr::kAxis];
   std::vector<Strided> parts;
   Ints starts(n.result.rank(), 0);
   for (const Type& part : n.operands) {
@@ -66,7 +66,7 @@ PreparedKernel lower_cum_sum(const Lowering& n) {
 
 PreparedKernel lower_arg_sort(const Lowering& n) {
   const Fold fold = Fold::of(n[0].shape, {n[0].rank() - 1});
-  return {[fold, dtype = n[0].dtype, descending = n.attributes.flag("descending")](const Buffers& b) {
+  return {[fold, dtype = n[0].dtype, descending = n.attributes[attr::kDescending]](const Buffers& b) {
     arg_sort(dtype, fold.outer, fold.length, descending, b.operands[0], b.out<int64_t>(0));
   }};
 }

@@ -9,14 +9,14 @@ namespace {
 
 MatmulShape matmul_shape(const Lowering& n) {
   const int64_t rank = n.result.rank();
-  const bool transpose_a = n.attributes.flag("transpose_a");
+  const bool transpose_a = n.attributes[attr::kTransposeA];
   return {
       .batch = element_count(n.result.shape, 0, rank - 2),
       .m = n.result.shape[rank - 2],
       .n = n.result.shape[rank - 1],
       .k = n[0].shape[rank - (transpose_a ? 2 : 1)],
       .transpose_a = transpose_a,
-      .transpose_b = n.attributes.flag("transpose_b"),
+      .transpose_b = n.attributes[attr::kTransposeB],
       .adds_matrix = n.operands.size() == 3 && n[2].rank() > 1,
   };
 }
@@ -30,7 +30,7 @@ ConvPass conv_pass(const Lowering& n) {
 ConvShape conv_shape(const Lowering& n) {
   const Shape& x = conv_pass(n) == ConvPass::kInputGrad ? n.result.shape : n[0].shape;
   const Shape& w = conv_pass(n) == ConvPass::kWeightGrad ? n.result.shape : n[1].shape;
-  return {x[0], x.back(), w[0], n.attributes.integer("groups"), spatial_shape(x), window_of(n.attributes)};
+  return {x[0], x.back(), w[0], n.attributes[attr::kGroups], spatial_shape(x), window_of(n.attributes)};
 }
 
 ConvTypes conv_types(const Lowering& n) { return {n[0].dtype, n[1].dtype, n.result.dtype}; }

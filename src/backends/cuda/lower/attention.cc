@@ -30,7 +30,7 @@ PreparedKernel lower_attention(const Lowering& n) {
       .k = n[1].shape,
       .v = n[2].shape,
       .mask = has_mask ? std::optional(n.operands.back().shape) : std::nullopt,
-      .scale = n.attributes.number("scale"),
+      .scale = n.attributes[attr::kScale],
       .dtype = dtype,
   });
   if (!library) return lower_decomposed(n, dtype, strf("attention on {} stores its scores", dtype));

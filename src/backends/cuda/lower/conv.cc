@@ -81,7 +81,7 @@ PreparedKernel lower_conv(const Lowering& n) {
                             .w = arrays[w].shape,
                             .y = arrays[y].shape,
                             .window = window_of(n.attributes),
-                            .groups = n.attributes.integer("groups"),
+                            .groups = n.attributes[attr::kGroups],
                             .dtype = dtype,
                             .allows_tf32 = n.allows_tf32};
   const auto library = suits_libraries(dtype) ? sequence.driver().prepare(conv) : std::nullopt;

@@ -47,7 +47,7 @@ void launch_cum_sum(Sequence& sequence, const Array& y, const Array& x, const Fo
 }  // namespace
 
 PreparedKernel lower_cum_sum(const Lowering& n) {
-  launch_cum_sum(n.sequence, n.result, n[0], Fold::of(n[0].shape, {n.attributes.integer("axis")}));
+  launch_cum_sum(n.sequence, n.result, n[0], Fold::of(n[0].shape, {n.attributes[attr::kAxis]}));
   return n.sequence.finish({{0, 0}});
 }
 

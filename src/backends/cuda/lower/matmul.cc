@@ -16,14 +16,14 @@ constexpr const char* kTerm = R"(
 Product product_of(const Lowering& n) {
   using enum Product::Addend;
   const int64_t rank = n.result.rank();
-  const bool transpose_a = n.attributes.flag("transpose_a");
+  const bool transpose_a = n.attributes[attr::kTransposeA];
   return {
       .batch = element_count(n.result.shape, 0, rank - 2),
       .rows = n.result.shape[rank - 2],
       .columns = n.result.shape[rank - 1],
       .depth = n[0].shape[rank - (transpose_a ? 2 : 1)],
       .transpose_a = transpose_a,
-      .transpose_b = n.attributes.flag("transpose_b"),
+      .transpose_b = n.attributes[attr::kTransposeB],
       .addend = n.operands.size() == 2 ? kNone : (n[2].rank() == 1 ? kRow : kMatrix),
       .factors = n[0].dtype,
       .result = n.result.dtype,

@@ -42,8 +42,8 @@ constexpr const char* kGather = R"(
 }  // namespace
 
 PreparedKernel lower_pad(const Lowering& n) {
-  const Ints& starts = n.attributes.ints("starts");
-  const Ints& steps = n.attributes.ints("steps");
+  const Ints& starts = n.attributes[attr::kStarts];
+  const Ints& steps = n.attributes[attr::kSteps];
   const Shape& shape = n.result.shape;
   const Ints spans = dense_strides(shape);
   Code code = {.parameters = {packed("x", n[0]), {"fill", n[1]}, packed("y", n.result)}};
@@ -64,7 +64,7 @@ PreparedKernel lower_pad(const Lowering& n) {
 }
 
 PreparedKernel lower_concat(const Lowering& n) {
-  const int64_t rows = element_count(n.result.shape, 0, n.attributes.integer("axis"));
+  const int64_t rows = element_count(n.result.shape, 0, n.attributes[attr::kAxis]);
   int64_t common_run = 0;
   for (const Array& part : n.operands) common_run = std::gcd(common_run, part.size() / rows);
 
@@ -90,7 +90,7 @@ PreparedKernel lower_concat(const Lowering& n) {
 }
 
 PreparedKernel lower_gather(const Lowering& n) {
-  const Fold fold = Fold::of(n[0].shape, {n.attributes.integer("axis")});
+  const Fold fold = Fold::of(n[0].shape, {n.attributes[attr::kAxis]});
   const Code code = {
       .parameters = {packed("x", n[0]),
                      {"indices", n[1]},
@@ -105,7 +105,7 @@ PreparedKernel lower_gather(const Lowering& n) {
 }
 
 PreparedKernel lower_arg_sort(const Lowering& n) {
-  launch_sort(n.sequence, n[0], n.attributes.flag("descending"), n.result);
+  launch_sort(n.sequence, n[0], n.attributes[attr::kDescending], n.result);
   return n.sequence.finish();
 }
 

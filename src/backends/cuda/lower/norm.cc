@@ -60,7 +60,7 @@ constexpr const char* kMomentsTerm = R"(
 
 Code row_code(const Lowering& n, const std::vector<Parameter>& parameters, const char* rest) {
   const bool centers = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
-  const std::string epsilon = literal(filled({DType::kF32, {}}, n.attributes.number("epsilon")));
+  const std::string epsilon = literal(filled({DType::kF32, {}}, n.attributes[attr::kEpsilon]));
   return {.parameters = chain(std::vector{packed("x", n[0]), packed("scale", n[1])}, parameters),
           .sizes = {{"kCenters", centers ? 1 : 0}},
           .body = substitute(kStatistics, {{"$epsilon", epsilon}}) + rest};

@@ -64,7 +64,7 @@ constexpr const char* kCombine = R"(
 
 PreparedKernel lower_scatter(const Lowering& n) {
   Sequence& sequence = n.sequence;
-  const Fold fold = Fold::of(n[0].shape, {n.attributes.integer("axis")});
+  const Fold fold = Fold::of(n[0].shape, {n.attributes[attr::kAxis]});
   const int64_t count = n[1].size();
   sequence.add_copy(n.result, n[0]);
   if (count == 0) return sequence.finish({{0, 0}});

@@ -48,7 +48,7 @@ PreparedKernel lower_softmax(const Lowering& n) {
 }
 
 PreparedKernel lower_cross_entropy(const Lowering& n) {
-  const int64_t ignore_index = n.attributes.integer("ignore_index");
+  const int64_t ignore_index = n.attributes[attr::kIgnoreIndex];
   const Array fault = n.faults.for_labels(n.outer.origin.source, n[0].shape[1], ignore_index);
   const std::string ignored = literal(from_ints({DType::kI64, {}}, {ignore_index}));
   Code code = {.parameters = {packed("x", n[0]), {"labels", n[1]}, {"fault", fault}},
