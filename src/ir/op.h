@@ -3,6 +3,7 @@
 
 #include <string_view>
 
+#include "ir/axes.h"
 #include "ir/builder.h"
 
 namespace gradloom {
@@ -61,6 +62,7 @@ struct Op {
   OpKind kind = OpKind::kOther;
   ScalarOp scalar = {};
   int regions = 0;
+  AxisRule axes = {};  // without one, ranks do not share it, and a batch cannot be followed through it
 };
 
 // The gradient rule that declares an operator's derivative to be zero, or its results not to be floats.

@@ -71,6 +71,17 @@ Values attention_gradient(const Backward& n) {
   return n.dy.builder().add_multiple(op::kAttentionGrad, operands, n.attributes);
 }
 
+AxisLoops attention_loops(const NodeSlots& n) {
+  AxisLoop batch = n.everywhere(0);
+  AxisLoop heads = n.everywhere(2);
+  heads.length = n.shape(1)[2];
+  if (const size_t mask = n.is(op::kAttention) ? 3 : 4; mask < n.result) {
+    batch.axes[mask] = n.shape(mask)[0] == 1 ? AxisLoop::kWhole : 0;
+    heads.axes[mask] = n.shape(mask)[1] == 1 ? AxisLoop::kWhole : 1;
+  }
+  return {batch, heads};
+}
+
 }  // namespace
 
 const Op op::kAttention = {
@@ -79,6 +90,7 @@ const Op op::kAttention = {
     .infer = [](const Signature& n) -> Types { return {attended_type(n, 3)}; },
     .gradient = attention_gradient,
     .decompose = decompose_attention,
+    .axes = {attention_loops},
 };
 
 const Op op::kAttentionGrad = {
@@ -90,6 +102,7 @@ const Op op::kAttentionGrad = {
           return sublist(n.operands, 0, 3);
         },
     .decompose = decompose_attention_grad,
+    .axes = {attention_loops},
 };
 
 Value attention(Value q, Value k, Value v, Value mask, double scale, Masking masking) {

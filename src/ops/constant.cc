@@ -14,6 +14,7 @@ const Op op::kIota = {
     .name = "iota",
     .infer = [](const Signature& n) -> Types { return {{DType::kI64, n.attributes[attr::kShape]}}; },
     .gradient = no_gradient,
+    .axes = {element_loops},
 };
 
 Value constant(Builder& builder, Tensor value) {

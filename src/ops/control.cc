@@ -93,6 +93,7 @@ const Op op::kStopGradient = {
     .infer = [](const Signature& n) { return n.operands; },
     .gradient = no_gradient,
     .decompose = [](const Values& x, const Attributes&) { return x; },
+    .axes = kEachElement,
 };
 
 ScanLayout ScanLayout::of(const Attributes& attributes) {

@@ -29,7 +29,7 @@ Types infer_elementwise(const Signature& n) {
 
 constexpr Op row(ScalarOp op, std::string_view name, int operands, GradientRule gradient,
                  Decomposition decompose = nullptr) {
-  return {name, {operands}, infer_elementwise, gradient, decompose, OpKind::kElementwise, op};
+  return {name, {operands}, infer_elementwise, gradient, decompose, OpKind::kElementwise, op, 0, kEachElement};
 }
 
 Values pow_gradient(N n) {

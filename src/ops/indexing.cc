@@ -27,8 +27,27 @@ Types infer_scatter(const Signature& n) {
 }
 
 // A plain scatter combines by "converting" the update, which copies it.
+// Where the indexed axis is split, each rank takes or adds only the rows that it has.
+AxisLoops indexing_loops(const NodeSlots& n) {
+  const int64_t indexed = n.attributes[attr::kAxis];
+  const bool gathers = n.is(op::kGather);
+  const bool adds = n.is(op::kScatterAdd);
+  AxisLoops loops;
+  for (const int64_t axis : without(iota(0, n.rank(0)), {indexed})) {
+    const int64_t moved = axis < indexed ? axis : axis + n.rank(1) - 1;
+    loops.push_back({gathers ? Ints{axis, AxisLoop::kWhole, moved} : Ints{axis, AxisLoop::kWhole, moved, axis}});
+  }
+  if (gathers) loops.push_back({.axes = {indexed, AxisLoop::kWhole, AxisLoop::kSummed}, .is_one_run = true});
+  if (adds) loops.push_back({.axes = {indexed, AxisLoop::kWhole, AxisLoop::kWhole, indexed}, .is_one_run = true});
+  for (const int64_t axis : iota(0, n.rank(1))) {
+    if (gathers) loops.push_back({{AxisLoop::kWhole, axis, indexed + axis}});
+    if (adds) loops.push_back({{AxisLoop::kSummed, axis, indexed + axis, AxisLoop::kSummed}});
+  }
+  return loops;
+}
+
 constexpr Op scatter_op(std::string_view name, ScalarOp combine, GradientRule gradient) {
-  return {name, {3}, infer_scatter, gradient, nullptr, OpKind::kOther, combine};
+  return {name, {3}, infer_scatter, gradient, nullptr, OpKind::kOther, combine, 0, {indexing_loops}};
 }
 
 // Gathers and scatters by the indices of the node being differentiated.
@@ -70,6 +89,7 @@ const Op op::kGather = {
     .operands = {2},
     .infer = [](const Signature& n) -> Types { return {gathered_type(n)}; },
     .gradient = [](const Backward& n) -> Values { return {put(n, op::kScatterAdd, zeros_like(n.x), n.dy)}; },
+    .axes = {indexing_loops},
 };
 
 const Op op::kScatter = scatter_op("scatter", ScalarOp::kConvert, replace_gradient);
@@ -88,6 +108,7 @@ const Op op::kArgSort = {
       return {{DType::kI64, n[0].shape}};
     },
     .gradient = no_gradient,
+    .axes = kEachRow,
 };
 
 Value gather(Value x, Value indices, int64_t axis) {

@@ -36,9 +36,25 @@ Values matmul_gradient(const Backward& n) {
   return gradients;
 }
 
+AxisLoops matmul_loops(const NodeSlots& n) {
+  if (n.result != 2) return {};
+  const int64_t row = n.rank(0) - 2;
+  const int64_t ta = n.attributes[attr::kTransposeA] ? 1 : 0;
+  const int64_t tb = n.attributes[attr::kTransposeB] ? 1 : 0;
+  return chain(n.everywhere(iota(0, row)), AxisLoops{{{row + ta, AxisLoop::kWhole, row}},
+                                                     {{AxisLoop::kWhole, row + 1 - tb, row + 1}},
+                                                     {{row + 1 - ta, row + tb, AxisLoop::kSummed}}});
+}
+
 }  // namespace
 
-const Op op::kMatmul = {.name = "matmul", .operands = {2, 3}, .infer = infer_matmul, .gradient = matmul_gradient};
+const Op op::kMatmul = {
+    .name = "matmul",
+    .operands = {2, 3},
+    .infer = infer_matmul,
+    .gradient = matmul_gradient,
+    .axes = {matmul_loops},
+};
 
 Value product(Value a, bool transpose_a, Value b, bool transpose_b) {
   return a.builder().add(op::kMatmul, {a, b}, {{attr::kTransposeA, transpose_a}, {attr::kTransposeB, transpose_b}});

@@ -1,6 +1,7 @@
 #include "ops/movement.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/constant.h"
 #include "ops/elementwise.h"
@@ -52,6 +53,39 @@ Ints replaced(Ints values, int64_t position, int64_t value) {
   return values;
 }
 
+AxisLoops transpose_loops(const NodeSlots& n) {
+  AxisLoops loops;
+  for (const int64_t axis : iota(0, n.rank(0))) loops.push_back({{n.attributes[attr::kPermutation][axis], axis}});
+  return loops;
+}
+
+AxisLoops broadcast_loops(const NodeSlots& n) {
+  AxisLoops loops;
+  int64_t kept = 0;
+  for (const int64_t axis : iota(0, n.rank(1))) {
+    loops.push_back({{contains(n.attributes[attr::kAxes], axis) ? AxisLoop::kWhole : kept++, axis}});
+  }
+  return loops;
+}
+
+// Of a slice, a pad or a concatenation. An axis that it changes can be split if whole runs are taken or added.
+AxisLoops window_loops(const NodeSlots& n) {
+  AxisLoops loops;
+  for (const int64_t axis : iota(0, n.rank(0))) {
+    AxisLoop loop = n.everywhere(axis);
+    if (n.is(op::kPad)) loop.axes[1] = AxisLoop::kWhole;
+    if (!n.is(op::kConcat)) {
+      if (n.attributes[attr::kSteps][axis] != 1) continue;
+      loop.alignment = n.attributes[attr::kStarts][axis];
+    }
+    for (size_t slot = 0; slot < n.types.size(); ++slot) {
+      if (loop.axes[slot] != AxisLoop::kWhole) loop.alignment = std::gcd(loop.alignment, n.shape(slot)[axis]);
+    }
+    loops.push_back(loop);
+  }
+  return loops;
+}
+
 }  // namespace
 
 void check_axis(const Type& type, int64_t axis) {
@@ -74,6 +108,7 @@ const Op op::kReshape = {
       return {{n[0].dtype, shape}};
     },
     .gradient = [](const Backward& n) -> Values { return {reshape(n.dy, n.x.shape())}; },
+    .axes = {.takes_leading_axes = true},
 };
 
 const Op op::kTranspose = {
@@ -90,6 +125,7 @@ const Op op::kTranspose = {
       return {transpose(n.dy, inverse_permutation(n.attributes[attr::kPermutation]))};
     },
     .kind = OpKind::kStrided,
+    .axes = {transpose_loops, true},
 };
 
 const Op op::kBroadcast = {
@@ -104,6 +140,7 @@ const Op op::kBroadcast = {
     },
     .gradient = [](const Backward& n) -> Values { return {reduce_sum(n.dy, n.attributes[attr::kAxes])}; },
     .kind = OpKind::kStrided,
+    .axes = {broadcast_loops, true},
 };
 
 const Op op::kSlice = {
@@ -119,6 +156,7 @@ const Op op::kSlice = {
       return {pad(n.dy, zero, n.x.shape(), n.attributes[attr::kStarts], n.attributes[attr::kSteps])};
     },
     .kind = OpKind::kStrided,
+    .axes = {window_loops, true},
 };
 
 const Op op::kPad = {
@@ -136,6 +174,7 @@ const Op op::kPad = {
       const Value is_filled = pad(zeros_like(n.x), full_like(n[1], 1), n.y.shape(), starts, steps);
       return {slice(n.dy, n.x.shape(), starts, steps), sum_all(n.dy * is_filled)};
     },
+    .axes = {window_loops, true},
 };
 
 const Op op::kConcat = {
@@ -163,6 +202,7 @@ const Op op::kConcat = {
           }
           return gradients;
         },
+    .axes = {window_loops, true},
 };
 
 Value reshape(Value x, const Shape& shape) {

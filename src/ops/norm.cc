@@ -108,9 +108,15 @@ const Op op::kLayerNorm = {
           return n.dy.builder().add_multiple(op::kLayerNormGrad, {n.x, n[1], n.dy}, n.attributes);
         },
     .decompose = decompose_layer_norm,
+    .axes = kEachRow,
 };
 const Op op::kLayerNormGrad = {
-    .name = "layer_norm_grad", .operands = {3}, .infer = infer_norm<1, 2>, .decompose = decompose_layer_norm_grad};
+    .name = "layer_norm_grad",
+    .operands = {3},
+    .infer = infer_norm<1, 2>,
+    .decompose = decompose_layer_norm_grad,
+    .axes = {row_loops},
+};
 
 const Op op::kRmsNorm = {
     .name = "rms_norm",
@@ -121,9 +127,15 @@ const Op op::kRmsNorm = {
           return n.dy.builder().add_multiple(op::kRmsNormGrad, {n.x, n[1], n.dy}, n.attributes);
         },
     .decompose = decompose_rms_norm,
+    .axes = kEachRow,
 };
 const Op op::kRmsNormGrad = {
-    .name = "rms_norm_grad", .operands = {3}, .infer = infer_norm<1, 1>, .decompose = decompose_rms_norm_grad};
+    .name = "rms_norm_grad",
+    .operands = {3},
+    .infer = infer_norm<1, 1>,
+    .decompose = decompose_rms_norm_grad,
+    .axes = {row_loops},
+};
 
 const Op op::kBatchNorm = {
     .name = "batch_norm",

@@ -17,8 +17,22 @@ Types infer_reduction(const Signature& n) {
   return {{n[0].dtype, without(n[0].shape, axes)}};
 }
 
+AxisLoops reduction_loops(const NodeSlots& n) {
+  AxisLoops loops;
+  int64_t kept = 0;
+  for (const int64_t axis : iota(0, n.rank(0))) {
+    const bool is_folded = contains(n.attributes[attr::kAxes], axis);
+    if (!is_folded || n.is(op::kReduceSum)) loops.push_back({{axis, is_folded ? AxisLoop::kSummed : kept++}});
+  }
+  return loops;
+}
+
+AxisLoops cum_sum_loops(const NodeSlots& n) {
+  return n.everywhere(without(iota(0, n.rank(0)), {n.attributes[attr::kAxis]}));
+}
+
 constexpr Op reduction(std::string_view name, ScalarOp combine, GradientRule gradient) {
-  return {name, {1}, infer_reduction, gradient, nullptr, OpKind::kReduction, combine};
+  return {name, {1}, infer_reduction, gradient, nullptr, OpKind::kReduction, combine, 0, {reduction_loops, true}};
 }
 
 Value spread(Value reduced, const Backward& n) { return broadcast(reduced, n.x.shape(), n.attributes[attr::kAxes]); }
@@ -64,6 +78,7 @@ const Op op::kCumSum = {
       const int64_t axis = n.attributes[attr::kAxis];
       return {reverse(cum_sum(reverse(n.dy, axis), axis), axis)};
     },
+    .axes = {cum_sum_loops, true},
 };
 
 Value reduce(const Op& op, Value x, Ints axes) {

@@ -56,6 +56,12 @@ Value over_axis(const Op& op, Value x, int64_t axis) {
   return move_axis(x.builder().add(op, {move_axis(x, axis, -1)}), -1, axis);
 }
 
+AxisLoops cross_entropy_loops(const NodeSlots& n) {
+  const Ints classes = n.is(op::kCrossEntropy) ? Ints{1, AxisLoop::kWhole, AxisLoop::kWhole}
+                                               : Ints{1, AxisLoop::kWhole, AxisLoop::kWhole, 1};
+  return {n.everywhere(0), {.axes = classes, .is_one_run = true}};
+}
+
 }  // namespace
 
 const Op op::kSoftmax = {
@@ -67,6 +73,7 @@ const Op op::kSoftmax = {
       const Value powers = exp(shifted(x[0]));
       return {powers / row_sums(powers)};
     },
+    .axes = kEachRow,
 };
 
 const Op op::kLogSoftmax = {
@@ -82,6 +89,7 @@ const Op op::kLogSoftmax = {
       const Value beyond_one = expm1(logits);
       return {logits - log1p(ties + row_sums(select(is_greatest, beyond_one, exp(logits))))};
     },
+    .axes = kEachRow,
 };
 
 const Op op::kCrossEntropy = {
@@ -92,6 +100,7 @@ const Op op::kCrossEntropy = {
       return {n.dy.builder().add(op::kCrossEntropyGrad, {n[0], n[1], n.dy}, n.attributes)};
     },
     .decompose = decompose_cross_entropy,
+    .axes = {cross_entropy_loops},
 };
 
 const Op op::kCrossEntropyGrad = {
@@ -102,6 +111,7 @@ const Op op::kCrossEntropyGrad = {
       return {n[0]};
     },
     .decompose = decompose_cross_entropy_grad,
+    .axes = {cross_entropy_loops},
 };
 
 Value softmax(Value x, int64_t axis) { return over_axis(op::kSoftmax, x, axis); }

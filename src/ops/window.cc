@@ -48,6 +48,22 @@ Value weight_grad(const Backward& n, Value x, Value w, Value dy) {
 
 Value merge_space(Value x) { return reshape(x, {x.dim(0), element_count(spatial_shape(x.shape())), x.dim(-1)}); }
 
+AxisLoops convolution_loops(const NodeSlots& n) {
+  const int64_t channels = n.rank(0) - 1;
+  const int64_t groups = n.attributes[attr::kGroups];
+  const auto loop = [&](int64_t x, int64_t w, int64_t y, int64_t length = 0) {
+    AxisLoop made = {{x, w, y}, length};
+    if (n.is(op::kConvInputGrad)) std::swap(made.axes[0], made.axes[2]);
+    if (n.is(op::kConvWeightGrad)) std::swap(made.axes[1], made.axes[2]);
+    if (made.axes[2] == AxisLoop::kWhole) made.axes[2] = AxisLoop::kSummed;
+    return made;
+  };
+  if (groups > 1) return {loop(0, AxisLoop::kWhole, 0), loop(channels, 0, channels, groups)};
+  return {loop(0, AxisLoop::kWhole, 0), loop(AxisLoop::kWhole, 0, channels), loop(channels, 1, AxisLoop::kWhole)};
+}
+
+AxisLoops pooling_loops(const NodeSlots& n) { return n.everywhere({0, n.rank(0) - 1}); }
+
 }  // namespace
 
 const Op op::kConv = {
@@ -57,6 +73,7 @@ const Op op::kConv = {
     .gradient = [](const Backward& n) -> Values {
       return {input_grad(n, n[0], n[1], n.dy), weight_grad(n, n[0], n[1], n.dy)};
     },
+    .axes = {convolution_loops},
 };
 
 const Op op::kConvInputGrad = {
@@ -69,6 +86,7 @@ const Op op::kConvInputGrad = {
       return {x};
     },
     .gradient = [](const Backward& n) -> Values { return {forward(n, n.dy, n[1]), weight_grad(n, n.dy, n[1], n[0])}; },
+    .axes = {convolution_loops},
 };
 
 const Op op::kConvWeightGrad = {
@@ -81,6 +99,7 @@ const Op op::kConvWeightGrad = {
       return {w};
     },
     .gradient = [](const Backward& n) -> Values { return {input_grad(n, n[0], n.dy, n[1]), forward(n, n[0], n.dy)}; },
+    .axes = {convolution_loops},
 };
 
 const Op op::kMaxPool = {
@@ -96,6 +115,7 @@ const Op op::kMaxPool = {
     .gradient = [](const Backward& n) -> Values {
       return {n.dy.builder().add(op::kMaxUnpool, {n.dy, n.results[1]}, {{attr::kShape, n.x.shape()}})};
     },
+    .axes = {pooling_loops},
 };
 
 const Op op::kMaxUnpool = {
@@ -118,6 +138,7 @@ const Op op::kMaxUnpool = {
       const Value dx = scatter_along(op::kScatterAdd, merge_space(zeros), merge_space(operands[1]), merge_space(dy), 1);
       return {reshape(dx, zeros.shape())};
     },
+    .axes = {pooling_loops},
 };
 
 Window window_of(const Attributes& attributes) {

@@ -76,7 +76,7 @@ class Hoister {
     Attributes attributes = node.attributes;
     if (node.is(op::kMatmul) && attributes[attr::kTransposeB] && outer_operands[1] && !outer_operands[0]) {
       operands[1] = capture(matrix_transpose(outer_operands[1]));
-      attributes = attributes.with(attr::kTransposeB, int64_t{0});
+      attributes = attributes.with(attr::kTransposeB, false);
     }
     assign(inside_, node.results, inner_.add_multiple(*node.op, operands, attributes, node.regions));
   }

@@ -126,8 +126,6 @@ class Projection {
       return inner * dense_strides(shape(operand))[operand_axis];
     }
     int64_t same(size_t operand) const { return on(operand, axis); }
-    // The first operand alone has samples, on the same axis.
-    Ints first_only() const { return chain(Ints{same(0)}, Ints(node.operands.size() - 1, kShared)); }
   };
 
   Ints operand_strides(const Node& node, const Ints& results) const {
@@ -161,44 +159,15 @@ class Projection {
 
   Ints operand_strides(const Site& at, const Shape& shape) const {
     const Node& node = at.node;
-    const Attributes& attributes = node.attributes;
-    const int64_t last = std::ssize(shape) - 1;
-    if (node.is(op::kTranspose)) return {at.on(0, attributes[attr::kPermutation][at.axis])};
-    if (node.is(op::kBroadcast)) {
-      const Ints kept = without(iota(0, last + 1), attributes[attr::kAxes]);
-      return {contains(kept, at.axis) ? at.on(0, std::ranges::find(kept, at.axis) - kept.begin()) : kShared};
-    }
-    if (node.op->kind == OpKind::kReduction) {
-      return {at.on(0, without(iota(0, std::ssize(at.shape(0))), attributes[attr::kAxes])[at.axis])};
-    }
     if (node.is(op::kGather) || is_scatter(*node.op)) return indexing_strides(at, shape);
-    if (node.is(op::kMatmul)) {
-      check_unmixed(node.operands.size() == 2);
-      if (at.axis < last - 1) return {at.same(0), at.same(1)};
-      if (at.axis == last) return {kShared, at.on(1, last - attributes[attr::kTransposeB])};
-      return {at.on(0, last - 1 + attributes[attr::kTransposeA]), kShared};
+    check(node.op->axes.loops != nullptr, "the batch cannot be followed through {}", node.op->name);
+    const Ints axes = slots_in(graph_, node).axes_along(at.axis).value_or(Ints());
+    check_unmixed(!axes.empty());
+    Ints strides;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      strides.push_back(axes[i] == AxisLoop::kWhole ? kShared : at.on(i, axes[i]));
     }
-    if (node.is(op::kConcat) || node.is(op::kAttention) || node.is(op::kCrossEntropy)) {
-      check_unmixed(node.is(op::kConcat) ? at.axis != attributes[attr::kAxis] : at.axis == 0);
-      Ints strides;
-      for (size_t i = 0; i < node.operands.size(); ++i) {
-        strides.push_back(at.shape(i)[at.axis] == 1 ? kShared : at.same(i));
-      }
-      return strides;
-    }
-    if (node.is(op::kSlice) || node.is(op::kPad)) {
-      check_unmixed(at.shape(0)[at.axis] == shape[at.axis] && attributes[attr::kSteps][at.axis] == 1);
-    } else if (node.is(op::kCumSum)) {
-      check_unmixed(at.axis != attributes[attr::kAxis]);
-    } else if (node.is(op::kConv) || node.is(op::kConvInputGrad) || node.is(op::kMaxPool)) {
-      check_unmixed(at.axis == 0);
-    } else {
-      const bool is_by_row = node.is(op::kSoftmax) || node.is(op::kLogSoftmax) || node.is(op::kLayerNorm) ||
-                             node.is(op::kRmsNorm) || node.is(op::kArgSort);
-      check(is_by_row, "the batch cannot be followed through {}", node.op->name);
-      check_unmixed(at.axis != last);
-    }
-    return at.first_only();
+    return strides;
   }
 
   // Where the indices have the samples, a table that has them too must be in runs along the indexed axis.
@@ -300,9 +269,8 @@ class Projection {
     for (const Part& operand : operands) values.push_back(settled(operand));
 
     Attributes attributes = node.attributes;
-    const bool has_shape = node.is(op::kReshape) || node.is(op::kBroadcast) || node.is(op::kSlice) ||
-                           node.is(op::kPad) || node.is(op::kConvInputGrad);
-    if (has_shape) attributes = attributes.with(attr::kShape, shrunk(attributes[attr::kShape], stride));
+    if (attributes.has(attr::kShape))
+      attributes = attributes.with(attr::kShape, shrunk(attributes[attr::kShape], stride));
     Regions regions = node.regions;
     if (node.is(op::kScan)) {
       const ScanStrides scan = scan_strides(node, results);

@@ -1,6 +1,4 @@
 // Mapping a graph over a new leading axis. Most operators take it as one more axis of their own.
-#include <array>
-
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 #include "passes/rebatch.h"
@@ -107,12 +105,7 @@ class NodeMapper {
     if (node_.is(op::kConv) || node_.is(op::kConvInputGrad) || node_.is(op::kMaxPool)) {
       return in_own_batch(first_spread(), 1);
     }
-    const bool takes_axis =
-        op.kind != OpKind::kOther ||
-        std::ranges::count(std::array{&op::kReshape, &op::kPad, &op::kCumSum, &op::kArgSort, &op::kStopGradient,
-                                      &op::kSoftmax, &op::kLogSoftmax, &op::kLayerNorm, &op::kRmsNorm},
-                           &op) > 0;
-    return takes_axis ? Values{builder_.add(op, first_spread(), shifted_attributes())} : Values();
+    return op.axes.takes_leading_axes ? Values{builder_.add(op, first_spread(), shifted_attributes())} : Values();
   }
 
   Values mapped_attention() const {

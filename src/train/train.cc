@@ -93,12 +93,12 @@ Choices share_choices(const std::optional<FoundCheckpoint>& found, const onnx::M
 }
 
 // One rank's. All the ranks take the same steps, and the first alone keeps checkpoints.
-class Loop {
+class TrainingLoop {
  public:
   // `folder` is null if this rank keeps no checkpoints.
-  Loop(const onnx::Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-       const Observer& observer, Instruments& instruments, const CheckpointFolder* folder, Failures& failures,
-       Rank& rank)
+  TrainingLoop(const onnx::Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
+               const Observer& observer, Instruments& instruments, const CheckpointFolder* folder, Failures& failures,
+               Rank& rank)
       : found_(folder != nullptr ? find_checkpoint(options.checkpoints.folder, options.run.notify) : std::nullopt),
         choices_(share_choices(found_, model, rank)),
         options_(choices_.applied_to(options)),
@@ -365,8 +365,8 @@ TrainResult train(Model& model, const Dataset& data, const Dataset& validation, 
 
     Instruments instruments(own, told, rank);
     Failures failures(own.run);
-    Loop loop(ModelAccess::of(model), data, validation, own, told, instruments, folder ? &*folder : nullptr, failures,
-              rank);
+    TrainingLoop loop(ModelAccess::of(model), data, validation, own, told, instruments, folder ? &*folder : nullptr,
+                      failures, rank);
     TrainResult ended = loop.run();
     if (rank.is_first_in_process()) ModelAccess::of(model) = loop.network().trained_model();
     if (told.on_trained) told.on_trained(ended);
