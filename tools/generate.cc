@@ -4,8 +4,8 @@
 #include <iostream>
 #include <sstream>
 
-#include "base/atomic_file.h"
 #include "base/lists.h"
+#include "base/os/atomic_file.h"
 #include "generated.h"
 
 namespace gradloom {

@@ -3,9 +3,10 @@
 
 #include "backends/cpu/kernels/ceilings.h"
 #include "backends/cpu/kernels/parallel.h"
+#include "base/os/system.h"
 
 int main() {
   using namespace gradloom::cpu;
-  set_thread_count(available_cores());
+  set_thread_count(os::available_cores());
   std::printf("%.1f\n", measure_peak_flops() / 1e9);
 }

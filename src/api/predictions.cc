@@ -2,7 +2,7 @@
 #include <cmath>
 #include <set>
 
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 #include "data/tables/table_io.h"
 #include "dataset/dataset_access.h"
 #include "dataset/model_data.h"

@@ -1,18 +1,14 @@
 #include "base/tensor.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 
 #include "base/error.h"
+#include "base/os/system.h"
 #include "base/scalar_op.h"
 
 namespace gradloom {
 namespace {
-
-constexpr int64_t kHugePage = int64_t{2} << 20;
 
 template <class T>
 Tensor from_values(const Type& type, DType dtype, const std::vector<T>& values) {
@@ -32,16 +28,9 @@ std::vector<T> to_values(const Tensor& tensor, DType dtype) {
 }  // namespace
 
 std::shared_ptr<void> allocate(int64_t bytes) {
-  const int64_t alignment = bytes >= kHugePage ? kHugePage : kAlignment;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, alignment, std::max<int64_t>(bytes, 1)) != 0) {
-    fail("out of memory: {} MiB could not be allocated", bytes >> 20);
-  }
-#ifdef MADV_HUGEPAGE
-  // Strided walks over large matrices miss the TLB on every row otherwise. It is advice, so failure is harmless.
-  if (alignment == kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-#endif
-  return {memory, std::free};
+  std::shared_ptr<void> memory = os::allocate(bytes, kAlignment);
+  check(memory != nullptr, "out of memory: {} MiB could not be allocated", bytes >> 20);
+  return memory;
 }
 
 Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {

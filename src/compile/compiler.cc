@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "ops/host.h"

@@ -1,11 +1,10 @@
-#include <unistd.h>
 #include <zip.h>
 
 #include <array>
 #include <deque>
 #include <exception>
 
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 #include "base/tensor.h"
 #include "data/npy.h"
 #include "data/npz.h"
@@ -26,10 +25,10 @@ struct Destination {
     auto& self = *static_cast<Destination*>(state);
     switch (command) {
       case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
-      case ZIP_SOURCE_TELL_WRITE: return lseek(self.file.descriptor(), 0, SEEK_CUR);
+      case ZIP_SOURCE_TELL_WRITE: return self.file.seek(0, SEEK_CUR);
       case ZIP_SOURCE_SEEK_WRITE: {
         const auto* seek = static_cast<const zip_source_args_seek_t*>(data);
-        return lseek(self.file.descriptor(), seek->offset, seek->whence) < 0 ? -1 : 0;
+        return self.file.seek(seek->offset, seek->whence) < 0 ? -1 : 0;
       }
       case ZIP_SOURCE_WRITE:
         try {

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 #include "data/byte_stream.h"
 #include "data/text.h"
 

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "base/os/file.h"
 #include "base/shape.h"
-#include "data/file.h"
 
 namespace gradloom::data {
 

@@ -1,5 +1,5 @@
 // The public functions that read and write files.
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 #include "data/array_file.h"
 #include "data/text.h"
 #include "gradloom/files.h"

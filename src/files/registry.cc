@@ -1,15 +1,12 @@
 // The check that a job's outputs spare its inputs and each other, and can be written.
-#include <fcntl.h>
-#include <fnmatch.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 #include <filesystem>
 #include <set>
 
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
+#include "base/os/system.h"
 #include "data/images/formats.h"
 #include "data/text.h"
 #include "gradloom/files.h"
@@ -22,24 +19,17 @@ namespace fs = std::filesystem;
 // The rest is for what the names of external data and of temporary files add.
 constexpr size_t kMaxNameBytes = NAME_MAX - 45;
 
-// The same under every name and link.
-using FileId = std::pair<dev_t, ino_t>;
+using os::FileId;
 
-std::optional<FileId> id_of(const fs::path& path, mode_t kind = S_IFREG) {
-  struct stat status = {};
-  if (stat(path.c_str(), &status) != 0 || (status.st_mode & S_IFMT) != kind) return std::nullopt;
-  return FileId(status.st_dev, status.st_ino);
-}
-
-bool is_folder(const fs::path& path) { return id_of(path, S_IFDIR).has_value(); }
+bool is_folder(const fs::path& path) { return os::folder_id(path).has_value(); }
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
 bool matches(const std::string& pattern, const fs::path& path) {
-  if (!pattern.empty()) return fnmatch(pattern.c_str(), path.filename().c_str(), 0) == 0;
-  return (id_of(path) || path.has_extension()) && data::is_image(path);
+  if (!pattern.empty()) return os::matches_glob(pattern, path.filename());
+  return (os::file_id(path) || path.has_extension()) && data::is_image(path);
 }
 
 // The outermost part of the path that does not exist yet, or else the path.
@@ -48,10 +38,6 @@ fs::path first_missing(fs::path path) {
     path = path.parent_path();
   }
   return path;
-}
-
-void check_access(const std::string& path, const fs::path& place, int mode) {
-  if (access(place.c_str(), mode) != 0) fail("cannot write {}: {}", path, std::generic_category().message(errno));
 }
 
 }  // namespace
@@ -66,7 +52,7 @@ class Files::Checker {
         const fs::path place = destination_of(entry.path);
         folders_.push_back({entry, place.has_filename() ? place : place.parent_path(), {}});
       } else {
-        files_.push_back({entry, destination_of(entry.path), id_of(entry.path)});
+        files_.push_back({entry, destination_of(entry.path), os::file_id(entry.path)});
       }
     }
   }
@@ -89,7 +75,7 @@ class Files::Checker {
   };
 
   const Output* output_at(const fs::path& path) const {
-    const std::optional<FileId> id = id_of(path);
+    const std::optional<FileId> id = os::file_id(path);
     const auto found = std::ranges::find(files_, id, &Output::id);
     return id && found != files_.end() ? &*found : nullptr;
   }
@@ -111,7 +97,7 @@ class Files::Checker {
   }
 
   void walk(const Entry& input, const fs::path& folder, std::set<FileId>& seen) const {
-    const std::optional<FileId> id = id_of(folder, S_IFDIR);
+    const std::optional<FileId> id = os::folder_id(folder);
     if (!id || !seen.insert(*id).second) return;
     std::error_code error;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
@@ -120,7 +106,7 @@ class Files::Checker {
       if (input.pattern.empty() && entry.is_directory(error)) walk(input, entry.path(), seen);
     }
     for (const Output& file : files_) {
-      gradloom::check(!matches(input.pattern, file.place) || id_of(file.place.parent_path(), S_IFDIR) != id,
+      gradloom::check(!matches(input.pattern, file.place) || os::folder_id(file.place.parent_path()) != id,
                       "cannot write {}: it would be read as part of the input {}; choose another name", file.label(),
                       input.path);
     }
@@ -155,12 +141,13 @@ class Files::Checker {
     }
     std::error_code error;
     for (const fs::path& member : fs::directory_iterator(folder.place, error)) {
-      const std::optional<FileId> id = matches(folder.pattern, member) ? id_of(member) : std::nullopt;
+      const std::optional<FileId> id = matches(folder.pattern, member) ? os::file_id(member) : std::nullopt;
       if (!id) continue;
       if (const Output* file = output_at(member)) refuse(*file);
       for (const Entry& input : inputs_) {
-        gradloom::check(id_of(input.path) != id, "cannot write in {}: its {} is the input {}; choose another folder",
-                        folder.path, member.filename().string(), input.path);
+        gradloom::check(os::file_id(input.path) != id,
+                        "cannot write in {}: its {} is the input {}; choose another folder", folder.path,
+                        member.filename().string(), input.path);
       }
     }
 
@@ -176,7 +163,8 @@ class Files::Checker {
     if (file.use == Use::kStreamed) {
       if (const std::optional<int> descriptor = descriptor_at(file.place)) return check_descriptor(file, *descriptor);
       if (std::error_code error; file.id || fs::is_other(file.place, error)) {
-        return check_access(file.path, file.place, W_OK);
+        const std::optional<std::string> cause = os::why_unwritable(file.place);
+        return gradloom::check(!cause, "cannot write {}: {}", file.path, cause.value_or(""));
       }
     }
     check_length(file, fs::path(file.path).filename(), kMaxNameBytes);
@@ -185,10 +173,8 @@ class Files::Checker {
     if (is_folder(parent) || std::ranges::none_of(folders_, makes_parent)) check_writable(file.path);
   }
 
-  // One that closes on exec was not inherited: it is this process's own.
   static void check_descriptor(const Output& file, int descriptor) {
-    gradloom::check(fcntl(descriptor, F_GETFD) == 0 && (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY,
-                    "cannot write {}: it is not open for writing", file.path);
+    gradloom::check(os::is_inherited_for_writing(descriptor), "cannot write {}: it is not open for writing", file.path);
   }
 
   static void check_length(const Output& output, const std::string& name, size_t most) {

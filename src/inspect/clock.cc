@@ -5,6 +5,7 @@
 #include "backends/cpu/kernels/ceilings.h"
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
+#include "base/os/system.h"
 #include "ops/flops.h"
 #include "ops/matmul.h"
 
@@ -43,7 +44,7 @@ double measure_product_flops() {
 }  // namespace
 
 Clock::Clock(int ranks, int threads, std::optional<double> link_speed) {
-  const int busy = std::min(cpu::available_cores(), ranks * threads);
+  const int busy = std::min(os::available_cores(), ranks * threads);
   const cpu::ThreadScope scope(busy);
   bytes_ = cpu::measure_peak_bytes() * threads / busy;
   flops_ = measure_product_flops() * threads / busy;

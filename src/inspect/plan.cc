@@ -1,6 +1,7 @@
 // What training would do, found by compiling it.
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
+#include "base/os/system.h"
 #include "compile/device_name.h"
 #include "dataset/dataset_access.h"
 #include "files/model_access.h"
@@ -110,7 +111,7 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   check_options(completed);
   const int ranks = count_ranks(mesh_of(options.parallel));
   require(ranks == 1 || emit.empty(), "--emit writes the step of one device; leave out --parallel");
-  if (completed.run.threads == 0) completed.run.threads = std::max(1, cpu::available_cores() / ranks);
+  if (completed.run.threads == 0) completed.run.threads = std::max(1, os::available_cores() / ranks);
 
   TrainingPlan plan;
   Workspace workspace(completed.run, Workspace::Purpose::kPlanning);

@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
 #include "backends/cuda/backend.h"
+#include "base/os/system.h"
 #include "compile/device_name.h"
 #include "program/shortfall.h"
 #include "ranks/arrangement.h"
@@ -17,7 +18,7 @@ constexpr int kMaxThreads = 1024;
 int count_threads(const RunOptions& options) {
   require(options.threads >= 0 && options.threads <= kMaxThreads, "the thread count is {}; expected 1 to {}",
           options.threads, kMaxThreads);
-  return options.threads > 0 ? options.threads : cpu::available_cores();
+  return options.threads > 0 ? options.threads : os::available_cores();
 }
 
 std::optional<int64_t> budget_of(const RunOptions& options) {

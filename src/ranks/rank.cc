@@ -1,10 +1,8 @@
 #include "ranks/rank.h"
 
-#include <sched.h>
-#include <unistd.h>
-
 #include "backends/cpu/kernels/parallel.h"
-#include "base/module.h"
+#include "base/os/module.h"
+#include "base/os/system.h"
 #include "comm/mpi_module.h"
 #include "comm/threads.h"
 #include "ranks/arrangement.h"
@@ -25,12 +23,8 @@ struct Seat {
 
 Seat own_seat() {
   Seat seat;
-  gethostname(seat.host.data(), seat.host.size() - 1);
-#ifdef __linux__
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    while (CPU_ISSET(seat.first_core, &allowed) == 0) ++seat.first_core;
-  }
-#endif
+  os::host_name().copy(seat.host.data(), seat.host.size() - 1);
+  seat.first_core = os::first_core();
   return seat;
 }
 
@@ -62,7 +56,7 @@ Rank::Rank(Communicator& world, const Parallel& options, bool is_first_in_proces
   const Segmented array = {seats.data(), DType::kU8, world.members(), sizeof(Seat)};
   world.all_gather({&array, 1});
   place_on_host_ = static_cast<int>(std::ranges::count(sublist(seats, 0, world.member()), own.host, &Seat::host));
-  cores_ = std::max(1, cpu::available_cores() / static_cast<int>(std::ranges::count(seats, own)));
+  cores_ = std::max(1, os::available_cores() / static_cast<int>(std::ranges::count(seats, own)));
 }
 
 void Rank::connect() {

@@ -1,7 +1,6 @@
 #include "ranks/shares.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
+#include "base/os/system.h"
 
 namespace gradloom {
 namespace {
@@ -69,11 +68,6 @@ Tensor join_shares(Tensor share, const Type& whole, const Holding& holding, Rank
   return share;
 }
 
-void release_memory(Tensor tensor) {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  void* first = tensor.data();
-  size_t bytes = tensor.bytes();
-  if (std::align(page, page, first, bytes) != nullptr) madvise(first, bytes / page * page, MADV_DONTNEED);
-}
+void release_memory(Tensor tensor) { os::release_pages(tensor.data(), tensor.bytes()); }
 
 }  // namespace gradloom

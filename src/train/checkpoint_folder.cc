@@ -1,13 +1,10 @@
 #include "train/checkpoint_folder.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
-#include <sys/file.h>
-
 #include <charconv>
 #include <filesystem>
 
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
+#include "base/os/system.h"
 
 namespace gradloom {
 namespace {
@@ -40,17 +37,12 @@ Ints steps_in(const std::string& folder) {
   return steps;
 }
 
-// The system drops the lock when the process ends, however it does.
 std::shared_ptr<void> lock(const std::string& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  DIR* opened = opendir(folder.c_str());
-  check(opened != nullptr, "cannot use {} for checkpoints: {}", folder,
-        error ? error.message() : std::generic_category().message(errno));
-  std::shared_ptr<DIR> held(opened, closedir);
-  // Some network file systems have no locks for folders, which is no reason not to train.
-  check(flock(dirfd(opened), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK,
-        "another run is using {}; wait for it to end, or give --checkpoint another folder", folder);
+  check(!error, "cannot use {} for checkpoints: {}", folder, error.message());
+  auto held = with_context(strf("cannot use {} for checkpoints", folder), [&] { return os::lock_folder(folder); });
+  check(held != nullptr, "another run is using {}; wait for it to end, or give --checkpoint another folder", folder);
   return held;
 }
 
@@ -94,7 +86,7 @@ CheckpointFolder::CheckpointFolder(const Checkpoints& options) : options_(option
 void CheckpointFolder::start_after(int64_t step) const {
   std::error_code error;
   for (const fs::path& path : files_in(options_.folder)) {
-    if (fnmatch("step-*.safetensors.*.partial", path.filename().c_str(), 0) == 0) fs::remove(path, error);
+    if (os::matches_glob("step-*.safetensors.*.partial", path.filename())) fs::remove(path, error);
   }
   for (const int64_t later : steps_in(options_.folder)) {
     if (later <= step) break;

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/os/atomic_file.h"
 #include "base/tensor.h"
 
 namespace gradloom {

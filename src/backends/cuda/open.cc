@@ -1,5 +1,5 @@
 #include "backends/cuda/module.h"
-#include "base/module.h"
+#include "base/os/module.h"
 
 namespace gradloom::cuda {
 namespace {

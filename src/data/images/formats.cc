@@ -1,11 +1,10 @@
 #include "data/images/formats.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 
-#include "base/module.h"
+#include "base/os/module.h"
+#include "base/os/system.h"
 #include "data/text.h"
 
 namespace gradloom::data {
@@ -110,7 +109,7 @@ std::string start_of(const File& file) {
 bool is_image(const std::string& path) {
   if (format_by_name(path) != nullptr) return true;
   // With neither an extension nor content to go by, it may be an image, or a broken link to a folder of them.
-  if (access(path.c_str(), R_OK) != 0) return extension_of(path).empty();
+  if (!os::is_readable(path)) return extension_of(path).empty();
   std::error_code error;
   return std::filesystem::is_regular_file(path, error) && format_by_content(start_of(File(path))) != nullptr;
 }

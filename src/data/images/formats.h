@@ -1,7 +1,7 @@
 // Which files are images, and which decoder reads each.
 #pragma once
 
-#include "data/file.h"
+#include "base/os/file.h"
 #include "data/images/codecs.h"
 
 namespace gradloom::data {

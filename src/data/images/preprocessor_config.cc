@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/lists.h"
-#include "data/file.h"
+#include "base/os/file.h"
 #include "data/images/description.h"
 #include "data/text.h"
 

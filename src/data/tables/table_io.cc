@@ -1,7 +1,7 @@
 #include "data/tables/table_io.h"
 
-#include "base/module.h"
-#include "data/file.h"
+#include "base/os/file.h"
+#include "base/os/module.h"
 
 namespace gradloom::data {
 namespace {

@@ -4,8 +4,8 @@
 #include <fstream>
 #include <sstream>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/os/atomic_file.h"
 
 namespace gradloom::cuda {
 namespace {

@@ -1,9 +1,8 @@
 #include "onnx/evidence/patterns.h"
 
-#include <fnmatch.h>
-
 #include <functional>
 
+#include "base/os/system.h"
 #include "base/suggest.h"
 #include "onnx/evidence/exporter.h"
 #include "onnx/evidence/inquiry.h"
@@ -43,7 +42,7 @@ Names patterns_for(const Names& tensors, const std::vector<Parameter>& parameter
 }  // namespace
 
 bool glob_matches(const std::string& pattern, const std::string& name) {
-  return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+  return pattern == name || os::matches_glob(pattern, name);
 }
 
 bool matches(const std::string& pattern, const Parameter& parameter) {

@@ -1,7 +1,8 @@
 #include "onnx/format/data_file.h"
 
+#include "base/os/system.h"
+
 #define XXH_INLINE_ALL
-#include <fnmatch.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -48,7 +49,7 @@ bool holds(const fs::path& path, const std::string& hash) {
 bool is_data_suffix(const std::string& suffix) {
   std::string hash = ".";
   for (size_t i = 0; i < kHashDigits; ++i) hash += "[0-9a-f]";
-  const auto matches = [&](const std::string& pattern) { return fnmatch(pattern.c_str(), suffix.c_str(), 0) == 0; };
+  const auto matches = [&](const std::string& pattern) { return os::matches_glob(pattern, suffix); };
   return matches(".data") || matches(".[0-9].data") || matches(hash + ".data") || matches(hash + ".[0-9]*.data");
 }
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <list>
 
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 #include "onnx/format/proto.h"
 
 namespace gradloom::onnx {

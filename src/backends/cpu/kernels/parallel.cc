@@ -1,13 +1,13 @@
 #include "backends/cpu/kernels/parallel.h"
 
 #include <hwy/cache_control.h>
-#include <sched.h>
 
 #include <atomic>
 #include <chrono>
 #include <deque>
-#include <fstream>
 #include <thread>
+
+#include "base/os/system.h"
 
 namespace gradloom::cpu {
 namespace {
@@ -103,18 +103,6 @@ thread_local Pool pool;
 
 int thread_count() { return pool.size(); }
 void set_thread_count(int threads) { pool.resize(threads); }
-
-int available_cores() {
-  auto cores = static_cast<int64_t>(std::thread::hardware_concurrency());
-#ifdef __linux__
-  if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  // A container is often given a share of time instead of a set of cores.
-  int64_t quota = 0, period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0)
-    cores = std::min(cores, ceil_div(quota, period));
-#endif
-  return static_cast<int>(std::max<int64_t>(cores, 1));
-}
 
 std::span<detail::Queue> detail::queues() { return pool.queues(); }
 

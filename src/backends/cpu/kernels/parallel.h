@@ -26,9 +26,6 @@ class ThreadScope {
   int outer_;
 };
 
-// The cores that the process may use.
-int available_cores();
-
 namespace detail {
 void fork(int threads, void (*work)(const void* context, int thread, int threads), const void* context);
 // The jobs that one thread has yet to start.

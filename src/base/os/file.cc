@@ -1,4 +1,4 @@
-#include "data/file.h"
+#include "base/os/file.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <system_error>
 
-namespace gradloom::data {
+namespace gradloom {
 namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
@@ -65,4 +65,4 @@ void File::append(const void* data, int64_t bytes) {
   size_ += bytes;
 }
 
-}  // namespace gradloom::data
+}  // namespace gradloom

@@ -5,7 +5,7 @@
 
 #include "base/dtype.h"
 
-namespace gradloom::data {
+namespace gradloom {
 
 // An open file that any thread may read at any offset.
 class File {
@@ -30,4 +30,4 @@ class File {
   int64_t size_ = 0;
 };
 
-}  // namespace gradloom::data
+}  // namespace gradloom

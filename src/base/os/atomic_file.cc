@@ -1,4 +1,4 @@
-#include "base/atomic_file.h"
+#include "base/os/atomic_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -64,6 +64,8 @@ void AtomicFile::write(const void* data, std::size_t bytes) {
     bytes -= written;
   }
 }
+
+std::int64_t AtomicFile::seek(std::int64_t offset, int whence) const { return lseek(descriptor_, offset, whence); }
 
 void AtomicFile::commit() {
   if (fsync(descriptor_) != 0 || rename(temporary_.c_str(), destination_.c_str()) != 0) fail_with_errno();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ class AtomicFile {
   int descriptor() const { return descriptor_; }
   void write(const void* data, std::size_t bytes);
   void write(std::string_view text) { write(text.data(), text.size()); }
+  // As lseek does it: the new position, or -1.
+  std::int64_t seek(std::int64_t offset, int whence) const;
   void commit();
 
  private:

@@ -1,4 +1,4 @@
-#include "base/module.h"
+#include "base/os/module.h"
 
 #include <dlfcn.h>
 
