@@ -10,7 +10,7 @@ namespace gradloom {
 namespace {
 
 struct StageTrial {
-  std::unique_ptr<Workspace> workspace;
+  std::shared_ptr<Workspace> workspace;
   TrainingPlan listing;
   Stepper::Estimate estimate;
 };
@@ -60,7 +60,7 @@ void simulate_step(const std::vector<StageTrial>& trials, const Clock& clock, in
 }  // namespace
 
 void add_forecast(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
-                  Training& training, const Workspace& workspace, TrainingPlan& plan) {
+                  Training& training, Workspace& workspace, TrainingPlan& plan) {
   LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
   feed.load(training.order.samples(0), loaded);
   const Mesh& mesh = workspace.position().mesh;
@@ -68,7 +68,11 @@ void add_forecast(const Network& network, const Feed& feed, const Dataset& valid
   for (int stage = 0; stage < mesh[kStageAxis]; ++stage) {
     for (const Position& position : telling_ranks(mesh, stage)) {
       StageTrial trial;
-      try_rank(position, network, loaded, validation, options, training.stepper, workspace, trial);
+      if (position.index == workspace.position().index) {  // the plan has compiled this one
+        trial = {{std::shared_ptr<void>(), &workspace}, plan, training.stepper.estimate(loaded)};
+      } else {
+        try_rank(position, network, loaded, validation, options, training.stepper, workspace, trial);
+      }
       StageTrial& kept = trials[stage];
       if (kept.workspace) trial.estimate = kept.estimate;
       if (!kept.workspace || trial.workspace->arena_bytes() > kept.workspace->arena_bytes()) kept = std::move(trial);
@@ -94,7 +98,7 @@ void add_forecast(const Network& network, const Feed& feed, const Dataset& valid
     if (own != nullptr) parameter.stages = own->stages;
   }
   // A GPU's ceilings are not measured.
-  if (workspace.backend().device() != nullptr) return;
+  if (!workspace.backend().device().is_host()) return;
   simulate_step(trials, Clock(count_ranks(mesh), workspace.threads(), options.parallel.link_speed), plan.micro_batches,
                 forecast);
 }

@@ -81,23 +81,20 @@ void* row_in(void* memory, const LoadedBatch& loaded, size_t array, int64_t row)
 // One of the loader's. The register orders the threads, and on a device events order the lanes in the same way.
 class Slot {
  public:
-  Slot(LoadedBatch made, Device* device) : room(std::move(made)), device_(device) {
-    if (device == nullptr) return;
-    filled_ = device->make_event();
-    emptied_ = device->make_event();
+  Slot(LoadedBatch made, Device& device)
+      : room(std::move(made)), device_(device), filled_(device.make_event()), emptied_(device.make_event()) {
     filled_->record(Lane::kInput);
   }
   Slot(const Slot&) = delete;
   Slot& operator=(const Slot&) = delete;
   ~Slot() {
     try {
-      if (filled_) filled_->wait();
+      filled_->wait();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed copies no more
     }
   }
 
   void begin_filling() {
-    if (device_ == nullptr) return;
     filled_->wait();
     emptied_->hold(Lane::kInput);
   }
@@ -105,24 +102,20 @@ class Slot {
     for (size_t i = 0; i < room.batch.uploaded.size(); ++i) {
       const Type& type = room.batch.types[i];
       if (!room.has_samples[i]) continue;
-      device_->copy(Lane::kInput, row_in(room.batch.uploaded[i], room, i, rows.begin),
-                    row_in(room.batch.data[i], room, i, rows.begin), type.bytes() / room.samples * rows.size());
+      device_.copy(Lane::kInput, row_in(room.batch.uploaded[i], room, i, rows.begin),
+                   row_in(room.batch.data[i], room, i, rows.begin), type.bytes() / room.samples * rows.size());
     }
-    if (device_ != nullptr) filled_->record(Lane::kInput);
+    filled_->record(Lane::kInput);
   }
-  void begin_reading() {
-    if (device_ != nullptr) filled_->hold(Lane::kCompute);
-  }
-  void end_reading() {
-    if (device_ != nullptr) emptied_->record(Lane::kCompute);
-  }
+  void begin_reading() { filled_->hold(Lane::kCompute); }
+  void end_reading() { emptied_->record(Lane::kCompute); }
 
   LoadedBatch room;
 
  private:
   using Lane = Device::Lane;
 
-  Device* device_;
+  Device& device_;
   std::unique_ptr<Device::Event> filled_;
   std::unique_ptr<Device::Event> emptied_;
 };
@@ -165,19 +158,18 @@ LoadedBatch Feed::whole() const {
   return loaded;
 }
 
-LoadedBatch Feed::make_room(int64_t samples, Device* device) const {
+LoadedBatch Feed::make_room(int64_t samples, Device& device) const {
   LoadedBatch room = {.samples = samples, .has_samples = has_samples_};
   for (size_t i = 0; i < arrays_.size(); ++i) {
     Type type = {dtypes_[i], arrays_[i].shape()};
     if (has_samples_[i]) type.shape[0] = samples;
-    const auto memory = [&](Device::Memory kind) { return device->allocate(type.bytes(), kind); };
-    add_buffer({type.dtype, type.shape, device != nullptr ? memory(Device::Memory::kPinned) : allocate(type.bytes())},
-               room);
-    if (device != nullptr)
+    const auto memory = [&](Device::Memory kind) { return device.allocate(type.bytes(), kind); };
+    add_buffer({type.dtype, type.shape, memory(Device::Memory::kPinned)}, room);
+    if (!device.is_host())
       room.batch.uploaded.push_back(room.on_device.emplace_back(memory(Device::Memory::kPrivate)).get());
     if (has_samples_[i]) continue;
     arrays_[i].read(iota(0, arrays_[i].count()), data::kPlain, type.dtype, room.batch.data[i]);
-    if (device != nullptr) device->copy(Device::Lane::kInput, room.batch.uploaded[i], room.batch.data[i], type.bytes());
+    if (!device.is_host()) device.copy(Device::Lane::kInput, room.batch.uploaded[i], room.batch.data[i], type.bytes());
   }
   return room;
 }
@@ -206,7 +198,7 @@ void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& 
 
 void for_each_batch(const Feed& feed, data::BatchOrder order, Share steps, const Workspace& workspace, int64_t parts,
                     const std::function<void(int64_t, const LoadedBatch&)>& consume) {
-  Device* device = workspace.backend().device();
+  Device& device = workspace.backend().device();
   Register batches(2);
   std::deque<Slot> slots;
   for (int64_t slot = 0; slot < batches.depth(); ++slot)

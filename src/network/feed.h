@@ -33,7 +33,7 @@ class Feed {
   // All the arrays as one batch.
   LoadedBatch whole() const;
   // Room for a batch of up to this many samples. For a device it is pinned, and there is as much room on the device.
-  LoadedBatch make_room(int64_t samples, Device* device = nullptr) const;
+  LoadedBatch make_room(int64_t samples, Device& device = host_device()) const;
   // These allocate nothing, except to decode images. `part` must be a copy of the loaded batch.
   void load(std::span<const int64_t> samples, LoadedBatch& room, int64_t epoch = data::kPlain) const {
     load(samples, {0, std::ssize(samples)}, room, epoch);

@@ -36,8 +36,8 @@ class Backend {
   virtual PreparedKernel prepare(const Graph& graph, const Node& node) const = 0;
   virtual void copy(void* destination, const void* source, int64_t bytes) const = 0;
 
-  // Where kernels and copies are queued. Null if they run on the host, as they are called.
-  virtual Device* device() const { return nullptr; }
+  // Where kernels and copies are queued.
+  virtual Device& device() const { return host_device(); }
   // Waits for what is queued. Fails if a kernel met an index that is out of range.
   virtual void finish() const {}
 };
@@ -54,7 +54,7 @@ class WrappingBackend : public Backend {
   void copy(void* destination, const void* source, int64_t bytes) const override {
     inner_.copy(destination, source, bytes);
   }
-  Device* device() const override { return inner_.device(); }
+  Device& device() const override { return inner_.device(); }
   void finish() const override { inner_.finish(); }
 
  protected:

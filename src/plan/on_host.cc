@@ -3,7 +3,7 @@
 namespace gradloom {
 
 PreparedKernel on_host(PreparedKernel kernel, const Types& operands, const Types& results, const Backend& backend) {
-  if (backend.device() == nullptr) return kernel;
+  if (backend.device().is_host()) return kernel;
   struct Copies {
     std::vector<Tensor> tensors;
     std::vector<void*> addresses;

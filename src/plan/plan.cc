@@ -109,10 +109,10 @@ class Planner {
   }
 
   Tensor within_reach(const Tensor& constant) const {
-    Device* device = backend_.device();
-    if (device == nullptr) return constant;
+    Device& device = backend_.device();
+    if (device.is_host()) return constant;
     const auto size = static_cast<int64_t>(constant.bytes());
-    Tensor copy(constant.dtype(), constant.shape(), device->allocate(size, Device::Memory::kPrivate));
+    Tensor copy(constant.dtype(), constant.shape(), device.allocate(size, Device::Memory::kPrivate));
     backend_.copy(copy.data(), constant.data(), size);
     return copy;
   }

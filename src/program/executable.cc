@@ -15,9 +15,8 @@ namespace {
 const StateKey kTokenKey = StateKey::of_part("token");
 
 Tensor make_result(const Type& type, const Workspace& workspace) {
-  Device* device = workspace.backend().device();
-  if (device == nullptr || !workspace.can_run()) return uninitialized(type);
-  return {type.dtype, type.shape, device->allocate(type.bytes(), Device::Memory::kPinned)};
+  if (!workspace.can_run()) return uninitialized(type);
+  return {type.dtype, type.shape, workspace.backend().device().allocate(type.bytes(), Device::Memory::kPinned)};
 }
 
 }  // namespace
@@ -54,9 +53,9 @@ Executable::Executable(Workspace& workspace, const Batch& batch, const Build& bu
   if (arrangement == nullptr) flops_ = cost_.flops;
   if (!is_phased) compiled_.graph = {};
 
-  Device* device = workspace.backend().device();
-  for (size_t i = 0; device != nullptr && workspace.can_run() && i < types_.size(); ++i) {
-    inputs_[i] = staged_.emplace_back(device->allocate(own_bytes_[i].size(), Device::Memory::kPrivate)).get();
+  Device& device = workspace.backend().device();
+  for (size_t i = 0; !device.is_host() && workspace.can_run() && i < types_.size(); ++i) {
+    inputs_[i] = staged_.emplace_back(device.allocate(own_bytes_[i].size(), Device::Memory::kPrivate)).get();
   }
 }
 
@@ -119,11 +118,11 @@ const std::vector<Tensor>& Executable::run(const Batch& batch) {
   bind(batch);
   const cpu::ThreadScope threads(workspace_.threads());
   const auto launch = [&] { compiled_.plan.task.run(inputs_, outputs_, workspace_.arena()); };
-  Device* device = workspace_.backend().device();
+  Device& device = workspace_.backend().device();
   // The first run is not captured, since libraries load their kernels then.
   const bool is_repeat = std::exchange(captured_arena_, workspace_.arena()) == workspace_.arena();
   if (!is_repeat) captured_ = nullptr;
-  if (is_repeat && device != nullptr && !compiled_.plan.waits && !captured_) captured_ = device->capture(launch);
+  if (is_repeat && !device.is_host() && !compiled_.plan.waits && !captured_) captured_ = device.capture(launch);
   captured_ ? captured_() : launch();
   workspace_.backend().finish();
   return results_;

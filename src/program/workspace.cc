@@ -79,9 +79,9 @@ Tensor& Workspace::add_state(const StateKey& key, const Type& whole) {
 
 void* Workspace::address_of(const StateKey& key) {
   Tensor& tensor = state_.at(key);
-  Device* device = backend_.device();
-  if (device != nullptr && can_run() && !on_device_.contains(tensor.data())) {
-    Tensor moved(tensor.dtype(), tensor.shape(), device->allocate(type_of(tensor).bytes(), Device::Memory::kShared));
+  Device& device = backend_.device();
+  if (!device.is_host() && can_run() && !on_device_.contains(tensor.data())) {
+    Tensor moved(tensor.dtype(), tensor.shape(), device.allocate(type_of(tensor).bytes(), Device::Memory::kShared));
     backend_.copy(moved.data(), tensor.data(), type_of(tensor).bytes());
     backend_.finish();
     on_device_.insert((tensor = moved).data());
@@ -126,8 +126,7 @@ void Workspace::reserve_arena(int64_t bytes, const Compiled& compiled) {
     arena_bytes_ = bytes;
   }
   if (arena_ || !can_run()) return;
-  Device* device = backend_.device();
-  arena_ = device != nullptr ? device->allocate(arena_bytes_, Device::Memory::kPrivate) : allocate(arena_bytes_);
+  arena_ = backend_.device().allocate(arena_bytes_, Device::Memory::kPrivate);
 }
 
 }  // namespace gradloom

@@ -1,4 +1,5 @@
-// An accelerator: memory of its own, and lanes on which queued work runs in order while the host goes on.
+// Where kernels run. An accelerator has memory of its own, and lanes on which queued work runs in order while the host
+// goes on. The host is a device too.
 #pragma once
 
 #include <functional>
@@ -33,7 +34,10 @@ class Device {
 
   virtual ~Device() = default;
 
-  // Uninitialised, and aligned to 256 bytes. It may outlive the device. Fails with an Error when there is none.
+  // If so, all its memory is ordinary memory, and work is done as it is queued.
+  virtual bool is_host() const { return false; }
+  // Uninitialised, and on an accelerator aligned to 256 bytes. It may outlive the device. Fails with an Error when
+  // there is none.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Memory memory) = 0;
   // Queues a copy. Where either side is ordinary host memory, that side is done with when this returns.
   virtual void copy(Lane lane, void* destination, const void* source, int64_t bytes) = 0;
@@ -44,5 +48,7 @@ class Device {
   // `work` must not wait for the device, or copy ordinary host memory.
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
 };
+
+Device& host_device();
 
 }  // namespace gradloom

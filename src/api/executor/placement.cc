@@ -29,7 +29,7 @@ struct GpuGroup {
     for (const Type& type : graph.types(chain(graph.inputs, graph.outputs))) sizes.push_back(type.bytes());
     sizes.push_back(plan.task.arena_bytes());
     for (const int64_t bytes : sizes) {
-      addresses.push_back(memory.emplace_back(gpu.device()->allocate(bytes, Device::Memory::kPrivate)).get());
+      addresses.push_back(memory.emplace_back(gpu.device().allocate(bytes, Device::Memory::kPrivate)).get());
     }
   }
 

@@ -98,7 +98,7 @@ class CudaBackend final : public Backend {
     if (destination != source && bytes > 0) driver_->copy(Device::Lane::kCompute, destination, source, bytes);
   }
 
-  Device* device() const override { return driver_.get(); }
+  Device& device() const override { return *driver_; }
 
   void finish() const override {
     driver_->finish(Device::Lane::kCompute);
