@@ -33,9 +33,9 @@ std::vector<Work> work_of(const Graph& graph, const Plan& plan) {
   Flags is_output(graph.values.size());
   for (const ValueId output : graph.outputs) is_output[output] = true;
   std::vector<Work> order;
-  for (const int node : plan.steps) {
-    Work& work = order.emplace_back(Work{node});
-    for (const ValueId result : graph.nodes[node].results)
+  for (const PlannedKernel& kernel : plan.kernels) {
+    Work& work = order.emplace_back(Work{kernel.node});
+    for (const ValueId result : graph.nodes[kernel.node].results)
       work.in_place_bytes += is_output[result] ? 0 : graph.type(result).bytes();
   }
   for (const Allocation& allocation : plan.allocations) {

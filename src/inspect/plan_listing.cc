@@ -2,8 +2,6 @@
 
 #include "onnx/emit/emit.h"
 #include "ops/control.h"
-#include "ops/flops.h"
-#include "ops/storage.h"
 
 namespace gradloom {
 namespace {
@@ -19,19 +17,17 @@ std::pair<bool, int64_t> rank_of(const Graph& graph) {
 }  // namespace
 
 void PlanListing::operator()(const Graph& lowered, const Plan& plan) {
-  if (rank_of(lowered) < rank_ || plan.steps.empty()) return;
+  if (rank_of(lowered) < rank_ || plan.kernels.empty()) return;
   rank_ = rank_of(lowered);
   kernels_.clear();
   buffers_.clear();
-  for (const int index : plan.steps) {
-    const Node& node = lowered.nodes[index];
-    const Node& core = core_of(node);
-    kernels_.push_back({std::string(core.is(op::kFused) ? "elementwise" : core.op->name), node.origin.source,
-                        onnx::role_name(node.origin.role), count_flops(lowered, node)});
+  for (const KernelSpec& kernel : plan.kernels) {
+    kernels_.push_back({std::string(kernel.is(op::kFused) ? "elementwise" : kernel.op->name), kernel.origin.source,
+                        onnx::role_name(kernel.origin.role), kernel.flops});
   }
   // The copies of the results come after the last kernel, and count as its work.
   const auto kernel_at = [&](int step) { return std::min<size_t>(step, kernels_.size() - 1); };
-  const auto role_at = [&](int step) { return lowered.nodes[plan.steps[kernel_at(step)]].origin.role; };
+  const auto role_at = [&](int step) { return plan.kernels[kernel_at(step)].origin.role; };
   for (const auto& [bytes, first, last, type] : plan.allocations) {
     if (bytes == 0) continue;
     buffers_.push_back({bytes, type ? to_string(*type) : "", kernel_at(first), kernel_at(last),

@@ -1,4 +1,5 @@
-// How an operator's axes map to those of its results. Sharding, re-batching and mapping over a batch follow from this.
+// How an operator's axes map to those of its results. Sharding, re-batching, mapping over a batch and the
+// choice of layout all follow from this.
 //
 // Most operators are a nest of loops, each of which runs along one axis of some of the node's slots. Those are its
 // operands, and then its results. A matrix product has three loops: the rows, the columns, and the sum.
@@ -44,21 +45,30 @@ struct NodeSlots {
   // For each slot, the axis that runs with this one of the first result. Nothing unless each position along that is
   // computed alone, and alike.
   std::optional<Ints> axes_along(int64_t axis) const;
+  // The attributes for the same work on rearranged axes. The lists give each old axis of the first operand
+  // and result its new position. Any other axis of `shape`, the new result's, passes through unchanged.
+  Attributes rearranged(const Ints& operand_axes, const Ints& result_axes, const Shape& shape) const;
 };
 
 NodeSlots slots_in(const Graph& graph, const Node& node);
 
+// How freely an operator's axes may be rearranged. Each allows what those before it do.
+enum class AxisOrder : std::uint8_t {
+  kFixed,
+  kLeading,  // its first operand may have any number of axes in front, so that a batch is just one more
+  kAny,      // only its attributes tell its axes apart, so it works in any layout
+};
+
 struct AxisRule {
   AxisLoops (*loops)(const NodeSlots&) = nullptr;
-  // Whether its first operand may have any number of axes in front, so that a batch is just one more.
-  bool takes_leading_axes = false;
+  AxisOrder order = AxisOrder::kFixed;
 };
 
 // The two rules that most operators have.
 AxisLoops element_loops(const NodeSlots& n);
 // Each row alone. The vectors along the last axis are whole, and their gradients are sums over the rows.
 AxisLoops row_loops(const NodeSlots& n);
-constexpr AxisRule kEachElement = {element_loops, true};
-constexpr AxisRule kEachRow = {row_loops, true};
+constexpr AxisRule kEachElement = {element_loops, AxisOrder::kAny};
+constexpr AxisRule kEachRow = {row_loops, AxisOrder::kLeading};
 
 }  // namespace gradloom

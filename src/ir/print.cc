@@ -36,14 +36,6 @@ std::string spell(const Tensor& tensor) {
 
 std::string spell_values(const ValueIds& ids) { return ids.empty() ? "" : "%" + join(ids, ", %"); }
 
-std::string spell_attributes(const Attributes& attributes) {
-  std::vector<std::string> entries;
-  for (const auto& [name, value] : attributes.entries()) {
-    entries.push_back(name + "=" + std::visit([](const auto& held) { return spell(held); }, value));
-  }
-  return entries.empty() ? "" : " {" + join(entries) + "}";
-}
-
 std::string spell_origin(const Origin& origin) {
   std::string text;
   if (origin.role != Role::kForward) text += strf(" role={}", kRoleNames[static_cast<size_t>(origin.role)]);
@@ -62,7 +54,7 @@ void print(const Graph& graph, const std::string& indent, std::string& text) {
   text += strf("{}graph({}) {{\n", indent, join(inputs));
   for (const Node& node : graph.nodes) {
     text += strf("{}  {} = {}({}){} : {}{}\n", indent, spell_values(node.results), node.op->name,
-                 spell_values(node.operands), spell_attributes(node.attributes), join(graph.types(node.results)),
+                 spell_values(node.operands), to_text(node.attributes), join(graph.types(node.results)),
                  spell_origin(node.origin));
     for (const Region& region : node.regions) print(*region, indent + "    ", text);
   }
@@ -70,6 +62,14 @@ void print(const Graph& graph, const std::string& indent, std::string& text) {
 }
 
 }  // namespace
+
+std::string to_text(const Attributes& attributes) {
+  std::vector<std::string> entries;
+  for (const auto& [name, value] : attributes.entries()) {
+    entries.push_back(name + "=" + std::visit([](const auto& held) { return spell(held); }, value));
+  }
+  return entries.empty() ? "" : " {" + join(entries) + "}";
+}
 
 std::string to_text(const Graph& graph) {
   std::string text = strf("version {}\n", kTextVersion);

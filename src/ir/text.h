@@ -17,6 +17,8 @@ constexpr std::array<std::string_view, 7> kRoleNames = {"forward",  "loss",     
                                                         "optimize", "schedule", "communicate"};
 
 std::string to_text(const Graph& graph);
+// In braces after a space, or nothing if there are none.
+std::string to_text(const Attributes& attributes);
 
 // Fails with the line number.
 Graph parse_text(std::string_view text, std::span<const Op* const> operators);

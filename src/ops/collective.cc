@@ -69,9 +69,9 @@ const Op op::kReceive = {
     },
 };
 
-bool is_collective(const Node& node) {
-  return node.is(op::kSumStart) || node.is(op::kSumFinish) || node.is(op::kAllGather) || node.is(op::kSend) ||
-         node.is(op::kReceive);
+bool is_collective(const Op& op) {
+  return &op == &op::kSumStart || &op == &op::kSumFinish || &op == &op::kAllGather || &op == &op::kSend ||
+         &op == &op::kReceive;
 }
 
 }  // namespace gradloom

@@ -24,6 +24,6 @@ extern const Op kReceive;  // (token) {stage, offset, dtype, shape} -> token, x
 constexpr int64_t kDirect = -1;
 
 inline Type token_type() { return {DType::kU8, {}}; }
-bool is_collective(const Node& node);
+bool is_collective(const Op& op);
 
 }  // namespace gradloom

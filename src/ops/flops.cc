@@ -49,11 +49,15 @@ double count_traffic(const Graph& graph, const Node& node) {
   return bytes;
 }
 
-double estimate_time(const Graph& graph, const Node& node) {
+double estimate_time(double flops, double traffic) {
   // About what processors and accelerators manage in the time of one byte, and take to start a kernel.
   constexpr double kFlopsPerByte = 12;
   constexpr double kLaunchTime = 1 << 14;
-  return kLaunchTime + count_flops(graph, node) / kFlopsPerByte + count_traffic(graph, node);
+  return kLaunchTime + flops / kFlopsPerByte + traffic;
+}
+
+double estimate_time(const Graph& graph, const Node& node) {
+  return estimate_time(count_flops(graph, node), count_traffic(graph, node));
 }
 
 }  // namespace gradloom

@@ -13,6 +13,7 @@ double count_flops(const Graph& graph, const Node& node);
 double count_traffic(const Graph& graph, const Node& node);
 
 // Only for comparing: the time of the work, counted in bytes of memory traffic.
+double estimate_time(double flops, double traffic);
 double estimate_time(const Graph& graph, const Node& node);
 
 }  // namespace gradloom

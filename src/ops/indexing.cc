@@ -89,7 +89,7 @@ const Op op::kGather = {
     .operands = {2},
     .infer = [](const Signature& n) -> Types { return {gathered_type(n)}; },
     .gradient = [](const Backward& n) -> Values { return {put(n, op::kScatterAdd, zeros_like(n.x), n.dy)}; },
-    .axes = {indexing_loops},
+    .axes = {indexing_loops, AxisOrder::kAny},
 };
 
 const Op op::kScatter = scatter_op("scatter", ScalarOp::kConvert, replace_gradient);

@@ -108,7 +108,7 @@ const Op op::kReshape = {
       return {{n[0].dtype, shape}};
     },
     .gradient = [](const Backward& n) -> Values { return {reshape(n.dy, n.x.shape())}; },
-    .axes = {.takes_leading_axes = true},
+    .axes = {.order = AxisOrder::kLeading},
 };
 
 const Op op::kTranspose = {
@@ -125,7 +125,7 @@ const Op op::kTranspose = {
       return {transpose(n.dy, inverse_permutation(n.attributes[attr::kPermutation]))};
     },
     .kind = OpKind::kStrided,
-    .axes = {transpose_loops, true},
+    .axes = {transpose_loops, AxisOrder::kLeading},
 };
 
 const Op op::kBroadcast = {
@@ -140,7 +140,7 @@ const Op op::kBroadcast = {
     },
     .gradient = [](const Backward& n) -> Values { return {reduce_sum(n.dy, n.attributes[attr::kAxes])}; },
     .kind = OpKind::kStrided,
-    .axes = {broadcast_loops, true},
+    .axes = {broadcast_loops, AxisOrder::kAny},
 };
 
 const Op op::kSlice = {
@@ -156,7 +156,7 @@ const Op op::kSlice = {
       return {pad(n.dy, zero, n.x.shape(), n.attributes[attr::kStarts], n.attributes[attr::kSteps])};
     },
     .kind = OpKind::kStrided,
-    .axes = {window_loops, true},
+    .axes = {window_loops, AxisOrder::kAny},
 };
 
 const Op op::kPad = {
@@ -174,7 +174,7 @@ const Op op::kPad = {
       const Value is_filled = pad(zeros_like(n.x), full_like(n[1], 1), n.y.shape(), starts, steps);
       return {slice(n.dy, n.x.shape(), starts, steps), sum_all(n.dy * is_filled)};
     },
-    .axes = {window_loops, true},
+    .axes = {window_loops, AxisOrder::kAny},
 };
 
 const Op op::kConcat = {
@@ -202,7 +202,7 @@ const Op op::kConcat = {
           }
           return gradients;
         },
-    .axes = {window_loops, true},
+    .axes = {window_loops, AxisOrder::kAny},
 };
 
 Value reshape(Value x, const Shape& shape) {

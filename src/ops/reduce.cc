@@ -32,7 +32,9 @@ AxisLoops cum_sum_loops(const NodeSlots& n) {
 }
 
 constexpr Op reduction(std::string_view name, ScalarOp combine, GradientRule gradient) {
-  return {name, {1}, infer_reduction, gradient, nullptr, OpKind::kReduction, combine, 0, {reduction_loops, true}};
+  return {name,     {1},     infer_reduction,
+          gradient, nullptr, OpKind::kReduction,
+          combine,  0,       {reduction_loops, AxisOrder::kAny}};
 }
 
 Value spread(Value reduced, const Backward& n) { return broadcast(reduced, n.x.shape(), n.attributes[attr::kAxes]); }
@@ -78,7 +80,7 @@ const Op op::kCumSum = {
       const int64_t axis = n.attributes[attr::kAxis];
       return {reverse(cum_sum(reverse(n.dy, axis), axis), axis)};
     },
-    .axes = {cum_sum_loops, true},
+    .axes = {cum_sum_loops, AxisOrder::kAny},
 };
 
 Value reduce(const Op& op, Value x, Ints axes) {

@@ -113,7 +113,7 @@ const Op op::kMaxPool = {
       return {y, {DType::kI32, y.shape}};
     },
     .gradient = [](const Backward& n) -> Values {
-      return {n.dy.builder().add(op::kMaxUnpool, {n.dy, n.results[1]}, {{attr::kShape, n.x.shape()}})};
+      return {n.dy.builder().add(op::kMaxUnpool, {n.dy, n.results[1]}, n.attributes.with(attr::kShape, n.x.shape()))};
     },
     .axes = {pooling_loops},
 };

@@ -13,7 +13,8 @@ extern const Op kConv;            // (x, w) {groups}
 extern const Op kConvInputGrad;   // (dy, w) {groups, shape}: also known as transposed convolution
 extern const Op kConvWeightGrad;  // (x, dy) {groups, shape}
 extern const Op kMaxPool;         // (x) -> y, and as i32 the row-major spatial position of each first maximum
-// (dy, where) {shape}: adds each element at its spatial position, in zeros. It has no window.
+// (dy, where) {shape}: adds each element at its spatial position, in zeros. As a pooling's gradient it has that
+// window too, which tells a kernel where to look.
 extern const Op kMaxUnpool;
 }  // namespace op
 

@@ -36,57 +36,47 @@ Value sink_past_reshape(Value x, const Ints& permutation, const Shape& shape) {
   return transpose(reshape(x, pick(shape, inverse_permutation(rest))), rest);
 }
 
-Value sink(const Node& node, const Values& operands, Value transposed) {
-  Builder& builder = transposed.builder();
-  const Ints& permutation = transposed.attributes()[attr::kPermutation];
-  const Ints inverse = inverse_permutation(permutation);
-  const Value x = transposed.operand(0);
-  Attributes attributes = node.attributes;
+// For each axis of the result, its position if the first operand's axes lay where `permutation` says. An axis that the
+// operator adds stays behind the one before it.
+Ints result_order(const NodeSlots& slots, const Ints& permutation) {
+  const int64_t rank = slots.rank(slots.result);
+  if (rank == slots.rank(0)) return permutation;
+  Ints keys;
+  for (int64_t axis = 0, source = -1; axis < rank; ++axis) {
+    const int64_t along = slots.axes_along(axis).value()[0];
+    if (along != AxisLoop::kWhole) source = permutation[along];
+    keys.push_back(source * rank + axis);
+  }
+  return ranks_of(keys);
+}
 
-  if (node.op->kind == OpKind::kElementwise || node.is(op::kConcat) || node.is(op::kStopGradient)) {
-    Values inner;
-    for (const Value operand : operands) inner.push_back(permuted(operand, inverse));
-    if (node.is(op::kConcat)) attributes = attributes.with(attr::kAxis, permutation[attributes[attr::kAxis]]);
-    return transpose(builder.add(*node.op, inner, attributes), permutation);
-  }
-  if (transposed != operands[0]) return {};
-  if (node.is(op::kTranspose)) return permuted(transposed, attributes[attr::kPermutation]);
+Value sink(const Node& node, const NodeSlots& slots, const Values& operands, Value transposed) {
+  const Ints& permutation = transposed.attributes()[attr::kPermutation];
+  if (node.is(op::kTranspose)) return permuted(transposed, node.attributes[attr::kPermutation]);
   if (node.is(op::kReshape)) {
-    return x.size() > 1 ? sink_past_reshape(x, permutation, attributes[attr::kShape]) : Value();
+    return transposed.size() > 1 ? sink_past_reshape(transposed.operand(0), permutation, slots.shape(1)) : Value();
   }
-  if (node.op->kind == OpKind::kReduction) {
-    const Ints& axes = attributes[attr::kAxes];
-    return transpose(reduce(*node.op, x, pick(permutation, axes)), ranks_of(without(permutation, axes)));
+  // Where several operands give the result its axes, as a gather's do, the operator fixes their order.
+  const bool is_free = operands.size() == 1 || slots.rank(slots.result) == slots.rank(0);
+  if (node.op->axes.order != AxisOrder::kAny || !is_free) return {};
+
+  Values inner = operands;
+  for (Value& operand : inner) {
+    if (operand.rank() == transposed.rank()) operand = permuted(operand, inverse_permutation(permutation));
   }
-  if (node.is(op::kBroadcast)) {  // each new axis stays behind the axis before it
-    const Shape& shape = attributes[attr::kShape];
-    const Ints& axes = attributes[attr::kAxes];
-    Ints order;
-    for (int64_t axis = 0, next = 0, source = -1; axis < std::ssize(shape); ++axis) {
-      if (!contains(axes, axis)) source = permutation[next++];
-      order.push_back(source * std::ssize(shape) + axis);
-    }
-    const Ints rest = ranks_of(order);
-    return transpose(
-        broadcast(x, pick(shape, inverse_permutation(rest)), positions_in(inverse_permutation(rest), axes)), rest);
-  }
-  if (node.is(op::kSlice) || node.is(op::kPad)) {
-    for (const AttributeKey<Ints> key : {attr::kShape, attr::kStarts, attr::kSteps})
-      attributes = attributes.with(key, pick(attributes[key], inverse));
-  } else if (node.is(op::kGather) && operands[1].rank() == 1) {
-    attributes = attributes.with(attr::kAxis, permutation[attributes[attr::kAxis]]);
-  } else {
-    return {};
-  }
-  return transpose(builder.add(*node.op, chain(Values{x}, sublist(operands, 1)), attributes), permutation);
+  const Ints order = result_order(slots, permutation);
+  const Attributes attributes =
+      slots.rearranged(permutation, order, pick(slots.shape(slots.result), inverse_permutation(order)));
+  return transpose(transposed.builder().add(*node.op, inner, attributes), order);
 }
 
 }  // namespace
 
 Graph sink_transposes(const Graph& graph) {
-  return rewrite(graph, [](Builder& builder, const Node& node, const Values& operands) {
+  return rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {
     const auto transposed = std::ranges::find_if(operands, [](Value x) { return x.is(op::kTranspose); });
-    const Value sunk = transposed == operands.end() ? Value() : sink(node, operands, *transposed);
+    const Value sunk =
+        transposed == operands.end() ? Value() : sink(node, slots_in(graph, node), operands, *transposed);
     return sunk ? Values{sunk} : builder.copy(node, operands);
   });
 }

@@ -21,11 +21,6 @@ MappedValues with_axes(const Values& values, const Flags& flags) {
   return mapped;
 }
 
-Ints shifted(Ints axes) {
-  for (int64_t& axis : axes) ++axis;
-  return axes;
-}
-
 Value merge_leading(Value x) { return reshape(x, chain(Shape{x.dim(0) * x.dim(1)}, sublist(x.shape(), 2))); }
 
 // One node, of which some operand has the axis.
@@ -65,17 +60,8 @@ class NodeMapper {
 
   // The attributes, for operands that have one more axis in front.
   Attributes shifted_attributes() const {
-    Attributes attributes = node_.attributes;
-    const auto change = [&](auto key, const auto& changed) {
-      if (attributes.has(key)) attributes = attributes.with(key, changed(attributes[key]));
-    };
-    change(attr::kAxis, [](int64_t axis) { return axis + 1; });
-    change(attr::kAxes, shifted);
-    change(attr::kPermutation, [](const Ints& axes) { return chain(Ints{0}, shifted(axes)); });
-    change(attr::kShape, [&](const Shape& /*shape*/) { return result_shape(); });
-    change(attr::kStarts, [](const Ints& starts) { return chain(Ints{0}, starts); });
-    change(attr::kSteps, [](const Ints& steps) { return chain(Ints{1}, steps); });
-    return attributes;
+    const NodeSlots slots = slots_in(graph_, node_);
+    return slots.rearranged(iota(1, slots.rank(0) + 1), iota(1, slots.rank(slots.result) + 1), result_shape());
   }
 
   // For the operators whose axis 0 is a batch already.
@@ -105,7 +91,8 @@ class NodeMapper {
     if (node_.is(op::kConv) || node_.is(op::kConvInputGrad) || node_.is(op::kMaxPool)) {
       return in_own_batch(first_spread(), 1);
     }
-    return op.axes.takes_leading_axes ? Values{builder_.add(op, first_spread(), shifted_attributes())} : Values();
+    return op.axes.order >= AxisOrder::kLeading ? Values{builder_.add(op, first_spread(), shifted_attributes())}
+                                                : Values();
   }
 
   Values mapped_attention() const {

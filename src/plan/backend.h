@@ -1,7 +1,7 @@
 // What a back end must offer.
 #pragma once
 
-#include "ir/graph.h"
+#include "plan/kernel_spec.h"
 #include "runtime/device.h"
 #include "runtime/task.h"
 
@@ -33,7 +33,7 @@ class Backend {
   // 16-bit floats. It is then given the node as a fused one: see ops/storage.h.
   virtual bool converts(const Node& node, const Types& operands, const Types& results) const = 0;
   // For any node of a legalized graph, but constants, views and control flow, which the planner sees to.
-  virtual PreparedKernel prepare(const Graph& graph, const Node& node) const = 0;
+  virtual PreparedKernel prepare(const KernelSpec& spec) const = 0;
   virtual void copy(void* destination, const void* source, int64_t bytes) const = 0;
 
   // Where kernels and copies are queued.

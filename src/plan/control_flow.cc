@@ -51,9 +51,9 @@ struct Body {
   std::vector<void*> outputs;
 };
 
-PreparedKernel prepare_scan(const Node& node, const Backend& backend) {
-  const ScanLayout layout = ScanLayout::of(node.attributes);
-  const auto body = std::make_shared<Body>(*node.regions[0], static_cast<int>(layout.carried), 0, backend);
+PreparedKernel prepare_scan(const KernelSpec& spec, const Backend& backend) {
+  const ScanLayout layout = ScanLayout::of(spec.attributes);
+  const auto body = std::make_shared<Body>(*spec.regions[0], static_cast<int>(layout.carried), 0, backend);
   const Kernel kernel = [=, &backend](const Buffers& buffers) {
     body->start(backend, buffers.operands, buffers.results.first(layout.carried), 0);
     for (int64_t iteration = 0; iteration < layout.length; ++iteration) {
@@ -71,8 +71,8 @@ PreparedKernel prepare_scan(const Node& node, const Backend& backend) {
 }
 
 // The condition is kept in the scratch, after the region's arena.
-PreparedKernel prepare_while(const Node& node, const Backend& backend) {
-  const auto body = std::make_shared<Body>(*node.regions[0], static_cast<int>(node.results.size()), 1, backend);
+PreparedKernel prepare_while(const KernelSpec& spec, const Backend& backend) {
+  const auto body = std::make_shared<Body>(*spec.regions[0], static_cast<int>(spec.results.size()), 1, backend);
   const Kernel kernel = [=, &backend](const Buffers& buffers) {
     body->start(backend, buffers.operands.subspan(1), buffers.results, 1);
     body->outputs[0] = static_cast<std::byte*>(buffers.scratch) + body->plan.task.arena_bytes();
@@ -83,14 +83,14 @@ PreparedKernel prepare_while(const Node& node, const Backend& backend) {
   return {.kernel = kernel, .scratch_bytes = body->plan.task.arena_bytes() + 1, .waits = true};
 }
 
-PreparedKernel prepare_call_or_if(const Node& node, const Backend& backend) {
+PreparedKernel prepare_call_or_if(const KernelSpec& spec, const Backend& backend) {
   const auto tasks = std::make_shared<std::vector<Task>>();
   int64_t arena_bytes = 0;
-  for (const Region& region : node.regions) {
+  for (const Region& region : spec.regions) {
     tasks->push_back(make_plan(*region, {}, backend).task);
     arena_bytes = std::max(arena_bytes, tasks->back().arena_bytes());
   }
-  const Kernel kernel = [tasks, is_if = node.is(op::kIf), &backend](const Buffers& buffers) {
+  const Kernel kernel = [tasks, is_if = spec.is(op::kIf), &backend](const Buffers& buffers) {
     Task& task = is_if && !holds(backend, buffers.operands[0]) ? tasks->back() : tasks->front();
     task.run(buffers.operands.subspan(is_if ? 1 : 0), buffers.results, buffers.scratch);
   };
@@ -99,12 +99,10 @@ PreparedKernel prepare_call_or_if(const Node& node, const Backend& backend) {
 
 }  // namespace
 
-bool is_control_flow(const Node& node) { return !node.regions.empty() && !node.is(op::kFused); }
-
-PreparedKernel prepare_control_flow(const Node& node, const Backend& backend) {
-  if (node.is(op::kScan)) return prepare_scan(node, backend);
-  if (node.is(op::kWhile)) return prepare_while(node, backend);
-  return prepare_call_or_if(node, backend);
+PreparedKernel prepare_control_flow(const KernelSpec& spec, const Backend& backend) {
+  if (spec.is(op::kScan)) return prepare_scan(spec, backend);
+  if (spec.is(op::kWhile)) return prepare_while(spec, backend);
+  return prepare_call_or_if(spec, backend);
 }
 
 }  // namespace gradloom

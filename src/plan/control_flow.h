@@ -5,7 +5,6 @@
 
 namespace gradloom {
 
-bool is_control_flow(const Node& node);
-PreparedKernel prepare_control_flow(const Node& node, const Backend& backend);
+PreparedKernel prepare_control_flow(const KernelSpec& spec, const Backend& backend);
 
 }  // namespace gradloom

@@ -72,11 +72,9 @@ class Planner {
       std::ranges::for_each(launch.results, place);
       place(launch.scratch);
     }
-    std::vector<int> steps;
-    for (const Node* node : work_) steps.push_back(graph_.values[node->results[0]].producer);
     return {Task(std::move(launches_), std::move(constants_), packing.bytes),
             packing.lower_bound,
-            std::move(steps),
+            std::move(kernels_),
             std::move(buffers_),
             std::move(writers_),
             std::move(phase_ends_),
@@ -162,21 +160,21 @@ class Planner {
     return new_buffer(bytes(value), step, last_read_[value], graph_.type(value));
   }
 
-  PreparedKernel prepare(const Node& node) const {
-    if (is_control_flow(node)) return prepare_control_flow(node, backend_);
-    const HostOp* host = HostOp::of(*node.op);
-    if (host == nullptr) return backend_.prepare(graph_, node);
-    const Types operands = graph_.types(node.operands);
-    const Types results = graph_.types(node.results);
+  PreparedKernel prepare(const KernelSpec& spec) const {
+    if (!spec.regions.empty() && !spec.is(op::kFused)) return prepare_control_flow(spec, backend_);
+    const HostOp* host = HostOp::of(*spec.op);
+    if (host == nullptr) return backend_.prepare(spec);
     const Kernel kernel = [=](const Buffers& b) {
-      host->run(borrowed(operands, b.operands), borrowed(results, b.results));
+      host->run(borrowed(spec.operands, b.operands), borrowed(spec.results, b.results));
     };
-    return on_host({kernel}, operands, results, backend_);
+    return on_host({kernel}, spec.operands, spec.results, backend_);
   }
 
   void add_launch(int step) {
     const Node& node = *work_[step];
-    const PreparedKernel kernel = prepare(node);
+    KernelSpec spec = KernelSpec::of(graph_, node);
+    const PreparedKernel kernel = prepare(spec);
+    kernels_.push_back({std::move(spec), graph_.values[node.results[0]].producer, kernel.slow_path});
     waits_ = waits_ || kernel.waits;
     Launch launch = {
         .kernel = kernel.kernel, .scratch = new_buffer(kernel.scratch_bytes, step, step), .source = node.origin.source};
@@ -230,6 +228,7 @@ class Planner {
   std::vector<Address> addresses_;  // for each root
   std::vector<Allocation> buffers_;
   std::vector<Tensor> constants_;
+  std::vector<PlannedKernel> kernels_;
   std::vector<Launch> launches_;
 };
 

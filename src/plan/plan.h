@@ -13,11 +13,16 @@ struct StateUpdate {
 };
 using StateUpdates = std::vector<StateUpdate>;
 
+struct PlannedKernel : KernelSpec {
+  int node = 0;           // its index in the graph
+  std::string slow_path;  // see PreparedKernel
+};
+
 struct Plan {
   Task task;
   // The most bytes that are in use at once, in this order of work. No packing of the arena can do better.
   int64_t arena_lower_bound = 0;
-  std::vector<int> steps;  // the graph's nodes that have a kernel, in the order in which they run
+  std::vector<PlannedKernel> kernels;  // in the order in which they run
   std::vector<Allocation> allocations;
   std::vector<int> writers;  // for each output, the launch that completes it
   Ints phase_ends;           // the launch after each phase's last

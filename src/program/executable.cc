@@ -51,7 +51,10 @@ Executable::Executable(Workspace& workspace, const Batch& batch, const Build& bu
   workspace.reserve_arena(overlap.bytes(compiled_.plan), compiled_);
   count_costs();
   if (arrangement == nullptr) flops_ = cost_.flops;
-  if (!is_phased) compiled_.graph = {};
+  if (!is_phased) {
+    compiled_.graph = {};
+    compiled_.plan.kernels = std::vector<PlannedKernel>();
+  }
 
   Device& device = workspace.backend().device();
   for (size_t i = 0; !device.is_host() && workspace.can_run() && i < types_.size(); ++i) {
@@ -81,13 +84,15 @@ Graph Executable::localize(StepGraph::Finished& step, bool is_phased) {
 }
 
 void Executable::count_costs() {
-  const auto& [graph, plan] = compiled_;
-  for (int64_t step = 0; step < std::ssize(plan.steps); ++step) {
-    const Node& node = graph.nodes[plan.steps[step]];
-    Cost cost = {.flops = count_flops(graph, node), .time = estimate_time(graph, node), .kernels = 1};
-    cost.sent_bytes = count_sent_bytes(graph, node, workspace_.position());
-    cost.exchanges = is_collective(node) ? 1 : 0;
-    cost.traffic = is_collective(node) ? 0 : count_traffic(graph, node);
+  const Plan& plan = compiled_.plan;
+  for (int64_t step = 0; step < std::ssize(plan.kernels); ++step) {
+    const KernelSpec& kernel = plan.kernels[step];
+    const Cost cost = {.flops = kernel.flops,
+                       .time = estimate_time(kernel.flops, kernel.traffic),
+                       .traffic = is_collective(*kernel.op) ? 0 : kernel.traffic,
+                       .kernels = 1,
+                       .sent_bytes = count_sent_bytes(kernel, workspace_.position()),
+                       .exchanges = is_collective(*kernel.op) ? 1.0 : 0};
     cost_ += cost;
     phases_.costs[std::ranges::upper_bound(plan.phase_ends, step) - plan.phase_ends.begin()] += cost;
   }

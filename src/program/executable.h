@@ -5,7 +5,7 @@
 
 namespace gradloom {
 
-// Of one rank's work.
+// The cost of one rank's share of a step.
 struct Cost {
   double flops = 0;
   double time = 0;     // see estimate_time

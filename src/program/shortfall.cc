@@ -11,11 +11,11 @@ std::string size_text(int64_t bytes) {
 
 }  // namespace
 
-std::string describe_largest(const Graph& lowered, const Plan& plan) {
+std::string describe_largest(const Plan& plan) {
   const auto largest = std::ranges::max_element(plan.allocations, {}, &Allocation::bytes);
-  if (largest == plan.allocations.end() || largest->first == std::ssize(plan.steps)) return "";
+  if (largest == plan.allocations.end() || largest->first == std::ssize(plan.kernels)) return "";
   return strf("{} for {} in '{}'", size_text(largest->bytes), largest->type ? to_string(*largest->type) : "scratch",
-              lowered.nodes[plan.steps[largest->first]].origin.source);
+              plan.kernels[largest->first].origin.source);
 }
 
 std::string describe_shortfall(int64_t budget, const StateBytes& state, int64_t arena_bytes,

@@ -117,7 +117,7 @@ void Workspace::limit_arena(const StateBytes& lasting) {
 void Workspace::reserve_arena(int64_t bytes, const Compiled& compiled) {
   const auto& [lowered, plan] = compiled;
   if (budget_ && lasting_ && lasting_->total() + bytes > *budget_) {
-    throw Error(describe_shortfall(*budget_, *lasting_, bytes, describe_largest(lowered, plan)));
+    throw Error(describe_shortfall(*budget_, *lasting_, bytes, describe_largest(plan)));
   }
   if (on_plan) on_plan(lowered, plan);
   arena_lower_bound_ = std::max(arena_lower_bound_, plan.arena_lower_bound + bytes - plan.task.arena_bytes());

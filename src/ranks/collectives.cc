@@ -5,7 +5,7 @@
 namespace gradloom {
 namespace {
 
-MeshAxis mesh_axis_of(const Node& node) { return static_cast<MeshAxis>(node.attributes[attr::kMeshAxis]); }
+MeshAxis mesh_axis_of(const KernelSpec& spec) { return static_cast<MeshAxis>(spec.attributes[attr::kMeshAxis]); }
 Segmented by_rows(const Type& type) {
   return {nullptr, type.dtype, type.shape[0], element_count(type.shape, 1, type.rank())};
 }
@@ -16,16 +16,16 @@ class Collectives final : public WrappingBackend {
   Collectives(std::shared_ptr<const Backend> backend, Rank* rank)
       : WrappingBackend(*backend), owned_(std::move(backend)), rank_(rank) {}
 
-  PreparedKernel prepare(const Graph& graph, const Node& node) const override {
-    if (!is_collective(node)) return inner().prepare(graph, node);
-    const Types arrays = sublist(graph.types(node.is(op::kSend) ? node.operands : node.results), 1);
+  PreparedKernel prepare(const KernelSpec& spec) const override {
+    if (!is_collective(*spec.op)) return inner().prepare(spec);
+    const Types arrays = sublist(spec.is(op::kSend) ? spec.operands : spec.results, 1);
     PreparedKernel prepared = {.in_place = {{0, 0}}, .waits = true};
-    if (node.is(op::kAllGather)) {
-      prepared.kernel = all_gather(node, arrays[0]);
-    } else if (node.is(op::kSend) || node.is(op::kReceive)) {
-      prepared.kernel = transfer(node, arrays[0].bytes());
+    if (spec.is(op::kAllGather)) {
+      prepared.kernel = all_gather(spec, arrays[0]);
+    } else if (spec.is(op::kSend) || spec.is(op::kReceive)) {
+      prepared.kernel = transfer(spec, arrays[0].bytes());
     } else {
-      prepared.kernel = node.is(op::kSumStart) ? start_sums(node, arrays) : finish_sums(node, arrays);
+      prepared.kernel = spec.is(op::kSumStart) ? start_sums(spec, arrays) : finish_sums(spec, arrays);
       for (int i = 1; i <= std::ssize(arrays); ++i) prepared.in_place.push_back({i, i});
     }
     return prepared;
@@ -36,16 +36,16 @@ class Collectives final : public WrappingBackend {
     if (destination != source && bytes > 0) copy(destination, source, bytes);
   }
 
-  Kernel start_sums(const Node& node, const Types& types) const {
+  Kernel start_sums(const KernelSpec& spec, const Types& types) const {
     struct Job {
       std::array<std::vector<Segmented>, 2> arrays;  // that all get whole, and that are scattered
       std::function<void()> run;
     };
     const auto job = std::make_shared<Job>();
-    const Ints& scatters = node.attributes[attr::kScatters];
+    const Ints& scatters = spec.attributes[attr::kScatters];
     for (size_t i = 0; i < types.size(); ++i) job->arrays[scatters[i]].push_back(by_rows(types[i]));
-    const bool overlaps = node.attributes[attr::kOverlaps];
-    job->run = [this, &arrays = job->arrays, overlaps, axis = mesh_axis_of(node)] {
+    const bool overlaps = spec.attributes[attr::kOverlaps];
+    job->run = [this, &arrays = job->arrays, overlaps, axis = mesh_axis_of(spec)] {
       Communicator& group = overlaps ? rank_->lane_group() : rank_->kernel_group(axis);
       if (!arrays[0].empty()) group.all_reduce(arrays[0]);
       if (!arrays[1].empty()) group.reduce_scatter(arrays[1]);
@@ -61,13 +61,13 @@ class Collectives final : public WrappingBackend {
     };
   }
 
-  Kernel finish_sums(const Node& node, const Types& types) const {
+  Kernel finish_sums(const KernelSpec& spec, const Types& types) const {
     std::vector<Share> bytes;
     for (size_t i = 0; i < types.size(); ++i) {
-      const int64_t begin = node.attributes[attr::kBegins][i] * by_rows(types[i]).unit_bytes();
+      const int64_t begin = spec.attributes[attr::kBegins][i] * by_rows(types[i]).unit_bytes();
       bytes.push_back({begin, begin + types[i].bytes()});
     }
-    return [this, bytes, overlaps = node.attributes[attr::kOverlaps]](const Buffers& b) {
+    return [this, bytes, overlaps = spec.attributes[attr::kOverlaps]](const Buffers& b) {
       if (overlaps) rank_->lane().finish();
       for (size_t i = 0; i < bytes.size(); ++i) {
         move(b.results[i + 1], b.in<std::byte>(i + 1) + bytes[i].begin, bytes[i].size());
@@ -75,8 +75,8 @@ class Collectives final : public WrappingBackend {
     };
   }
 
-  Kernel all_gather(const Node& node, const Type& whole) const {
-    return [this, rows = by_rows(whole), axis = mesh_axis_of(node)](const Buffers& b) {
+  Kernel all_gather(const KernelSpec& spec, const Type& whole) const {
+    return [this, rows = by_rows(whole), axis = mesh_axis_of(spec)](const Buffers& b) {
       Segmented array = rows;
       array.data = b.results[1];
       const Share own = rank_->position().share(axis, array.units);
@@ -86,10 +86,10 @@ class Collectives final : public WrappingBackend {
     };
   }
 
-  Kernel transfer(const Node& node, int64_t bytes) const {
-    const auto stage = static_cast<int>(node.attributes[attr::kStage]);
-    const int64_t offset = node.attributes[attr::kOffset];
-    return [=, this, sends = node.is(op::kSend)](const Buffers& b) {
+  Kernel transfer(const KernelSpec& spec, int64_t bytes) const {
+    const auto stage = static_cast<int>(spec.attributes[attr::kStage]);
+    const int64_t offset = spec.attributes[attr::kOffset];
+    return [=, this, sends = spec.is(op::kSend)](const Buffers& b) {
       if (offset != kDirect) {
         return sends ? move(rank_->outboxes[stage] + offset, b.operands[1], bytes)
                      : move(b.results[1], rank_->inboxes[stage] + offset, bytes);
@@ -110,16 +110,16 @@ std::shared_ptr<const Backend> with_collectives(std::shared_ptr<const Backend> b
   return std::make_shared<Collectives>(std::move(backend), rank);
 }
 
-double count_sent_bytes(const Graph& graph, const Node& node, const Position& position) {
-  const auto bytes = [&](ValueId value) { return static_cast<double>(graph.type(value).bytes()); };
-  if (node.is(op::kSend)) return bytes(node.operands[1]);
-  if (!node.is(op::kSumStart) && !node.is(op::kAllGather)) return 0;
+double count_sent_bytes(const KernelSpec& spec, const Position& position) {
+  const auto bytes = [](const Type& type) { return static_cast<double>(type.bytes()); };
+  if (spec.is(op::kSend)) return bytes(spec.operands[1]);
+  if (!spec.is(op::kSumStart) && !spec.is(op::kAllGather)) return 0;
   double passes = 0;
-  for (size_t i = 1; i < node.results.size(); ++i) {
-    const bool is_all_reduce = node.is(op::kSumStart) && node.attributes[attr::kScatters][i - 1] == 0;
-    passes += bytes(node.results[i]) * (is_all_reduce ? 2 : 1);
+  for (size_t i = 1; i < spec.results.size(); ++i) {
+    const bool is_all_reduce = spec.is(op::kSumStart) && spec.attributes[attr::kScatters][i - 1] == 0;
+    passes += bytes(spec.results[i]) * (is_all_reduce ? 2 : 1);
   }
-  return passes * (1 - 1.0 / position.mesh[mesh_axis_of(node)]);
+  return passes * (1 - 1.0 / position.mesh[mesh_axis_of(spec)]);
 }
 
 }  // namespace gradloom

@@ -35,7 +35,11 @@ void Trace::print(int rank, const Sink& sink) const {
         {"tid", 0},
         {"ts", Microseconds(start - origin_).count()},
         {"dur", Microseconds(duration).count()},
-        {"args", {{"source", activity->source}, {"flops", activity->flops}, {"bytes", activity->bytes}}},
+        {"args",
+         {{"source", activity->source},
+          {"kernel", activity->kernel},
+          {"flops", activity->flops},
+          {"bytes", activity->bytes}}},
     };
     // A model's names need not be UTF-8.
     text += ",\n" + event.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -18,6 +18,7 @@ struct Activity {
   double flops = 0;
   double bytes = 0;       // of its operands and results
   std::string slow_path;  // why it has no fast kernel, if it has none
+  std::string kernel;     // with its types and attributes
 };
 
 // When each activity ran, on one thread.

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "ops/constant.h"
-#include "ops/storage.h"
 #include "train/best.h"
 
 namespace gradloom {
@@ -21,15 +19,15 @@ Fault fault_in(const void* memory, const Type& type) {
   return worst;
 }
 
-std::string describe_node(const Node& node) {
-  const std::string& source = node.origin.source;
-  const Role role = node.origin.role;
+std::string describe_kernel(const KernelSpec& spec) {
+  const std::string& source = spec.origin.source;
+  const Role role = spec.origin.role;
   std::string subject = source == "loss" || source.empty() ? "the loss" : strf("node '{}'", source);
   if (role == Role::kBackward) subject = "the gradient of " + subject;
   if (role == Role::kOptimize || role == Role::kSchedule) {
     subject = source.empty() ? "the optimizer" : strf("the update of '{}'", source);
   }
-  return strf("{} ({})", subject, core_of(node).op->name);
+  return strf("{} ({})", subject, spec.op->name);
 }
 
 }  // namespace
@@ -53,18 +51,10 @@ struct NanFinder::Operator {
   bool is_forward;
 };
 
-PreparedKernel NanFinder::prepare(const Graph& graph, const Node& node) const {
-  Operator op = {.name = describe_node(node),
-                 .operands = graph.types(node.operands),
-                 .results = graph.types(node.results),
-                 .is_forward = node.origin.role <= Role::kLoss};
-  for (const ValueId operand : node.operands) {
-    const Node* producer = graph.producer(operand);
-    if (producer == nullptr || !producer->is(op::kConstant)) continue;
-    const Tensor& value = producer->attributes[attr::kValue];
-    op.constants = std::max(op.constants, fault_in(value));
-  }
-  PreparedKernel prepared = inner().prepare(graph, node);
+PreparedKernel NanFinder::prepare(const KernelSpec& spec) const {
+  Operator op = {describe_kernel(spec), spec.operands, spec.results, Fault::kNone, spec.origin.role <= Role::kLoss};
+  for (const Tensor& constant : spec.constants) op.constants = std::max(op.constants, fault_in(constant));
+  PreparedKernel prepared = inner().prepare(spec);
   prepared.kernel = [this, op = std::move(op), kernel = std::move(prepared.kernel)](const Buffers& buffers) {
     kernel(buffers);
     follow(op, buffers);

@@ -21,7 +21,7 @@ class NanFinder final : public WrappingBackend {
  public:
   explicit NanFinder(const Backend& backend) : WrappingBackend(backend) {}
 
-  PreparedKernel prepare(const Graph& graph, const Node& node) const override;
+  PreparedKernel prepare(const KernelSpec& spec) const override;
   void copy(void* destination, const void* source, int64_t bytes) const override;
 
   // Looks for those that are there already. `samples` are the batch's.

@@ -1,30 +1,16 @@
 #include "train/profiler.h"
 
 #include <map>
-#include <set>
 
 #include "backends/cpu/kernels/ceilings.h"
 #include "backends/cpu/kernels/parallel.h"
-#include "ir/op.h"
 #include "ir/text.h"
-#include "ops/flops.h"
-#include "ops/storage.h"
 
 namespace gradloom {
 namespace {
 
 constexpr int64_t kMaxEvents = 1'000'000;
 constexpr size_t kMaxRows = 20;
-
-// A fused kernel goes by its arithmetic.
-std::string name_of(const Node& node) {
-  if (const Node& core = core_of(node); core.regions.empty()) return std::string(core.op->name);
-  std::set<std::string_view> names;
-  for (const Node& inner : node.regions[0]->nodes) {
-    if (inner.op->kind == OpKind::kElementwise || inner.op->kind == OpKind::kReduction) names.insert(inner.op->name);
-  }
-  return strf("{}({})", node.op->name, join(names, " "));
-}
 
 struct Row {
   std::string label;
@@ -65,15 +51,12 @@ Profiler::Profiler(const Backend& backend, bool keeps_events)
       trace_(keeps_events ? kMaxEvents : 0),
       step_(trace_.add({.name = "step", .role = "step"})) {}
 
-PreparedKernel Profiler::prepare(const Graph& graph, const Node& node) const {
+PreparedKernel Profiler::prepare(const KernelSpec& spec) const {
   threads_ = cpu::thread_count();
-  PreparedKernel prepared = inner().prepare(graph, node);
-  Activity activity = {name_of(node),
-                       std::string(kRoleNames[static_cast<size_t>(node.origin.role)]),
-                       node.origin.source,
-                       count_flops(graph, node),
-                       count_traffic(graph, node),
-                       prepared.slow_path};
+  PreparedKernel prepared = inner().prepare(spec);
+  const std::string role(kRoleNames[static_cast<size_t>(spec.origin.role)]);
+  Activity activity = {spec.name(),        role,           spec.origin.source, spec.flops, spec.traffic,
+                       prepared.slow_path, to_string(spec)};
   prepared.waits = true;
   prepared.kernel = [this, &entry = trace_.add(std::move(activity)),
                      kernel = std::move(prepared.kernel)](const Buffers& buffers) {

@@ -10,7 +10,7 @@ class Profiler final : public WrappingBackend {
  public:
   Profiler(const Backend& backend, bool keeps_events);
 
-  PreparedKernel prepare(const Graph& graph, const Node& node) const override;
+  PreparedKernel prepare(const KernelSpec& spec) const override;
 
   // Only the kernels between these two count. The first step touches its memory for the first time, so the table
   // leaves it out unless it is the only one.

@@ -31,14 +31,14 @@ class StrictBackend final : public Backend {
   bool converts(const Node& /*node*/, const Types& /*operands*/, const Types& /*results*/) const override {
     return false;
   }
-  PreparedKernel prepare(const Graph& graph, const Node& node) const override {
+  PreparedKernel prepare(const KernelSpec& spec) const override {
     PreparedKernel offer = {.scratch_bytes = static_cast<int64_t>(random_() % 3 * 100)};
-    for (int result = 0; result < std::ssize(node.results); ++result) {
-      for (int operand = 0; operand < std::ssize(node.operands); ++operand) {
+    for (int result = 0; result < std::ssize(spec.results); ++result) {
+      for (int operand = 0; operand < std::ssize(spec.operands); ++operand) {
         if (random_() % 4 != 0) offer.in_place.push_back({result, operand});
       }
     }
-    offer.kernel = [&graph, &node, offer](const Buffers& buffers) { run(graph, node, offer, buffers); };
+    offer.kernel = [spec, offer](const Buffers& buffers) { run(spec, offer, buffers); };
     return offer;
   }
 
@@ -55,24 +55,24 @@ class StrictBackend final : public Backend {
     return found;
   }
 
-  static void run(const Graph& graph, const Node& node, const PreparedKernel& offer, const Buffers& buffers) {
-    const std::vector<Bytes> reads = extents(buffers.operands, graph.types(node.operands));
-    std::vector<Bytes> writes = extents(buffers.results, graph.types(node.results));
+  static void run(const KernelSpec& spec, const PreparedKernel& offer, const Buffers& buffers) {
+    const std::vector<Bytes> reads = extents(buffers.operands, spec.operands);
+    std::vector<Bytes> writes = extents(buffers.results, spec.results);
     const Bytes scratch = writes.emplace_back(static_cast<std::byte*>(buffers.scratch), offer.scratch_bytes);
     for (int w = 0; w < std::ssize(writes); ++w) {
       for (int other = 0; other < w; ++other) check(!writes[w].overlaps(writes[other]), "results or scratch overlap");
       for (int r = 0; r < std::ssize(reads); ++r) {
         const bool is_offered = writes[w] == reads[r] && std::ranges::count(offer.in_place, InPlace{w, r}) > 0;
-        check(is_offered || !writes[w].overlaps(reads[r]), "{} writes over operand {}", node.op->name, r);
+        check(is_offered || !writes[w].overlaps(reads[r]), "{} writes over operand {}", spec.op->name, r);
       }
     }
     std::fill_n(scratch.begin, scratch.size, std::byte{0xff});
     Tensors operands;
-    for (const Type& type : graph.types(node.operands)) {
+    for (const Type& type : spec.operands) {
       const Bytes& bytes = reads[operands.size()];
       std::copy_n(bytes.begin, bytes.size, operands.emplace_back(uninitialized(type)).data());
     }
-    const Tensors results = reference::evaluate(graph, node, operands);
+    const Tensors results = reference::evaluate(*spec.as_region(), operands);
     for (size_t i = 0; i < results.size(); ++i) std::copy_n(results[i].data(), writes[i].size, writes[i].begin);
   }
 
@@ -102,6 +102,19 @@ StateUpdates random_updates(const Graph& graph, std::mt19937& random) {
     }
   }
   return updates;
+}
+
+TEST(Plan, DescribesAndPricesEachKernel) {
+  Builder builder;
+  Value x = builder.input({DType::kF32, {4, 8}});
+  for (const int64_t width : {8, 8, 2}) x = product(x, false, builder.input({DType::kF32, {8, width}}), false);
+  const StrictBackend backend(0);
+  const std::vector<PlannedKernel> kernels = make_plan(builder.finish({x}), {}, backend).kernels;
+  ASSERT_EQ(kernels.size(), 3);
+  EXPECT_EQ(to_string(kernels[0]), to_string(kernels[1]));
+  EXPECT_EQ(to_string(kernels[2]), "matmul(f32[4,8], f32[8,2]) {transpose_a=0, transpose_b=0} -> f32[4,2]");
+  EXPECT_EQ(kernels[2].flops, 2 * 4 * 8 * 2);
+  EXPECT_EQ(kernels[2].traffic, 4 * (4 * 8 + 8 * 2 + 4 * 2));
 }
 
 TEST(Plan, NeverOverlapsLiveBuffersInRandomGraphs) {

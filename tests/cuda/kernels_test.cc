@@ -29,9 +29,7 @@ class Kernels : public OnBackend {
   std::string slow_paths(const Graph& graph, const RunOptions& options = {}) {
     const Compiled compiled = compile(graph, options);
     std::string found;
-    for (const int step : compiled.plan.steps) {
-      found += backend_->prepare(compiled.graph, compiled.graph.nodes[step]).slow_path;
-    }
+    for (const PlannedKernel& kernel : compiled.plan.kernels) found += kernel.slow_path;
     return found;
   }
 
@@ -154,7 +152,8 @@ TEST_P(Kernels, UnpoolThroughTheWindowOrWithoutIt) {
     Builder builder;
     const Value input = builder.input(x);
     const Values pooled = max_pool(input, window);
-    const Value dx = builder.add(op::kMaxUnpool, {builder.input(pooled[0].type()), pooled[1]}, {{"shape", x.shape}});
+    const Value dx = builder.add(op::kMaxUnpool, {builder.input(pooled[0].type()), pooled[1]},
+                                 pooled[0].attributes().with(attr::kShape, x.shape));
     return builder.finish({pooled[0], pooled[1], dx});
   };
   const Graph overlapping = pooling({DType::kBF16, {2, 11, 9, 16}}, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}});

@@ -63,12 +63,12 @@ int Placement::open(const std::string& device, const RunOptions& options) {
   return placement;
 }
 
-std::string Placement::device_of(const Node& node) {
-  return strf("{}:{}", node.origin.placement < kFirstGpu ? "cpu" : "cuda", node.origin.placement % kFirstGpu);
+std::string Placement::device_of(const Origin& origin) {
+  return strf("{}:{}", origin.placement < kFirstGpu ? "cpu" : "cuda", origin.placement % kFirstGpu);
 }
 
-const Backend& Placement::backend_of(const Node& node) const {
-  return node.origin.placement < kFirstGpu ? inner() : *gpus_.at(node.origin.placement);
+const Backend& Placement::backend_of(const Origin& origin) const {
+  return origin.placement < kFirstGpu ? inner() : *gpus_.at(origin.placement);
 }
 
 Graph Placement::place_nodes(const Graph& forward) const {
@@ -135,9 +135,9 @@ Types Placement::infer_group(const Signature& n) {
   return graph.types(graph.outputs);
 }
 
-PreparedKernel Placement::prepare(const Graph& graph, const Node& node) const {
-  if (node.op->infer != infer_group) return inner().prepare(graph, node);
-  const auto staged = std::make_shared<GpuGroup>(static_cast<const Group*>(node.op)->graph, backend_of(node));
+PreparedKernel Placement::prepare(const KernelSpec& spec) const {
+  if (spec.op->infer != infer_group) return inner().prepare(spec);
+  const auto staged = std::make_shared<GpuGroup>(static_cast<const Group*>(spec.op)->graph, backend_of(spec.origin));
   return {[staged](const Buffers& b) { staged->run(b); }};
 }
 

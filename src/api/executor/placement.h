@@ -18,13 +18,13 @@ class Placement final : public WrappingBackend {
   Graph place_nodes(const Graph& forward) const;
   // Makes one node of each run of a lowered graph's kernels that are on one GPU.
   Graph join_groups(Graph lowered);
-  static std::string device_of(const Node& node);
+  static std::string device_of(const Origin& origin);
 
-  bool keeps(const Graph& graph, const Node& node) const override { return backend_of(node).keeps(graph, node); }
+  bool keeps(const Graph& graph, const Node& node) const override { return backend_of(node.origin).keeps(graph, node); }
   bool converts(const Node& node, const Types& operands, const Types& results) const override {
-    return backend_of(node).converts(node, operands, results);
+    return backend_of(node.origin).converts(node, operands, results);
   }
-  PreparedKernel prepare(const Graph& graph, const Node& node) const override;
+  PreparedKernel prepare(const KernelSpec& spec) const override;
 
  private:
   struct Group : Op {
@@ -32,7 +32,7 @@ class Placement final : public WrappingBackend {
   };
 
   int open(const std::string& device, const RunOptions& options);
-  const Backend& backend_of(const Node& node) const;
+  const Backend& backend_of(const Origin& origin) const;
   void add_group(Builder& builder, const Graph& lowered, Share nodes, const Origin& origin, const Ints& last_reader,
                  Values& values);
   static Types infer_group(const Signature& n);

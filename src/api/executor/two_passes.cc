@@ -3,7 +3,6 @@
 #include "autodiff/tape.h"
 #include "backends/cpu/kernels/parallel.h"
 #include "ops/ops.h"
-#include "ops/storage.h"
 #include "passes/forward_and_backward.h"
 
 namespace gradloom {
@@ -31,12 +30,11 @@ Values add_gradients(StepGraph& step, const Forward& forward, const Tape& tape, 
 }
 
 std::string list_kernels(const char* title, const Compiled& compiled) {
-  std::string text = strf("{}: {} kernels, in an arena of {} bytes\n", title, compiled.plan.steps.size(),
+  std::string text = strf("{}: {} kernels, in an arena of {} bytes\n", title, compiled.plan.kernels.size(),
                           compiled.plan.task.arena_bytes());
-  for (const int index : compiled.plan.steps) {
-    const Node& node = compiled.graph.nodes[index];
-    text += strf("  {}  {:<16} {:<24} {}\n", Placement::device_of(node), core_of(node).op->name, node.origin.source,
-                 join(compiled.graph.types(node.results)));
+  for (const KernelSpec& kernel : compiled.plan.kernels) {
+    text += strf("  {}  {:<16} {:<24} {}\n", Placement::device_of(kernel.origin), kernel.op->name, kernel.origin.source,
+                 join(kernel.results));
   }
   return text;
 }

@@ -3,7 +3,6 @@
 #include <unordered_map>
 
 #include "backends/cuda/lower/lowering.h"
-#include "ops/storage.h"
 
 namespace gradloom::cuda {
 namespace {
@@ -13,7 +12,7 @@ using Lower = PreparedKernel (*)(const Lowering&);
 Lower lowering_for(const Op& op) {
   static const std::unordered_map<const Op*, Lower> table = {
       {&op::kFused, lower_fused},
-      {&op::kIota, lower_as_fused},
+      {&op::kIota, lower_fused},
       {&op::kPad, lower_pad},
       {&op::kConcat, lower_concat},
       {&op::kGather, lower_gather},
@@ -37,7 +36,7 @@ Lower lowering_for(const Op& op) {
       {&op::kAttention, lower_attention},
       {&op::kAttentionGrad, lower_attention},
   };
-  if (op.kind != OpKind::kOther) return lower_as_fused;
+  if (op.kind != OpKind::kOther) return lower_fused;
   if (is_scatter(op)) return lower_scatter;
   return table.contains(&op) ? table.at(&op) : nullptr;
 }
@@ -84,14 +83,12 @@ class CudaBackend final : public Backend {
     return lower != lower_pad && lower != lower_concat;
   }
 
-  PreparedKernel prepare(const Graph& graph, const Node& node) const override {
-    const Node& core = core_of(node);
-    const Lower lower = lowering_for(*core.op);
-    check(lower != nullptr, "the CUDA back end has no kernel for {}", core.op->name);
+  PreparedKernel prepare(const KernelSpec& spec) const override {
+    const Lower lower = lowering_for(*spec.op);
+    if (lower == nullptr) fail("the CUDA back end has no kernel for {}", to_string(spec));
     Sequence sequence(*driver_);
-    return lower({*this, sequence, faults_, allows_tf32_, graph, node, core,
-                  arrays_of(graph.types(node.operands), Array::Space::kOperand),
-                  arrays_of(graph.types(node.results), Array::Space::kResult)});
+    return lower({*this, sequence, faults_, allows_tf32_, spec, arrays_of(spec.operands, Array::Space::kOperand),
+                  arrays_of(spec.results, Array::Space::kResult)});
   }
 
   void copy(void* destination, const void* source, int64_t bytes) const override {

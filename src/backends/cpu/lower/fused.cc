@@ -54,28 +54,22 @@ std::string slow_path_of(const Graph& region) {
   return "";
 }
 
-PreparedKernel lower_region(const Graph& region) {
-  const TileKernel tiles(shortened(tile_program(formula_of(region))));
+}  // namespace
+
+PreparedKernel lower_fused(const KernelSpec& n) {
+  const Region region = n.as_region();
+  const TileKernel tiles(shortened(tile_program(formula_of(*region))));
   PreparedKernel prepared = {
       .kernel = [tiles](const Buffers& b) { tiles.run(b.operands.data(), b.results.data(), b.scratch); },
       .scratch_bytes = tiles.scratch_bytes(),
-      .slow_path = slow_path_of(region),
+      .slow_path = slow_path_of(*region),
   };
-  for (int result = 0; result < std::ssize(region.outputs); ++result) {
-    for (int operand = 0; operand < std::ssize(region.inputs); ++operand) {
+  for (int result = 0; result < std::ssize(n.results); ++result) {
+    for (int operand = 0; operand < std::ssize(n.operands); ++operand) {
       if (tiles.can_overwrite(result, operand)) prepared.in_place.push_back({result, operand});
     }
   }
   return prepared;
-}
-
-}  // namespace
-
-PreparedKernel lower_fused(const Lowering& n) { return lower_region(*n.node.regions[0]); }
-
-PreparedKernel lower_as_fused(const Lowering& n) {
-  Builder builder;
-  return lower_region(builder.finish(builder.copy(n.node, builder.inputs(n.operands))));
 }
 
 }  // namespace gradloom::cpu

@@ -1,4 +1,5 @@
-// From a node to a kernel: a function for each operator, which reads shapes and attributes once, at compile time.
+// From a description to a kernel: a function for each operator, which reads shapes and attributes once, at compile
+// time.
 #pragma once
 
 #include "backends/cpu/kernels/float_ptr.h"
@@ -7,20 +8,10 @@
 
 namespace gradloom::cpu {
 
-struct Lowering {
-  const Node& node;
-  Types operands;
-  Types results;
-  const Attributes& attributes = node.attributes;
-  const Type& result = results[0];
-
-  const Type& operator[](size_t operand) const { return operands[operand]; }
-};
-
-// A node's buffers as pointers that know whether they hold f32 or 16-bit floats. An absent one is null.
+// A kernel's buffers as pointers that know whether they hold f32 or 16-bit floats. An absent one is null.
 class Storage {
  public:
-  explicit Storage(const Lowering& n) {
+  explicit Storage(const KernelSpec& n) {
     for (const Type& type : n.operands) operands_.push_back(type.dtype);
     for (const Type& type : n.results) results_.push_back(type.dtype);
   }
@@ -35,35 +26,19 @@ class Storage {
   std::vector<DType> results_;
 };
 
-// storage.cc: see Backend::converts.
-bool converts(const Lowering& n);
+struct Lowering {
+  const Op* op;
+  PreparedKernel (*lower)(const KernelSpec& n);
+  // Whether the kernel can read and write the 16-bit floats among these types. See Backend::converts.
+  bool (*converts)(const KernelSpec& n) = nullptr;
+};
 
-// fused.cc
-PreparedKernel lower_fused(const Lowering& n);
-// Any node that a fused region could hold, alone.
-PreparedKernel lower_as_fused(const Lowering& n);
+// Each file lists its operators.
+std::vector<Lowering> movement_lowerings();
+std::vector<Lowering> product_lowerings();
+std::vector<Lowering> composite_lowerings();
 
-// movement.cc
-PreparedKernel lower_pad(const Lowering& n);
-PreparedKernel lower_concat(const Lowering& n);
-PreparedKernel lower_gather(const Lowering& n);
-PreparedKernel lower_scatter(const Lowering& n);
-PreparedKernel lower_cum_sum(const Lowering& n);
-PreparedKernel lower_arg_sort(const Lowering& n);
-
-// products.cc
-bool conv_converts(const Lowering& n);
-PreparedKernel lower_matmul(const Lowering& n);
-PreparedKernel lower_conv(const Lowering& n);
-PreparedKernel lower_max_pool(const Lowering& n);
-
-// composites.cc, which compute in f32 alone
-PreparedKernel lower_max_unpool(const Lowering& n);
-PreparedKernel lower_softmax(const Lowering& n);
-PreparedKernel lower_cross_entropy(const Lowering& n);
-PreparedKernel lower_norm(const Lowering& n);
-PreparedKernel lower_norm_grad(const Lowering& n);
-PreparedKernel lower_moments(const Lowering& n);
-PreparedKernel lower_attention(const Lowering& n);
+// A fused region, or any operator that one could hold.
+PreparedKernel lower_fused(const KernelSpec& n);
 
 }  // namespace gradloom::cpu

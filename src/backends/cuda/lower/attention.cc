@@ -21,7 +21,7 @@ Array rounded_mask(Sequence& sequence, const Array& mask, DType dtype) {
 }  // namespace
 
 PreparedKernel lower_attention(const Lowering& n) {
-  const bool is_gradient = n.node.is(op::kAttentionGrad);
+  const bool is_gradient = n.spec.is(op::kAttentionGrad);
   const bool has_mask = n.operands.size() > (is_gradient ? 4U : 3U);
   const DType dtype = n[0].dtype;
   const auto library = n.sequence.driver().prepare(Attention{

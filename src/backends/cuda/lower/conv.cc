@@ -58,8 +58,8 @@ void launch_plain_convolution(Sequence& sequence, const Convolution& conv, const
 PreparedKernel lower_conv(const Lowering& n) {
   Sequence& sequence = n.sequence;
   const DType dtype = n[0].dtype;
-  const Pass pass = n.node.is(op::kConv)            ? Pass::kForward
-                    : n.node.is(op::kConvInputGrad) ? Pass::kInputGradient
+  const Pass pass = n.spec.is(op::kConv)            ? Pass::kForward
+                    : n.spec.is(op::kConvInputGrad) ? Pass::kInputGradient
                                                     : Pass::kWeightGradient;
   // Where each is among the operands and the result.
   const size_t x = pass == Pass::kInputGradient ? 2 : 0;

@@ -6,10 +6,10 @@
 namespace gradloom::cuda {
 
 PreparedKernel lower_decomposed(const Lowering& n, DType factors, std::string slow_path) {
-  Builder builder(n.outer.origin);
-  Values values = builder.inputs(n.graph.types(n.outer.operands));
+  Builder builder(n.spec.origin);
+  Values values = builder.inputs(n.spec.operands);
   for (Value& value : values) value = is_half(value.dtype()) ? convert(value, DType::kF32) : value;
-  values = n.node.op->decompose(values, n.attributes);
+  values = n.spec.op->decompose(values, n.attributes);
   for (size_t i = 0; i < values.size(); ++i) values[i] = convert(values[i], n.results[i].dtype);
 
   Graph graph = legalize(builder.finish(values), std::bind_front(&Backend::keeps, &n.backend));

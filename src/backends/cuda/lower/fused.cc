@@ -123,19 +123,13 @@ class Printer {
   Code code_;
 };
 
-PreparedKernel lower_region(const Lowering& n, const Graph& region) {
-  const Printer printer(region, n.operands, n.results);
-  printer.launch(n.sequence);
-  return n.sequence.finish(printer.in_place());
-}
-
 }  // namespace
 
-PreparedKernel lower_fused(const Lowering& n) { return lower_region(n, *n.node.regions[0]); }
-
-PreparedKernel lower_as_fused(const Lowering& n) {
-  Builder builder;
-  return lower_region(n, builder.finish(builder.copy(n.node, builder.inputs(n.graph.types(n.outer.operands)))));
+PreparedKernel lower_fused(const Lowering& n) {
+  const Region region = n.spec.as_region();
+  const Printer printer(*region, n.operands, n.results);
+  printer.launch(n.sequence);
+  return n.sequence.finish(printer.in_place());
 }
 
 void launch_conversion(Sequence& sequence, const Array& to, const Array& from, const Ints& permutation) {

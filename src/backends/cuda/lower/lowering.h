@@ -1,4 +1,5 @@
-// From a node to what it queues: a function for each operator, which holds its kernels' bodies and gives them sizes.
+// From a description to what it queues: a function for each operator, which holds its kernels' bodies and gives them
+// sizes.
 #pragma once
 
 #include "backends/cuda/codegen/code.h"
@@ -12,12 +13,10 @@ struct Lowering {
   Sequence& sequence;
   Faults& faults;
   bool allows_tf32;
-  const Graph& graph;
-  const Node& outer;  // of the graph
-  const Node& node;   // its core: see ops/storage.h
+  const KernelSpec& spec;
   ArrayList operands;
   ArrayList results;
-  const Attributes& attributes = node.attributes;
+  const Attributes& attributes = spec.attributes;
   const Array& result = results[0];
 
   const Array& operator[](size_t operand) const { return operands[operand]; }
@@ -25,10 +24,8 @@ struct Lowering {
 
 inline Parameter packed(std::string name, const Array& array) { return {std::move(name), array, Parameter::kInPacks}; }
 
-// fused.cc
+// fused.cc: a fused region, or any operator that one could hold.
 PreparedKernel lower_fused(const Lowering& n);
-// Any node that a fused region could hold, alone.
-PreparedKernel lower_as_fused(const Lowering& n);
 // Copies `from`, with its axes permuted if a permutation is given, converting the elements.
 void launch_conversion(Sequence& sequence, const Array& to, const Array& from, const Ints& permutation = {});
 // The array itself if it has this type, or else a copy in scratch.

@@ -95,7 +95,7 @@ PreparedKernel lower_gather(const Lowering& n) {
       .parameters = {packed("x", n[0]),
                      {"indices", n[1]},
                      packed("y", n.result),
-                     {"fault", n.faults.for_indices(n.outer.origin.source, fold.length)}},
+                     {"fault", n.faults.for_indices(n.spec.origin.source, fold.length)}},
       .sizes = {{"kLength", fold.length}, {"kInner", fold.inner}, {"kCount", n[1].size()}},
       .width = pack_width(fold.inner, n.results),
       .body = kGather,

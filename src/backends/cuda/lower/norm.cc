@@ -59,7 +59,7 @@ constexpr const char* kMomentsTerm = R"(
       })";
 
 Code row_code(const Lowering& n, const std::vector<Parameter>& parameters, const char* rest) {
-  const bool centers = n.node.is(op::kLayerNorm) || n.node.is(op::kLayerNormGrad);
+  const bool centers = n.spec.is(op::kLayerNorm) || n.spec.is(op::kLayerNormGrad);
   const std::string epsilon = literal(filled({DType::kF32, {}}, n.attributes[attr::kEpsilon]));
   return {.parameters = chain(std::vector{packed("x", n[0]), packed("scale", n[1])}, parameters),
           .sizes = {{"kCenters", centers ? 1 : 0}},
@@ -73,7 +73,7 @@ Fold over_rows(const Type& x) { return {1, x.size() / x.shape.back(), x.shape.ba
 PreparedKernel lower_norm(const Lowering& n) {
   const Parameter y = packed("y", n.result);
   const Code code =
-      n.node.is(op::kLayerNorm) ? row_code(n, {packed("bias", n[2]), y}, kLayerNorm) : row_code(n, {y}, kRmsNorm);
+      n.spec.is(op::kLayerNorm) ? row_code(n, {packed("bias", n[2]), y}, kLayerNorm) : row_code(n, {y}, kRmsNorm);
   launch_rows(n.sequence, code, n[0]);
   return n.sequence.finish({{0, 0}});
 }
@@ -84,7 +84,7 @@ PreparedKernel lower_norm_grad(const Lowering& n) {
   const Parameter statistics = {"statistics", n.sequence.scratch({DType::kF32, {fold.length, 2}})};
   launch_rows(n.sequence, row_code(n, {dy, packed("dx", n.result), statistics}, kInputGradient), n[0]);
 
-  const bool has_bias = n.node.is(op::kLayerNormGrad);
+  const bool has_bias = n.spec.is(op::kLayerNormGrad);
   Code code = {.parameters = {packed("x", n[0]), dy, statistics, {"dscale", n.results[1]}},
                .width = pack_width(fold.inner, {n[0], n[2]}),
                .body = substitute(kVectorGradients, {{"$add_bias", has_bias ? "add1(lane, dys.lanes[lane]);" : ""}})};

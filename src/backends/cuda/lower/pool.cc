@@ -1,7 +1,6 @@
 #include "backends/cuda/codegen/scalar.h"
 #include "backends/cuda/codegen/window.h"
 #include "backends/cuda/lower/lowering.h"
-#include "ops/storage.h"
 
 namespace gradloom::cuda {
 namespace {
@@ -52,16 +51,6 @@ bool always_meets(const Window& window, const Shape& input) {
   return true;
 }
 
-// A window that is known to hold each position that an unpooling is given.
-std::optional<Window> window_behind(const Lowering& n) {
-  const Node* pool = n.graph.producer(n.outer.operands[1]);
-  if (pool == nullptr || !core_of(*pool).is(op::kMaxPool) || n.graph.type(pool->operands[0]).shape != n.result.shape) {
-    return std::nullopt;
-  }
-  const Window window = window_of(core_of(*pool).attributes);
-  return always_meets(window, spatial_shape(n.result.shape)) ? std::optional(window) : std::nullopt;
-}
-
 }  // namespace
 
 PreparedKernel lower_max_pool(const Lowering& n) {
@@ -76,14 +65,15 @@ PreparedKernel lower_max_pool(const Lowering& n) {
 }
 
 PreparedKernel lower_max_unpool(const Lowering& n) {
-  const std::optional<Window> window = window_behind(n);
-  if (!window) return lower_decomposed(n, DType::kF32, "unpooling without a known window sorts its positions");
+  if (!n.attributes.has(attr::kSize) || !always_meets(window_of(n.attributes), spatial_shape(n.result.shape))) {
+    return lower_decomposed(n, DType::kF32, "unpooling without a known window sorts its positions");
+  }
   const int64_t channels = n.result.shape.back();
   Code code = {.parameters = {packed("dy", n[0]), packed("where", n[1]), packed("dx", n.result)},
                .sizes = {{"kChannels", channels}},
                .width = pack_width(channels, n.results),
                .body = kMaxUnpool};
-  define_window(code, spatial_shape(n.result.shape), *window);
+  define_window(code, spatial_shape(n.result.shape), window_of(n.attributes));
   launch_each(n.sequence, code, n.result.size());
   return n.sequence.finish();
 }

@@ -71,7 +71,7 @@ PreparedKernel lower_scatter(const Lowering& n) {
 
   const Array rows = sequence.scratch({DType::kI64, {count}});
   const Array order = sequence.scratch(rows);
-  const Array fault = n.faults.for_indices(n.outer.origin.source, fold.length);
+  const Array fault = n.faults.for_indices(n.spec.origin.source, fold.length);
   launch_each(sequence,
               {.parameters = {{"indices", n[1]}, {"rows", rows}, {"fault", fault}},
                .sizes = {{"kLength", fold.length}},
@@ -85,7 +85,7 @@ PreparedKernel lower_scatter(const Lowering& n) {
   const DType dtype = n.result.dtype;
   const Array carries = sequence.scratch({dtype, {fold.outer, chunks > 1 ? chunks : 0, fold.inner}});
   const auto stage = [&](const char* body, const char* middle_axis) -> Code {
-    const std::string combine = expression(n.node.op->scalar, dtype, dtype, {"a", "b"});
+    const std::string combine = expression(n.spec.op->scalar, dtype, dtype, {"a", "b"});
     return {
         .parameters = {{"rows", sorted_rows},
                        {"order", order},

@@ -42,18 +42,18 @@ constexpr const char* kCrossEntropyGrad = R"(
 }  // namespace
 
 PreparedKernel lower_softmax(const Lowering& n) {
-  const std::string body = std::string(kSumOfPowers) + (n.node.is(op::kSoftmax) ? kSoftmax : kLogSoftmax);
+  const std::string body = std::string(kSumOfPowers) + (n.spec.is(op::kSoftmax) ? kSoftmax : kLogSoftmax);
   launch_rows(n.sequence, {.parameters = {packed("x", n[0]), packed("y", n.result)}, .body = body}, n[0]);
   return n.sequence.finish({{0, 0}});
 }
 
 PreparedKernel lower_cross_entropy(const Lowering& n) {
   const int64_t ignore_index = n.attributes[attr::kIgnoreIndex];
-  const Array fault = n.faults.for_labels(n.outer.origin.source, n[0].shape[1], ignore_index);
+  const Array fault = n.faults.for_labels(n.spec.origin.source, n[0].shape[1], ignore_index);
   const std::string ignored = literal(from_ints({DType::kI64, {}}, {ignore_index}));
   Code code = {.parameters = {packed("x", n[0]), {"labels", n[1]}, {"fault", fault}},
                .body = kSumOfPowers + substitute(kLabel, {{"$ignore_index", ignored}})};
-  const bool is_gradient = n.node.is(op::kCrossEntropyGrad);
+  const bool is_gradient = n.spec.is(op::kCrossEntropyGrad);
   if (is_gradient) code.parameters.push_back({"dlosses", n[2]});
   code.parameters.push_back({"y", n.result, is_gradient ? Parameter::kInPacks : Parameter::kSingly});
   code.body += is_gradient ? kCrossEntropyGrad : kCrossEntropy;
