@@ -74,8 +74,6 @@ Flags active_loop_values(const Graph& region, Flags wrt, int64_t carried, int64_
   }
 }
 
-bool is_differentiable(const Op& op) { return op.gradient != nullptr || op.decompose != nullptr || op.regions > 0; }
-
 Tape::Tape(Builder& builder, const Graph& graph, const Values& inputs, const Flags& wrt, const Flags& seeded,
            std::shared_ptr<Stitcher> stitcher)
     : builder_(builder),

@@ -49,7 +49,4 @@ Flags active_values(const Graph& graph, const Flags& wrt);
 // from the outputs that begin at `first_output`.
 Flags active_loop_values(const Graph& region, Flags wrt, int64_t carried, int64_t first_output);
 
-// Whether autodiff can go through an operator: by its rule, its decomposition or its regions.
-bool is_differentiable(const Op& op);
-
 }  // namespace gradloom

@@ -1,6 +1,7 @@
 // What the IR knows about an operator. The operators themselves are in ops/, each with its rules side by side.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include "ir/axes.h"

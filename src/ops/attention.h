@@ -11,6 +11,7 @@ namespace op {
 // fewer heads, each serving a run of q's. The mask is [batch, heads, queries, keys], where all but the last may be 1.
 extern const Op kAttention;
 extern const Op kAttentionGrad;  // (q, k, v, dy, mask?) {scale, hides?, guard?} -> dq, dk, dv
+inline constexpr std::array kAttentionOps = {&kAttention, &kAttentionGrad};
 }  // namespace op
 
 // In both, the mask may be empty.

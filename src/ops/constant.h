@@ -10,6 +10,7 @@ namespace gradloom {
 namespace op {
 extern const Op kConstant;  // {value}
 extern const Op kIota;      // {shape}: each element's row-major position, as i64
+inline constexpr std::array kConstantOps = {&kConstant, &kIota};
 }  // namespace op
 
 Value constant(Builder& builder, Tensor value);

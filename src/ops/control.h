@@ -20,6 +20,7 @@ extern const Op kWhile;
 extern const Op kFused;
 
 extern const Op kStopGradient;  // (x): x, as a constant for autodiff
+inline constexpr std::array kControlOps = {&kCall, &kIf, &kScan, &kWhile, &kFused, &kStopGradient};
 }  // namespace op
 
 struct ScanLayout {

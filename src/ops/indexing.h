@@ -17,6 +17,8 @@ extern const Op kScatterMax;
 extern const Op kScatterMin;
 // (x) {descending}: the stable order of the last axis. NaN is the greatest.
 extern const Op kArgSort;
+inline constexpr std::array kIndexingOps = {&kGather,     &kScatter,    &kScatterAdd, &kScatterMul,
+                                            &kScatterMax, &kScatterMin, &kArgSort};
 }  // namespace op
 
 // These take indices of any integer type.

@@ -12,6 +12,7 @@ extern const Op kBroadcast;  // (x) {shape, axes}: x repeated along the result's
 extern const Op kSlice;      // (x) {shape, starts, steps}: result[i] = x[starts + i * steps]; a step may be negative
 extern const Op kPad;        // (x, fill) {shape, starts, steps}: result[starts + i * steps] = x[i], the rest is `fill`
 extern const Op kConcat;     // (x...) {axis}
+inline constexpr std::array kMovementOps = {&kReshape, &kTranspose, &kBroadcast, &kSlice, &kPad, &kConcat};
 }  // namespace op
 
 Value reshape(Value x, const Shape& shape);

@@ -16,6 +16,8 @@ extern const Op kRmsNormGrad;    // (x, scale, dy) {epsilon} -> dx, dscale
 extern const Op kBatchNorm;      // (x, scale, bias) {epsilon} -> y, mean, variance
 extern const Op kBatchNormGrad;  // (x, scale, mean, variance, dy) {epsilon} -> dx, dscale, dbias
 extern const Op kMoments;        // (x) -> mean, variance
+inline constexpr std::array kNormOps = {&kLayerNorm, &kLayerNormGrad, &kRmsNorm, &kRmsNormGrad,
+                                        &kBatchNorm, &kBatchNormGrad, &kMoments};
 }  // namespace op
 
 // An empty scale is ones, and an empty bias is zeros.

@@ -5,18 +5,8 @@ namespace gradloom {
 const std::vector<const Op*>& all_ops() {
   static const std::vector<const Op*> table = [] {
     using namespace op;
-    // clang-format off
-    std::vector<const Op*> ops = {
-        &kConstant, &kIota,
-        &kReshape, &kTranspose, &kBroadcast, &kSlice, &kPad, &kConcat,
-        &kReduceSum, &kReduceProd, &kReduceMax, &kReduceMin, &kCumSum,
-        &kGather, &kScatter, &kScatterAdd, &kScatterMul, &kScatterMax, &kScatterMin, &kArgSort,
-        &kMatmul, &kConv, &kConvInputGrad, &kConvWeightGrad, &kMaxPool, &kMaxUnpool,
-        &kSoftmax, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad, &kAttention, &kAttentionGrad,
-        &kLayerNorm, &kLayerNormGrad, &kRmsNorm, &kRmsNormGrad, &kBatchNorm, &kBatchNormGrad, &kMoments,
-        &kCall, &kIf, &kScan, &kWhile, &kFused, &kStopGradient,
-    };
-    // clang-format on
+    auto ops = chain(std::vector<const Op*>(), kConstantOps, kMovementOps, kReduceOps, kIndexingOps, kMatmulOps,
+                     kWindowOps, kSoftmaxOps, kAttentionOps, kNormOps, kControlOps);
     for (const Op& row : elementwise_ops()) ops.push_back(&row);
     return ops;
   }();

@@ -12,6 +12,7 @@ extern const Op kReduceProd;
 extern const Op kReduceMax;  // ties share the gradient equally
 extern const Op kReduceMin;
 extern const Op kCumSum;  // (x) {axis}
+inline constexpr std::array kReduceOps = {&kReduceSum, &kReduceProd, &kReduceMax, &kReduceMin, &kCumSum};
 }  // namespace op
 
 // `axes` may come in any order, and count from the end if negative.

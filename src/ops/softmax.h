@@ -11,6 +11,7 @@ extern const Op kLogSoftmax;  // (x)
 // (logits [rows, classes], labels i64 [rows]) {ignore_index}: each row's loss, which is 0 if its label is ignored.
 extern const Op kCrossEntropy;
 extern const Op kCrossEntropyGrad;  // (logits, labels, dlosses) {ignore_index}
+inline constexpr std::array kSoftmaxOps = {&kSoftmax, &kLogSoftmax, &kCrossEntropy, &kCrossEntropyGrad};
 }  // namespace op
 
 // Over any axis.

@@ -16,6 +16,7 @@ extern const Op kMaxPool;         // (x) -> y, and as i32 the row-major spatial 
 // (dy, where) {shape}: adds each element at its spatial position, in zeros. As a pooling's gradient it has that
 // window too, which tells a kernel where to look.
 extern const Op kMaxUnpool;
+inline constexpr std::array kWindowOps = {&kConv, &kConvInputGrad, &kConvWeightGrad, &kMaxPool, &kMaxUnpool};
 }  // namespace op
 
 Window window_of(const Attributes& attributes);

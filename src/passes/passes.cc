@@ -46,7 +46,7 @@ std::span<const Pass> all_passes() {
       {"fuse-converts", [](const Graph& graph) { return fuse_converts(graph, [](const auto&...) { return true; }); }},
       {"fuse", fuse_elementwise},
       {"join-updates", join_updates, false},
-      {attr::kRecompute, recompute, false},
+      {"recompute", recompute, false},
   };
   return table;
 }

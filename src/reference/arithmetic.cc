@@ -61,8 +61,6 @@ void for_each_tap(const Shape& x, const Shape& y, const Window& window, const Vi
   });
 }
 
-}  // namespace
-
 Tensors elementwise(const Application& n) {
   Tensor result = uninitialized(n.result);
   const auto operand = [&](size_t i) { return i < n.operands.size() ? n[i].data() : nullptr; };
@@ -171,6 +169,17 @@ Tensors max_pool(const Application& n) {
   });
   std::ranges::replace(where, -1, 0);
   return {from_doubles(n.results[0], y), from_ints(n.results[1], where)};
+}
+
+}  // namespace
+
+Rule arithmetic_rule(const Op& op) {
+  static const std::unordered_map<const Op*, Rule> table = {
+      {&op::kCumSum, cum_sum},     {&op::kArgSort, arg_sort},    {&op::kMatmul, matmul},   {&op::kConv, conv},
+      {&op::kConvInputGrad, conv}, {&op::kConvWeightGrad, conv}, {&op::kMaxPool, max_pool}};
+  if (op.kind == OpKind::kElementwise) return elementwise;
+  if (op.kind == OpKind::kReduction) return reduce;
+  return table.contains(&op) ? table.at(&op) : nullptr;
 }
 
 }  // namespace gradloom::reference

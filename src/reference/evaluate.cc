@@ -10,8 +10,6 @@
 namespace gradloom::reference {
 namespace {
 
-using Rule = Tensors (*)(const Application&);
-
 Tensors run(const Graph& graph, const Tensors& inputs, Budget& budget);
 
 bool holds(const Tensor& condition) { return *condition.data<bool>(); }
@@ -59,28 +57,14 @@ Rule rule_for(const Op& op) {
       {&op::kConstant, [](const Application& n) { return Tensors{n.attributes[attr::kValue]}; }},
       {&op::kIota, [](const Application& n) { return Tensors{from_ints(n.result, iota(0, n.result.size()))}; }},
       {&op::kReshape, [](const Application& n) { return Tensors{n[0].reshaped(n.result.shape)}; }},
-      {&op::kTranspose, transpose},
-      {&op::kBroadcast, broadcast},
-      {&op::kSlice, slice},
-      {&op::kPad, pad},
-      {&op::kConcat, concat},
-      {&op::kGather, gather},
-      {&op::kCumSum, cum_sum},
-      {&op::kArgSort, arg_sort},
-      {&op::kMatmul, matmul},
-      {&op::kConv, conv},
-      {&op::kConvInputGrad, conv},
-      {&op::kConvWeightGrad, conv},
-      {&op::kMaxPool, max_pool},
       {&op::kCall, call},
       {&op::kFused, call},
       {&op::kIf, branch},
       {&op::kScan, scan},
       {&op::kWhile, loop},
   };
-  if (op.kind == OpKind::kElementwise) return elementwise;
-  if (op.kind == OpKind::kReduction) return reduce;
-  if (is_scatter(op)) return scatter;
+  if (const Rule rule = arithmetic_rule(op)) return rule;
+  if (const Rule rule = movement_rule(op)) return rule;
   if (HostOp::of(op) != nullptr) return host;
   return table.contains(&op) ? table.at(&op) : nullptr;
 }
@@ -121,8 +105,6 @@ int64_t stored_elements(const Graph& graph, const ValueIds& values) {
 }
 
 }  // namespace
-
-bool can_evaluate(const Op& op) { return rule_for(op) != nullptr || op.decompose != nullptr; }
 
 Tensors evaluate(const Graph& graph, const Node& node, const Tensors& operands) {
   Budget unlimited;

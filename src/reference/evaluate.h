@@ -12,7 +12,6 @@ using Tensors = std::vector<Tensor>;
 
 Tensors evaluate(const Graph& graph, const Tensors& inputs);
 Tensors evaluate(const Graph& graph, const Node& node, const Tensors& operands);
-bool can_evaluate(const Op& op);
 
 // Evaluates a graph's values on demand, each at most once, while the graph is still being built.
 class LazyEvaluator {

@@ -52,8 +52,6 @@ void for_each_indexed(const Application& n, const Visit& visit) {
   });
 }
 
-}  // namespace
-
 Tensors transpose(const Application& n) {
   const Ints inverse = inverse_permutation(n.attributes[attr::kPermutation]);
   return read_each(n, [&](const Ints& index) { return pick(index, inverse); });
@@ -102,6 +100,16 @@ Tensors scatter(const Application& n) {
     combine(element, n[2].data() + update * width, element, nullptr, 1);
   });
   return {result};
+}
+
+}  // namespace
+
+Rule movement_rule(const Op& op) {
+  static const std::unordered_map<const Op*, Rule> table = {{&op::kTranspose, transpose}, {&op::kBroadcast, broadcast},
+                                                            {&op::kSlice, slice},         {&op::kPad, pad},
+                                                            {&op::kConcat, concat},       {&op::kGather, gather}};
+  if (is_scatter(op)) return scatter;
+  return table.contains(&op) ? table.at(&op) : nullptr;
 }
 
 }  // namespace gradloom::reference

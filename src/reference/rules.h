@@ -31,22 +31,10 @@ inline int64_t position_of(const Ints& index, const Shape& shape) {
   return position;
 }
 
-// movement.cc
-Tensors transpose(const Application& n);
-Tensors broadcast(const Application& n);
-Tensors slice(const Application& n);
-Tensors pad(const Application& n);
-Tensors concat(const Application& n);
-Tensors gather(const Application& n);
-Tensors scatter(const Application& n);
+using Rule = Tensors (*)(const Application&);
 
-// arithmetic.cc
-Tensors elementwise(const Application& n);
-Tensors reduce(const Application& n);
-Tensors cum_sum(const Application& n);
-Tensors arg_sort(const Application& n);
-Tensors matmul(const Application& n);
-Tensors conv(const Application& n);
-Tensors max_pool(const Application& n);
+// Each file has the rules of some operators, and gives null for the rest.
+Rule movement_rule(const Op& op);
+Rule arithmetic_rule(const Op& op);
 
 }  // namespace gradloom::reference

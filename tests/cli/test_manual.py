@@ -135,3 +135,12 @@ def test_options_exist(page, known_options):
     calls = [found[0] for text in lines + spans if (found := re.search(r"^--.*|(?:^| )gradloom [a-z][^|#]*", text))]
     scripts = "".join(script.read_text() for script in page.parent.glob("*.py"))
     assert options_in(" ".join(calls)) <= known_options | options_in(scripts)
+
+
+def test_the_worked_examples_for_contributors_are_in_the_source():
+    examples = re.findall(r"```cpp\n// (\S+)\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text(), re.S)
+    assert len(examples) >= 10
+    for path, code in examples:
+        source = " ".join((ROOT / path).read_text().split())
+        for piece in re.split(r"^ *\.\.\.$", code, flags=re.M):
+            assert " ".join(piece.split()) in source, path

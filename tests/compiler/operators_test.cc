@@ -62,8 +62,8 @@ class Operator : public testing::TestWithParam<const Op*> {
 TEST_P(Operator, HasItsRulesAndACase) {
   const Op& op = *GetParam();
   EXPECT_NE(op.infer, nullptr);
-  EXPECT_TRUE(reference::can_evaluate(op));
-  EXPECT_TRUE(is_differentiable(op)) << "give it a gradient, a decomposition, or no_gradient";
+  EXPECT_TRUE(op.gradient != nullptr || op.decompose != nullptr || op.regions > 0)
+      << "give it a gradient, a decomposition, or no_gradient";
   EXPECT_FALSE(cases().empty()) << "add a row to operator_cases.cc";
   for (const OperatorCase& c : cases()) {
     const std::string text = to_text(c.graph(DType::kI32) ? *c.graph(DType::kI32) : parse(c.text(DType::kF32)));
