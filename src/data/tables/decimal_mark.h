@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <set>
 
 #include "data/tables/numbers.h"
 
@@ -22,7 +21,7 @@ class DecimalEvidence {
   DecimalEvidence(char mark, char separator) : mark_(mark), separator_(separator) {}
 
   // `text` is a number under the mark.
-  void observe(std::string_view text, size_t column, const std::function<std::string()>& place);
+  void observe(std::string_view text, const std::function<std::string()>& place);
   // A number that rules out the other mark, and where it is. Empty if there is none.
   const std::string& proof() const { return proof_; }
   // A number that the other mark would give another value, unless nothing suggests that mark.
@@ -34,8 +33,6 @@ class DecimalEvidence {
   std::string proof_;
   std::optional<Doubt> comma_;
   std::optional<Doubt> point_;
-  std::set<size_t> with_marks_;  // columns
-  std::set<size_t> without_marks_;
 };
 
 }  // namespace gradloom::data

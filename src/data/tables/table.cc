@@ -119,8 +119,7 @@ class Reading {
 
   double parse(std::string_view text, size_t row, size_t column, bool is_target) {
     if (const std::optional<double> value = parse_number(text, mark_)) {
-      if (marks_.proof().empty() && !std::isnan(*value))
-        marks_.observe(text, column, [&] { return place(row, column); });
+      if (marks_.proof().empty() && !std::isnan(*value)) marks_.observe(text, [&] { return place(row, column); });
       return *value;
     }
     if (parse_number(text, other_mark(mark_))) {
