@@ -23,6 +23,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # Designated initialisers leave defaults out on purpose.
 add_compile_options(-Wall -Wextra -Wpedantic -Wno-missing-field-initializers)
 if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # By default GCC collects its garbage from 128 MiB on, which a group soon reaches.
+  add_compile_options(--param=ggc-min-heapsize=655360)
   # GCC reports these falsely inside std::vector, in places that depend on which files share a group.
   add_compile_options(-Wno-array-bounds -Wno-free-nonheap-object -Wno-stringop-overflow)
 endif()

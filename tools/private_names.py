@@ -16,12 +16,13 @@ VALUE = re.compile(
     r"^(?!namespace|struct|class|enum|using|template|static_assert|TEST)\w[^(={\n]*?[ *&](\w+)(?:\(|\[| =)",
     re.MULTILINE,
 )
-# Highway includes each kernel once for every instruction set, so those stay apart.
-APART = ("gradloom_backends_cpu_kernels", "kernels_test")
+# Highway includes such a file once for every instruction set, so it is in no group.
+VECTORISED = "#define HWY_TARGET_INCLUDE"
 
 
 def private_names(path: Path) -> set[str]:
-    code = "".join(PRIVATE.findall(path.read_text()))
+    text = path.read_text()
+    code = "" if VECTORISED in text else "".join(PRIVATE.findall(text))
     return {*TYPE.findall(code), *VALUE.findall(code)}
 
 
@@ -30,7 +31,7 @@ def main() -> None:
     for entry in json.loads(Path(sys.argv[1]).read_text()):
         target = entry["output"].split("CMakeFiles/")[1].split(".dir/")[0]
         path = Path(entry["file"])
-        if target not in APART and path.is_relative_to(Path.cwd()):
+        if target != "kernels_test" and path.is_relative_to(Path.cwd()):
             for name in private_names(path):
                 owners[target, name].append(str(path.relative_to(Path.cwd())))
     clashes = [f"{name} is in {' and '.join(paths)}" for (_, name), paths in sorted(owners.items()) if len(paths) > 1]

@@ -30,7 +30,7 @@ using AxisLoops = std::vector<AxisLoop>;
 struct NodeSlots {
   const Op& op;
   const Attributes& attributes;
-  Types types;
+  std::vector<Type> types;
   size_t result;  // the first result's slot
 
   bool is(const Op& other) const { return &op == &other; }

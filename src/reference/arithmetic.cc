@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/window.h"
+#include "ops/ops.h"
 #include "reference/rules.h"
 
 namespace gradloom::reference {

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "base/index.h"
+#include "ops/ops.h"
 #include "reference/rules.h"
 
 namespace gradloom::reference {

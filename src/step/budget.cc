@@ -40,10 +40,10 @@ struct Search {
       const std::unique_ptr<Workspace> room = workspace.trial(own.run, position);
       if (is_limited) room->compiler().limit_arena(budget - trial.state.total());
       int64_t most = 0;
-      room->on_plan = [&](const Graph& lowered, const Plan& plan) {
+      room->on_plan = [&](const Graph& /*lowered*/, const Plan& plan) {
         if (plan.task.arena_bytes() + plan.kept_bytes <= most) return;
         most = plan.task.arena_bytes() + plan.kept_bytes;
-        trial.largest_buffer = describe_largest(lowered, plan);
+        trial.largest_buffer = describe_largest(plan);
       };
       Stepper stepper(network, own, 1, *room);
       trial.time = stepper.estimate(loaded).cost.time;

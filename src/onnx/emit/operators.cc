@@ -134,11 +134,11 @@ Name scatter(const Site& n) {
 
 Name matmul(const Site& n) {
   const int64_t rank = n.result.rank();
-  const auto factor = [&](size_t operand, const char* is_transposed) {
-    if (n.integer(is_transposed) == 0) return n[operand];
+  const auto factor = [&](size_t operand, AttributeKey<bool> is_transposed) {
+    if (!n.node.attributes[is_transposed]) return n[operand];
     return n.transpose(n[operand], chain(iota(0, rank - 2), Ints{rank - 1, rank - 2}));
   };
-  const Name product = n.add("MatMul", {factor(0, "transpose_a"), factor(1, "transpose_b")});
+  const Name product = n.add("MatMul", {factor(0, attr::kTransposeA), factor(1, attr::kTransposeB)});
   return n.operands.size() == 3 ? n.add("Add", {product, n[2]}) : product;
 }
 

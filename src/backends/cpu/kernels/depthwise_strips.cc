@@ -76,9 +76,10 @@ HWY_INLINE void prefetch_share(const Strip& strip, int64_t channels, int64_t cha
   fetch(target, strip.target_step);
 }
 
+// A function for each count of pixels, since one that held them all would take three times as long to compile.
 template <int kPixels>
-void filter_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* weights,
-                  float* target) {
+HWY_NOINLINE HWY_FLATTEN void filter_strip(Strip strip, int64_t channels, bool prefetch, const float* source,
+                                           const float* weights, float* target) {
   for_each_vector_run<kPixels>(channels, [&]<int kVectors>(auto at) HWY_ATTR {
     for (int v = 0; prefetch && v < kVectors; ++v) {
       prefetch_share<kPixels>(strip, channels, at.begin + v * kLanes, source, target);
@@ -100,7 +101,8 @@ void filter_strip(Strip strip, int64_t channels, bool prefetch, const float* sou
 }
 
 template <int kPixels>
-void correlate_strip(Strip strip, int64_t channels, bool prefetch, const float* source, const float* dy, float* dw) {
+HWY_NOINLINE HWY_FLATTEN void correlate_strip(Strip strip, int64_t channels, bool prefetch, const float* source,
+                                              const float* dy, float* dw) {
   for_each_vector_run<kPixels>(channels, [&]<int kVectors>(auto at) HWY_ATTR {
     for (int v = 0; prefetch && v < kVectors; ++v) {
       prefetch_share<kPixels>(strip, channels, at.begin + v * kLanes, source, dy);
@@ -128,8 +130,8 @@ HWY_INLINE void with_constant(int64_t pixels, const Work& work) {
   if constexpr (kPixels > 1) with_constant<kPixels - 1>(pixels, work);
 }
 
-HWY_FLATTEN void filter_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch,
-                               const float* source, const float* weights, float* target) {
+void filter_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch, const float* source,
+                   const float* weights, float* target) {
   stencil.for_each_strip(strips, [&](const Strip& strip) HWY_ATTR {
     with_constant(strip.pixels, [&]<int kPixels>() HWY_ATTR {
       filter_strip<kPixels>(strip, channels, prefetch, source + strip.image, weights, target + strip.target);
@@ -137,8 +139,8 @@ HWY_FLATTEN void filter_strips(const Stencil& stencil, Interval strips, int64_t 
   });
 }
 
-HWY_FLATTEN void correlate_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch,
-                                  const float* x, const float* dy, float* dw) {
+void correlate_strips(const Stencil& stencil, Interval strips, int64_t channels, bool prefetch, const float* x,
+                      const float* dy, float* dw) {
   stencil.for_each_strip(strips, [&](const Strip& strip) HWY_ATTR {
     with_constant(strip.pixels, [&]<int kPixels>() HWY_ATTR {
       correlate_strip<kPixels>(strip, channels, prefetch, x + strip.image, dy + strip.target, dw);
