@@ -137,7 +137,7 @@ class Block {
   void* packing_;
 };
 
-int worthwhile_threads(const AttentionShape& s) {
+int attention_threads(const AttentionShape& s) {
   const int64_t scores = s.batch * s.heads * s.queries * s.keys;
   const int64_t worthwhile = std::min(s.batch * s.heads * blocks_per_head(s), 8 * scores / kWorkPerThread);
   return static_cast<int>(std::clamp<int64_t>(worthwhile, 1, thread_count()));
@@ -147,7 +147,7 @@ int worthwhile_threads(const AttentionShape& s) {
 
 Attention::Attention(const AttentionShape& shape)
     : shape_(shape),
-      threads_(worthwhile_threads(shape)),
+      threads_(attention_threads(shape)),
       parts_(std::clamp<int64_t>(threads_ / (shape.batch * shape.kv_heads), 1, blocks_per_kv_head(shape))) {}
 
 // Each thread's own space, and then its sums for dk and dv. If there are several parts, no thread has more than one.

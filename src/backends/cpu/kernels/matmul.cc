@@ -19,7 +19,7 @@ double serial_time(int64_t m, int64_t n, int64_t k) {
          static_cast<double>(kElementTime * (m * k + k * n + m * n));
 }
 
-int worthwhile_threads(const MatmulShape& shape) {
+int product_threads(const MatmulShape& shape) {
   const double time = static_cast<double>(shape.batch) * serial_time(shape.m, shape.n, shape.k);
   return static_cast<int>(std::clamp<double>(time / kForkTime, 1, thread_count()));
 }
@@ -41,7 +41,7 @@ Gemm transposed(const Gemm& column) {
 }  // namespace
 
 Matmul::Matmul(const MatmulShape& shape, DType c)
-    : shape_(shape), threads_(worthwhile_threads(shape)), piece_{shape.m, shape.n, shape.k} {
+    : shape_(shape), threads_(product_threads(shape)), piece_{shape.m, shape.n, shape.k} {
   for (int k_parts = 1; k_parts <= threads_; ++k_parts) {
     for (int n_parts = 1; k_parts * n_parts <= threads_; ++n_parts) {
       for (int m_parts = 1; k_parts * n_parts * m_parts <= threads_; ++m_parts) {
