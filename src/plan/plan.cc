@@ -1,6 +1,7 @@
 #include "plan/plan.h"
 
 #include "ops/constant.h"
+#include "ops/control.h"
 #include "ops/host.h"
 #include "plan/arena.h"
 #include "plan/control_flow.h"
