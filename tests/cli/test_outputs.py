@@ -273,8 +273,15 @@ def test_the_model_is_written_before_the_trace(cli, faults):
 
 
 def test_a_folder_that_is_removed_never_costs_the_model(cli):
+    def remove(process):
+        # A running process could add a file just before the folder goes.
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        shutil.rmtree("run")
+        process.send_signal(signal.SIGCONT)
+
     command = f"train {INPUTS} --out run/out.onnx --checkpoint run --tensorboard run"
-    status, stderr = midway(cli, command, lambda process: shutil.rmtree("run"))
+    status, stderr = midway(cli, command, remove)
     assert status == 1 and "error: cannot write run/events" in stderr and "error: cannot write run/step-" in stderr
     assert predict("run/out.onnx") == expected(cli, "--steps 3000")
 

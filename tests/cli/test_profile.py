@@ -19,7 +19,12 @@ def test_the_trace_holds_each_step_and_the_kernels_inside_it(cli):
     products = [event for event in events if event["name"] == "matmul"]
     assert len(steps) == 3
     assert [event["cat"] for event in products] == ["forward", "backward"] * 3
-    assert products[0]["args"] == {"source": 'a "layer"', "flops": 2 * 32 * 64 * 64, "bytes": 4 * 128 * 64}
+    assert products[0]["args"] == {
+        "source": 'a "layer"',
+        "kernel": "matmul(f32[32,64], f32[64,64]) {transpose_a=0, transpose_b=0} -> f32[32,64]",
+        "flops": 2 * 32 * 64 * 64,
+        "bytes": 4 * 128 * 64,
+    }
     assert steps[0]["ts"] <= products[0]["ts"] <= steps[0]["ts"] + steps[0]["dur"]
 
 
