@@ -7,6 +7,6 @@
 
 int main() {
   using namespace gradloom::cpu;
-  set_thread_count(os::available_cores());
+  set_thread_count(gradloom::os::available_cores());
   std::printf("%.1f\n", measure_peak_flops() / 1e9);
 }

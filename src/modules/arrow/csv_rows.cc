@@ -56,7 +56,7 @@ std::optional<CsvRow> CsvRows::next() {
   const auto is_text = [](std::string_view cell) { return !trimmed(cell).empty(); };
   std::optional<CsvRow> row = parse_row();
   // A lone "" is how writers tell a missing value in a table's only column from an empty row.
-  while (row && std::ranges::none_of(row->cells, is_text) && !(row->starts_quoted && row->cells.size() == 1)) {
+  while (row && std::ranges::none_of(row->cells, is_text) && (!row->starts_quoted || row->cells.size() != 1)) {
     row = parse_row();
   }
   return row;

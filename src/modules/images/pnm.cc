@@ -39,7 +39,8 @@ class PnmReader {
       skip_to(rest_.find_first_of("\r\n"));
     }
     int value = 0;
-    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + std::min(most_digits, rest_.size()), value);
+    const std::string_view digits = rest_.substr(0, most_digits);
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
     if (error != std::errc() || value < 0) fail_as_damaged("PNM", "a number is missing");
     skip_to(end - rest_.data());
     return value;
