@@ -99,13 +99,9 @@ void DataFile::write() {
   for (const Part& part : parts_) {
     drop_elements(*part.proto);
     part.proto->set_data_location(pb::TensorProto::EXTERNAL);
-    const Metadata entries = {
-        {"location", name_}, {"offset", std::to_string(part.offset)}, {"length", std::to_string(part.length)}};
-    for (const auto& [key, value] : entries) {
-      pb::StringStringEntryProto& entry = *part.proto->add_external_data();
-      entry.set_key(key);
-      entry.set_value(value);
-    }
+    store_metadata(
+        {{"location", name_}, {"offset", std::to_string(part.offset)}, {"length", std::to_string(part.length)}},
+        *part.proto->mutable_external_data());
   }
 }
 

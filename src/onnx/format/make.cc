@@ -1,4 +1,4 @@
-// An emitted graph as protobuf's messages.
+// From the plain structs to protobuf's messages.
 
 #include <onnx/defs/schema.h>
 
@@ -8,39 +8,35 @@
 namespace gradloom::onnx {
 namespace {
 
-void store_metadata(const Metadata& metadata, google::protobuf::RepeatedPtrField<pb::StringStringEntryProto>& entries) {
-  for (const auto& [key, value] : metadata) {
-    pb::StringStringEntryProto& entry = *entries.Add();
-    entry.set_key(key);
-    entry.set_value(value);
-  }
-}
-
-void store_port(const Port& port, pb::ValueInfoProto& proto) {
-  proto.set_name(port.name);
-  store_metadata(port.metadata, *proto.mutable_metadata_props());
-  pb::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
-  if (port.dtype) type.set_elem_type(code_of(*port.dtype));
-  if (!port.shape) return;
-  pb::TensorShapeProto& shape = *type.mutable_shape();
-  for (size_t axis = 0; axis < port.shape->size(); ++axis) {
-    pb::TensorShapeProto::Dimension& dimension = *shape.add_dim();
-    if ((*port.shape)[axis] != kDynamic) dimension.set_dim_value((*port.shape)[axis]);
-    if (axis < port.axis_names.size() && !port.axis_names[axis].empty()) dimension.set_dim_param(port.axis_names[axis]);
-  }
-}
-
 void store_graph(const GraphDef& graph, const std::string& name, pb::GraphProto& proto);
 
 void store_attribute(const AttributeDef& value, pb::AttributeProto& proto) {
-  if (const auto* tensor = std::get_if<Tensor>(&value)) {
+  if (const auto* integer = std::get_if<int64_t>(&value)) {
+    proto.set_type(pb::AttributeProto::INT);
+    proto.set_i(*integer);
+  } else if (const auto* number = std::get_if<double>(&value)) {
+    proto.set_type(pb::AttributeProto::FLOAT);
+    proto.set_f(static_cast<float>(*number));
+  } else if (const auto* text = std::get_if<std::string>(&value)) {
+    proto.set_type(pb::AttributeProto::STRING);
+    proto.set_s(*text);
+  } else if (const auto* integers = std::get_if<Ints>(&value)) {
+    proto.set_type(pb::AttributeProto::INTS);
+    proto.mutable_ints()->Assign(integers->begin(), integers->end());
+  } else if (const auto* numbers = std::get_if<std::vector<double>>(&value)) {
+    proto.set_type(pb::AttributeProto::FLOATS);
+    for (const double element : *numbers) proto.add_floats(static_cast<float>(element));
+  } else if (const auto* texts = std::get_if<Names>(&value)) {
+    proto.set_type(pb::AttributeProto::STRINGS);
+    proto.mutable_strings()->Assign(texts->begin(), texts->end());
+  } else if (const auto* tensor = std::get_if<Tensor>(&value)) {
     proto.set_type(pb::AttributeProto::TENSOR);
     store_tensor(*tensor, *proto.mutable_t());
   } else if (const auto* graph = std::get_if<std::shared_ptr<const GraphDef>>(&value)) {
     proto.set_type(pb::AttributeProto::GRAPH);
     store_graph(**graph, proto.name(), *proto.mutable_g());
   } else {
-    store_plain_attribute(value, proto);
+    fail("its attribute '{}' is of an unexpected kind", proto.name());
   }
 }
 
@@ -52,14 +48,8 @@ void store_operation(const NodeDef& node, pb::NodeProto& proto) {
 
 void store_node(const NodeDef& node, pb::NodeProto& proto) {
   proto.set_name(node.name);
-  store_operation(node, proto);
-  proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
   store_metadata(node.metadata, *proto.mutable_metadata_props());
-  for (const auto& [key, value] : node.attributes) {
-    pb::AttributeProto& attribute = *proto.add_attribute();
-    attribute.set_name(key);
-    store_attribute(value, attribute);
-  }
+  store_unnamed_node(node, proto);
 }
 
 void store_graph(const GraphDef& graph, const std::string& name, pb::GraphProto& proto) {
@@ -74,8 +64,7 @@ void declare_initializers(const GraphDef& graph, pb::GraphProto& proto) {
   for (const auto& [name, initializer] : graph.initializers) {
     pb::TensorProto& tensor = *proto.add_initializer();
     tensor.set_name(name);
-    tensor.set_data_type(code_of(initializer.value.dtype()));
-    tensor.mutable_dims()->Assign(initializer.value.shape().begin(), initializer.value.shape().end());
+    store_type(initializer.value, tensor);
     store_metadata(initializer.metadata, *tensor.mutable_metadata_props());
   }
 }
@@ -130,6 +119,43 @@ void keep_part(const GraphDef& part, pb::GraphProto& proto) {
 }
 
 }  // namespace
+
+void store_metadata(const Metadata& metadata, Entries& entries) {
+  for (const auto& [key, value] : metadata) {
+    pb::StringStringEntryProto& entry = *entries.Add();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+}
+
+void store_port(const Port& port, pb::ValueInfoProto& proto) {
+  proto.set_name(port.name);
+  store_metadata(port.metadata, *proto.mutable_metadata_props());
+  pb::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
+  if (port.dtype) type.set_elem_type(code_of(*port.dtype));
+  if (!port.shape) return;
+  pb::TensorShapeProto& shape = *type.mutable_shape();
+  for (size_t axis = 0; axis < port.shape->size(); ++axis) {
+    pb::TensorShapeProto::Dimension& dimension = *shape.add_dim();
+    if ((*port.shape)[axis] != kDynamic) dimension.set_dim_value((*port.shape)[axis]);
+    if (axis < port.axis_names.size() && !port.axis_names[axis].empty()) dimension.set_dim_param(port.axis_names[axis]);
+  }
+}
+
+void store_unnamed_node(const NodeDef& node, pb::NodeProto& proto) {
+  store_operation(node, proto);
+  proto.mutable_output()->Assign(node.outputs.begin(), node.outputs.end());
+  for (const auto& [key, value] : node.attributes) {
+    pb::AttributeProto& attribute = *proto.add_attribute();
+    attribute.set_name(key);
+    store_attribute(value, attribute);
+  }
+}
+
+void erase_value_info(const std::set<std::string>& tensors, pb::GraphProto& graph) {
+  google::protobuf::erase_if(*graph.mutable_value_info(),
+                             [&](const pb::ValueInfoProto& info) { return tensors.contains(info.name()); });
+}
 
 void check_schema(const NodeDef& node, const Opsets& opsets) {
   const pb::OpSchema* schema =

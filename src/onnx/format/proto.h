@@ -35,12 +35,19 @@ inline bool is_external(const pb::TensorProto& proto) { return proto.data_locati
 
 // Frees a tensor's elements. Its name, type, shape and whether it was external stay.
 void drop_elements(pb::TensorProto& proto);
-// Sets its type, its shape and its elements, inside the message.
+// Sets its element type and its shape.
+void store_type(const Tensor& tensor, pb::TensorProto& proto);
+// Sets those and its elements, inside the message.
 void store_tensor(const Tensor& tensor, pb::TensorProto& proto);
-// A number, a string, or a list of either. Fails on any other kind.
-void store_plain_attribute(const AttributeDef& value, pb::AttributeProto& proto);
-// Its operator, inputs, outputs and such attributes.
-void store_plain_node(const NodeDef& node, pb::NodeProto& proto);
+
+using Entries = google::protobuf::RepeatedPtrField<pb::StringStringEntryProto>;
+using NodeProtos = google::protobuf::RepeatedPtrField<pb::NodeProto>;
+
+void store_metadata(const Metadata& metadata, Entries& entries);
+void store_port(const Port& port, pb::ValueInfoProto& proto);
+// All of a node but its name and its metadata.
+void store_unnamed_node(const NodeDef& node, pb::NodeProto& proto);
+void erase_value_info(const std::set<std::string>& tensors, pb::GraphProto& graph);
 
 // The values of tensors in a message that holds only their names, types and shapes.
 using Elements = std::map<const pb::TensorProto*, Tensor>;

@@ -10,8 +10,6 @@
 namespace gradloom::onnx {
 namespace {
 
-using Entries = google::protobuf::RepeatedPtrField<pb::StringStringEntryProto>;
-
 Metadata read_metadata(const Entries& entries) {
   Metadata metadata;
   for (const pb::StringStringEntryProto& entry : entries) metadata[entry.key()] = entry.value();
@@ -126,7 +124,7 @@ void make_initializers_dense(pb::GraphProto& proto, TensorReader& tensors, Graph
   });
 }
 
-void read_nodes(google::protobuf::RepeatedPtrField<pb::NodeProto>& nodes, TensorReader& tensors, GraphDef& graph) {
+void read_nodes(NodeProtos& nodes, TensorReader& tensors, GraphDef& graph) {
   for (pb::NodeProto& proto : nodes) {
     NodeDef& node = graph.nodes.emplace_back(NodeDef{
         .name = proto.name(),
@@ -154,18 +152,16 @@ GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
   GraphDef graph;
   make_initializers_dense(proto, tensors, graph);
   for (pb::TensorProto& tensor : *proto.mutable_initializer()) {
+    const std::string context = strf("initializer '{}'", tensor.name());
     if (const std::optional<Unreadable> refused = refusal(tensor.data_type())) {
       graph.unreadable_initializers[tensor.name()] = *refused;
       // Its bytes will be copied to the output, so a fault in them must show now.
-      if (is_external(tensor)) {
-        with_context(strf("initializer '{}'", tensor.name()), [&] { tensors.read_bytes(tensor); });
-      }
+      if (is_external(tensor)) with_context(context, [&] { tensors.read_bytes(tensor); });
       continue;
     }
     check(!graph.initializers.contains(tensor.name()), "the initializer '{}' is defined twice", tensor.name());
-    graph.initializers[tensor.name()] = {
-        with_context(strf("initializer '{}'", tensor.name()), [&] { return tensors.read(tensor); }),
-        read_metadata(tensor.metadata_props())};
+    graph.initializers[tensor.name()] = {with_context(context, [&] { return tensors.read(tensor); }),
+                                         read_metadata(tensor.metadata_props())};
     if (is_top) drop_elements(tensor);  // one at a time, so that the weights are never held twice
   }
   for (const pb::ValueInfoProto& input : proto.input()) {

@@ -106,7 +106,7 @@ Tensor TensorReader::read_external(const pb::TensorProto& proto, const std::opti
   }
   if (expected && length) check_bytes(*length, *expected);
   const std::string path = locate(location);
-  if (std::ranges::find(data_files_, path) == data_files_.end()) data_files_.push_back(path);
+  if (!has(data_files_, path)) data_files_.push_back(path);
   std::ifstream file(path, std::ios::binary | std::ios::ate);
   const int64_t size = file.tellg();
   check(file.good(), "cannot read {}", path);
@@ -131,11 +131,15 @@ void drop_elements(pb::TensorProto& proto) {
   proto.Swap(&kept);
 }
 
+void store_type(const Tensor& tensor, pb::TensorProto& proto) {
+  proto.set_data_type(code_of(tensor.dtype()));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+}
+
 void store_tensor(const Tensor& tensor, pb::TensorProto& proto) {
   drop_elements(proto);
   proto.clear_data_location();
-  proto.set_data_type(code_of(tensor.dtype()));
-  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+  store_type(tensor, proto);
   proto.mutable_raw_data()->assign(tensor.data<char>(), tensor.bytes());
 }
 

@@ -1,4 +1,6 @@
+// Brings the file that a model was read from up to date with the model.
 #include "onnx/format/editor.h"
+#include "onnx/format/file.h"
 #include "onnx/format/proto.h"
 #include "onnx/format/stored_value.h"
 
@@ -9,9 +11,13 @@ namespace {
 constexpr int64_t kIrWithPrivateInitializers = 4;
 constexpr int64_t kIrWithTensorMetadata = 10;
 
-void describe(const Tensor& value, pb::TensorProto& proto) {
-  proto.set_data_type(code_of(value.dtype()));
-  proto.mutable_dims()->Assign(value.shape().begin(), value.shape().end());
+// The nodes that have this key in their metadata, grouped by its value.
+std::map<std::string, std::vector<const NodeDef*>> nodes_by_metadata(const GraphDef& graph, const char* key) {
+  std::map<std::string, std::vector<const NodeDef*>> groups;
+  for (const NodeDef& node : graph.nodes) {
+    if (node.metadata.contains(key)) groups[node.metadata.at(key)].push_back(&node);
+  }
+  return groups;
 }
 
 class Updater {
@@ -66,12 +72,9 @@ class Updater {
 
   // Puts each low-rank branch after the node whose result it takes over.
   void add_branches(const GraphDef& graph, pb::GraphProto& proto) {
-    std::map<std::string, std::vector<const NodeDef*>> branches;
-    for (const NodeDef& node : graph.nodes) {
-      if (node.metadata.contains(kBranchOf)) branches[node.metadata.at(kBranchOf)].push_back(&node);
-    }
+    auto branches = nodes_by_metadata(graph, kBranchOf);
     if (branches.empty()) return;
-    google::protobuf::RepeatedPtrField<pb::NodeProto> nodes;
+    NodeProtos nodes;
     for (pb::NodeProto& old : *proto.mutable_node()) {
       pb::NodeProto& layer = *nodes.Add() = std::move(old);
       // A layer that was adapted twice has the later branch nearer to it.
@@ -88,14 +91,11 @@ class Updater {
   // Puts the nodes that restore_dropouts made in the place of the one that gave the mask, and removes those that drew
   // it.
   void add_dropouts(const GraphDef& graph, pb::GraphProto& proto) {
-    std::map<std::string, std::vector<const NodeDef*>> replacements;
-    for (const NodeDef& node : graph.nodes) {
-      if (node.metadata.contains(kReplacesKey)) replacements[node.metadata.at(kReplacesKey)].push_back(&node);
-    }
+    const auto replacements = nodes_by_metadata(graph, kReplacesKey);
     if (replacements.empty()) return;
     const Producers producers(graph);
     std::set<std::string> gone;
-    google::protobuf::RepeatedPtrField<pb::NodeProto> nodes;
+    NodeProtos nodes;
     for (pb::NodeProto& old : *proto.mutable_node()) {
       const std::string output = old.output().empty() ? "" : old.output(0);
       if (replacements.contains(output)) {
@@ -107,12 +107,11 @@ class Updater {
       }
     }
     proto.mutable_node()->Swap(&nodes);
-    google::protobuf::erase_if(*proto.mutable_value_info(),
-                               [&](const pb::ValueInfoProto& info) { return gone.contains(info.name()); });
+    erase_value_info(gone, proto);
   }
 
   void add_node(const NodeDef& node, pb::NodeProto& proto) {
-    store_plain_node(node, proto);
+    store_unnamed_node(node, proto);
     for (const std::string& name : node.inputs) {
       if (model_.graph.initializers.contains(name) && !in_file_.contains(name)) added_[name] = false;
     }
@@ -140,7 +139,7 @@ class Updater {
 
   void set(pb::TensorProto& proto, const Tensor& value) {
     drop_elements(proto);
-    describe(value, proto);
+    store_type(value, proto);
     elements_[&proto] = value;
   }
 
@@ -154,28 +153,19 @@ class Updater {
 
   void add_initializer(const std::string& name, bool external, pb::ModelProto& proto) {
     // The user may have tied a tensor that was split off to another.
-    const Initializer initializer = model_.graph.initializers.contains(name)
-                                        ? model_.graph.initializers.at(name)
-                                        : Initializer{stored_value(model_, model_.graph, name).value()};
+    Initializer initializer = model_.graph.initializers.contains(name)
+                                  ? model_.graph.initializers.at(name)
+                                  : Initializer{stored_value(model_, model_.graph, name).value()};
     pb::TensorProto& tensor = *proto.mutable_graph()->add_initializer();
     tensor.set_name(name);
     if (external) tensor.set_data_location(pb::TensorProto::EXTERNAL);
     set(tensor, initializer.value);
-    if (proto.ir_version() >= kIrWithTensorMetadata) {
-      for (const auto& [key, value] : initializer.metadata) {
-        if (key == kMergedIntoKey) continue;
-        pb::StringStringEntryProto& entry = *tensor.add_metadata_props();
-        entry.set_key(key);
-        entry.set_value(value);
-      }
+    initializer.metadata.erase(kMergedIntoKey);
+    if (proto.ir_version() >= kIrWithTensorMetadata)
+      store_metadata(initializer.metadata, *tensor.mutable_metadata_props());
+    if (proto.ir_version() < kIrWithPrivateInitializers) {
+      store_port({name, initializer.value.dtype(), initializer.value.shape()}, *proto.mutable_graph()->add_input());
     }
-    if (proto.ir_version() >= kIrWithPrivateInitializers) return;
-    pb::ValueInfoProto& input = *proto.mutable_graph()->add_input();
-    input.set_name(name);
-    pb::TypeProto::Tensor& type = *input.mutable_type()->mutable_tensor_type();
-    type.set_elem_type(tensor.data_type());
-    pb::TensorShapeProto& shape = *type.mutable_shape();
-    for (const int64_t length : tensor.dims()) shape.add_dim()->set_dim_value(length);
   }
 
   const Model& model_;
@@ -185,6 +175,17 @@ class Updater {
   // The initializers that restoring or adapting made, and whether each one's original was external.
   std::map<std::string, bool> added_;
 };
+
+// An axis that is declared open stays so.
+void set_lengths(const Shape& shape, pb::ValueInfoProto& info) {
+  if (info.type().tensor_type().shape().dim_size() != std::ssize(shape)) return;
+  auto length = shape.begin();
+  for (pb::TensorShapeProto::Dimension& axis :
+       *info.mutable_type()->mutable_tensor_type()->mutable_shape()->mutable_dim()) {
+    if (axis.has_dim_value()) axis.set_dim_value(*length);
+    ++length;
+  }
+}
 
 }  // namespace
 
@@ -197,6 +198,25 @@ Elements update_source(const Model& model, pb::ModelProto& proto) {
     entry.set_value(value);
   }
   return Updater(model).update(proto);
+}
+
+void redeclare(Model& model, const std::set<std::string>& tensors) {
+  std::map<std::string, Shape> known;
+  for (const auto& [name, initializer] : model.graph.initializers) known[name] = initializer.value.shape();
+  for (const Port& output : model.graph.outputs) {
+    if (output.shape) known[output.name] = *output.shape;
+  }
+  const auto source = std::make_shared<Source>(*model.source);
+  pb::GraphProto& graph = *source->proto.mutable_graph();
+  google::protobuf::erase_if(*graph.mutable_value_info(), [&](const pb::ValueInfoProto& info) {
+    return tensors.contains(info.name()) && !model.graph.initializers.contains(info.name());
+  });
+  for (auto* declarations : {graph.mutable_input(), graph.mutable_output(), graph.mutable_value_info()}) {
+    for (pb::ValueInfoProto& info : *declarations) {
+      if (tensors.contains(info.name()) && known.contains(info.name())) set_lengths(known.at(info.name()), info);
+    }
+  }
+  model.source = source;
 }
 
 }  // namespace gradloom::onnx

@@ -7,14 +7,12 @@
 namespace gradloom::onnx {
 namespace {
 
-using Nodes = google::protobuf::RepeatedPtrField<pb::NodeProto>;
-
 // Protobuf reads no more than 2 GiB. The margin is for the locations of external data.
 constexpr size_t kMaxMessageBytes = (size_t{2048} - 16) << 20U;
 
 // Calls `visit(nodes, graph)` on each list of nodes in the model. A function's has no graph.
 template <class Visit>
-void for_each_node_list(Nodes& nodes, pb::GraphProto* graph, const Visit& visit) {
+void for_each_node_list(NodeProtos& nodes, pb::GraphProto* graph, const Visit& visit) {
   visit(nodes, graph);
   for (pb::NodeProto& node : nodes) {
     for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
@@ -36,7 +34,7 @@ void truncate(google::protobuf::RepeatedPtrField<std::string>& names, int count)
 }
 
 // In inference form the running statistics pass through unchanged, so whoever read them still can.
-void freeze_batch_norm(pb::NodeProto& node, const std::set<std::string>& read, Nodes& nodes,
+void freeze_batch_norm(pb::NodeProto& node, const std::set<std::string>& read, NodeProtos& nodes,
                        std::set<std::string>& gone) {
   for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
     if (attribute.name() != "training_mode") continue;
@@ -61,7 +59,7 @@ std::set<std::string> names_read(pb::ModelProto& model) {
   for (const pb::FunctionProto& function : model.functions()) {
     read.insert(function.output().begin(), function.output().end());
   }
-  for_each_node_list(model, [&](const Nodes& nodes, const pb::GraphProto* graph) {
+  for_each_node_list(model, [&](const NodeProtos& nodes, const pb::GraphProto* graph) {
     for (const pb::NodeProto& node : nodes) read.insert(node.input().begin(), node.input().end());
     if (graph == nullptr) return;
     for (const pb::ValueInfoProto& output : graph->output()) read.insert(output.name());
@@ -72,8 +70,8 @@ std::set<std::string> names_read(pb::ModelProto& model) {
 
 void to_inference_form(pb::ModelProto& model) {
   const std::set<std::string> read = names_read(model);
-  for_each_node_list(model, [&](Nodes& nodes, pb::GraphProto* graph) {
-    Nodes rewritten;
+  for_each_node_list(model, [&](NodeProtos& nodes, pb::GraphProto* graph) {
+    NodeProtos rewritten;
     std::set<std::string> gone;
     for (pb::NodeProto& old : nodes) {
       pb::NodeProto& node = *rewritten.Add() = std::move(old);
@@ -82,15 +80,13 @@ void to_inference_form(pb::ModelProto& model) {
       if (node.op_type() == "Dropout") truncate(*node.mutable_input(), 2);
     }
     nodes.Swap(&rewritten);
-    if (graph == nullptr) return;
-    google::protobuf::erase_if(*graph->mutable_value_info(),
-                               [&](const pb::ValueInfoProto& info) { return gone.contains(info.name()); });
+    if (graph != nullptr) erase_value_info(gone, *graph);
   });
 }
 
 std::vector<pb::TensorProto*> all_tensors(pb::ModelProto& model) {
   std::vector<pb::TensorProto*> tensors;
-  for_each_node_list(model, [&](Nodes& nodes, pb::GraphProto* graph) {
+  for_each_node_list(model, [&](NodeProtos& nodes, pb::GraphProto* graph) {
     for (pb::NodeProto& node : nodes) {
       for (pb::AttributeProto& attribute : *node.mutable_attribute()) {
         if (attribute.has_t()) tensors.push_back(attribute.mutable_t());
