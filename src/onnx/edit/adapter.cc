@@ -5,12 +5,10 @@
 #include "onnx/edit/layers.h"
 #include "onnx/edit/reinitialize.h"
 #include "onnx/format/editor.h"
+#include "onnx/format/stored_value.h"
 
 namespace gradloom::onnx {
 namespace {
-
-// By a graph, and the tensor there that the nodes add to.
-using Branches = std::map<std::pair<const GraphDef*, std::string>, std::vector<NodeDef>>;
 
 // The nodes beside one layer.
 class Branch {
@@ -70,32 +68,10 @@ class Branch {
   std::vector<NodeDef> nodes_;
 };
 
-GraphDef with_branches(const GraphDef& graph, const Branches& branches) {
-  GraphDef copy = graph;
-  for (NodeDef& node : std::exchange(copy.nodes, {})) {
-    for (auto& [key, attribute] : node.attributes) {
-      if (auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute)) {
-        *subgraph = std::make_shared<const GraphDef>(with_branches(**subgraph, branches));
-      }
-    }
-    const auto branch = node.outputs.empty() ? branches.end() : branches.find({&graph, node.outputs[0]});
-    copy.nodes.push_back(std::move(node));
-    if (branch == branches.end()) continue;
-    copy.nodes.back().outputs[0] = branch->second.back().inputs[0];
-    copy.nodes = chain(std::move(copy.nodes), branch->second);
-  }
-  return copy;
-}
-
 // A tensor's first axis against the others, or the transpose of that.
-std::vector<double> as_matrix(const Tensor& tensor, bool transposed) {
-  std::vector<double> values = to_doubles(tensor);
-  if (!transposed) return values;
+std::vector<double> as_matrix(const Tensor& tensor, bool is_transposed) {
   const int64_t rows = tensor.shape()[0];
-  const int64_t columns = tensor.size() / rows;
-  std::vector<double> flipped(values.size());
-  for (int64_t i = 0; i < tensor.size(); ++i) flipped[i % columns * rows + i / columns] = values[i];
-  return flipped;
+  return to_doubles(is_transposed ? transposed(tensor.reshaped({rows, tensor.size() / rows})) : tensor);
 }
 
 void merge(Tensor& weight, const Tensor& a, const Tensor& b, bool is_transposed, double scale) {
@@ -142,7 +118,8 @@ std::map<std::string, Factors> add_factors(Model& model, const std::vector<Layer
 void add_branches(Model& model, const Adapter& adapter) {
   if (adapter.factors.empty()) return;
   FreshNames fresh(model);
-  Branches branches;
+  // By a graph, and the tensor there that the nodes add to.
+  std::map<std::pair<const GraphDef*, std::string>, std::vector<NodeDef>> branches;
   for (const LayerWeight& weight : find_layer_weights(model)) {
     if (!adapter.factors.contains(weight.name)) continue;
     for (const Layer& layer : weight.layers) {
@@ -151,7 +128,15 @@ void add_branches(Model& model, const Adapter& adapter) {
       nodes = Branch(model, fresh, layer).build(adapter.factors.at(weight.name), adapter.scale);
     }
   }
-  model.graph = with_branches(model.graph, branches);
+  edit_graphs(model.graph, [&](GraphDef& graph, const GraphDef& original) {
+    for (NodeDef& node : std::exchange(graph.nodes, {})) {
+      const auto branch = node.outputs.empty() ? branches.end() : branches.find({&original, node.outputs[0]});
+      graph.nodes.push_back(std::move(node));
+      if (branch == branches.end()) continue;
+      graph.nodes.back().outputs[0] = branch->second.back().inputs[0];
+      graph.nodes = chain(std::move(graph.nodes), branch->second);
+    }
+  });
 }
 
 void merge_adapter(Model& model, Adapter adapter) {

@@ -47,7 +47,7 @@ class Replacer {
   std::optional<Stored> stored_behind(const std::string& name) const {
     Stored stored = {.way = {name}};
     int64_t cast = 0;
-    for (const NodeDef* node = producers_.of(name); node != nullptr && is_any(*node, {"Identity", "Cast", "Transpose"});
+    for (const NodeDef* node = producers_.of(name); is_any(node, {"Identity", "Cast", "Transpose"});
          node = producers_.of(stored.way.back())) {
       if (node->is("Transpose")) stored.is_transposed = !stored.is_transposed;
       if (cast == 0) cast = attribute_or<int64_t>(*node, "to", 0);
@@ -133,7 +133,7 @@ class Replacer {
       return true;
     }
     const NodeDef* pieces = producers_.of(input_of(node, input));
-    if (pieces == nullptr || !pieces->is("Concat")) return false;
+    if (!is_any(pieces, {"Concat"})) return false;
     Ints order = iota(0, std::ssize(pieces->inputs));
     if (axes_after_classes_ == 0) std::ranges::reverse(order);
     return std::ranges::any_of(order, [&](int64_t piece) { return renew_lengths(editable(*pieces), piece); });
@@ -152,13 +152,10 @@ class Replacer {
     std::set<std::string> scores(layer.outputs.begin(), layer.outputs.end());
     std::set<std::string> choices;  // of a class, by its position
     for (NodeDef& node : graph_.nodes) {
-      const auto reads = [&](const std::set<std::string>& names) {
-        return std::ranges::any_of(node.reads(), [&](const std::string& name) { return names.contains(name); });
-      };
-      if (node.is("Shape") || !(reads(scores) || reads(choices))) continue;
+      if (node.is("Shape") || !(node.reads_any(scores) || node.reads_any(choices))) continue;
       check(may_follow_head(node), "the {} '{}' comes after its last layer, and may need the old {} classes",
             node.op_type, node.label(), old_classes_);
-      if (node.is("ArgMax") || !reads(scores)) {
+      if (node.is("ArgMax") || !node.reads_any(scores)) {
         choices.insert(node.outputs.begin(), node.outputs.end());
         continue;
       }

@@ -75,14 +75,14 @@ class Finder {
     const auto is_next = [&](std::string_view op) {
       return next.size() == 1 && next[0].node->is(op) && !next[0].node->outputs.empty();
     };
-    if (quantizer == nullptr || !quantizer->is("DynamicQuantizeLinear") || !is_next("Cast")) return false;
+    if (!is_any(quantizer, {"DynamicQuantizeLinear"}) || !is_next("Cast")) return false;
     layer.data = input_of(*quantizer, 0);
     layer.dtype = DType::kF32;
     for (int scales = 0; scales < 2;) {
       next = uses_.readers(next[0]);
       if (!is_next("Mul")) return false;
       const NodeDef* factor = uses_.producer(next[0], 1 - next[0].input);
-      scales += factor != nullptr && factor->is("Mul") ? 2 : 1;
+      scales += is_any(factor, {"Mul"}) ? 2 : 1;
       layer.result = next[0].node->outputs[0];
     }
     return true;

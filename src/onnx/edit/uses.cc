@@ -15,8 +15,7 @@ bool casts_to_integer(const NodeDef& node) {
 bool hands_on(const GraphDef& body, int64_t input, int64_t output) {
   if (output < 0 || output >= std::ssize(body.outputs)) return false;
   std::string name = body.outputs[output].name;
-  for (const NodeDef* node = producer_of(body, name); node != nullptr && node->is("Identity");
-       node = producer_of(body, name)) {
+  for (const NodeDef* node = producer_of(body, name); is_any(node, {"Identity"}); node = producer_of(body, name)) {
     name = input_of(*node, 0);
   }
   return name == body.inputs[input].name;

@@ -48,8 +48,7 @@ class Emitter {
       if (!names.empty()) name = names[i];
       target.outputs.push_back(port(name, graph.type(output)));
     }
-    const std::set<std::string> needed = needed_names(target, onnx::names_of(target.outputs));
-    std::erase_if(target.nodes, [&](const NodeDef& node) { return !node.defines_any(needed); });
+    const std::set<std::string> needed = remove_unneeded_nodes(target, onnx::names_of(target.outputs));
     std::erase_if(target.initializers, [&](const auto& entry) { return !needed.contains(entry.first); });
   }
 

@@ -66,9 +66,8 @@ void make_statistics_constant(GraphDef& graph) {
 }
 
 void keep_needed(GraphDef& graph) {
-  const std::set<std::string> needed = needed_names(graph, names_of(graph.outputs));
+  const std::set<std::string> needed = remove_unneeded_nodes(graph, names_of(graph.outputs));
   const auto is_unused = [&](const auto& entry) { return !needed.contains(entry.first); };
-  std::erase_if(graph.nodes, [&](const NodeDef& node) { return !node.defines_any(needed); });
   std::erase_if(graph.inputs, [&](const Port& input) { return !needed.contains(input.name); });
   std::erase_if(graph.initializers, is_unused);
   std::erase_if(graph.unreadable_initializers, is_unused);

@@ -20,7 +20,7 @@ struct Site : NodeWriter {
 
   Name constant(const Tensor& value) const { return add("Constant", {}, {{"value", value}}); }
   Name number(int64_t value) const { return constant(from_ints({DType::kI64, {}}, {value})); }
-  Name list(const Ints& values) const { return constant(from_ints({DType::kI64, {std::ssize(values)}}, values)); }
+  Name list(const Ints& values) const { return constant(int_list(values)); }
   Name reshape(const Name& x, const Shape& shape) const {
     return add("Reshape", {x, list(shape)}, contains(shape, 0) ? AttributeDefs{{"allowzero", 1}} : AttributeDefs());
   }

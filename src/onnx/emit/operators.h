@@ -6,8 +6,6 @@
 
 namespace gradloom::onnx {
 
-using AttributeDefs = std::map<std::string, AttributeDef>;
-
 // Hands out names that no other tensor of the model has, in any of its graphs.
 class Namer {
  public:

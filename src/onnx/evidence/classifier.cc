@@ -30,7 +30,7 @@ const NodeDef* origin_of(const GraphDef& graph, const std::string& name, std::ve
 const NodeDef* looked_up_choice(const GraphDef& graph, const NodeDef& node) {
   const bool is_lookup = node.is("Gather") || is_ml(node, "ArrayFeatureExtractor");
   const NodeDef* choice = is_lookup ? origin_of(graph, input_of(node, 1)) : nullptr;
-  return choice != nullptr && choice->is("ArgMax") && origin_of(graph, input_of(node, 0)) == nullptr ? choice : nullptr;
+  return is_any(choice, {"ArgMax"}) && origin_of(graph, input_of(node, 0)) == nullptr ? choice : nullptr;
 }
 
 // If the loss reads a predicted label, makes it read what that was chosen from.
@@ -56,24 +56,24 @@ const NodeDef* complemented_sigmoid(const GraphDef& graph, const NodeDef& node) 
   if (!node.is("Concat") || node.inputs.size() != 2) return nullptr;
   const NodeDef* rest = producer_of(graph, node.inputs[0]);
   const NodeDef* sigmoid = producer_of(graph, node.inputs[1]);
-  if (rest == nullptr || !rest->is("Sub") || input_of(*rest, 1) != node.inputs[1] || sigmoid == nullptr) return nullptr;
+  if (!is_any(rest, {"Sub"}) || input_of(*rest, 1) != node.inputs[1]) return nullptr;
   const std::optional<Tensor> one = known_value(graph, rest->inputs[0]);
-  return sigmoid->is("Sigmoid") && one && one->size() == 1 && to_doubles(*one)[0] == 1 ? sigmoid : nullptr;
+  return is_any(sigmoid, {"Sigmoid"}) && one && one->size() == 1 && to_doubles(*one)[0] == 1 ? sigmoid : nullptr;
 }
 
 // The ReduceSum that a node divides exponentials by, if it is a softmax that is spelled out, and their Exp.
 std::pair<const NodeDef*, const NodeDef*> spelled_softmax(const GraphDef& graph, const NodeDef& node) {
   const auto unexpanded = [&](const std::string& name) {
     const NodeDef* found = origin_of(graph, name);
-    return found != nullptr && found->is("Expand") ? origin_of(graph, input_of(*found, 0)) : found;
+    return is_any(found, {"Expand"}) ? origin_of(graph, input_of(*found, 0)) : found;
   };
   for (const size_t parts : {0, 1}) {
     const NodeDef* exponentials = producer_of(graph, input_of(node, parts));
     const NodeDef* sum = unexpanded(input_of(node, 1 - parts));
-    const bool is_inverted = node.is("Mul") && sum != nullptr && sum->is("Reciprocal");
+    const bool is_inverted = node.is("Mul") && is_any(sum, {"Reciprocal"});
     if (is_inverted) sum = unexpanded(input_of(*sum, 0));
-    if ((is_inverted || (node.is("Div") && parts == 0)) && exponentials != nullptr && exponentials->is("Exp") &&
-        sum != nullptr && sum->is("ReduceSum") && exponentials->defines_any({input_of(*sum, 0)})) {
+    if ((is_inverted || (node.is("Div") && parts == 0)) && is_any(exponentials, {"Exp"}) &&
+        is_any(sum, {"ReduceSum"}) && exponentials->defines_any({input_of(*sum, 0)})) {
       return {sum, exponentials};
     }
   }
@@ -132,9 +132,7 @@ Head find_head(const Model& model, const std::string& name) {
     node = before;
   }
   const bool is_old = model.opsets.contains("") && model.opsets.at("") < 13;
-  if (!head.axis && head.kind != kScores) {
-    head.axis = attribute_or<int64_t>(*node, "axis", is_old ? 1 : -1);
-  }
+  if (!head.axis && head.kind != kScores) head.axis = attribute_or<int64_t>(*node, "axis", is_old ? 1 : -1);
   head.node = *node;
   return head;
 }
@@ -270,11 +268,8 @@ void attach_to_probabilities(Model& model, bool is_binary, Loss& loss) {
 }
 
 bool ends_in_layer(const GraphDef& graph, const NodeDef& last) {
-  const auto is_layer = [](const NodeDef* node) {
-    return node != nullptr && is_any(*node, {"Gemm", "MatMul", "Conv"});
-  };
   const auto has_weight = [&](const NodeDef* node) {
-    return is_layer(node) && graph.initializers.contains(input_of(*node, 1));
+    return is_any(node, {"Gemm", "MatMul", "Conv"}) && graph.initializers.contains(input_of(*node, 1));
   };
   return has_weight(&last) || (last.is("Add") && (has_weight(origin_of(graph, input_of(last, 0))) ||
                                                   has_weight(origin_of(graph, input_of(last, 1)))));

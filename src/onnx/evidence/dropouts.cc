@@ -78,14 +78,14 @@ class MaskFinder {
 
   const NodeDef* before_casts(const std::string& name) const {
     const NodeDef* node = producers_.of(name);
-    while (node != nullptr && is_any(*node, {"Cast", "CastLike", "Identity"})) node = producers_.of(input_of(*node, 0));
+    while (is_any(node, {"Cast", "CastLike", "Identity"})) node = producers_.of(input_of(*node, 0));
     return node;
   }
 
   const NodeDef* unit_draw(const std::string& name) const {
     const NodeDef* draw = before_casts(name);
-    const bool is_unit = draw != nullptr && is_any(*draw, {"RandomUniform", "RandomUniformLike"}) &&
-                         attribute_or(*draw, "low", 0.0) == 0 && attribute_or(*draw, "high", 1.0) == 1;
+    const bool is_unit = is_any(draw, {"RandomUniform", "RandomUniformLike"}) && attribute_or(*draw, "low", 0.0) == 0 &&
+                         attribute_or(*draw, "high", 1.0) == 1;
     return is_unit ? draw : nullptr;
   }
 
@@ -115,8 +115,7 @@ class MaskFinder {
   std::optional<Mask> mask_of(const NodeDef& node) const {
     std::optional<Mask> mask;
     if (is_any(node, {"Cast", "CastLike"}) && !Use{&graph_, &node}.is_setting()) mask = coin_of(input_of(node, 0));
-    if (const NodeDef* sum = node.is("Floor") ? producers_.of(input_of(node, 0)) : nullptr;
-        sum != nullptr && sum->is("Add")) {
+    if (const NodeDef* sum = node.is("Floor") ? producers_.of(input_of(node, 0)) : nullptr; is_any(sum, {"Add"})) {
       mask = draw_and_number(*sum, unit_draw(input_of(*sum, 0)) != nullptr ? 0 : 1);
     }
     if (const std::optional<Number> chance = node.is("Bernoulli") ? number(input_of(node, 0)) : std::nullopt) {
@@ -182,9 +181,8 @@ std::vector<NodeDef> as_dropout(const Mask& mask, Model& model, FreshNames& fres
   };
   const auto& [chance, dtype] = mask.chance;
   const Ints lengths = attribute_or(*mask.draw, "shape", Ints());
-  const std::string shape = mask.draw->is("RandomUniform")
-                                ? store("_shape", from_ints({DType::kI64, {std::ssize(lengths)}}, lengths))
-                                : add("Shape", {input_of(*mask.draw, 0)});
+  const std::string shape =
+      mask.draw->is("RandomUniform") ? store("_shape", int_list(lengths)) : add("Shape", {input_of(*mask.draw, 0)});
   // Without a factor, all is kept as it is outside training, and the Dropout's own factor is undone in training.
   const std::string filling =
       add("Expand", {store("_chance", filled({dtype, {}}, mask.is_rescaled ? chance : 1)), shape});

@@ -125,7 +125,7 @@ void fix_second_biases(Model& model) {
   const Exporter exporter(model);
   FreshNames fresh(model);
   std::map<std::string, Initializer>& initializers = model.graph.initializers;
-  edit_graphs(model.graph, [&](GraphDef& graph) {
+  edit_graphs(model.graph, [&](GraphDef& graph, const GraphDef&) {
     std::vector<NodeDef> added;
     for (NodeDef& node : graph.nodes) {
       if (!is_recurrent(node) || !initializers.contains(input_of(node, 3))) continue;
@@ -183,8 +183,8 @@ void restore_recorded_dropouts(Model& model) {
       if (!begun.insert(call.result).second && arguments[arguments.size() - 3] == "False")
         text = arguments[arguments.size() - 4];
     } else if (call.is({"scaled_dot_product_attention"}) && arguments.size() > 4 && node.is("MatMul") &&
-               before != nullptr && is_any(*before, {"Softmax", "Where"}) &&
-               torch_call(*before).result == call.result && !dropping.contains(call.result)) {
+               is_any(before, {"Softmax", "Where"}) && torch_call(*before).result == call.result &&
+               !dropping.contains(call.result)) {
       text = arguments[4];
     }
     double ratio = 0;

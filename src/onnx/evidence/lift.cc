@@ -7,16 +7,10 @@
 namespace gradloom::onnx {
 namespace {
 
-// Empty if the node has no such attribute.
-Tensor float_list(const NodeDef& node, const std::string& attribute) {
-  const auto values = attribute_or<std::vector<double>>(node, attribute, {});
-  return from_doubles({DType::kF32, {std::ssize(values)}}, values);
-}
-
 // The floats of a Constant node, if it holds some and they have an axis. A scalar there is always a literal.
 std::optional<Tensor> constant_array(const NodeDef& node) {
   if (!node.is("Constant") || node.outputs.size() != 1) return std::nullopt;
-  Tensor value = attribute_or(node, "value", float_list(node, "value_floats"));
+  Tensor value = attribute_or(node, "value", float_list(attribute_or(node, "value_floats", std::vector<double>())));
   if (!is_float(value.dtype()) || value.shape().empty() || value.size() == 0) return std::nullopt;
   return value;
 }
@@ -40,7 +34,7 @@ class FunctionLifter {
   // Returns the initializers that the graph's calls now read.
   std::set<std::string> pass_to_calls(GraphDef& graph, int depth) {
     std::set<std::string> passed;
-    edit_graphs(graph, [&](GraphDef& inner) {
+    edit_graphs(graph, [&](GraphDef& inner, const GraphDef&) {
       for (NodeDef& node : inner.nodes) {
         const std::string key = function_key(node.domain, node.op_type, node.overload);
         if (!model_.functions.contains(key) || depth > kMaxNesting) continue;
@@ -101,11 +95,11 @@ Names lift_subgraph_initializers(Model& model) {
     }
     return renamed.emplace(name, fresh.take(name))->second;
   };
-  edit_graphs(model.graph, [&](GraphDef& graph) {
+  edit_graphs(model.graph, [&](GraphDef& graph, const GraphDef&) {
     if (&graph == &model.graph) return;
     const Names inputs = names_of(graph.inputs);
     for (const auto& [name, initializer] : std::exchange(graph.initializers, {})) {
-      if (!is_float(initializer.value.dtype()) || std::ranges::count(inputs, name) > 0) {
+      if (!is_float(initializer.value.dtype()) || has(inputs, name)) {
         graph.initializers[name] = initializer;
         continue;
       }
@@ -130,7 +124,7 @@ Names lift_constant_nodes(Model& model) {
   }
   Model lifted = model;
   Names names;
-  edit_graphs(lifted.graph, [&](GraphDef& graph) {
+  edit_graphs(lifted.graph, [&](GraphDef& graph, const GraphDef&) {
     std::erase_if(graph.nodes, [&](const NodeDef& node) {
       const std::optional<Tensor> value = constant_array(node);
       if (!value) return false;
@@ -155,7 +149,7 @@ Names lift_linear_models(Model& model) {
   for (NodeDef& node : model.graph.nodes) {
     if (node.inputs.size() != 1 || !(is_ml(node, "LinearClassifier") || is_ml(node, "LinearRegressor"))) continue;
     for (const char* attribute : {"coefficients", "intercepts"}) {
-      const Tensor values = float_list(node, attribute);
+      const Tensor values = float_list(attribute_or(node, attribute, std::vector<double>()));
       if (values.size() == 0) break;
       const std::string name = fresh.take(node.label() + "." + attribute);
       model.graph.initializers[name] = {values};

@@ -43,9 +43,7 @@ class Tracker {
   void follow(const GraphDef& graph) {
     for (const NodeDef& node : graph.nodes) {
       Holds result = node.is("If") ? after_branches(node) : after(node);
-      const bool is_learnt =
-          !is_flag(result) && !is_any(node, {"Shape", "Size"}) &&
-          std::ranges::any_of(node.reads(), [&](const auto& name) { return learnt_.contains(name); });
+      const bool is_learnt = !is_flag(result) && !is_any(node, {"Shape", "Size"}) && node.reads_any(learnt_);
       const bool enters_gradient = is_learnt && gradient_reads_values(node);
       if (result == kNan && enters_gradient) spoils_gradient_ = true;
       // A part that reaches a layer as it is must be one without gaps, so no later test concerns the input.
@@ -124,8 +122,7 @@ class Tracker {
 
 bool handles_missing(const GraphDef& graph, const std::string& input, const Names& wanted, const Names& trained) {
   GraphDef needed = {.nodes = graph.nodes};
-  const std::set<std::string> names = needed_names(graph, wanted);
-  std::erase_if(needed.nodes, [&](const NodeDef& node) { return !node.defines_any(names); });
+  remove_unneeded_nodes(needed, wanted);
   Tracker tracker(input, trained);
   tracker.follow(needed);
   return tracker.is_safe(wanted);

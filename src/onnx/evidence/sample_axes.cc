@@ -339,7 +339,7 @@ int64_t axis_of_target(const ArrayView& array, const OutputAxis& output, int64_t
 
 void take_samples_first(Model& model, const std::string& input, int64_t axis, int64_t rank) {
   const std::string moved = FreshNames(model).take(input + "_as_declared");
-  edit_graphs(model.graph, [&](GraphDef& graph) {
+  edit_graphs(model.graph, [&](GraphDef& graph, const GraphDef&) {
     for (NodeDef& node : graph.nodes) std::ranges::replace(node.inputs, input, moved);
   });
   const Ints order = moving_to_front(axis, rank);

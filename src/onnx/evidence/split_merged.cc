@@ -7,27 +7,8 @@ namespace {
 
 using enum Strength;
 using Kind = Provenance::Kind;
-// The new name that each of these inputs reads.
-using Rewiring = std::map<std::pair<const NodeDef*, size_t>, std::string>;
 // For each reader of an initializer, the tensor of the source that it stands for.
 using Owners = std::vector<Provenance>;
-
-GraphDef rewired(const GraphDef& graph, const Rewiring& rewiring) {
-  GraphDef copy = graph;
-  for (size_t i = 0; i < graph.nodes.size(); ++i) {
-    NodeDef& node = copy.nodes[i];
-    for (size_t input = 0; input < node.inputs.size(); ++input) {
-      const auto found = rewiring.find({&graph.nodes[i], input});
-      if (found != rewiring.end()) node.inputs[input] = found->second;
-    }
-    for (auto& [key, attribute] : node.attributes) {
-      if (auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute)) {
-        *subgraph = std::make_shared<const GraphDef>(rewired(**subgraph, rewiring));
-      }
-    }
-  }
-  return copy;
-}
 
 bool is_statistic(const UseList& uses) { return std::ranges::any_of(uses, &Use::is_statistic); }
 
@@ -218,14 +199,18 @@ class Splitter {
         made.metadata[kMergedIntoKey] = name;
         merged_.push_back(name);
       }
-      rewiring_[{readers[i].node, readers[i].input}] = copy;
+      rewiring_[readers[i].node][readers[i].input] = copy;
     }
   }
 
   Names finish() {
     if (copies_.empty()) return {};
     GraphDef& graph = model_.graph;
-    graph = rewired(graph, rewiring_);
+    edit_graphs(graph, [&](GraphDef& edited, const GraphDef& original) {
+      for (size_t i = 0; i < original.nodes.size(); ++i) {
+        for (const auto& [input, name] : rewiring_[&original.nodes[i]]) edited.nodes[i].inputs[input] = name;
+      }
+    });
     std::erase_if(graph.nodes,
                   [&](const NodeDef& node) { return node.outputs.size() == 1 && copies_.contains(node.outputs[0]); });
     for (const std::string& name : merged_) graph.initializers.at(name).metadata.emplace(kMergedIntoKey, name);
@@ -242,7 +227,7 @@ class Splitter {
   LayerNames layers_;
   PyTorchRecord pytorch_;
   FreshNames fresh_;
-  Rewiring rewiring_;
+  std::map<const NodeDef*, std::map<int64_t, std::string>> rewiring_;  // the new names that nodes read, by input
   std::map<std::string, Initializer> copies_;
   Names merged_;
 };

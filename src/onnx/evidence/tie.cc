@@ -250,7 +250,7 @@ Names tie_batch_copies(Model& model, const Precedent& precedent) {
     const std::string original = is_kept ? source.name : fresh.take(source.name.empty() ? name + "_row" : source.name);
     const std::string lengths = fresh.take(name + "_shape");
     if (!is_kept) originals[original] = {row, source.name.empty() ? Metadata() : to_metadata(source)};
-    originals[lengths] = {from_ints({DType::kI64, {std::ssize(shape)}}, shape)};
+    originals[lengths] = {int_list(shape)};
     nodes.push_back({.op_type = "Expand", .inputs = {original, lengths}, .outputs = {name}});
     tied.push_back(original);
   }

@@ -4,10 +4,23 @@ namespace gradloom::onnx {
 namespace {
 
 std::optional<Tensor> constant_of(const NodeDef* node) {
-  if (node == nullptr || !node->is("Constant")) return std::nullopt;
+  if (!is_any(node, {"Constant"})) return std::nullopt;
   if (node->attributes.contains("value")) return attribute_or(*node, "value", Tensor());
   const Ints list = attribute_or(*node, "value_ints", Ints());
-  return list.empty() ? std::nullopt : std::optional(from_ints({DType::kI64, {std::ssize(list)}}, list));
+  return list.empty() ? std::nullopt : std::optional(int_list(list));
+}
+
+void edit_copy(GraphDef& graph, const GraphDef& original, const GraphEdit& edit) {
+  edit(graph, original);
+  for (NodeDef& node : graph.nodes) {
+    for (auto& [key, attribute] : node.attributes) {
+      auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute);
+      if (subgraph == nullptr) continue;
+      GraphDef copy = **subgraph;
+      edit_copy(copy, **subgraph, edit);
+      *subgraph = std::make_shared<const GraphDef>(std::move(copy));
+    }
+  }
 }
 
 }  // namespace
@@ -22,8 +35,7 @@ std::string input_of(const NodeDef& node, size_t index) { return index < node.in
 
 const NodeDef* producer_of(const GraphDef& graph, const std::string& name) {
   if (name.empty()) return nullptr;
-  const auto found = std::ranges::find_if(
-      graph.nodes, [&](const NodeDef& node) { return std::ranges::count(node.outputs, name) > 0; });
+  const auto found = std::ranges::find_if(graph.nodes, [&](const NodeDef& node) { return has(node.outputs, name); });
   return found == graph.nodes.end() ? nullptr : &*found;
 }
 
@@ -32,12 +44,12 @@ std::optional<Tensor> known_value(const GraphDef& graph, const std::string& name
   return constant_of(producer_of(graph, name));
 }
 
+void edit_graphs(GraphDef& graph, const GraphEdit& edit) { edit_copy(graph, graph, edit); }
+
 void FreshNames::add(const GraphDef& graph) {
-  for (const Port& input : graph.inputs) taken_.insert(input.name);
-  for (const auto& [name, initializer] : graph.initializers) taken_.insert(name);
+  for (const std::string& name : tensor_names(graph)) taken_.insert(name);
   for (const auto& [name, reason] : graph.unreadable_initializers) taken_.insert(name);
   for (const NodeDef& node : graph.nodes) {
-    taken_.insert(node.outputs.begin(), node.outputs.end());
     for (const GraphDef* subgraph : node.subgraphs()) add(*subgraph);
   }
 }
@@ -75,12 +87,9 @@ std::vector<const NodeDef*> all_nodes(const GraphDef& graph) {
 Editor::Editor(Model& model, std::string stem) : graph_(model.graph), stem_(std::move(stem)) {
   // A file that has only scikit-learn's operators need not name the standard set.
   model.opsets.emplace("", kNewestOpset);
-  const auto note = [&](const std::string& name) {
+  for (const std::string& name : tensor_names(graph_)) {
     if (name.starts_with(stem_)) taken_.insert(name);
-  };
-  for (const Port& input : graph_.inputs) note(input.name);
-  for (const auto& [name, initializer] : graph_.initializers) note(name);
-  for (const NodeDef& node : graph_.nodes) std::ranges::for_each(node.outputs, note);
+  }
 }
 
 std::string Editor::fresh_name() {

@@ -1,11 +1,11 @@
 // Looking up and adding nodes in a model that is about to be imported.
 #pragma once
 
+#include <functional>
+
 #include "onnx/format/model.h"
 
 namespace gradloom::onnx {
-
-using AttributeDefs = std::map<std::string, AttributeDef>;
 
 // An attribute's value, unless it is missing or of another kind.
 template <class T>
@@ -17,6 +17,10 @@ T attribute_or(const NodeDef& node, const std::string& name, const T& fallback) 
 
 // Whether it is one of these operators of the standard domain.
 bool is_any(const NodeDef& node, std::initializer_list<std::string_view> standard_ops);
+// The same for a node that may be null.
+inline bool is_any(const NodeDef* node, std::initializer_list<std::string_view> standard_ops) {
+  return node != nullptr && is_any(*node, standard_ops);
+}
 // Whether it is this operator of the domain ai.onnx.ml.
 bool is_ml(const NodeDef& node, std::string_view op);
 // An empty name if it has no such input.
@@ -29,20 +33,10 @@ std::optional<Tensor> known_value(const GraphDef& graph, const std::string& name
 // The nodes of a graph and of all its subgraphs.
 std::vector<const NodeDef*> all_nodes(const GraphDef& graph);
 
-// Calls `edit` on a graph and on copies of all the graphs inside it, which take their places.
-template <class Edit>
-void edit_graphs(GraphDef& graph, const Edit& edit) {
-  edit(graph);
-  for (NodeDef& node : graph.nodes) {
-    for (auto& [key, attribute] : node.attributes) {
-      auto* subgraph = std::get_if<std::shared_ptr<const GraphDef>>(&attribute);
-      if (subgraph == nullptr) continue;
-      GraphDef copy = **subgraph;
-      edit_graphs(copy, edit);
-      *subgraph = std::make_shared<const GraphDef>(std::move(copy));
-    }
-  }
-}
+// Calls `edit` on a graph and on copies of all the graphs inside it, which take their places. `original` is the graph
+// that was copied, for finding what was looked up before the edit.
+using GraphEdit = std::function<void(GraphDef& graph, const GraphDef& original)>;
+void edit_graphs(GraphDef& graph, const GraphEdit& edit);
 
 // Hands out names that no tensor of the model has.
 class FreshNames {
@@ -59,7 +53,7 @@ class FreshNames {
   std::multiset<std::string> taken_;
 };
 
-// The same look-ups without a search. It holds pointers into the graph, so it is stale once a node is added.
+// producer_of and known_value, without a search. It holds pointers into the graph, so it is stale once a node is added.
 class Producers {
  public:
   explicit Producers(const GraphDef& graph);

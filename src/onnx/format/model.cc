@@ -29,11 +29,7 @@ Names free_names(const GraphDef& graph) {
   for (const NodeDef& node : graph.nodes) {
     for (std::string& name : node.reads()) names.insert(std::move(name));
   }
-  for (const NodeDef& node : graph.nodes) {
-    for (const std::string& name : node.outputs) names.erase(name);
-  }
-  for (const Port& input : graph.inputs) names.erase(input.name);
-  for (const auto& [name, initializer] : graph.initializers) names.erase(name);
+  for (const std::string& name : tensor_names(graph)) names.erase(name);
   return {names.begin(), names.end()};
 }
 
@@ -58,6 +54,10 @@ Names NodeDef::reads() const {
   for (const GraphDef* graph : subgraphs()) names = chain(std::move(names), free_names(*graph));
   std::erase(names, "");
   return names;
+}
+
+bool NodeDef::reads_any(const std::set<std::string>& names) const {
+  return std::ranges::any_of(reads(), [&](const std::string& input) { return names.contains(input); });
 }
 
 void sort_nodes(GraphDef& graph) {
@@ -103,6 +103,12 @@ std::set<std::string> needed_names(const GraphDef& graph, const Names& outputs) 
     if (!node->defines_any(needed)) continue;
     for (std::string& name : node->reads()) needed.insert(std::move(name));
   }
+  return needed;
+}
+
+std::set<std::string> remove_unneeded_nodes(GraphDef& graph, const Names& outputs) {
+  std::set<std::string> needed = needed_names(graph, outputs);
+  std::erase_if(graph.nodes, [&](const NodeDef& node) { return !node.defines_any(needed); });
   return needed;
 }
 

@@ -1,4 +1,4 @@
-// An ONNX model as plain structs. Only the files under proto/ know protobuf.
+// An ONNX model as plain structs. Only the sources in this folder know protobuf.
 #pragma once
 
 #include <map>
@@ -15,7 +15,7 @@
 
 namespace gradloom::onnx {
 
-// That can be imported.
+// The versions of the standard operator set that can be imported.
 constexpr int64_t kOldestOpset = 7;
 constexpr int64_t kNewestOpset = 29;
 
@@ -24,7 +24,7 @@ using Metadata = std::map<std::string, std::string>;
 // The version of each operator set, by domain. The standard one's domain is "".
 using Opsets = std::map<std::string, int64_t>;
 
-// Of graphs inside nodes, and of function calls.
+// How deeply graphs inside nodes, and function calls, may be nested.
 constexpr int kMaxNesting = 32;
 
 struct GraphDef;
@@ -39,6 +39,7 @@ struct Unreadable {
 };
 using AttributeDef = std::variant<int64_t, double, std::string, Tensor, Ints, std::vector<double>, Names,
                                   std::shared_ptr<const GraphDef>, AttributeReference, Unreadable>;
+using AttributeDefs = std::map<std::string, AttributeDef>;
 
 struct NodeDef {
   std::string name;
@@ -47,7 +48,7 @@ struct NodeDef {
   std::string overload;
   Names inputs;  // an empty name is an optional input or output that is left out
   Names outputs;
-  std::map<std::string, AttributeDef> attributes;
+  AttributeDefs attributes;
   Metadata metadata;
 
   // Whether it is this operator of the standard domain.
@@ -58,6 +59,7 @@ struct NodeDef {
   std::vector<const GraphDef*> subgraphs() const;
   // Its inputs, and the names that its subgraphs take from outside.
   Names reads() const;
+  bool reads_any(const std::set<std::string>& names) const;
 };
 
 // A graph's input or output, as declared.
@@ -94,7 +96,7 @@ struct GraphDef {
 struct FunctionDef {
   GraphDef body;
   Names attributes;  // that a call may give
-  std::map<std::string, AttributeDef> defaults;
+  AttributeDefs defaults;
   Opsets opsets;
 };
 
@@ -126,14 +128,22 @@ inline std::string function_key(const std::string& domain, const std::string& na
 void sort_nodes(GraphDef& graph);
 // These names, and all that they depend on.
 std::set<std::string> needed_names(const GraphDef& graph, const Names& outputs);
+// Returns the same, and removes the nodes that compute none of those.
+std::set<std::string> remove_unneeded_nodes(GraphDef& graph, const Names& outputs);
 inline bool has(const Names& names, const std::string& name) { return std::ranges::find(names, name) != names.end(); }
 Names names_of(const std::vector<Port>& ports);
 // Its inputs, its initializers and what its nodes compute.
 Names tensor_names(const GraphDef& graph);
-// Those that it was read from.
+// The files that it was read from.
 Names files_of(const Model& model);
-// Gives it initializers of its own.
+// Copies the elements of its initializers, which copies of a model otherwise share.
 void unshare(Model& model);
+
+// The tensors that lists of numbers stand for in ONNX.
+inline Tensor int_list(const Ints& values) { return from_ints({DType::kI64, {std::ssize(values)}}, values); }
+inline Tensor float_list(const std::vector<double>& values) {
+  return from_doubles({DType::kF32, {std::ssize(values)}}, values);
+}
 
 // The element type that ONNX numbers so. Fails, with its name, if gradloom has no such type.
 DType dtype_from_code(int64_t code);

@@ -146,8 +146,8 @@ Items Context::import_subgraph(const GraphDef& graph, Frame& frame, const Items&
   return inner.run_on(inputs);
 }
 
-std::map<std::string, AttributeDef> Context::attributes() const {
-  std::map<std::string, AttributeDef> resolved;
+AttributeDefs Context::attributes() const {
+  AttributeDefs resolved;
   for (const auto& [name, attribute] : node_.attributes) {
     if (const AttributeDef* value = find(name)) resolved[name] = *value;
   }
@@ -156,7 +156,7 @@ std::map<std::string, AttributeDef> Context::attributes() const {
 
 Items Context::call(const FunctionDef& function) const {
   asked_.insert(function.attributes.begin(), function.attributes.end());
-  std::map<std::string, AttributeDef> arguments = attributes();
+  AttributeDefs arguments = attributes();
   arguments.insert(function.defaults.begin(), function.defaults.end());
   Opsets opsets = function.opsets;
   opsets.insert(scope_.opsets.begin(), scope_.opsets.end());

@@ -84,7 +84,7 @@ class Context {
   // Imports a function's body in place of this node.
   Items call(const FunctionDef& function) const;
   // Those of the node, with references to a calling node's resolved. This does not count as asking for them.
-  std::map<std::string, AttributeDef> attributes() const;
+  AttributeDefs attributes() const;
 
  private:
   const AttributeDef* find(const std::string& name) const;

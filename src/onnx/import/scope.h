@@ -76,7 +76,7 @@ struct Scope {
   const GraphDef& graph;
   const Opsets& opsets;
   Scope* outer = nullptr;  // whose names are visible here; a function's body has none
-  const std::map<std::string, AttributeDef>* call_attributes = nullptr;
+  const AttributeDefs* call_attributes = nullptr;
   std::string path;  // tells apart instances of the same nodes, in labels and in random streams
   Value key;         // of this frame or an enclosing one
   int depth = 0;

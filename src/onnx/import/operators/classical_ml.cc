@@ -8,12 +8,10 @@ namespace gradloom::onnx {
 namespace {
 
 Value float_list(const Context& n, const std::vector<double>& numbers) {
-  return constant(n.builder(), from_doubles({DType::kF32, {std::ssize(numbers)}}, numbers));
+  return constant(n.builder(), float_list(numbers));
 }
 
-Value integer_list(const Context& n, const Ints& integers) {
-  return constant(n.builder(), from_ints({DType::kI64, {std::ssize(integers)}}, integers));
-}
+Value integer_list(const Context& n, const Ints& integers) { return constant(n.builder(), int_list(integers)); }
 
 // A list has one entry, or one for each feature.
 Value per_feature(Value list, Value x) { return broadcast_to(convert(list, x.dtype()), x.shape()); }

@@ -12,11 +12,11 @@ Tensor constant_value(const Context& n) {
   if (n.has_attribute("value_int")) return from_ints({DType::kI64, {}}, {n.integer("value_int")});
   if (n.has_attribute("value_floats")) {
     const std::vector<double> values = n.numbers("value_floats");
-    return from_doubles({DType::kF32, {std::ssize(values)}}, values);
+    return float_list(values);
   }
   if (n.has_attribute("value_ints")) {
     const Ints values = n.ints("value_ints");
-    return from_ints({DType::kI64, {std::ssize(values)}}, values);
+    return int_list(values);
   }
   check(!n.has_attribute("value_string") && !n.has_attribute("value_strings"), "strings are not supported");
   return n.tensor(n.has_attribute("sparse_value") ? "sparse_value" : "value");

@@ -102,7 +102,7 @@ struct Blocks {
     return convert(convert(field(offset, kElements), DType::kI8), DType::kF32);
   }
   Value looked_up(const std::vector<double>& table, Value codes) const {
-    const Value entries = constant(bytes.builder(), from_doubles({DType::kF32, {std::ssize(table)}}, table));
+    const Value entries = constant(bytes.builder(), float_list(table));
     return gather(entries, convert(codes, DType::kI64), 0);
   }
 

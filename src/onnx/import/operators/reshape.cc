@@ -9,7 +9,7 @@ Results shape_node(Context& n) {
   const int64_t rank = n[0].rank();
   const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
   const Ints lengths = pick(n[0].shape(), iota(bound(n.integer("start", 0)), bound(n.integer("end", rank))));
-  return constant(n.builder(), from_ints({DType::kI64, {std::ssize(lengths)}}, lengths));
+  return constant(n.builder(), int_list(lengths));
 }
 
 Results size_node(Context& n) { return constant(n.builder(), from_ints({DType::kI64, {}}, {n[0].size()})); }

@@ -11,9 +11,7 @@ namespace {
 
 constexpr std::string_view kSpecialised = "an output size that depends on trained weights";
 
-Value index_list(Builder& builder, const Ints& indices) {
-  return constant(builder, from_ints({DType::kI64, {std::ssize(indices)}}, indices));
-}
+Value index_list(Builder& builder, const Ints& indices) { return constant(builder, int_list(indices)); }
 
 Results top_k(Context& n) {
   n.disregard({"sorted"});  // without which any order will do
