@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "api/builder/draft.h"
-#include "onnx/edit/distribution.h"
+#include "onnx/edit/reinitialize.h"
 
 namespace gradloom {
 namespace {

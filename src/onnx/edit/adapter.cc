@@ -108,7 +108,8 @@ std::map<std::string, Factors> add_factors(Model& model, const std::vector<Layer
         .is_mergeable = !weight.is_quantized && !weight.has_other_uses};
     const int64_t outputs = weight.shape[factors.is_transposed ? 1 : 0];
     const Shape inputs = without(weight.shape, {factors.is_transposed ? 1 : 0});
-    model.graph.initializers[factors.a] = {fresh_layer_weight(factors.a, chain(Shape{rank}, inputs), seed)};
+    const Distribution start = Distribution::for_fan_in(element_count(inputs));
+    model.graph.initializers[factors.a] = {start.draw({DType::kF32, chain(Shape{rank}, inputs)}, seed, factors.a)};
     model.graph.initializers[factors.b] = {
         zeros({DType::kF32, chain(Shape{outputs, rank}, Shape(inputs.size() - 1, 1))})};
   }

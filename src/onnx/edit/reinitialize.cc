@@ -1,6 +1,9 @@
 #include "onnx/edit/reinitialize.h"
 
-#include "onnx/edit/distribution.h"
+#include <cmath>
+#include <numbers>
+
+#include "base/random.h"
 #include "onnx/format/editor.h"
 
 namespace gradloom::onnx {
@@ -36,9 +39,8 @@ class Layers {
     Shape shape;
 
     int64_t length(int64_t axis) const {
-      return shape.empty()
-                 ? 1
-                 : shape[std::clamp<int64_t>(axis < 0 ? axis + std::ssize(shape) : axis, 0, std::ssize(shape) - 1)];
+      const int64_t rank = std::ssize(shape);
+      return rank == 0 ? 1 : shape[std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank - 1)];
     }
   };
 
@@ -102,6 +104,27 @@ class Layers {
 
 }  // namespace
 
+Distribution Distribution::for_fan_in(int64_t fan_in) {
+  return {Kind::kUniform, 1 / std::sqrt(std::max<int64_t>(fan_in, 1))};
+}
+
+Tensor Distribution::draw(const Type& type, std::uint64_t seed, const std::string& name) const {
+  if (kind == Kind::kConstant) return filled(type, scale);
+  std::uint64_t key = seed;
+  for (const unsigned char letter : name) key = random_bits(key, letter);
+  const auto number = [&](std::uint64_t index) {
+    const double first = random_uniform(key, 2 * index);
+    if (kind == Kind::kUniform) return scale * (2 * first - 1);
+    const double angle = 2 * std::numbers::pi * random_uniform(key, 2 * index + 1);
+    return scale * std::sqrt(-2 * std::log(1 - first)) * std::cos(angle);  // Box and Muller's transform
+  };
+  Tensor tensor = uninitialized(type);
+  visit_dtype(type.dtype, [&]<class T>() {
+    for (int64_t i = 0; i < tensor.size(); ++i) tensor.data<T>()[i] = convert_element<T>(number(i));
+  });
+  return tensor;
+}
+
 Names reinitialize(Model& model, const Names& names, std::uint64_t seed) {
   const std::map<std::string, Distribution> distributions = Layers(model.graph).distributions();
   const Distribution fallback = {Distribution::Kind::kNormal, kFallbackDeviation};
@@ -113,10 +136,6 @@ Names reinitialize(Model& model, const Names& names, std::uint64_t seed) {
     value = (is_known ? distributions.at(name) : fallback).draw(type_of(value), seed, name);
   }
   return unknown;
-}
-
-Tensor fresh_layer_weight(const std::string& name, const Shape& shape, std::uint64_t seed) {
-  return Distribution::for_fan_in(element_count(sublist(shape, 1))).draw({DType::kF32, shape}, seed, name);
 }
 
 }  // namespace gradloom::onnx

@@ -5,12 +5,23 @@
 
 namespace gradloom::onnx {
 
+// What a parameter starts as.
+struct Distribution {
+  enum class Kind : std::uint8_t { kConstant, kUniform, kNormal };
+
+  Kind kind;
+  double scale;  // the value, the bound or the deviation
+
+  static Distribution constant(double value) { return {Kind::kConstant, value}; }
+  // That of PyTorch's linear layers and convolutions.
+  static Distribution for_fan_in(int64_t fan_in);
+
+  Tensor draw(const Type& type, std::uint64_t seed, const std::string& name) const;
+};
+
 // Gives these initializers new tensors, each a function of the seed and its name. Returns those that belong to no
 // known layer, and so have no default; they are drawn from a normal distribution of this deviation.
 Names reinitialize(Model& model, const Names& names, std::uint64_t seed);
 constexpr double kFallbackDeviation = 0.02;
-
-// An f32 weight [outputs, inputs...] as a linear layer or a convolution starts with.
-Tensor fresh_layer_weight(const std::string& name, const Shape& shape, std::uint64_t seed);
 
 }  // namespace gradloom::onnx
