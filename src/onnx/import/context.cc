@@ -78,6 +78,12 @@ double Context::number(const std::string& name, const std::optional<double>& fal
 std::string Context::text(const std::string& name, const std::optional<std::string>& fallback) const {
   return get(name, fallback, "a string");
 }
+std::string Context::choice(const std::string& name, const std::string& fallback, const Names& known) const {
+  std::string chosen = text(name, fallback);
+  check(onnx::has(known, chosen), "its {} '{}' is unknown", name, chosen);
+  return chosen;
+}
+
 Ints Context::ints(const std::string& name, const std::optional<Ints>& fallback) const {
   return get(name, fallback, "a list of integers");
 }
@@ -143,7 +149,8 @@ Items Context::import_subgraph(const GraphDef& graph, Frame& frame, const Items&
   const Value key = iteration ? derive_key(frame.capture(scope_.key), iteration) : scope_.key;
   Scope inner = {scope_.importer,        frame,        graph, scope_.opsets,   &scope_,
                  scope_.call_attributes, inner_path(), key,   scope_.depth + 1};
-  return inner.run_on(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i) inner.items[graph.inputs[i].name] = inputs[i];
+  return inner.run(names_of(graph.outputs));
 }
 
 AttributeDefs Context::attributes() const {
@@ -178,6 +185,13 @@ int64_t normalize_axis(int64_t axis, int64_t rank) {
 
 Ints normalize_axes(Ints axes, int64_t rank) {
   for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
+  return axes;
+}
+
+Ints listed_axes(const std::optional<Ints>& listed, int64_t count, int64_t rank) {
+  Ints axes = normalize_axes(listed.value_or(iota(0, count)), rank);
+  check(std::ssize(axes) == count && std::ssize(without(iota(0, rank), axes)) == rank - count,
+        "expected {} distinct axes, found {}", count, to_string(axes));
   return axes;
 }
 

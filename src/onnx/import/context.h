@@ -2,6 +2,7 @@
 #pragma once
 
 #include "onnx/import/scope.h"
+#include "ops/constant.h"
 
 namespace gradloom::onnx {
 
@@ -26,6 +27,8 @@ class Context {
   Builder& builder() const { return scope_.frame.builder(); }
   // The version of the node's own domain.
   int64_t opset() const { return scope_.opsets.at(node_.domain); }
+
+  Value constant(Tensor value) const { return gradloom::constant(builder(), std::move(value)); }
 
   // Inputs.
   Value operator[](size_t input) const;
@@ -55,6 +58,12 @@ class Context {
   bool flag(const std::string& name, bool fallback = false) const { return integer(name, fallback ? 1 : 0) != 0; }
   double number(const std::string& name, const std::optional<double>& fallback = {}) const;
   std::string text(const std::string& name, const std::optional<std::string>& fallback = {}) const;
+  // A text that must be one of `known`.
+  std::string choice(const std::string& name, const std::string& fallback, const Names& known) const;
+  // An integer that numbers an element type.
+  DType dtype(const std::string& name, DType fallback) const {
+    return dtype_from_code(integer(name, code_of(fallback)));
+  }
   // Write an empty fallback as Ints(): a bare {} is no fallback.
   Ints ints(const std::string& name, const std::optional<Ints>& fallback = {}) const;
   std::vector<double> numbers(const std::string& name, const std::optional<std::vector<double>>& fallback = {}) const;
@@ -101,5 +110,7 @@ class Context {
 // An axis from -rank to rank - 1, as one from 0 to rank - 1.
 int64_t normalize_axis(int64_t axis, int64_t rank);
 Ints normalize_axes(Ints axes, int64_t rank);
+// The listed axes, or else the first `count`. Fails unless there are `count` distinct ones.
+Ints listed_axes(const std::optional<Ints>& listed, int64_t count, int64_t rank);
 
 }  // namespace gradloom::onnx

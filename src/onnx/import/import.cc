@@ -18,7 +18,7 @@ bool is_blocked(const Item& item) { return item.kind == Item::Kind::kBlocked; }
 
 void add_blocker(Importer& importer, const std::string& reason, const std::string& node) {
   auto& blockers = importer.blockers;
-  auto entry = std::ranges::find_if(blockers, [&](const auto& blocker) { return blocker.first == reason; });
+  auto entry = std::ranges::find(blockers, reason, &Blockers::value_type::first);
   if (entry == blockers.end()) entry = blockers.insert(entry, {reason, {}});
   entry->second.push_back(node);
 }
@@ -103,7 +103,7 @@ void import_node(Scope& scope, const NodeDef& node) {
                 strf("{}{}{}: {}", node.domain, node.domain.empty() ? "" : ".", node.op_type, error.what()), label);
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (scope.depth == 0 && std::ranges::count(scope.importer.request.stop_gradient, node.outputs[i]) > 0) {
+    if (scope.depth == 0 && has(scope.importer.request.stop_gradient, node.outputs[i])) {
       std::ranges::transform(outputs[i].values, outputs[i].values.begin(), stop_gradient);
     }
     scope.items[node.outputs[i]] = std::move(outputs[i]);
@@ -140,11 +140,6 @@ Items Scope::run(const Names& outputs) {
   for (const std::string& name : outputs) results.push_back(find(name));
   if (std::ranges::any_of(results, is_blocked)) throw Blocked();
   return results;
-}
-
-Items Scope::run_on(const Items& inputs) {
-  for (size_t i = 0; i < inputs.size(); ++i) items[graph.inputs[i].name] = inputs[i];
-  return run(names_of(graph.outputs));
 }
 
 Imported import_model(Builder& builder, const Model& model, const ImportRequest& request) {

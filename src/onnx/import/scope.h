@@ -84,8 +84,6 @@ struct Scope {
 
   // Imports the nodes that `outputs` need, once the graph's inputs are in `items`.
   Items run(const Names& outputs);
-  // The same for all of the graph's outputs, given its inputs by position.
-  Items run_on(const Items& inputs);
   // What a name stands for, in this scope's frame.
   Item find(const std::string& name);
 };

@@ -2,10 +2,8 @@
 #include <cmath>
 
 #include "onnx/format/torch_call.h"
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/levels.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -26,11 +24,6 @@ Value fold(ScalarOp op, const Values& terms) {
   Value result = terms[0];
   for (const Value term : sublist(terms, 1)) result = elementwise(op, {result, term});
   return result;
-}
-
-template <ScalarOp Op>
-Results variadic(Context& n) {
-  return fold(Op, n.inputs());
 }
 
 Results mean(Context& n) {
@@ -194,7 +187,7 @@ Operators arithmetic_operators() {
       {"Sinh", unary<kSinh>},
       {"Sqrt", unary<kSqrt>},
       {"Sub", binary<kSub>},
-      {"Sum", variadic<kAdd>},
+      {"Sum", [](Context& n) -> Results { return fold(kAdd, n.inputs()); }},
       {"Tan", unary<kTan>},
       {"Where", [](Context& n) -> Results { return select(n[0], n[1], n[2]); }},
       {"Xor", binary<kXor>},

@@ -1,8 +1,7 @@
 #include <cmath>
 
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/heads.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -1,7 +1,6 @@
 // ONNX Runtime's fused attentions.
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/heads.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -52,7 +51,7 @@ Results self_attention(Context& n) {
   if (n.has(2)) projected = projected + n[2];
   const Values parts = split_projections(projected, n.ints("qkv_hidden_sizes", Ints(3, projected.dim(-1) / 3)));
   const int64_t heads = n.integer("num_heads");
-  const auto cache = [&](int64_t i) { return n.has(4) ? squeeze(slice(n[4], 0, i, i + 1), {0}) : Value(); };
+  const auto cache = [&](int64_t i) { return n.has(4) ? slice_at(n[4], 0, i) : Value(); };
   const Value q = split_heads(parts[0], heads);
   const Value new_keys = split_heads(parts[1], heads);
   const Value new_values = split_heads(parts[2], heads);

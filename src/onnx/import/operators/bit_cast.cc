@@ -4,8 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {

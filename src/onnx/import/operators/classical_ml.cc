@@ -1,17 +1,10 @@
 // The domain ai.onnx.ml: scikit-learn's preprocessing and linear models.
 #include <cmath>
 
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
-
-Value float_list(const Context& n, const std::vector<double>& numbers) {
-  return constant(n.builder(), float_list(numbers));
-}
-
-Value integer_list(const Context& n, const Ints& integers) { return constant(n.builder(), int_list(integers)); }
 
 // A list has one entry, or one for each feature.
 Value per_feature(Value list, Value x) { return broadcast_to(convert(list, x.dtype()), x.shape()); }
@@ -19,7 +12,7 @@ Value per_feature(Value list, Value x) { return broadcast_to(convert(list, x.dty
 Results scaler(Context& n) {
   const Value x = n[0].dtype() == DType::kF64 ? n[0] : convert(n[0], DType::kF32);
   const auto setting = [&](const std::string& name, double fallback) {
-    return per_feature(float_list(n, n.numbers(name, std::vector{fallback})), x);
+    return per_feature(n.constant(float_list(n.numbers(name, std::vector{fallback}))), x);
   };
   const Value centred = x - setting("offset", 0);
   return convert(centred * setting("scale", 1), DType::kF32);
@@ -34,13 +27,14 @@ Results imputer(Context& n) {
   const Value x = n[0];
   if (!is_float(x.dtype())) {
     n.disregard({"imputed_value_floats", "replaced_value_float"});
-    const Value is_missing = equal(convert(x, DType::kI64), integer_list(n, {n.integer("replaced_value_int64", 0)}));
-    return select(is_missing, per_feature(integer_list(n, n.ints("imputed_value_int64s")), x), x);
+    const Value is_missing =
+        equal(convert(x, DType::kI64), n.constant(int_list({n.integer("replaced_value_int64", 0)})));
+    return select(is_missing, per_feature(n.constant(int_list(n.ints("imputed_value_int64s"))), x), x);
   }
   n.disregard({"imputed_value_int64s", "replaced_value_int64"});
   const double missing = n.number("replaced_value_float", 0);
   const Value is_missing = std::isnan(missing) ? is_nan(x) : equal(x, missing);
-  return select(is_missing, per_feature(float_list(n, n.numbers("imputed_value_floats")), x), x);
+  return select(is_missing, per_feature(n.constant(float_list(n.numbers("imputed_value_floats"))), x), x);
 }
 
 // A row whose norm is 0 stays as it is.
@@ -67,8 +61,8 @@ Value linear_scores(const Context& n, int64_t targets) {
   const Value x = as_rows(convert(n[0], DType::kF32));
   check(x.rank() == 2, "expected one or two axes, found {}", n[0].type());
   n.disregard({"coefficients", "intercepts"});
-  const Value coefficients = n.has(1) ? n[1] : float_list(n, n.numbers("coefficients"));
-  const Value intercepts = n.has(2) ? n[2] : float_list(n, n.numbers("intercepts", std::vector<double>()));
+  const Value coefficients = n.has(1) ? n[1] : n.constant(float_list(n.numbers("coefficients")));
+  const Value intercepts = n.has(2) ? n[2] : n.constant(float_list(n.numbers("intercepts", std::vector<double>())));
   check(coefficients.size() == element_count(Shape{targets, x.dim(1)}), "{} coefficients do not fit {} by {} features",
         coefficients.size(), targets, x.dim(1));
   const Value scores = product(x, false, reshape(coefficients, {targets, x.dim(1)}), true);
@@ -101,7 +95,7 @@ Results linear_classifier(Context& n) {
   check(classes >= 2, "expected at least two classes, found {}", classes);
   const Value scores = linear_scores(n, classes);
   const Value probabilities = post_transform(n, scores);
-  if (!labels.empty()) return {gather(integer_list(n, labels), arg_max(scores, 1), 0), probabilities};
+  if (!labels.empty()) return {gather(n.constant(int_list(labels)), arg_max(scores, 1), 0), probabilities};
   // Training needs only the scores, so this is an error only if the labels are asked for.
   n.blockers().push_back({"ai.onnx.ml.LinearClassifier: its labels are strings", {n.node().label()}});
   return {Item{Item::Kind::kBlocked, {}}, probabilities};

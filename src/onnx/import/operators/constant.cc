@@ -1,8 +1,7 @@
 // Operators that make a tensor from a few numbers.
 #include <cmath>
 
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -10,14 +9,8 @@ namespace {
 Tensor constant_value(const Context& n) {
   if (n.has_attribute("value_float")) return filled({DType::kF32, {}}, n.number("value_float"));
   if (n.has_attribute("value_int")) return from_ints({DType::kI64, {}}, {n.integer("value_int")});
-  if (n.has_attribute("value_floats")) {
-    const std::vector<double> values = n.numbers("value_floats");
-    return float_list(values);
-  }
-  if (n.has_attribute("value_ints")) {
-    const Ints values = n.ints("value_ints");
-    return int_list(values);
-  }
+  if (n.has_attribute("value_floats")) return float_list(n.numbers("value_floats"));
+  if (n.has_attribute("value_ints")) return int_list(n.ints("value_ints"));
   check(!n.has_attribute("value_string") && !n.has_attribute("value_strings"), "strings are not supported");
   return n.tensor(n.has_attribute("sparse_value") ? "sparse_value" : "value");
 }
@@ -25,7 +18,7 @@ Tensor constant_value(const Context& n) {
 Results constant_of_shape(Context& n) {
   const Tensor value = n.has_attribute("value") ? n.tensor("value") : zeros({DType::kF32, {}});
   check(value.size() == 1, "its value should be one number, found {}", type_of(value));
-  return broadcast_to(constant(n.builder(), value.reshaped({})), n.input_ints(0));
+  return broadcast_to(n.constant(value.reshaped({})), n.input_ints(0));
 }
 
 // In unsigned arithmetic, where no difference of two int64 values overflows.
@@ -58,8 +51,7 @@ Results eye_like(Context& n) {
   const Shape shape = n[0].shape();
   check(shape.size() == 2, "expected a matrix, found {}", n[0].type());
   const Value diagonal = coordinates(n.builder(), shape, 1) - coordinates(n.builder(), shape, 0);
-  return convert(equal(diagonal, static_cast<double>(n.integer("k", 0))),
-                 dtype_from_code(n.integer("dtype", code_of(n[0].dtype()))));
+  return convert(equal(diagonal, static_cast<double>(n.integer("k", 0))), n.dtype("dtype", n[0].dtype()));
 }
 
 // The specification gives an index out of range a row that is all off.
@@ -80,7 +72,7 @@ Results one_hot(Context& n) {
 Operators constant_operators() {
   return {
       {"Constant",
-       [](Context& n) -> Results { return constant(n.builder(), constant_value(n)); },
+       [](Context& n) -> Results { return n.constant(constant_value(n)); },
        {},
        "strings; sparse values of over 2^26 elements"},
       {"ConstantOfShape", constant_of_shape, {0}},

@@ -1,8 +1,7 @@
 // If, Scan and Loop. Each stays a region where shapes allow, and is otherwise resolved while importing.
 #include "base/affordable.h"
 #include "ir/rewrite.h"
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -137,7 +136,7 @@ Values scan_sequences(const Context& n, const Values& inputs, const std::string&
 // One sample of a Scan of opset 8, whose sequences may end early. Its stacks are padded with zeros after that.
 Values scan_sample(const Context& n, int64_t sample) {
   Values inputs;
-  for (size_t i = 1; i < n.items().size(); ++i) inputs.push_back(squeeze(slice(n[i], 0, sample, sample + 1), {0}));
+  for (size_t i = 1; i < n.items().size(); ++i) inputs.push_back(slice_at(n[i], 0, sample));
   if (!n.has(0)) return scan_sequences(n, inputs, "directions");
   const int64_t carried = std::ssize(inputs) - std::clamp<int64_t>(n.integer("num_scan_inputs"), 0, std::ssize(inputs));
   const int64_t longest = inputs.back().dim(0);
@@ -277,8 +276,7 @@ class Loop {
       }
     }
     const bool stacks = std::ssize(body_.outputs) > 1 + carried();
-    const Value limit =
-        n_.has(0) ? as_scalar(n_[0]) : constant(n_.builder(), from_ints({DType::kI64, {}}, {INT64_MAX}));
+    const Value limit = n_.has(0) ? as_scalar(n_[0]) : n_.constant(from_ints({DType::kI64, {}}, {INT64_MAX}));
     const Value count = until_exit(closure, minimum(limit, kMaxCounted + 1), steering_values(*closure.region))[0];
     if (stacks || n_.is_constant(count)) {
       const int64_t length = to_ints(n_.evaluate(count))[0];

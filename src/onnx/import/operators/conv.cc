@@ -1,9 +1,7 @@
 // Convolutions. Each works with the channels last, between transposes that a later pass cancels.
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/named_activation.h"
-#include "onnx/import/operators/precision.h"
 #include "onnx/import/operators/window_attributes.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -85,9 +83,7 @@ Results causal_convolution(Context& n) {
   check(x.rank() == 3 && w.rank() == 3 && w.dim(2) > 0, "its weights {} do not fit its input {}", w.type(), x.type());
   const int64_t dilation = n.integer("dilation", 1);
   check(dilation > 0 && dilation <= INT32_MAX, "its dilation is {}", dilation);
-  const std::string activation = n.text("activation", "none");
-  check(activation == "none" || activation == "silu" || activation == "swish", "its activation '{}' is unknown",
-        activation);
+  const bool is_linear = n.choice("activation", "none", {"none", "silu", "swish"}) == "none";
   const int64_t reach = element_count(Shape{w.dim(2) - 1, dilation});
   check(!n.has(3) || n[3].dim(2) == reach, "its past_state should hold {} positions", reach);
   const Value history = n.has(3) ? concat({n[3], x}, 2) : pad(x, 2, reach, 0);
@@ -96,7 +92,7 @@ Results causal_convolution(Context& n) {
   const Window window = {{w.dim(2)}, {1}, {dilation}, {0}, {0}};
   const Value sums = conv(move_axis(at_least_f32(history), 1, -1), at_least_f32(w), window, x.dim(1));
   const Value y = finished(sums, n.has(2) ? at_least_f32(n[2]) : Value());
-  return {convert(activation == "none" ? y : y * sigmoid(y), x.dtype()), state};
+  return {convert(is_linear ? y : y * sigmoid(y), x.dtype()), state};
 }
 
 }  // namespace

@@ -1,8 +1,6 @@
 // Gaussian elimination as a scan. Pivots are sought in the whole matrix, so one is zero only when all that remains is
 // zero. That makes the gradient right for singular matrices too.
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {

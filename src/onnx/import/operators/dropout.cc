@@ -1,5 +1,4 @@
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -1,6 +1,5 @@
 // Operators that ONNX defined as experiments and dropped in opset 10. Files from those days still begin with them.
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -12,7 +11,7 @@ Results image_scaler(Context& n) {
   const std::vector<double> bias = n.numbers("bias", std::vector<double>());
   if (bias.empty()) return scaled;
   check(std::ssize(bias) == scaled.dim(1), "it has {} biases for {} channels", bias.size(), scaled.dim(1));
-  const Value biases = constant(n.builder(), from_doubles({scaled.dtype(), {scaled.dim(1)}}, bias));
+  const Value biases = n.constant(from_doubles({scaled.dtype(), {scaled.dim(1)}}, bias));
   return scaled + broadcast_along(biases, scaled.shape(), 1);
 }
 

@@ -1,7 +1,6 @@
 // Operators that read or write at indices. The indices stay data, and one out of range fails the run.
 #include "onnx/format/torch_call.h"
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -31,7 +30,7 @@ Value merged_indices(Value x, Value indices, int64_t batch_axes) {
   Value merged = broadcast(positions(x.builder(), sublist(shape, 0, batch_axes)), shape, iota(batch_axes, last));
   for (int64_t i = 0; i < indices.dim(last); ++i) {
     const int64_t length = x.dim(batch_axes + i);
-    const Value index = squeeze(slice(indices, last, i, i + 1), {last});
+    const Value index = slice_at(indices, last, i);
     merged = merged * static_cast<double>(length) + checked_indices(index, length);
   }
   return merged;
@@ -93,8 +92,7 @@ Results tensor_scatter(Context& n) {
   const Value cache = n[0];
   const Value update = n[1];
   const int64_t axis = n.axis(cache.rank(), -2);
-  const std::string mode = n.text("mode", "linear");
-  check(mode == "linear" || mode == "circular", "its mode '{}' is unknown", mode);
+  const std::string mode = n.choice("mode", "linear", {"linear", "circular"});
   check(axis > 0, "its axis is the batch axis");
   check(update.rank() == cache.rank() && update.dim(axis) <= cache.dim(axis) &&
             without(update.shape(), {axis}) == without(cache.shape(), {axis}),

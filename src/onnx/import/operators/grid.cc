@@ -1,9 +1,7 @@
 // The two halves of a spatial transformer. A grid's last axis names the spatial axes in reverse, each from -1 to 1.
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/taps.h"
 #include "onnx/import/operators/window_attributes.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -46,7 +44,7 @@ Results grid_sample(Context& n) {
   const std::string mode = n.text("mode", "linear");
   std::vector<Taps> taps;
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const Value coordinate = squeeze(slice(grid, -1, rank - 1 - axis, rank - axis), {rank + 1});
+    const Value coordinate = slice_at(grid, -1, rank - 1 - axis);
     taps.push_back(grid_taps(mode, n.text("padding_mode", "zeros"), Span(n, space[axis]), coordinate));
   }
   const Value images = move_axis(n[0], 1, -1);

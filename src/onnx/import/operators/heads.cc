@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 
@@ -33,8 +32,8 @@ Value rotated(Value x, Value cosines, Value sines, bool is_interleaved) {
   const int64_t pair_axis = is_interleaved ? 4 : 3;
   const Value paired =
       reshape(turning, chain(sublist(x.shape(), 0, 3), is_interleaved ? Shape{pairs, 2} : Shape{2, pairs}));
-  const Value a = squeeze(slice(paired, pair_axis, 0, 1), {pair_axis});
-  const Value b = squeeze(slice(paired, pair_axis, 1, 2), {pair_axis});
+  const Value a = slice_at(paired, pair_axis, 0);
+  const Value b = slice_at(paired, pair_axis, 1);
   const Value turned =
       concat({unsqueeze(a * c - b * s, {pair_axis}), unsqueeze(a * s + b * c, {pair_axis})}, pair_axis);
   const Value y = convert(reshape(turned, turning.shape()), x.dtype());

@@ -1,10 +1,8 @@
 // Attention whose memory is one matrix for each head, which every token decays and then writes to.
 #include <cmath>
 
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/heads.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -22,9 +20,7 @@ Value for_states(Value x, int64_t states) {
 
 // What the rule needs of each token: its queries, key and value, then any decay and any rate.
 Values token_inputs(const Context& n) {
-  const std::string rule = n.text("update_rule", "gated_delta");
-  check(rule == "linear" || rule == "gated" || rule == "delta" || rule == "gated_delta",
-        "its update_rule '{}' is unknown", rule);
+  const std::string rule = n.choice("update_rule", "gated_delta", {"linear", "gated", "delta", "gated_delta"});
   check(n.has(kDecay) == rule.starts_with("gated") && n.has(kBeta) == rule.ends_with("delta"),
         "its inputs decay and beta do not fit its update_rule '{}'", rule);
   const int64_t query_heads = n.integer("q_num_heads");

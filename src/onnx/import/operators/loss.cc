@@ -1,6 +1,4 @@
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -22,7 +20,7 @@ struct Labels {
 
 Labels labels_of(const Context& n) {
   const Value labels = convert(n[1], DType::kI64);
-  const Value is_ignored = equal(labels, constant(n.builder(), from_ints({DType::kI64, {}}, {ignore_index(n)})));
+  const Value is_ignored = equal(labels, n.constant(from_ints({DType::kI64, {}}, {ignore_index(n)})));
   // Unlike an index, a negative label does not count from the end. It is moved out of range, so that it fails.
   return {is_ignored, select(is_ignored, 0, select(labels < 0, labels - static_cast<double>(n[0].dim(1)), labels))};
 }

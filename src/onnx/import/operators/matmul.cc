@@ -1,7 +1,6 @@
 #include <cmath>
 
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -55,7 +54,7 @@ Results fused_gemm(Context& n) {
                        "Sigmoid", "Softplus",    "Softsign",  "Tanh", "ThresholdedRelu"};
   NodeDef linear = {.op_type = "Gemm", .inputs = {"a", "b", "c"}, .outputs = {"linear"}};
   NodeDef activation = {.op_type = n.text("activation"), .inputs = {"linear"}, .outputs = {"y"}};
-  check(std::ranges::count(known, activation.op_type) == 1, "the activation '{}' is not supported", activation.op_type);
+  check(has(known, activation.op_type), "the activation '{}' is not supported", activation.op_type);
   Names passed_on;
   for (const auto& [name, value] : n.attributes()) {
     if (name == "activation") continue;

@@ -1,7 +1,5 @@
 // The normalisations that have no running statistics.
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -25,7 +23,7 @@ class Rows {
   Value as_rows(Value factor) const { return reshape(broadcast_to(aligned(factor), shape_), x_.shape()); }
   // One number for each row, with the merged axes back at length one.
   Value as_statistic(const Context& n, Value values) const {
-    const DType dtype = dtype_from_code(n.integer("stash_type", code_of(DType::kF32)));
+    const DType dtype = n.dtype("stash_type", DType::kF32);
     return convert(unsqueeze(values, iota(axis_, std::ssize(shape_))), dtype);
   }
 
@@ -93,12 +91,6 @@ Results group_normalization(Context& n) {
   const int64_t groups = n.integer("num_groups");
   check(n[0].dim(1) > 0, "its input {} has no channels", n[0].type());
   return normalized_groups(n, groups, n.opset() < 21 ? groups : n[0].dim(1));
-}
-
-// The root of a sum of squares, with a gradient of 0 where that is 0.
-Value guarded_root(Value squares) {
-  const Value is_zero = equal(squares, 0);
-  return select(is_zero, 0, sqrt(select(is_zero, 1, squares)));
 }
 
 Results lp_normalization(Context& n) {

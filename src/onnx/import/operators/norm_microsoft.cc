@@ -1,7 +1,5 @@
 // ONNX Runtime's normalisations of a sum.
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {

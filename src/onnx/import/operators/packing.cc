@@ -2,9 +2,8 @@
 #include <bit>
 #include <cmath>
 
-#include "onnx/import/operators.h"
 #include "onnx/import/operators/bit_cast.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -62,7 +61,7 @@ int64_t word_bits(DType dtype) {
 Results pack(Context& n) {
   const Groups groups(n);
   const int64_t axis = n.axis(n[0].rank(), -1);
-  const DType dtype = dtype_from_code(n.integer("output_type", code_of(DType::kU8)));
+  const DType dtype = n.dtype("output_type", DType::kU8);
   const Value bits = to_digits(from_digits(move_axis(n[0], axis, -1), groups.radix, groups.size), 2, groups.width);
   return move_axis(convert(from_digits(bits, 2, word_bits(dtype)), dtype), -1, axis);
 }
@@ -147,7 +146,7 @@ Results dequantize_packed(Context& n) {
             n[0].type() == Type{DType::kU8, {count * format.bytes}},
         "{} does not hold the blocks of a {}", n[0].type(), to_string(shape));
   const Value y = reshape(format.decode({reshape(n[0], {count, format.bytes})}), shape);
-  return convert(y, dtype_from_code(n.integer("output_dtype", code_of(DType::kF32))));
+  return convert(y, n.dtype("output_dtype", DType::kF32));
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 // Operators that crop a tensor, extend it, or blank a part of it.
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/axes.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -73,10 +71,11 @@ Results pad_node(Context& n) {
     margins.after[axes[i]] = pads[count + i];
   }
   const Placement placement = place(x, margins);
-  const std::string mode = n.text("mode", "constant");
-  if (mode != "constant") n.disregard({"value"});
-  if (mode == "edge" || mode == "reflect" || mode == "wrap") return pad_from_itself(placement, mode);
-  check(mode == "constant", "its mode '{}' is unknown", mode);
+  if (const std::string mode = n.choice("mode", "constant", {"constant", "edge", "reflect", "wrap"});
+      mode != "constant") {
+    n.disregard({"value"});
+    return pad_from_itself(placement, mode);
+  }
   return pad_with(placement, n.has(2) ? reshape(n[2], {}) : scalar(n.builder(), x.dtype(), n.number("value", 0)));
 }
 

@@ -1,9 +1,7 @@
 // Operators on an image's patches, laid out as [taps of a window, positions of the window].
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/taps.h"
 #include "onnx/import/operators/window_attributes.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -1,9 +1,7 @@
 // Poolings. Each works with the channels last, between transposes that a later pass cancels.
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/levels.h"
-#include "onnx/import/operators/precision.h"
 #include "onnx/import/operators/window_attributes.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {

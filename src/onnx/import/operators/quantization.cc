@@ -2,11 +2,9 @@
 // gradient is 0 where a level saturates.
 #include <cmath>
 
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/levels.h"
-#include "onnx/import/operators/precision.h"
 #include "onnx/import/operators/window_attributes.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -1,8 +1,7 @@
 // Random draws. They come from the run's seed; a node's own `seed` chooses another stream under it.
 #include <numbers>
 
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -10,8 +9,6 @@ namespace {
 Value key_of(const Context& n) {
   return n.has_attribute("seed") ? derive_key(n.random_key(), strf("{}", n.number("seed"))) : n.random_key();
 }
-
-DType result_dtype(const Context& n, DType fallback) { return dtype_from_code(n.integer("dtype", code_of(fallback))); }
 
 // In [0, 1): as f64 with 48 random bits if `type` is f64, and otherwise as f32.
 Value unit_draws(Value key, const Type& type) {
@@ -24,7 +21,7 @@ Value unit_draws(Value key, const Type& type) {
 // The Like forms take their shape, and by default their element type, from an input.
 Type drawn_type(const Context& n) {
   const Type like = n.node().op_type.ends_with("Like") ? n[0].type() : Type{DType::kF32, n.ints("shape")};
-  const DType dtype = result_dtype(n, like.dtype);
+  const DType dtype = n.dtype("dtype", like.dtype);
   check(is_float(dtype), "it draws floats, not {}", dtype);
   return {dtype, like.shape};
 }
@@ -46,14 +43,14 @@ Results normal(Context& n) {
 
 Results bernoulli(Context& n) {
   const Value draws = unit_draws(key_of(n), n[0].type());
-  return convert(draws < convert(n[0], draws.dtype()), result_dtype(n, n[0].dtype()));
+  return convert(draws < convert(n[0], draws.dtype()), n.dtype("dtype", n[0].dtype()));
 }
 
 // A sample is the number of classes whose running total of weight a draw has passed. In f32, the rare classes of a
 // large vocabulary would vanish in that total.
 Results multinomial(Context& n) {
   check(n[0].rank() == 2 && n[0].dim(1) > 0, "expected a row of classes for each sample, found {}", n[0].type());
-  const DType dtype = result_dtype(n, DType::kI32);
+  const DType dtype = n.dtype("dtype", DType::kI32);
   check(dtype == DType::kI32 || dtype == DType::kI64, "it draws i32 or i64, not {}", dtype);
   const Value logits = convert(n[0], DType::kF64);
   const int64_t classes = logits.dim(1);

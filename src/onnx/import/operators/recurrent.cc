@@ -1,8 +1,6 @@
 // RNN, GRU and LSTM. Each direction is one product that projects the whole input, and then one scan.
-#include "onnx/import/operators.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/named_activation.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -82,8 +80,6 @@ struct Cell {
 class Layer {
  public:
   Layer(const Context& n, Cell cell) : n_(n), cell_(std::move(cell)), is_batch_first_(n.flag("layout")) {
-    check(direction_ == "forward" || direction_ == "reverse" || direction_ == "bidirectional",
-          "its direction '{}' is unknown", direction_);
     check(n[kX].rank() == 3 && n[kRecurrence].rank() == 3, "its input and its weights should have three axes");
     check(n.integer("hidden_size", hidden()) == hidden(), "its hidden_size does not fit {}", n[kRecurrence].type());
     check(n.number("clip", 1) > 0, "its clip should be positive");
@@ -185,7 +181,7 @@ class Layer {
   const Context& n_;
   Cell cell_;
   bool is_batch_first_;
-  std::string direction_ = n_.text("direction", "forward");
+  std::string direction_ = n_.choice("direction", "forward", {"forward", "reverse", "bidirectional"});
   Value x_;
   std::vector<Activation> activations_;
 };
@@ -196,7 +192,6 @@ Results lstm(Context& n) { return Layer(n, {lstm_step, 4, 2, {"Sigmoid", "Tanh",
 
 }  // namespace
 
-// Exporters store the zeros that a sequence starts from as initializers.
 Operators recurrent_operators() { return {{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}}; }
 
 }  // namespace gradloom::onnx

@@ -1,9 +1,7 @@
 #include <cmath>
 
 #include "onnx/format/torch_call.h"
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -35,14 +33,8 @@ Results extreme(Context& n) {
 
 Value l1_norm(Value x, const Ints& axes) { return reduce_sum(abs(x), axes); }
 Value sum_of_squares(Value x, const Ints& axes) { return reduce_sum(square(x), axes); }
+Value l2_norm(Value x, const Ints& axes) { return guarded_root(sum_of_squares(as_real(x), axes)); }
 Value log_sum(Value x, const Ints& axes) { return log(reduce_sum(as_real(x), axes)); }
-
-// Its gradient at the origin is 0, where the root's is infinite.
-Value l2_norm(Value x, const Ints& axes) {
-  const Value squares = sum_of_squares(as_real(x), axes);
-  const Value is_zero = equal(squares, 0);
-  return select(is_zero, 0, sqrt(select(is_zero, 1, squares)));
-}
 
 Value log_sum_exp(Value x, const Ints& axes) {
   x = as_real(x);

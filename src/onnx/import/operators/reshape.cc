@@ -1,6 +1,5 @@
 // Operators that read a tensor's shape, or rearrange and repeat its axes.
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -9,10 +8,10 @@ Results shape_node(Context& n) {
   const int64_t rank = n[0].rank();
   const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
   const Ints lengths = pick(n[0].shape(), iota(bound(n.integer("start", 0)), bound(n.integer("end", rank))));
-  return constant(n.builder(), int_list(lengths));
+  return n.constant(int_list(lengths));
 }
 
-Results size_node(Context& n) { return constant(n.builder(), from_ints({DType::kI64, {}}, {n[0].size()})); }
+Results size_node(Context& n) { return n.constant(from_ints({DType::kI64, {}}, {n[0].size()})); }
 
 Results reshape_node(Context& n) {
   const Value x = n[0];
@@ -38,11 +37,7 @@ Results flatten(Context& n) {
 Results squeeze_node(Context& n) {
   const Value x = n[0];
   const std::optional<Ints> listed = n.moved_ints("axes", 1);
-  if (!listed) {
-    Shape shape = x.shape();
-    std::erase(shape, 1);
-    return reshape(x, shape);
-  }
+  if (!listed) return reshape(x, squeezed(x.shape()));
   const Ints axes = normalize_axes(*listed, x.rank());
   for (const int64_t axis : axes) check(x.dim(axis) == 1, "axis {} of {} is not of length 1", axis, x.type());
   return squeeze(x, axes);
@@ -88,11 +83,7 @@ int64_t block_size(const Context& n) {
 }
 
 // Whether a block's elements lie next to each other among the channels.
-bool keeps_blocks_together(const Context& n) {
-  const std::string mode = n.text("mode", "DCR");
-  check(mode == "DCR" || mode == "CRD", "its mode '{}' is unknown", mode);
-  return mode == "CRD";
-}
+bool keeps_blocks_together(const Context& n) { return n.choice("mode", "DCR", {"DCR", "CRD"}) == "CRD"; }
 
 Results depth_to_space(Context& n) {
   const int64_t block = block_size(n);

@@ -2,9 +2,7 @@
 #include <cmath>
 
 #include "base/affordable.h"
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -94,9 +92,7 @@ double source_of(const std::string& transform, const Stretch& s, double position
   if (transform == "half_pixel") return unscaled(position + 0.5) - 0.5;
   if (transform == "pytorch_half_pixel") return s.output > 1 ? unscaled(position + 0.5) - 0.5 : 0;
   if (transform == "tf_half_pixel_for_nn") return unscaled(position + 0.5);
-  if (transform == "half_pixel_symmetric") {
-    return last / 2 + unscaled(position - last_output / 2);
-  }
+  if (transform == "half_pixel_symmetric") return last / 2 + unscaled(position - last_output / 2);
   if (transform == "align_corners") return s.output > 1 ? position * last / last_output : 0;
   check(transform == "tf_crop_and_resize", "its coordinate_transformation_mode '{}' is unknown", transform);
   const double share = s.output > 1 ? position / last_output : 0.5;
@@ -128,9 +124,7 @@ Value nearest(const Context& n, Value x, const Stretch& stretch, const Numbers& 
     repeats = repeats && index == std::ssize(indices) / copies;
     indices.push_back(index);
   }
-  if (!repeats) {
-    return gather(x, constant(n.builder(), from_ints({DType::kI64, {stretch.output}}, indices)), stretch.axis);
-  }
+  if (!repeats) return gather(x, n.constant(int_list(indices)), stretch.axis);
   const Shape before = sublist(x.shape(), 0, stretch.axis);
   const Shape after = sublist(x.shape(), stretch.axis + 1);
   const Value repeated = broadcast(x, chain(before, Shape{stretch.input, copies}, after), {stretch.axis + 1});
@@ -166,9 +160,9 @@ Value interpolated(const Context& n, Value x, const Stretch& stretch, const Numb
     }
     for (double& weight : std::span(weights).last(2 * radius)) weight /= total == 0 ? 1 : total;
   }
-  const Value taps = gather(x, constant(n.builder(), from_ints({DType::kI64, table}, indices)), stretch.axis);
+  const Value taps = gather(x, n.constant(from_ints({DType::kI64, table}, indices)), stretch.axis);
   const Type weight_type = {x.dtype(), chain(table, Shape(x.rank() - 1 - stretch.axis, 1))};
-  return reduce_sum(taps * constant(n.builder(), from_doubles(weight_type, weights)), {stretch.axis + 1});
+  return reduce_sum(taps * n.constant(from_doubles(weight_type, weights)), {stretch.axis + 1});
 }
 
 // Whether each position of an axis of `y` comes from outside the input, in a shape that broadcasts to y's.
@@ -180,8 +174,7 @@ Value is_outside(Value y, const Stretch& stretch, const Numbers& sources) {
 }
 
 Results resize(Context& n) {
-  const std::string mode = n.text("mode", "nearest");
-  check(mode == "nearest" || mode == "linear" || mode == "cubic", "its mode '{}' is unknown", mode);
+  const std::string mode = n.choice("mode", "nearest", {"nearest", "linear", "cubic"});
   const std::string transform = n.opset() < 11 ? "asymmetric" : n.text("coordinate_transformation_mode", "half_pixel");
   const bool crops = transform == "tf_crop_and_resize";
   std::vector<Stretch> stretches = read_stretches(n, crops);

@@ -1,10 +1,8 @@
 // Pooling over regions of interest. A box is [x1, y1, x2, y2], and is cut into bins, each of which gives one output.
 #include <cmath>
 
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
+#include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/taps.h"
-#include "ops/ops.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -25,11 +23,9 @@ Value counting(Value like, const Shape& shape) { return convert(positions(like.b
 
 // The taps of all the samples in each bin of one axis, as [boxes, bins, taps].
 Taps bin_taps(const Context& n, int64_t axis, bool averages) {
-  const std::string transform =
-      n.text("coordinate_transformation_mode", n.opset() < 16 ? "output_half_pixel" : "half_pixel");
-  const bool is_shifted = transform == "half_pixel";
-  check(is_shifted || transform == "output_half_pixel", "its coordinate_transformation_mode '{}' is unknown",
-        transform);
+  const char* usual = n.opset() < 16 ? "output_half_pixel" : "half_pixel";
+  const bool is_shifted =
+      n.choice("coordinate_transformation_mode", usual, {"half_pixel", "output_half_pixel"}) == "half_pixel";
   const int64_t bins = n.integer(axis == 0 ? "output_height" : "output_width", 1);
   int64_t samples = n.integer("sampling_ratio", 0);
   check(bins > 0 && samples >= 0, "its output lengths should be positive, and its sampling_ratio not negative");
@@ -54,9 +50,7 @@ Taps bin_taps(const Context& n, int64_t axis, bool averages) {
 
 Results roi_align(Context& n) {
   check_inputs(n, 4);
-  const std::string mode = n.text("mode", "avg");
-  check(mode == "avg" || mode == "max", "its mode '{}' is unknown", mode);
-  const bool averages = mode == "avg";
+  const bool averages = n.choice("mode", "avg", {"avg", "max"}) == "avg";
   const std::vector<Taps> taps = {bin_taps(n, 0, averages), bin_taps(n, 1, averages)};
   const Value images = at_least_f32(move_axis(n[0], 1, -1));
   const Value pixels = weighted_pixels(images, reshape(n[2], {n[1].dim(0), 1, 1}), taps);
@@ -87,7 +81,7 @@ Results max_roi_pool(Context& n) {
   check(bins.size() == 2 && bins[0] > 0 && bins[1] > 0, "its pooled_shape should be two positive lengths");
   const Value scaled = at_least_f32(slice(n[1], 1, 1, 5)) * n.number("spatial_scale", 1);
   const Value boxes = sign(scaled) * floor(abs(scaled) + 0.5);
-  const Value images = gather(n[0], convert(squeeze(slice(n[1], 1, 0, 1), {1}), DType::kI64), 0);
+  const Value images = gather(n[0], convert(slice_at(n[1], 1, 0), DType::kI64), 0);
   const Value columns = bin_maxima(images, bin_members(boxes, 1, bins[1], images.dim(3)));
   return bin_maxima(columns, bin_members(boxes, 0, bins[0], images.dim(2)));
 }

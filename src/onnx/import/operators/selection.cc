@@ -3,15 +3,12 @@
 #include <cmath>
 #include <functional>
 
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
 
 constexpr std::string_view kSpecialised = "an output size that depends on trained weights";
-
-Value index_list(Builder& builder, const Ints& indices) { return constant(builder, int_list(indices)); }
 
 Results top_k(Context& n) {
   n.disregard({"sorted"});  // without which any order will do
@@ -32,7 +29,7 @@ Value true_positions(const Context& n, Value mask) {
 Results non_zero(Context& n) {
   const Shape& shape = n[0].shape();
   const Value found = true_positions(n, convert(n[0], DType::kBool));
-  const auto column = [&](const Ints& values) { return unsqueeze(index_list(n.builder(), values), {1}); };
+  const auto column = [&](const Ints& values) { return unsqueeze(n.constant(int_list(values)), {1}); };
   return found / column(dense_strides(shape)) % column(shape);
 }
 
@@ -84,8 +81,8 @@ Results unique(Context& n) {
     firsts.push_back(group[0]);
     counts.push_back(std::ssize(group));
   }
-  const Value indices = index_list(n.builder(), firsts);
-  return {gather(x, indices, axis), indices, index_list(n.builder(), inverse), index_list(n.builder(), counts)};
+  const Value indices = n.constant(int_list(firsts));
+  return {gather(x, indices, axis), indices, n.constant(int_list(inverse)), n.constant(int_list(counts))};
 }
 
 // A box's extent on its two axes.
@@ -153,7 +150,7 @@ Results non_max_suppression(Context& n) {
       }
     }
   }
-  return reshape(index_list(n.builder(), selected), {std::ssize(selected) / 3, 3});
+  return reshape(n.constant(int_list(selected)), {std::ssize(selected) / 3, 3});
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 // Sequences and optionals. Their lengths are known while importing, so they never reach the graph.
-#include "onnx/import/operators.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {

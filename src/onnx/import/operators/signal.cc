@@ -1,9 +1,7 @@
 // Fourier transforms, as products with tables of cosines and sines, and the tables that go with them.
 #include <numbers>
 
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/precision.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -47,7 +45,7 @@ Value fourier_transform(Value x, const Transform& transform) {
   const Value cosines = table(cos(angles));
   const Value sines = table(sin(angles));
   const auto part_times = [&](int64_t part, Value waves) {
-    const Value samples = squeeze(slice(slice(x, -2, 0, inputs), -1, part, part + 1), {x.rank() - 1});
+    const Value samples = slice_at(slice(x, -2, 0, inputs), -1, part);
     return unsqueeze(matmul(samples, waves), {x.rank() - 1});
   };
 
@@ -89,9 +87,7 @@ Results stft(Context& n) {
   return convert(fourier_transform(frames, {.length = length, .onesided = n.flag("onesided", true)}), n[0].dtype());
 }
 
-Value as_output(const Context& n, Value table) {
-  return convert(table, dtype_from_code(n.integer("output_datatype", code_of(DType::kF32))));
-}
+Value as_output(const Context& n, Value table) { return convert(table, n.dtype("output_datatype", DType::kF32)); }
 
 Value cosine_window(const Context& n, double a0, double a1, double a2) {
   const Value index = ramp(n.builder(), n.input_int(0));

@@ -1,8 +1,6 @@
 // Operators that cut tensors apart and join them.
 #include "base/affordable.h"
-#include "onnx/import/operators.h"
-#include "onnx/import/operators/axes.h"
-#include "ops/ops.h"
+#include "onnx/import/operators/expansion.h"
 
 namespace gradloom::onnx {
 namespace {

@@ -49,11 +49,8 @@ Window read_window(const Context& n, const Ints& size, const Shape& space) {
 }
 
 std::string auto_pad(const Context& n) {
-  std::string mode = n.text("auto_pad", "NOTSET");
-  if (mode.empty()) return "NOTSET";
-  check(mode == "NOTSET" || mode == "VALID" || mode == "SAME_UPPER" || mode == "SAME_LOWER",
-        "its auto_pad '{}' is unknown", mode);
-  return mode;
+  const std::string mode = n.choice("auto_pad", "", {"", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+  return mode.empty() ? "NOTSET" : mode;
 }
 
 void share_padding(const Context& n, Window& window, int64_t axis, int64_t total) {
