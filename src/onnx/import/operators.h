@@ -43,8 +43,6 @@ Operators attention_preview_operators();
 
 Operators batch_norm_operators();
 
-Operators bit_cast_operators();
-
 Operators classical_ml_operators();
 
 Operators constant_operators();
@@ -58,8 +56,6 @@ Operators conv_microsoft_operators();
 Operators cumulative_operators();
 
 Operators determinant_operators();
-
-Operators dropout_operators();
 
 Operators early_operators();
 

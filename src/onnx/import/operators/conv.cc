@@ -1,6 +1,6 @@
 // Convolutions. Each works with the channels last, between transposes that a later pass cancels.
+#include "onnx/import/operators/activation.h"
 #include "onnx/import/operators/expansion.h"
-#include "onnx/import/operators/named_activation.h"
 #include "onnx/import/operators/window_attributes.h"
 
 namespace gradloom::onnx {

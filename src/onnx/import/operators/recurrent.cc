@@ -1,6 +1,6 @@
 // RNN, GRU and LSTM. Each direction is one product that projects the whole input, and then one scan.
+#include "onnx/import/operators/activation.h"
 #include "onnx/import/operators/expansion.h"
-#include "onnx/import/operators/named_activation.h"
 
 namespace gradloom::onnx {
 namespace {
