@@ -28,7 +28,7 @@ const std::vector<OperatorFamily>& operator_families();
 // Null if there is none.
 const Operator* find_operator(const std::string& domain, const std::string& name);
 
-// One for each file under operators/, in alphabetical order.
+// One for each domain of each file under operators/, in alphabetical order.
 Operators activation_operators();
 
 Operators activation_microsoft_operators();
@@ -53,14 +53,11 @@ Operators conv_operators();
 
 Operators conv_microsoft_operators();
 
-Operators cumulative_operators();
-
 Operators determinant_operators();
-
-Operators early_operators();
 
 Operators einsum_operators();
 
+Operators experimental_operators();
 Operators gather_operators();
 
 Operators grid_operators();

@@ -25,8 +25,6 @@ Value convolved(const Context& n) {
   return finished(conv(move_axis(n[0], 1, -1), n[1], window, n.integer("group", 1)), n.optional(2));
 }
 
-Results convolution(Context& n) { return convolved(n); }
-
 Results transposed_convolution(Context& n) {
   const Shape space = space_of(n[0]);
   Window window = explicit_window(n, kernel_shape(n));
@@ -100,7 +98,7 @@ Results causal_convolution(Context& n) {
 Operators conv_operators() {
   return {
       {"CausalConvWithState", causal_convolution, {3}},
-      {"Conv", convolution, {}, "more than three spatial axes"},
+      {"Conv", [](Context& n) -> Results { return convolved(n); }, {}, "more than three spatial axes"},
       {"ConvTranspose", transposed_convolution, {}, "more than three spatial axes"},
   };
 }

@@ -33,7 +33,7 @@ Results crop(Context& n) {
 
 }  // namespace
 
-Operators early_operators() {
+Operators experimental_operators() {
   return {
       {"Affine", affine},
       {"Crop", crop},
