@@ -1,7 +1,5 @@
 #include <utility>
 
-#include "onnx/edit/adapter.h"
-#include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/restore_steps.h"
 
 namespace gradloom::onnx {

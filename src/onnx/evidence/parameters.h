@@ -24,6 +24,8 @@ struct Parameter {
   bool is_transposed = false;  // by the exporter, from how PyTorch holds it
   bool is_frozen = false;      // a weight that its author did not train
   Names former_names;          // in the source or the file: its own, and those of its copies
+
+  bool may_train() const { return kind == Kind::kWeight || kind == Kind::kInDoubt; }
 };
 
 // One for each float initializer of the top-level graph, in order of name.

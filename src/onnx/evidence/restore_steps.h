@@ -12,7 +12,7 @@ Names lift_function_constants(Model& model);
 Names lift_linear_models(Model& model);
 Names restore_zero_biases(Model& model);
 
-// split.cc: one tensor that stands for several becomes several.
+// split_merged.cc: one tensor that stands for several becomes several.
 Names split_merged_parameters(Model& model, Sharing& sharing);
 Names split_statistics(Model& model);
 Names split_every_use(Model& model, const Names& patterns);

@@ -1,7 +1,5 @@
 #include "onnx/evidence/sharing.h"
 
-#include "onnx/format/torch_call.h"
-
 namespace gradloom::onnx {
 namespace {
 
@@ -69,20 +67,20 @@ void Sharing::ask(const Model& model) {
   }
 }
 
-Names LayerNames::of(const UseList& uses, bool is_filled) const {
+Names SharingClues::layers_of(const UseList& readers, bool is_filled) const {
   // The first call of a module has the shortest path.
   Names modules;
   UseList ends;
-  for (const Use& use : uses) {
-    const UseList last = uses_.follow({use});
+  for (const Use& use : readers) {
+    const UseList last = uses.follow({use});
     modules.push_back(module_path(*ends.emplace_back(last.empty() ? use : last[0]).node));
   }
   std::ranges::stable_sort(modules, {}, &std::string::size);
   Names names;
   for (const Use& use : ends) {
     const std::string& node = use.node->name;
-    const std::string weight = roles_.weight_before(use);
-    if (exporter_.kind() == Exporter::Kind::kTorchScript && node.starts_with('/')) {
+    const std::string weight = roles.weight_before(use);
+    if (exporter.kind() == Exporter::Kind::kTorchScript && node.starts_with('/')) {
       const std::string call = module_path(*use.node);
       const std::string module = *std::ranges::find_if(modules, std::bind_front(is_call_of, call));
       names.push_back(is_filled ? strf("{} {} {}", module, node.substr(node.rfind('/')), use.input) : module);
@@ -95,16 +93,16 @@ Names LayerNames::of(const UseList& uses, bool is_filled) const {
   return names;
 }
 
-bool LayerNames::marks_merge(const Use& use) const {
-  return exporter_.is_pytorch() && use.graph == &model_.graph && use.is({"Identity"}) &&
-         use.node->outputs.size() == 1 && !use.node->name.starts_with('/') && torch_call(*use.node).result.empty();
+bool SharingClues::marks_merge(const Use& use) const {
+  return exporter.is_pytorch() && use.graph == &model_.graph && use.is({"Identity"}) && use.node->outputs.size() == 1 &&
+         !use.node->name.starts_with('/') && torch_call(*use.node).result.empty();
 }
 
-bool LayerNames::has_deep_copies() const {
+bool SharingClues::has_deep_copies() const {
   const auto shows_copy = [&](const NodeDef& node) {
     const auto source = model_.graph.initializers.find(input_of(node, 0));
     return source != model_.graph.initializers.end() && marks_merge({&model_.graph, &node}) &&
-           !exporter_.is_generated(node.outputs[0]) && !is_uniform(source->second.value);
+           !exporter.is_generated(node.outputs[0]) && !is_uniform(source->second.value);
   };
   if (!has_deep_copies_) has_deep_copies_ = std::ranges::any_of(model_.graph.nodes, shows_copy);
   return *has_deep_copies_;

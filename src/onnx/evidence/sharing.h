@@ -3,6 +3,7 @@
 
 #include "onnx/evidence/exporter.h"
 #include "onnx/evidence/patterns.h"
+#include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/restore.h"
 #include "onnx/evidence/roles.h"
 
@@ -33,25 +34,27 @@ class Sharing {
   std::map<std::string, std::string> merged_;  // the open cases of the first kind, with their reasons
 };
 
-// Tells whether two uses of equal values belong to one layer that is called twice.
-class LayerNames {
+// All that a model shows of which tensors are one. It holds pointers into the model, so it is stale once nodes change.
+class SharingClues {
  public:
-  LayerNames(const Model& model, const Uses& uses, const Roles& roles, const Exporter& exporter)
-      : model_(model), uses_(uses), roles_(roles), exporter_(exporter) {}
+  explicit SharingClues(const Model& model)
+      : uses(model), roles(model, uses), exporter(model), pytorch(model), model_(model) {}
 
-  // For each use, a text that is the same for those of one layer. A layer may have several tensors that start as
-  // `is_filled` ones do, so those are told apart by their nodes too.
-  Names of(const UseList& uses, bool is_filled) const;
+  // For each use, a text that is the same for those of one layer, which may be called twice. A layer may have several
+  // tensors that start as `is_filled` ones do, so those are told apart by their nodes too.
+  Names layers_of(const UseList& readers, bool is_filled) const;
   // Whether an Identity is how the TorchScript exporter marks a tensor that it merged with an equal one.
   bool marks_merge(const Use& use) const;
   // Whether such a mark shows that modules were copied, values and all.
   bool has_deep_copies() const;
 
+  const Uses uses;
+  const Roles roles;
+  const Exporter exporter;
+  const PyTorchRecord pytorch;
+
  private:
   const Model& model_;
-  const Uses& uses_;
-  const Roles& roles_;
-  const Exporter& exporter_;
   mutable std::optional<bool> has_deep_copies_;
 };
 

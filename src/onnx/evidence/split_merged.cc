@@ -1,5 +1,4 @@
 #include "onnx/evidence/hints.h"
-#include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/restore_steps.h"
 
 namespace gradloom::onnx {
@@ -27,29 +26,23 @@ std::optional<Provenance> layer_in_turn(const Model& model, const PyTorchRecord&
 
 class Splitter {
  public:
-  explicit Splitter(Model& model)
-      : model_(model),
-        uses_(model),
-        roles_(model, uses_),
-        exporter_(model),
-        layers_(model, uses_, roles_, exporter_),
-        pytorch_(model),
-        fresh_(model) {}
+  explicit Splitter(Model& model) : model_(model), clues_(model), fresh_(model) {}
 
   Names split_merged(Sharing& sharing) {
     for (const Parameter& parameter : find_parameters(model_)) {
-      const UseList readers = uses_.direct(parameter.name);
+      const UseList readers = clues_.uses.direct(parameter.name);
       if (readers.size() < 2) continue;
-      give_copies(parameter.name, readers,
-                  pytorch_.empty() ? shown_owners(parameter, readers, sharing) : recorded_owners(parameter, readers));
+      give_copies(
+          parameter.name, readers,
+          clues_.pytorch.empty() ? shown_owners(parameter, readers, sharing) : recorded_owners(parameter, readers));
     }
     return finish();
   }
 
   Names split_statistics() {
     for (const auto& [name, initializer] : model_.graph.initializers) {
-      const UseList readers = uses_.direct(name);
-      if (readers.size() < 2 || !is_float(initializer.value.dtype()) || !is_statistic(uses_.of(name))) continue;
+      const UseList readers = clues_.uses.direct(name);
+      if (readers.size() < 2 || !is_float(initializer.value.dtype()) || !is_statistic(clues_.uses.of(name))) continue;
       Owners owners;
       for (const Use& use : readers) owners.push_back(owner_of_statistic(name, use));
       give_copies(name, readers, owners);
@@ -62,9 +55,9 @@ class Splitter {
     check_patterns("--untie", patterns, parameters);
     for (const Parameter& parameter : parameters) {
       if (parameter.kind == Parameter::Kind::kConstant || !matches_any(patterns, parameter)) continue;
-      UseList readers = uses_.direct(parameter.name);
-      std::erase_if(readers,
-                    [&](const Use& use) { return roles_.of(parameter.name, {use}).kind <= Role::Kind::kSetting; });
+      UseList readers = clues_.uses.direct(parameter.name);
+      std::erase_if(
+          readers, [&](const Use& use) { return clues_.roles.of(parameter.name, {use}).kind <= Role::Kind::kSetting; });
       Owners owners;
       for (size_t i = 0; i < readers.size(); ++i) owners.push_back({Kind::kUnknown, std::to_string(i)});
       if (readers.size() > 1) give_copies(parameter.name, readers, owners);
@@ -74,7 +67,7 @@ class Splitter {
 
  private:
   const Initializer& stored(const std::string& name) const { return model_.graph.initializers.at(name); }
-  Provenance own(const std::string& name) const { return pytorch_.of(name, stored(name).metadata); }
+  Provenance own(const std::string& name) const { return clues_.pytorch.of(name, stored(name).metadata); }
 
   Owners recorded_owners(const Parameter& parameter, const UseList& readers) const {
     const Tensor& value = stored(parameter.name).value;
@@ -82,11 +75,11 @@ class Splitter {
     Owners owners;
     for (const Use& use : readers) {
       const Provenance source =
-          layer_in_turn(model_, pytorch_, itself, readers, use).value_or(pytorch_.of(use, itself));
+          layer_in_turn(model_, clues_.pytorch, itself, readers, use).value_or(clues_.pytorch.of(use, itself));
       const bool is_state = source.kind == Kind::kParameter || (source.kind == Kind::kBuffer && use.is_statistic());
       const bool may_be_other = parameter.kind != Parameter::Kind::kConstant && is_uniform(value);
       const bool is_layers =
-          (value.size() > 1 || use.is({"PRelu"})) && !std::ranges::all_of(uses_.follow({use}), &Use::is_setting);
+          (value.size() > 1 || use.is({"PRelu"})) && !std::ranges::all_of(clues_.uses.follow({use}), &Use::is_setting);
       owners.push_back(is_state || (may_be_other && (source.kind != Kind::kUnknown || is_layers)) ? source : itself);
     }
     return owners;
@@ -97,13 +90,13 @@ class Splitter {
     const std::string& name = parameter.name;
     const Tensor& value = stored(name).value;
     const bool is_filled = is_uniform(value);
-    const Names layers = layers_.of(readers, is_filled);
+    const Names layers = clues_.layers_of(readers, is_filled);
     // The readers that name the tensor itself and train it, and their layers.
     Flags is_direct;
     for (const Use& use : readers) {
-      const Role role = roles_.of(name, {use});
+      const Role role = clues_.roles.of(name, {use});
       const bool may_train = role.is_layers() || (parameter.kind != Parameter::Kind::kConstant && value.size() > 1);
-      is_direct.push_back(!layers_.marks_merge(use) && role.kind > Role::Kind::kAdjustable && may_train);
+      is_direct.push_back(!clues_.marks_merge(use) && role.kind > Role::Kind::kAdjustable && may_train);
     }
     const Names direct = flagged(layers, is_direct);
     const bool is_one = std::ranges::all_of(direct, [&](const std::string& layer) { return layer == direct[0]; }) ||
@@ -111,10 +104,10 @@ class Splitter {
     Owners owners(readers.size(), own(name));
     for (size_t i = 0; i < readers.size(); ++i) {
       if (is_direct[i] && !is_one && layers[i] != direct[0]) owners[i] = {Kind::kUnknown, layers[i]};
-      if (!layers_.marks_merge(readers[i])) continue;
+      if (!clues_.marks_merge(readers[i])) continue;
       const std::string& copy = readers[i].node->outputs[0];
       if (!sharing.stays_merged(parameter, copy, about_mark(name, copy, has(direct, layers[i])))) {
-        owners[i] = {Kind::kUnknown, exporter_.is_generated(copy) ? layers[i] : copy};
+        owners[i] = {Kind::kUnknown, clues_.exporter.is_generated(copy) ? layers[i] : copy};
       }
     }
     return owners;
@@ -122,11 +115,12 @@ class Splitter {
 
   Evidence<bool> about_mark(const std::string& name, const std::string& copy, bool is_same_layer) const {
     Evidence<bool> evidence;
-    if (!exporter_.is_generated(copy)) evidence.add(kProof, kSeparate, "the exporter names a shared parameter once");
+    if (!clues_.exporter.is_generated(copy))
+      evidence.add(kProof, kSeparate, "the exporter names a shared parameter once");
     if (is_same_layer) evidence.add(kProof, kShared, "one module is called twice");
-    if (is_uniform(stored(name).value) || layers_.has_deep_copies()) {
+    if (is_uniform(stored(name).value) || clues_.has_deep_copies()) {
       evidence.add(kStructure, kSeparate, "its layers start alike");
-    } else if (!exporter_.is_generated(name)) {
+    } else if (!clues_.exporter.is_generated(name)) {
       evidence.add(kStructure, kShared, "the other was computed from it");
     } else {
       evidence.add(kSuggestion, kShared, "the exporter writes a tied weight as it writes a copied one");
@@ -136,23 +130,25 @@ class Splitter {
 
   Evidence<bool> about_readers(const std::string& name, const UseList& readers) const {
     Evidence<bool> evidence;
-    const bool is_torchscript = exporter_.kind() == Exporter::Kind::kTorchScript;
-    const bool may_merge = is_torchscript ? exporter_.was_optimized() != false
-                                          : exporter_.is_pytorch() || exporter_.kind() == Exporter::Kind::kTensorFlow;
+    const bool is_torchscript = clues_.exporter.kind() == Exporter::Kind::kTorchScript;
+    const bool may_merge = is_torchscript
+                               ? clues_.exporter.was_optimized() != false
+                               : clues_.exporter.is_pytorch() || clues_.exporter.kind() == Exporter::Kind::kTensorFlow;
     const bool is_filled = is_uniform(stored(name).value);
     const auto is_like_first = [&](const Use& use) {
       return use.node->op_type == readers[0].node->op_type && !use.is({"Gather"}) && !module_path(*use.node).empty();
     };
     // The layers of a fresh stack may be copies of its first, and an optimizer keeps only that one's name.
-    const bool may_be_copies = !is_torchscript && exporter_.is_pytorch() &&
+    const bool may_be_copies = !is_torchscript && clues_.exporter.is_pytorch() &&
                                (has_part(name, {".0."}) || pattern_of(stored(name).value) == Pattern::kStart) &&
                                !std::ranges::any_of(readers, [](const Use& use) { return use.is({"Gather"}); });
     if (!may_merge) {
       evidence.add(kProof, kShared, "the exporter merges nothing");
-    } else if (is_filled && (!is_torchscript || exporter_.was_optimized() == true)) {
+    } else if (is_filled && (!is_torchscript || clues_.exporter.was_optimized() == true)) {
       evidence.add(kStructure, kSeparate, "its layers start alike");
     } else if (is_filled || may_be_copies ||
-               (is_torchscript && exporter_.was_optimized() == true && std::ranges::all_of(readers, is_like_first))) {
+               (is_torchscript && clues_.exporter.was_optimized() == true &&
+                std::ranges::all_of(readers, is_like_first))) {
       evidence.add(kSuggestion, kShared, "an optimizer merges equal tensors without a mark");
     } else {
       evidence.add(kStructure, kShared, "drawn or learnt values are not equal by chance");
@@ -161,8 +157,8 @@ class Splitter {
   }
 
   Provenance owner_of_statistic(const std::string& name, const Use& use) const {
-    if (!is_statistic(uses_.follow({use}))) return own(name);
-    if (Provenance source = pytorch_.of(use, own(name)); source.kind == Kind::kBuffer) return source;
+    if (!is_statistic(clues_.uses.follow({use}))) return own(name);
+    if (Provenance source = clues_.pytorch.of(use, own(name)); source.kind == Kind::kBuffer) return source;
     if (use.is({"Identity"})) return {Kind::kUnknown, join(use.node->outputs)};
     // A layer that is called twice reads the same initializers both times, and does share its statistics.
     Names layer = use.node->inputs;
@@ -172,8 +168,8 @@ class Splitter {
 
   // An Identity that nothing but the exporter asked for has a name for its copy, and can go.
   bool stands_for_copy(const Use& use) const {
-    return layers_.marks_merge(use) || (use.graph == &model_.graph && use.is({"Identity"}) &&
-                                        use.node->outputs.size() == 1 && is_statistic(uses_.follow({use})));
+    return clues_.marks_merge(use) || (use.graph == &model_.graph && use.is({"Identity"}) &&
+                                       use.node->outputs.size() == 1 && is_statistic(clues_.uses.follow({use})));
   }
 
   // Makes a copy for each owner but one.
@@ -191,7 +187,7 @@ class Splitter {
         // A tensor that was folded may be transposed or reshaped, so it must not pass for the parameter itself.
         copy = stands_for_copy(readers[i])
                    ? readers[i].node->outputs[0]
-                   : fresh_.take(pytorch_.lists(name) && pytorch_.lists(owner.name) ? owner.name : name);
+                   : fresh_.take(clues_.pytorch.lists(name) && clues_.pytorch.lists(owner.name) ? owner.name : name);
         Initializer& made = copies_[copy] = {stored(name).value.clone()};
         made.metadata = owner.kind != Kind::kUnknown    ? to_metadata(owner)
                         : itself.kind != Kind::kUnknown ? to_metadata(itself)
@@ -221,11 +217,7 @@ class Splitter {
   }
 
   Model& model_;
-  Uses uses_;
-  Roles roles_;
-  Exporter exporter_;
-  LayerNames layers_;
-  PyTorchRecord pytorch_;
+  SharingClues clues_;
   FreshNames fresh_;
   std::map<const NodeDef*, std::map<int64_t, std::string>> rewiring_;  // the new names that nodes read, by input
   std::map<std::string, Initializer> copies_;

@@ -2,7 +2,6 @@
 #include <utility>
 
 #include "onnx/evidence/hints.h"
-#include "onnx/evidence/pytorch.h"
 #include "onnx/evidence/restore_steps.h"
 
 namespace gradloom::onnx {
@@ -34,19 +33,11 @@ void replace_initializers(GraphDef& graph, const std::vector<NodeDef>& nodes) {
 
 class CopyFinder {
  public:
-  CopyFinder(Model& model, Sharing& sharing)
-      : graph_(model.graph),
-        sharing_(sharing),
-        uses_(model),
-        roles_(model, uses_),
-        exporter_(model),
-        layers_(model, uses_, roles_, exporter_),
-        pytorch_(model),
-        fresh_(model) {
+  CopyFinder(Model& model, Sharing& sharing) : graph_(model.graph), sharing_(sharing), clues_(model), fresh_(model) {
     for (Parameter& parameter : find_parameters(model)) add(std::move(parameter));
     // Of two copies, the one that comes first stays.
     std::ranges::stable_sort(weights_, {}, [&](const Weight& w) {
-      return std::tuple(!pytorch_.lists(w.name), !w.is_embedding, exporter_.is_generated(w.name));
+      return std::tuple(!clues_.pytorch.lists(w.name), !w.is_embedding, clues_.exporter.is_generated(w.name));
     });
   }
 
@@ -78,11 +69,10 @@ class CopyFinder {
 
   void add(Parameter parameter) {
     const Initializer& initializer = graph_.initializers.at(parameter.name);
-    const bool may_train = parameter.kind == Parameter::Kind::kWeight || parameter.kind == Parameter::Kind::kInDoubt;
-    if (!may_train || initializer.value.size() == 0 || is_uniform(initializer.value)) return;
-    const Provenance source = pytorch_.of(parameter.name, initializer.metadata);
+    if (!parameter.may_train() || initializer.value.size() == 0 || is_uniform(initializer.value)) return;
+    const Provenance source = clues_.pytorch.of(parameter.name, initializer.metadata);
     Weight& weight = weights_.emplace_back(Weight{std::move(parameter), initializer.value, source});
-    for (const Use& use : weight.value.shape().size() == 2 ? uses_.of(weight.name) : UseList()) {
+    for (const Use& use : weight.value.shape().size() == 2 ? clues_.uses.of(weight.name) : UseList()) {
       weight.is_embedding |= use.is({"Gather"}) && use.input == 0;
       weight.is_projection |= use.is({"MatMul", "Gemm", "Einsum"}) && use.input == 1;
     }
@@ -106,24 +96,21 @@ class CopyFinder {
     if (original.source.kind != Provenance::Kind::kUnknown && copy.source.kind != Provenance::Kind::kUnknown) {
       evidence.add(kRecord, original.source == copy.source, "by the exporter's record");
     }
-    const bool are_named = !exporter_.is_generated(original.name) && !exporter_.is_generated(copy.name);
-    if (are_named && exporter_.is_pytorch())
+    const bool are_named = !clues_.exporter.is_generated(original.name) && !clues_.exporter.is_generated(copy.name);
+    if (are_named && clues_.exporter.is_pytorch())
       evidence.add(kProof, kSeparate, "the exporter names a shared parameter once");
     if (original.is_embedding && copy.is_projection) evidence.add(kProof, kShared, "an embedding and its head");
-    const auto was_merged = [&](const Weight& weight) {
-      return graph_.initializers.at(weight.name).metadata.contains(kMergedIntoKey);
-    };
+    const bool was_merged = graph_.initializers.at(copy.name).metadata.contains(kMergedIntoKey);
     const Pattern pattern = pattern_of(copy.value);
     const bool is_drawn = pattern == Pattern::kIrregular || pattern == Pattern::kRepeating;
-    if (are_named || was_merged(copy) || !is_drawn) {
-      evidence.add(kProof, kSeparate, "they only start alike");
-    }
+    if (are_named || was_merged || !is_drawn) evidence.add(kProof, kSeparate, "they only start alike");
     const bool is_symmetric = is_equal && is_transpose(original.value, copy.value);
     if (is_symmetric) evidence.add(kProof, kSeparate, "a symmetric matrix is its transpose by chance");
-    const UseList first = uses_.direct(original.name);
-    const UseList second = uses_.direct(copy.name);
-    const Names layers = first.empty() || second.empty() ? Names{"", " "} : layers_.of({first[0], second[0]}, false);
-    if (!is_equal || layers[0] == layers[1] || !exporter_.is_generated(original.name)) {
+    const UseList first = clues_.uses.direct(original.name);
+    const UseList second = clues_.uses.direct(copy.name);
+    const Names layers =
+        first.empty() || second.empty() ? Names{"", " "} : clues_.layers_of({first[0], second[0]}, false);
+    if (!is_equal || layers[0] == layers[1] || !clues_.exporter.is_generated(original.name)) {
       evidence.add(kStructure, kShared, "the exporter computed one from the other");
     }
     evidence.add(kSuggestion, kShared, "the exporter writes a layer that is called twice as it writes a copied one");
@@ -147,7 +134,8 @@ class CopyFinder {
       }
       const Metadata& metadata = graph_.initializers.at(head.name).metadata;
       Evidence<bool> evidence;
-      if (!pytorch_.empty()) evidence.add(kRecord, was_folded_from(metadata, embedding.source.name), "by the record");
+      if (!clues_.pytorch.empty())
+        evidence.add(kRecord, was_folded_from(metadata, embedding.source.name), "by the record");
       evidence.add(kProof, kShared, "an embedding and its head");
       if (!sharing_.is_copy(embedding, head, evidence)) return false;
       const std::string rest = fresh_.take(head.name + "_rest");
@@ -164,11 +152,7 @@ class CopyFinder {
 
   GraphDef& graph_;
   Sharing& sharing_;
-  Uses uses_;
-  Roles roles_;
-  Exporter exporter_;
-  LayerNames layers_;
-  PyTorchRecord pytorch_;
+  SharingClues clues_;
   FreshNames fresh_;
   std::vector<Weight> weights_;
   std::vector<NodeDef> nodes_;
@@ -228,10 +212,10 @@ Names tie_batch_copies(Model& model, const Precedent& precedent) {
     const std::string& name = parameter.name;
     const Initializer& initializer = model.graph.initializers.at(name);
     const Provenance source = pytorch.of(name, initializer.metadata);
-    const bool may_train = parameter.kind == Parameter::Kind::kWeight || parameter.kind == Parameter::Kind::kInDoubt;
     const bool is_folded =
         source.kind == Provenance::Kind::kParameter ? source.name != name : exporter.is_generated(name);
-    if (!may_train || !is_folded || (is_uniform(initializer.value) && !was_expanded(name, initializer.metadata)))
+    if (!parameter.may_train() || !is_folded ||
+        (is_uniform(initializer.value) && !was_expanded(name, initializer.metadata)))
       continue;
     if (precedent && precedent->contains(name)) continue;
     const Shape& shape = initializer.value.shape();
