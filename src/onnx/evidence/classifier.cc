@@ -249,7 +249,7 @@ void attach(Model& model, Head head, Loss& loss) {
         "'{}' holds a sigmoid's probabilities, each on its own, which {} does not suit; use --loss bce", loss.output,
         loss.kind);
   if (loss.kind == "cross-entropy") loss.kind = "nll";
-  loss.output = add_moves(editor, head, add_log_probabilities(editor, head, logits, model.opsets.at("")));
+  loss.output = add_moves(editor, head, add_log_probabilities(editor, head, logits, model.opset()));
   if (!loss.class_axis) loss.class_axis = class_axis_of(head);
 }
 

@@ -76,14 +76,15 @@ class MaskFinder {
     return first;
   }
 
-  const NodeDef* before_casts(const std::string& name) const {
+  // The node that computes a tensor, looking past these operators.
+  const NodeDef* before(const std::string& name, std::initializer_list<std::string_view> skipped) const {
     const NodeDef* node = producers_.of(name);
-    while (is_any(node, {"Cast", "CastLike", "Identity"})) node = producers_.of(input_of(*node, 0));
+    while (is_any(node, skipped)) node = producers_.of(input_of(*node, 0));
     return node;
   }
 
   const NodeDef* unit_draw(const std::string& name) const {
-    const NodeDef* draw = before_casts(name);
+    const NodeDef* draw = before(name, {"Cast", "CastLike", "Identity"});
     const bool is_unit = is_any(draw, {"RandomUniform", "RandomUniformLike"}) && attribute_or(*draw, "low", 0.0) == 0 &&
                          attribute_or(*draw, "high", 1.0) == 1;
     return is_unit ? draw : nullptr;
@@ -115,9 +116,8 @@ class MaskFinder {
   std::optional<Mask> mask_of(const NodeDef& node) const {
     std::optional<Mask> mask;
     if (is_any(node, {"Cast", "CastLike"}) && !Use{&graph_, &node}.is_setting()) mask = coin_of(input_of(node, 0));
-    if (const NodeDef* sum = node.is("Floor") ? producers_.of(input_of(node, 0)) : nullptr; is_any(sum, {"Add"})) {
-      mask = draw_and_number(*sum, unit_draw(input_of(*sum, 0)) != nullptr ? 0 : 1);
-    }
+    const NodeDef* sum = node.is("Floor") ? producers_.of(input_of(node, 0)) : nullptr;
+    if (is_any(sum, {"Add"})) mask = draw_and_number(*sum, unit_draw(input_of(*sum, 0)) != nullptr ? 0 : 1);
     if (const std::optional<Number> chance = node.is("Bernoulli") ? number(input_of(node, 0)) : std::nullopt) {
       mask = Mask{&node, &node, *chance};
     }
@@ -126,7 +126,8 @@ class MaskFinder {
       if (!filling || filling->value != 0) continue;
       const std::optional<Use> condition = uses_.origin({&graph_, &node, 0});
       mask = condition ? coin_of(condition->node->outputs[0]) : std::nullopt;
-      if (!mask || !only_expands(input_of(node, 0), *condition->node)) return std::nullopt;
+      // The condition may only have been repeated since, so that broadcasting gives the same.
+      if (!mask || before(input_of(node, 0), {"Expand", "Identity", "Cast"}) != condition->node) return std::nullopt;
       mask->chance = {zero == 2 ? mask->chance.value : 1 - mask->chance.value, filling->dtype};
       mask->data = input_of(node, 3 - zero);
     }
@@ -134,16 +135,9 @@ class MaskFinder {
     return mask && is_float(mask->chance.dtype) ? mask : std::nullopt;
   }
 
-  // Whether a tensor is a node's result, at most repeated, so that broadcasting gives the same.
-  bool only_expands(const std::string& name, const NodeDef& source) const {
-    const NodeDef* node = producers_.of(name);
-    while (node != &source && is_any(*node, {"Expand", "Identity", "Cast"})) node = producers_.of(input_of(*node, 0));
-    return node == &source;
-  }
-
   // Whether a node, or a product that it reads, divides by the chance.
   bool rescales(const NodeDef* node, double chance, int steps) const {
-    if (node == nullptr || steps == 0 || !is_any(*node, {"Mul", "Div", "Cast"})) return false;
+    if (steps == 0 || !is_any(node, {"Mul", "Div", "Cast"})) return false;
     for (size_t input = 0; input < 2; ++input) {
       const std::optional<Number> other = number(input_of(*node, input));
       const double factor = !other ? 0 : node->is("Mul") ? other->value : input == 1 ? 1 / other->value : 0;
@@ -186,7 +180,7 @@ std::vector<NodeDef> as_dropout(const Mask& mask, Model& model, FreshNames& fres
   // Without a factor, all is kept as it is outside training, and the Dropout's own factor is undone in training.
   const std::string filling =
       add("Expand", {store("_chance", filled({dtype, {}}, mask.is_rescaled ? chance : 1)), shape});
-  std::string dropped = model.opsets.at("") < kOpsetWithRatioInput
+  std::string dropped = model.opset() < kOpsetWithRatioInput
                             ? add("Dropout", {filling}, {{"ratio", 1 - chance}})
                             : add("Dropout", {filling, store("_ratio", filled({DType::kF32, {}}, 1 - chance)),
                                               store("_training", filled({DType::kBool, {}}, 1))});
@@ -236,8 +230,7 @@ void restore_dropouts(Model& model, Inquiry& inquiry, LayerMode mode) {
     return is_any(node, {"RandomUniform", "RandomUniformLike", "Bernoulli"});
   };
   GraphDef& graph = model.graph;
-  if (std::ranges::none_of(graph.nodes, draws) || !model.opsets.contains("") || model.opsets.at("") < kOpsetWithExpand)
-    return;
+  if (std::ranges::none_of(graph.nodes, draws) || model.opset() < kOpsetWithExpand) return;
   if (Record(model).is_whole) return;  // it has a Dropout for each mask that inference lacks
   ask_about_lasting_draws(model, inquiry, mode);
   FreshNames fresh(model);

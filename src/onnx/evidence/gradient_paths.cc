@@ -13,51 +13,44 @@ bool is_detached(const std::string& argument) { return has({"%detach", "%detach_
 
 bool is_recurrent(const NodeDef& node) { return is_any(node, {"LSTM", "GRU", "RNN"}); }
 
-// The exporter's optimizer removes the Identity that detach() became, but its readers' calls still name it.
-class DetachFinder {
- public:
-  explicit DetachFinder(const Model& model) : graph_(model.graph), uses_(model) {}
+// Which of a call's tensor arguments a use stands for, if that is known. The call became so many `nodes`.
+std::optional<size_t> position_of(const Use& use, const TorchCall& call, size_t nodes) {
+  if (call.is({"linear"}) && use.is({"MatMul"})) return use.input;
+  if (nodes == 1 && use.node->inputs.size() == tensor_arguments(call).size() && !call.is({"addmm", "rsub"})) {
+    return use.input;
+  }
+  return use.is({"Mul", "Add"}) && !call.is({"linear"}) ? std::nullopt : argument_position(call, use);
+}
 
-  // The inputs of a call's nodes that may be its detached arguments: just those, if `is_sure`.
-  UseList find(const std::vector<const NodeDef*>& nodes, bool& is_sure) const {
-    const TorchCall call = torch_call(*nodes[0]);
-    const Names arguments = tensor_arguments(call);
-    UseList placed;
-    UseList others;
-    std::set<std::string> unnamed;
-    for (const NodeDef* node : nodes) {
-      for (Use use = {&graph_, node}; use.input < std::ssize(node->inputs); ++use.input) {
-        const std::string& name = node->inputs[use.input];
-        const NodeDef* producer = uses_.producer(use, use.input);
-        if (name.empty() || use.is_setting() ||
-            (std::ranges::count(nodes, producer) > 0 && !(call.is({"stack"}) && use.is({"Concat"}))))
-          continue;
-        if (const std::optional<size_t> position = position_of(use, call, nodes.size())) {
-          if (*position < arguments.size() && is_detached(arguments[*position])) placed.push_back(use);
-        } else if ((producer != nullptr || uses_.varies(use)) && !has(arguments, "%" + name)) {
-          others.push_back(use);
-          unnamed.insert(name);
-        }
+// The exporter's optimizer removes the Identity that detach() became, but its readers' calls still name it.
+// These are the inputs of a call's nodes that may be its detached arguments: just those, if `is_sure`.
+UseList detached_inputs(const GraphDef& graph, const Uses& uses, const std::vector<const NodeDef*>& nodes,
+                        bool& is_sure) {
+  const TorchCall call = torch_call(*nodes[0]);
+  const Names arguments = tensor_arguments(call);
+  UseList placed;
+  UseList others;
+  std::set<std::string> unnamed;
+  for (const NodeDef* node : nodes) {
+    for (Use use = {&graph, node}; use.input < std::ssize(node->inputs); ++use.input) {
+      const std::string& name = node->inputs[use.input];
+      const NodeDef* producer = uses.producer(use, use.input);
+      if (name.empty() || use.is_setting() ||
+          (std::ranges::count(nodes, producer) > 0 && !(call.is({"stack"}) && use.is({"Concat"}))))
+        continue;
+      if (const std::optional<size_t> position = position_of(use, call, nodes.size())) {
+        if (*position < arguments.size() && is_detached(arguments[*position])) placed.push_back(use);
+      } else if ((producer != nullptr || uses.varies(use)) && !has(arguments, "%" + name)) {
+        others.push_back(use);
+        unnamed.insert(name);
       }
     }
-    const auto wanted = static_cast<size_t>(std::ranges::count_if(arguments, is_detached));
-    if (placed.size() >= wanted) others.clear();
-    is_sure = others.empty() || placed.size() + unnamed.size() <= wanted;
-    return chain(placed, others);
   }
-
- private:
-  static std::optional<size_t> position_of(const Use& use, const TorchCall& call, size_t nodes) {
-    if (call.is({"linear"}) && use.is({"MatMul"})) return use.input;
-    if (nodes == 1 && use.node->inputs.size() == tensor_arguments(call).size() && !call.is({"addmm", "rsub"})) {
-      return use.input;
-    }
-    return use.is({"Mul", "Add"}) && !call.is({"linear"}) ? std::nullopt : argument_position(call, use);
-  }
-
-  const GraphDef& graph_;
-  Uses uses_;
-};
+  const auto wanted = static_cast<size_t>(std::ranges::count_if(arguments, is_detached));
+  if (placed.size() >= wanted) others.clear();
+  is_sure = others.empty() || placed.size() + unnamed.size() <= wanted;
+  return chain(placed, others);
+}
 
 Names restore_detached(Model& model, const Names& stopped, Inquiry& inquiry) {
   GraphDef& graph = model.graph;
@@ -76,21 +69,21 @@ Names restore_detached(Model& model, const Names& stopped, Inquiry& inquiry) {
   }
   if (calls.empty()) return detached;
 
-  const DetachFinder finder(model);
+  const Uses uses(model);
   FreshNames fresh(model);
   std::vector<NodeDef> marks;
   UseList cut;
   for (const auto& [result, nodes] : calls) {
     bool is_sure = false;
-    const UseList uses = finder.find(nodes, is_sure);
+    const UseList inputs = detached_inputs(graph, uses, nodes, is_sure);
     Question question = {
         strf("Which tensor did the module detach for '{}'? The exporter removed that step.", nodes.back()->label())};
-    for (const Use& use : uses) {
+    for (const Use& use : inputs) {
       question.tensors.push_back(use.node->inputs[use.input]);
       question.options.push_back(spell_option("--stop-gradient", question.tensors.back()));
     }
     if (is_sure) {
-      cut = chain(std::move(cut), uses);
+      cut = chain(std::move(cut), inputs);
     } else if (std::ranges::find_first_of(question.tensors, stopped) == question.tensors.end()) {
       inquiry.ask(question);
     }
@@ -166,7 +159,7 @@ Names restore_gradient_paths(Model& model, const Names& stopped, Inquiry& inquir
 
 void restore_recorded_dropouts(Model& model) {
   constexpr int64_t kOpsetWithRatioInput = 12;
-  if (!model.opsets.contains("") || model.opsets.at("") < kOpsetWithRatioInput || Record(model).is_whole) return;
+  if (model.opset() < kOpsetWithRatioInput || Record(model).is_whole) return;
   std::set<std::string> begun;
   std::set<std::string> dropping;
   std::vector<std::pair<size_t, double>> readers;  // of what is dropped, as their first input

@@ -52,6 +52,7 @@ class Ranges {
   bool is(ValueId value, const Op& op) const {
     return graph_.producer(value) != nullptr && graph_.producer(value)->is(op);
   }
+  bool is(ValueId value, ScalarOp op) const { return is(value, elementwise_op(op)); }
   ValueId operand(ValueId value, size_t index) const { return graph_.producer(value)->operands[index]; }
 
   // Before what only moves or converts a value, or guards it against zero.
@@ -80,17 +81,16 @@ class Ranges {
     sum = unwrapped(sum);
     if (!is(sum, op::kReduceSum) || ranges_[parts].low < 0) return false;
     const ValueId summed = unwrapped(operand(sum, 0));
-    return unwrapped(is(summed, elementwise_op(kAbs)) ? operand(summed, 0) : summed) == unwrapped(parts);
+    return unwrapped(is(summed, kAbs) ? operand(summed, 0) : summed) == unwrapped(parts);
   }
 
   // As exp(z) is of 1 + exp(z). The exporter may have computed it twice.
   bool is_part_of(ValueId part, ValueId sum) const {
-    if (!is(sum, elementwise_op(kAdd)) || ranges_[operand(sum, 0)].low < 0 || ranges_[operand(sum, 1)].low < 0)
-      return false;
+    if (!is(sum, kAdd) || ranges_[operand(sum, 0)].low < 0 || ranges_[operand(sum, 1)].low < 0) return false;
     return is_same(part, operand(sum, 0)) || is_same(part, operand(sum, 1));
   }
   bool is_same(ValueId a, ValueId b) const {
-    return a == b || (is(a, elementwise_op(kExp)) && is(b, elementwise_op(kExp)) && operand(a, 0) == operand(b, 0));
+    return a == b || (is(a, kExp) && is(b, kExp) && operand(a, 0) == operand(b, 0));
   }
 
   bool is_share(const Node& node) const {
@@ -98,8 +98,7 @@ class Ranges {
     const ValueId b = node.operands[1];
     const auto inverts_sum_of = [&](ValueId factor, ValueId parts) {
       factor = unwrapped(factor);
-      return is(factor, elementwise_op(kDiv)) && ranges_[operand(factor, 0)].high == 1 &&
-             is_sum_of(operand(factor, 1), parts);
+      return is(factor, kDiv) && ranges_[operand(factor, 0)].high == 1 && is_sum_of(operand(factor, 1), parts);
     };
     return node.is(elementwise_op(kDiv)) ? is_sum_of(b, a) : inverts_sum_of(a, b) || inverts_sum_of(b, a);
   }
@@ -107,11 +106,11 @@ class Ranges {
   // The logarithm of a sum of exponentials, perhaps with the shift that kept those small added back.
   bool is_log_sum_exp(ValueId value, bool may_shift = true) const {
     value = unwrapped(value);
-    if (may_shift && is(value, elementwise_op(kAdd)))
+    if (may_shift && is(value, kAdd))
       return is_log_sum_exp(operand(value, 0), false) || is_log_sum_exp(operand(value, 1), false);
-    if (!is(value, elementwise_op(kLog))) return false;
+    if (!is(value, kLog)) return false;
     const ValueId sum = unwrapped(operand(value, 0));
-    return is(sum, op::kReduceSum) && is(unwrapped(operand(sum, 0)), elementwise_op(kExp));
+    return is(sum, op::kReduceSum) && is(unwrapped(operand(sum, 0)), kExp);
   }
 
   Range of(const Node& node, size_t result) const {
@@ -199,7 +198,7 @@ class Ranges {
     const Range& a = ranges_[node.operands[2]];
     const Through both = std::max(a.through, b.through);
     const ValueId test = node.operands[0];
-    if (is(test, elementwise_op(kLess))) {
+    if (is(test, kLess)) {
       if (operand(test, 0) == node.operands[2] && operand(test, 1) == node.operands[1])
         return {std::max(a.low, b.low), std::max(a.high, b.high), both};
       if (operand(test, 1) == node.operands[2] && operand(test, 0) == node.operands[1])

@@ -116,6 +116,8 @@ struct Model {
   std::map<std::string, std::shared_ptr<CustomDefinition>> custom_operators;  // by function_key
   Arrays adapter;  // the low-rank factors that training merged into it
 
+  // The version of the standard operator set, or 0 if it names none.
+  int64_t opset() const { return opsets.contains("") ? opsets.at("") : 0; }
   // For messages.
   std::string label() const { return path.empty() ? "the model" : path; }
 };
