@@ -10,63 +10,39 @@
 namespace gradloom::onnx {
 namespace {
 
-// The nodes beside one layer.
-class Branch {
- public:
-  Branch(Model& model, FreshNames& fresh, const Layer& layer) : model_(model), fresh_(fresh), layer_(layer) {}
+// The nodes that add the factors' share to one layer's result.
+std::vector<NodeDef> branch_beside(const Layer& layer, const Factors& factors, double scale, Model& model,
+                                   FreshNames& fresh) {
+  const NodeDef& node = *layer.use.node;
+  Patch patch = {model, fresh, layer.result + "_lora", {{kBranchOf, layer.result}}};
+  const auto in_layers_type = [&](const std::string& name) {
+    return layer.dtype == DType::kF32 ? name : patch.add("Cast", {name}, {{"to", int64_t{code_of(layer.dtype)}}});
+  };
+  const auto scaled = [&](const std::string& x, double factor) {
+    return factor == 1 ? x : patch.add("Mul", {x, patch.add_initializer("_scale", filled({layer.dtype, {}}, factor))});
+  };
+  const std::string a = in_layers_type(factors.a);
+  const std::string b = in_layers_type(factors.b);
 
-  std::vector<NodeDef> build(const Factors& factors, double scale) && {
-    const std::string a = in_layers_type(factors.a);
-    const std::string b = in_layers_type(factors.b);
-    const std::string change = layer_.use.is({"Conv", "ConvInteger"})
-                                   ? add("Conv", {scaled(add("Conv", {layer_.data, a}, node().attributes), scale), b})
-                                   : add_products(a, b, factors.is_transposed != layer_.is_transposed, scale);
-    add("Add", {fresh_.take(layer_.result + "_base"), change});
-    nodes_.back().outputs = {layer_.result};
-    return std::move(nodes_);
+  std::string change;
+  if (layer.use.is({"Conv", "ConvInteger"})) {
+    change = patch.add("Conv", {scaled(patch.add("Conv", {layer.data, a}, node.attributes), scale), b});
+  } else {
+    // The change to the matrix that multiplies is B A, or its transpose. The data meets the nearer factor first.
+    const bool is_transposed = factors.is_transposed != layer.is_transposed;
+    const std::string left = is_transposed ? patch.add("Transpose", {a}) : b;
+    const std::string right = is_transposed ? patch.add("Transpose", {b}) : a;
+    const bool is_data_first = layer.use.input == 1;
+    const bool transposes_data = attribute_or<int64_t>(node, is_data_first ? "transA" : "transB", 0) != 0;
+    const std::string x = transposes_data ? patch.add("Transpose", {layer.data}) : layer.data;
+    const std::string narrow = scaled(patch.add("MatMul", is_data_first ? Names{x, left} : Names{right, x}),
+                                      scale * attribute_or(node, "alpha", 1.0));
+    change = patch.add("MatMul", is_data_first ? Names{narrow, right} : Names{left, narrow});
   }
-
- private:
-  const NodeDef& node() const { return *layer_.use.node; }
-
-  std::string add(const char* op_type, Names inputs, AttributeDefs attributes = {}) {
-    std::string name = fresh_.take(strf("{}_lora_{}", layer_.result, op_type));
-    nodes_.push_back({.op_type = op_type,
-                      .inputs = std::move(inputs),
-                      .outputs = {name},
-                      .attributes = std::move(attributes),
-                      .metadata = {{kBranchOf, layer_.result}}});
-    return name;
-  }
-
-  std::string in_layers_type(const std::string& name) {
-    return layer_.dtype == DType::kF32 ? name : add("Cast", {name}, {{"to", int64_t{code_of(layer_.dtype)}}});
-  }
-
-  std::string scaled(const std::string& x, double scale) {
-    if (scale == 1) return x;
-    const std::string factor = fresh_.take(layer_.result + "_lora_scale");
-    model_.graph.initializers[factor] = {filled({layer_.dtype, {}}, scale)};
-    return add("Mul", {x, factor});
-  }
-
-  // The change to the matrix that multiplies is B A, or its transpose. The data meets the nearer factor first.
-  std::string add_products(const std::string& a, const std::string& b, bool is_transposed, double scale) {
-    const std::string left = is_transposed ? add("Transpose", {a}) : b;
-    const std::string right = is_transposed ? add("Transpose", {b}) : a;
-    const bool is_data_first = layer_.use.input == 1;
-    const bool transposes_data = attribute_or<int64_t>(node(), is_data_first ? "transA" : "transB", 0) != 0;
-    const std::string x = transposes_data ? add("Transpose", {layer_.data}) : layer_.data;
-    const std::string narrow = scaled(add("MatMul", is_data_first ? Names{x, left} : Names{right, x}),
-                                      scale * attribute_or(node(), "alpha", 1.0));
-    return add("MatMul", is_data_first ? Names{narrow, right} : Names{left, narrow});
-  }
-
-  Model& model_;
-  FreshNames& fresh_;
-  const Layer& layer_;
-  std::vector<NodeDef> nodes_;
-};
+  patch.add("Add", {fresh.take(layer.result + "_base"), change});
+  patch.nodes.back().outputs = {layer.result};
+  return patch.nodes;
+}
 
 // A tensor's first axis against the others, or the transpose of that.
 std::vector<double> as_matrix(const Tensor& tensor, bool is_transposed) {
@@ -119,14 +95,14 @@ std::map<std::string, Factors> add_factors(Model& model, const std::vector<Layer
 void add_branches(Model& model, const Adapter& adapter) {
   if (adapter.factors.empty()) return;
   FreshNames fresh(model);
-  // By a graph, and the tensor there that the nodes add to.
+  // The key is a graph, and the tensor there that the nodes add to.
   std::map<std::pair<const GraphDef*, std::string>, std::vector<NodeDef>> branches;
   for (const LayerWeight& weight : find_layer_weights(model)) {
     if (!adapter.factors.contains(weight.name)) continue;
     for (const Layer& layer : weight.layers) {
       std::vector<NodeDef>& nodes = branches[{layer.use.graph, layer.result}];
       check(nodes.empty(), "both operands of '{}' are weights; choose one with --lora-target", layer.use.node->label());
-      nodes = Branch(model, fresh, layer).build(adapter.factors.at(weight.name), adapter.scale);
+      nodes = branch_beside(layer, adapter.factors.at(weight.name), adapter.scale, model, fresh);
     }
   }
   edit_graphs(model.graph, [&](GraphDef& graph, const GraphDef& original) {

@@ -162,42 +162,32 @@ class MaskFinder {
 // The nodes that take the place of the one that gives or applies a mask.
 std::vector<NodeDef> as_dropout(const Mask& mask, Model& model, FreshNames& fresh) {
   const std::string& result = mask.node->outputs[0];
-  std::vector<NodeDef> nodes;
-  const auto add = [&](const char* op_type, Names inputs, AttributeDefs attributes = {}) {
-    nodes.push_back({.op_type = op_type,
-                     .inputs = std::move(inputs),
-                     .outputs = {fresh.take(result + "_" + op_type)},
-                     .attributes = std::move(attributes)});
-    return nodes.back().outputs[0];
-  };
-  const auto store = [&](const char* what, const Tensor& value) {
-    return model.graph.initializers.emplace(fresh.take(result + what), Initializer{value}).first->first;
-  };
+  Patch patch = {model, fresh, result, {{kReplacesKey, result}}};
   const auto& [chance, dtype] = mask.chance;
   const Ints lengths = attribute_or(*mask.draw, "shape", Ints());
-  const std::string shape =
-      mask.draw->is("RandomUniform") ? store("_shape", int_list(lengths)) : add("Shape", {input_of(*mask.draw, 0)});
+  const std::string shape = mask.draw->is("RandomUniform") ? patch.add_initializer("_shape", int_list(lengths))
+                                                           : patch.add("Shape", {input_of(*mask.draw, 0)});
   // Without a factor, all is kept as it is outside training, and the Dropout's own factor is undone in training.
-  const std::string filling =
-      add("Expand", {store("_chance", filled({dtype, {}}, mask.is_rescaled ? chance : 1)), shape});
-  std::string dropped = model.opset() < kOpsetWithRatioInput
-                            ? add("Dropout", {filling}, {{"ratio", 1 - chance}})
-                            : add("Dropout", {filling, store("_ratio", filled({DType::kF32, {}}, 1 - chance)),
-                                              store("_training", filled({DType::kBool, {}}, 1))});
-  if (!mask.is_rescaled) dropped = add("Sign", {dropped});
+  const std::string filling = patch.add(
+      "Expand", {patch.add_initializer("_chance", filled({dtype, {}}, mask.is_rescaled ? chance : 1)), shape});
+  std::string dropped =
+      model.opset() < kOpsetWithRatioInput
+          ? patch.add("Dropout", {filling}, {{"ratio", 1 - chance}})
+          : patch.add("Dropout", {filling, patch.add_initializer("_ratio", filled({DType::kF32, {}}, 1 - chance)),
+                                  patch.add_initializer("_training", filled({DType::kBool, {}}, 1))});
+  if (!mask.is_rescaled) dropped = patch.add("Sign", {dropped});
 
   const NodeDef& old = *mask.node;
   if (old.is("Where")) {
-    add("Mul", {mask.data, dropped});
+    patch.add("Mul", {mask.data, dropped});
   } else if (old.is("CastLike")) {
-    add("CastLike", {dropped, input_of(old, 1)});
+    patch.add("CastLike", {dropped, input_of(old, 1)});
   } else {
     const auto drawn = attribute_or<int64_t>(*mask.draw, "dtype", code_of(dtype));
-    add("Cast", {dropped}, {{"to", attribute_or<int64_t>(old, "to", old.is("Floor") ? code_of(dtype) : drawn)}});
+    patch.add("Cast", {dropped}, {{"to", attribute_or<int64_t>(old, "to", old.is("Floor") ? code_of(dtype) : drawn)}});
   }
-  nodes.back().outputs = old.outputs;
-  for (NodeDef& node : nodes) node.metadata[kReplacesKey] = result;
-  return nodes;
+  patch.nodes.back().outputs = old.outputs;
+  return patch.nodes;
 }
 
 // These draw only in training too, but no mask takes their place in inference.

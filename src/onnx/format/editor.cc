@@ -84,6 +84,19 @@ std::vector<const NodeDef*> all_nodes(const GraphDef& graph) {
   return nodes;
 }
 
+std::string Patch::add(const char* standard_op, Names inputs, AttributeDefs attributes) {
+  nodes.push_back({.op_type = standard_op,
+                   .inputs = std::move(inputs),
+                   .outputs = {fresh.take(stem + "_" + standard_op)},
+                   .attributes = std::move(attributes),
+                   .metadata = metadata});
+  return nodes.back().outputs[0];
+}
+
+std::string Patch::add_initializer(const char* suffix, Tensor value) {
+  return model.graph.initializers.emplace(fresh.take(stem + suffix), Initializer{std::move(value)}).first->first;
+}
+
 Editor::Editor(Model& model, std::string stem) : graph_(model.graph), stem_(std::move(stem)) {
   // A file that has only scikit-learn's operators need not name the standard set.
   model.opsets.emplace("", kNewestOpset);

@@ -66,6 +66,19 @@ class Producers {
   std::map<std::string, const NodeDef*> nodes_;
 };
 
+// Collects the nodes for one place in any graph, where the caller will put them. Each function returns the new
+// tensor's name, which begins with `stem`.
+struct Patch {
+  Model& model;
+  FreshNames& fresh;
+  std::string stem;
+  Metadata metadata;  // for each node
+  std::vector<NodeDef> nodes;
+
+  std::string add(const char* standard_op, Names inputs, AttributeDefs attributes = {});
+  std::string add_initializer(const char* suffix, Tensor value);
+};
+
 // Appends nodes to the top-level graph. Each function returns the new tensor's name.
 class Editor {
  public:
