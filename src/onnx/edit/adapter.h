@@ -12,7 +12,7 @@ struct Factors {
   std::string a;
   std::string b;
   bool is_transposed = false;  // whether the weight is [inputs, outputs]
-  // It is not if it is quantized, or if something other than its layers reads it.
+  // A weight cannot be merged if it is quantized, or if something other than its layers reads it.
   bool is_mergeable = false;
 };
 

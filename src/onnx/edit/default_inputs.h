@@ -13,8 +13,8 @@ bool takes(const GraphDef& graph, const std::string& name);
 // earlier call made of it. A model is written with none given.
 void override_initializers(Model& model, const Names& given);
 
-// Does that, and replaces each input of a transformer that is not `given` by nodes that compute its default from the
-// shape of `input_ids`. Returns what each became, in words.
+// Calls override_initializers, and replaces each input of a transformer that is not `given` by nodes that compute its
+// default from the shape of `input_ids`. Returns what each became, in words.
 Names bind_default_inputs(Model& model, const std::set<std::string>& given);
 
 }  // namespace gradloom::onnx

@@ -96,7 +96,7 @@ class Replacer {
            std::ranges::all_of(stored.way, [&](const std::string& name) { return uses_.direct(name).size() == 1; });
   }
 
-  // What other nodes read too is left to them.
+  // Gives the node an initializer of its own, since other nodes read the old one too.
   std::string give_own(NodeDef& node, size_t input, Tensor value) {
     node.inputs[input] = fresh_.take(node.inputs[input] + "_head");
     graph_.initializers[node.inputs[input]] = {std::move(value)};

@@ -5,7 +5,7 @@
 
 namespace gradloom::onnx {
 
-// Whether a node may stand between that layer and an output: it works for any number of classes.
+// Whether a node may stand between the last layer and an output: it works for any number of classes.
 bool may_follow_head(const NodeDef& node);
 
 // Gives the last layer before the tensor `output` this many classes, and fresh parameters, whose names it returns.

@@ -9,7 +9,7 @@ namespace gradloom::onnx {
 struct Layer {
   Use use;                     // of the weight, or of what it has become
   bool is_transposed = false;  // whether the matrix that multiplies is the transpose of the stored one
-  DType dtype = DType::kF32;   // of the next two
+  DType dtype = DType::kF32;   // of `data` and `result`
   std::string data;            // the other operand, as floats
   std::string result;          // the product, as floats
 };

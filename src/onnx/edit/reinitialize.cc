@@ -19,7 +19,7 @@ class Layers {
     producers_.erase("");
   }
 
-  // Each initializer's first use that tells.
+  // Each initializer's distribution, from the first of its uses that shows what it is.
   std::map<std::string, Distribution> distributions() const {
     std::map<std::string, Distribution> found;
     for (const NodeDef* node : nodes_) {

@@ -13,7 +13,7 @@ struct Distribution {
   double scale;  // the value, the bound or the deviation
 
   static Distribution constant(double value) { return {Kind::kConstant, value}; }
-  // That of PyTorch's linear layers and convolutions.
+  // What PyTorch's linear layers and convolutions start with.
   static Distribution for_fan_in(int64_t fan_in);
 
   Tensor draw(const Type& type, std::uint64_t seed, const std::string& name) const;

@@ -3,7 +3,6 @@
 
 #include "ir/text.h"
 #include "onnx/format/file.h"
-#include "onnx/format/model.h"
 
 namespace gradloom::onnx {
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kOpsetWithExpand = 8;
 constexpr int64_t kOpsetWithRatioInput = 12;
-// Of the nodes between a mask and its factor, or in the formula of a number.
+// The most nodes that are followed in the formula of a mask or of a number.
 constexpr int kMostSteps = 6;
 
 struct Number {
@@ -90,14 +90,14 @@ class MaskFinder {
     return is_unit ? draw : nullptr;
   }
 
-  // Of a node that combines uniform numbers with a known one: the draw, and that number as the chance.
+  // If a node combines uniform numbers with a known one, the draw, with that number as the chance.
   std::optional<Mask> draw_and_number(const NodeDef& node, size_t draw_input) const {
     const NodeDef* draw = unit_draw(input_of(node, draw_input));
     const std::optional<Number> other = number(input_of(node, 1 - draw_input));
     return draw != nullptr && other ? std::optional(Mask{&node, draw, *other}) : std::nullopt;
   }
 
-  // Of a tensor of bools: the chance of true.
+  // If a tensor of bools is drawn at random, the draw and the chance of true.
   std::optional<Mask> coin_of(const std::string& name, int steps = kMostSteps) const {
     const NodeDef* node = producers_.of(name);
     if (node == nullptr || steps == 0) return std::nullopt;

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kLines = 16;
 constexpr int64_t kLineLength = 32;
 
-// Those of a name's last step that has any: "running", "mean" for "bn.runningMean.0".
+// The words in the last step of a name that has any: "running", "mean" for "bn.runningMean.0".
 Names last_words(const std::string& name) {
   std::string spaced;
   for (size_t i = 0; i < name.size(); ++i) {

@@ -313,10 +313,10 @@ class ParameterFinder {
   PyTorchRecord pytorch_;
   Inquiry inquiry_;
   std::map<std::string, Role> role_of_;
-  std::set<std::string> unnamed_;  // biases and scales that have nothing but the graph to speak for them
-  int64_t candidates_ = 0;
-  bool has_arrays_ = false;           // among those
-  bool names_weights_apart_ = false;  // from literals
+  std::set<std::string> unnamed_;     // biases and scales that have nothing but the graph to speak for them
+  int64_t candidates_ = 0;            // tensors that the graph computes with, and so could train
+  bool has_arrays_ = false;           // among the candidates
+  bool names_weights_apart_ = false;  // whether the exporter's names tell weights from literals
 };
 
 }  // namespace

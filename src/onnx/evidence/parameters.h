@@ -5,7 +5,7 @@
 
 namespace gradloom::onnx {
 
-// The topic of the answers to that.
+// The topic under which the user's answers about parameters are remembered.
 constexpr const char* kTrainsTopic = "trains";
 
 struct Parameter {

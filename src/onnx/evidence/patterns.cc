@@ -3,9 +3,9 @@
 #include <functional>
 
 #include "base/os/system.h"
+#include "base/question.h"
 #include "base/suggest.h"
 #include "onnx/evidence/exporter.h"
-#include "onnx/evidence/inquiry.h"
 
 namespace gradloom::onnx {
 namespace {

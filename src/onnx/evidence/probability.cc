@@ -9,7 +9,7 @@ namespace {
 
 using enum ScalarOp;
 
-// Of rounding, and of the epsilons that keep a probability off 0 and 1.
+// The allowance for rounding, and for the epsilons that keep a probability off 0 and 1.
 constexpr double kSlack = 1e-3;
 
 struct Range {

@@ -28,7 +28,7 @@ class PyTorchRecord {
   Provenance of(const std::string& name, const Metadata& metadata) const;
   // What the module passed where a node now reads an initializer, which may have been merged with another since.
   Provenance of(const Use& use, const Provenance& initializer) const;
-  // From those, or failing that from its readers.
+  // From an initializer's name and metadata, or failing that from its readers.
   Provenance behind(const std::string& name, const Metadata& metadata, const Uses& uses) const;
   // A parameter and its counterparts in the other layers of its stack, in the module's order.
   Names stack_of(const std::string& parameter) const;
@@ -45,8 +45,8 @@ class PyTorchRecord {
 
 // A call's arguments that are tensors, or None in place of one.
 Names tensor_arguments(const TorchCall& call);
-// Which of those a use stands for, where the nodes that the function becomes are known. It is past the last for a
-// tensor that the exporter made up.
+// Which tensor argument a use stands for, where the nodes that the function becomes are known. It is past the last for
+// a tensor that the exporter made up.
 std::optional<size_t> argument_position(const TorchCall& call, const Use& use);
 
 // The metadata from which PyTorchRecord reads this back, for an initializer that is not named after it.

@@ -8,7 +8,7 @@ namespace gradloom::onnx {
 // In an initializer's metadata: that it is a parameter, whatever it looks like. The model builder writes this.
 constexpr const char* kParameterKey = "gradloom.parameter";
 
-// It is empty for a model that has none.
+// All its fields are empty for a model that has no record.
 struct Record {
   // Fails if it is damaged, or of a later version.
   explicit Record(const Model& model);

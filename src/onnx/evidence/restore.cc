@@ -10,7 +10,7 @@ Model restore_parameters(Model model, const Tuning& tuning, Inquiry& inquiry, co
   const auto report = [&](const Names& names, const char* decision, const char* remedy = "") {
     if (!names.empty()) inquiry.notify(strf("{}: {}{}", decision, list_names(names, 1), remedy));
   };
-  // In these two, each parameter is one initializer already.
+  // In a file that gradloom emitted or exported, each parameter is one initializer already.
   if (model.producer != kEmittedProducer && !Record(model).is_whole) {
     report(lift_subgraph_initializers(model), "initializers of subgraphs count as the model's own");
     report(lift_linear_models(model), "the coefficients of linear models count as weights");

@@ -6,7 +6,7 @@
 namespace gradloom::onnx {
 
 struct Role {
-  // Of several uses, the last kind in this list counts.
+  // Where a tensor has several uses, the kind that is last in this list counts.
   enum class Kind : std::uint8_t {
     kUnused,
     kSetting,       // it configures an operator, or no gradient gets through to it
@@ -36,7 +36,7 @@ class Roles {
  public:
   Roles(const Model& model, const Uses& uses);
 
-  // Of a top-level initializer, through all its readers or through some.
+  // The role of a top-level initializer, through all its readers or through some.
   Role of(const std::string& name) const { return of(name, uses_.direct(name)); }
   Role of(const std::string& name, const UseList& readers) const;
   // The stored weight of the layer whose result a use is added to, or which it is the bias of. Empty if there is none.

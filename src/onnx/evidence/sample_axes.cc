@@ -3,7 +3,6 @@
 #include "onnx/evidence/exporter.h"
 #include "onnx/evidence/record.h"
 #include "onnx/format/editor.h"
-#include "onnx/import/import.h"
 #include "ops/control.h"
 #include "passes/rebatch.h"
 
@@ -40,7 +39,7 @@ class Readings {
     }
   }
 
-  // Those that have so many samples.
+  // The readings in which there are so many samples.
   std::vector<SampleAxes> with(int64_t samples) const {
     std::vector<SampleAxes> found;
     for (const OutputAxis& place : outputs_.empty() ? std::vector<OutputAxis>() : places(outputs_[0], samples)) {
@@ -175,7 +174,7 @@ class SampleAxisFinder {
     return axis;
   }
 
-  // Those that the arrays fit, with one for each axis of the leading input at most.
+  // The readings that the arrays fit, with one for each axis of the leading input at most.
   std::vector<SampleAxes> find_readings(const Port& lead) const {
     if (!trial_) return {};
     const Readings readings(*trial_, tensors_);
@@ -227,7 +226,7 @@ class SampleAxisFinder {
     return trial_->input_shape(std::ranges::find(trial_->ports, port.name, &Port::name) - trial_->ports.begin());
   }
 
-  // What the lengths say that an input fixes, beside the axes that the graph has `shown` to keep samples apart.
+  // Adds what follows from the lengths that an input fixes. The graph has `shown` some axes to keep samples apart.
   void add_lengths(const Port& lead, const Ints& shown, Evidence<int64_t>& evidence) const {
     const Shape declared = lead.shape.value_or(Shape());
     const Shape array = shape_of(lead);

@@ -31,7 +31,7 @@ class Sharing {
   const Tuning& tuning_;
   const Precedent& precedent_;
   Inquiry& inquiry_;
-  std::map<std::string, std::string> merged_;  // the open cases of the first kind, with their reasons
+  std::map<std::string, std::string> merged_;  // the tensors whose merge is in doubt, with the reasons
 };
 
 // All that a model shows of which tensors are one. It holds pointers into the model, so it is stale once nodes change.

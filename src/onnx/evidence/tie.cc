@@ -42,7 +42,7 @@ class CopyFinder {
   }
 
   Names run() {
-    // By their first and last elements, which a transpose leaves in place.
+    // Weights are grouped by their first and last elements, which a transpose leaves in place.
     std::map<std::string, std::vector<const Weight*>> alike;
     std::vector<const Weight*> embeddings;
     for (const Weight& copy : weights_) {

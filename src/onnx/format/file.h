@@ -14,7 +14,7 @@ Model read_model(std::span<const std::byte> bytes);
 Model parse_model(const std::string& text);
 // A TensorProto, as ONNX's test data is stored.
 Tensor read_tensor(const std::string& path);
-// That of the top-level graph, in the file that `model` was read from.
+// The metadata of the top-level graph, in the file that `model` was read from.
 Metadata graph_metadata(const Model& model);
 
 // Writes the file that `model` was read from, atomically, with the values that its initializers have now, and with

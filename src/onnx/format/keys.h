@@ -20,7 +20,7 @@ constexpr const char* kReplacesKey = "gradloom.replaces";
 // and the branch's.
 constexpr const char* kBranchOf = "gradloom.branch_of";
 
-// The first in which the trigonometric and window operators take bf16, and the IR version that goes with it.
+// The first opset in which the trigonometric and window operators take bf16, and the IR version that goes with it.
 constexpr int64_t kEmittedOpset = 22;
 constexpr int64_t kEmittedIrVersion = 10;
 

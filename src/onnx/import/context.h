@@ -92,7 +92,7 @@ class Context {
   Frame& frame() const { return scope_.frame; }
   // Imports a function's body in place of this node.
   Items call(const FunctionDef& function) const;
-  // Those of the node, with references to a calling node's resolved. This does not count as asking for them.
+  // The node's attributes, with references to a calling node's resolved. This does not count as asking for them.
   AttributeDefs attributes() const;
 
  private:

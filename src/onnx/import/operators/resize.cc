@@ -7,7 +7,7 @@
 namespace gradloom::onnx {
 namespace {
 
-// Of one axis's table, in entries.
+// The most entries that the table of one axis may have.
 constexpr int64_t kMaxTable = int64_t{1} << 26;
 
 using Numbers = std::vector<double>;
