@@ -5,9 +5,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "config.h"
 #include "gradloom/gradloom.h"
-#include "help.h"
 
 namespace gradloom::cli {
 namespace {
@@ -45,9 +43,7 @@ void add_option(const Option& option, const Command& command, CLI::App& app, Wor
   const auto add = [&words, name = option.name](const std::string& text) { words.options.emplace_back(name, text); };
   std::string help = option.help;
   if (!option.default_value.empty()) help += fmt::format(" [{}]", option.default_value);
-  if (std::ranges::any_of(command.required, [&](const char* name) { return name && name == option.name; })) {
-    help += " [required]";
-  }
+  if (std::ranges::count(command.required, option.name) > 0) help += " [required]";
   CLI::Option* added = nullptr;
   if (option.type == Option::Type::kFlag) {
     const std::string names =
@@ -63,12 +59,12 @@ void add_option(const Option& option, const Command& command, CLI::App& app, Wor
 }
 
 void describe_program(CLI::App& app, Words& words) {
-  app.name("gradloom")->description("gradloom trains ONNX models.")->footer(examples_for(""));
+  app.name("gradloom")->description("gradloom trains ONNX models.")->footer(kFirstRun);
   app.set_version_flag("--version", std::string("gradloom ") + version());
   app.require_subcommand(1);
   app.formatter(std::make_shared<HelpFormatter>());
   for (const Command& command : kCommands) {
-    CLI::App& own = *app.add_subcommand(command.name, command.help)->footer(examples_for(command.name));
+    CLI::App& own = *app.add_subcommand(command.name, command.help)->footer(command.examples);
     own.add_option(command.use == kOptCommand ? "file" : "model", words.file, command.file);
     own.add_option("--config", words.config, "Reads options from a TOML file. The command line overrides it.")
         ->option_text("FILE");
@@ -109,14 +105,12 @@ Arguments understand(const Command& command, const Words& words) {
   arguments.file = words.file;
   arguments.config = words.config;
   for (const auto& [name, text] : words.options) arguments.set(name, text);
-  if (!words.config.empty()) read_config(command, arguments);
+  if (!words.config.empty()) read_config(arguments);
   const auto require = [&](bool is_given, const std::string& what) {
     if (!is_given) throw UsageError(fmt::format("{} is required; see `gradloom {} --help`", what, command.name));
   };
   require(!arguments.file.empty(), command.use == kOptCommand ? "the file" : "the model");
-  for (const char* name : command.required) {
-    if (name != nullptr) require(arguments.has(name), fmt::format("--{}", name));
-  }
+  for (const std::string& name : command.required) require(arguments.has(name), "--" + name);
   arguments.finish();
   return arguments;
 }

@@ -12,33 +12,19 @@ struct Command {
   const char* name;
   Use use;
   const char* help;
-  const char* file;  // what its one positional argument is
-  std::array<const char*, 2> required = {};
+  const char* file;                   // what its one positional argument is
+  std::vector<std::string> required;  // options
+  const char* examples;
 };
 
-constexpr std::array<Command, 8> kCommands = {{
-    {"train", kTrainCommand, "Train a model, and write it with its new weights", "The ONNX file", {"out"}},
-    {"plan", kPlanCommand, "Show what training would do, or all that blocks it", "The ONNX file"},
-    {"eval", kEvalCommand, "Print a model's loss, and its accuracy where there are classes", "The ONNX file"},
-    {"run", kRunCommand, "Run a model as ONNX defines it", "The ONNX file", {"out"}},
-    {"grad", kGradCommand, "Write the gradients of one batch", "The ONNX file", {"out"}},
-    {"export",
-     kExportCommand,
-     "Write a checkpoint as an ONNX model",
-     "The ONNX file that the run started from",
-     {"checkpoint", "out"}},
-    {"extract",
-     kExtractCommand,
-     "Write the forward part of an emitted training graph",
-     "What `plan --emit` wrote",
-     {"out"}},
-    {"opt", kOptCommand, "Run passes on the IR's text form", "A graph as text"},
-}};
+extern const std::array<Command, 8> kCommands;
+// What `gradloom --help` ends with.
+extern const char* const kFirstRun;
 
 struct Arguments : Request {
-  explicit Arguments(const Command& chosen) : Request(chosen.use), command(chosen.name) {}
+  explicit Arguments(const Command& chosen) : Request(chosen.use), command(chosen) {}
 
-  std::string command;
+  const Command& command;
   std::string file;
   std::string config;
 };
@@ -46,7 +32,11 @@ struct Arguments : Request {
 // Gives an exit status instead, once it has printed help. Fails with a UsageError on a wrong call.
 std::variant<Arguments, int> parse_arguments(int argc, char** argv);
 
-// A message about an option that the command lacks. `name` has no dashes in front, and `dashes` are put back.
+// Sets the options of the TOML file `arguments.config`, but for those that the command line has set or ruled out.
+void read_config(Arguments& arguments);
+
+// The end of a message about an option that the command lacks. `name` has no dashes in front, and `dashes` are put
+// back.
 std::string explain_unknown(const Command& command, const std::string& name, const std::string& dashes);
 
 constexpr int kFailed = 1;

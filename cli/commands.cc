@@ -6,26 +6,16 @@
 #include <fstream>
 #include <sstream>
 
-#include "data.h"
-#include "file_list.h"
-#include "gradloom/gradloom.h"
-#include "inspect.h"
-#include "launch.h"
 #include "log.h"
-#include "terminal.h"
-#include "train_command.h"
+#include "messages.h"
 
 namespace gradloom::cli {
 namespace {
 
-void note(const std::string& message) { say("note", message); }
-
-// One rank would train alone on each process, without a word to the others.
+// With a layout of one rank, every process would train a copy of its own.
 void check_launch(const Process& process, const Arguments& arguments) {
   const Parallel& layout = arguments.options.parallel;
-  if (arguments.command != "train" || process.count == 1 || layout.data != 1 || layout.tensor != 1 ||
-      layout.pipeline != 1)
-    return;
+  if (process.count == 1 || layout.data != 1 || layout.tensor != 1 || layout.pipeline != 1) return;
   throw UsageError(
       fmt::format("the layout has 1 rank, but the launcher started {}; change one of them", process.count));
 }
@@ -53,17 +43,9 @@ void opt_command(const Arguments& arguments) {
   print_result(result);
 }
 
-void grad_command(const Arguments& arguments, const Model& model) {
-  const TrainOptions& options = arguments.options;
-  const Dataset data = read_data(arguments, model).main;
-  const GradientOptions wanted = {options.run, options.objective, options.tuning, arguments.wrt};
-  if (arguments.out.ends_with(".onnx")) return write_gradient_model(arguments.out, model, data, wanted);
-  write_arrays(arguments.out, gradients(model, data, wanted));
-}
-
 // Arrays would otherwise be written under the name of another format, perhaps over a model.
 void check_format(const Arguments& arguments) {
-  const bool is_run = arguments.command == "run";
+  const bool is_run = arguments.use() == kRunCommand;
   const std::filesystem::path extension = std::filesystem::path(arguments.out).extension();
   const bool is_own = is_run ? is_table_name(arguments.out) : extension == ".onnx";
   if (is_own || extension.empty() || extension == ".npz" || extension == ".safetensors") return;
@@ -71,40 +53,73 @@ void check_format(const Arguments& arguments) {
                                is_run ? "a table's extension, such as .csv" : ".onnx"));
 }
 
-void run_without_training(const Arguments& arguments, const Model& model) {
-  if (arguments.command == "eval") return eval_command(arguments, model);
-  if (arguments.command == "plan") return plan_command(arguments, model);
-  if (arguments.command == "extract") return extract_command(arguments, model);
+void run_command(const Arguments& arguments, const Model& model) {
   check_format(arguments);
-  if (arguments.command == "run") return run_model_command(arguments, model);
-  grad_command(arguments, model);
+  const Dataset data = read_data(arguments, model).main;
+  if (is_table_name(arguments.out)) return write_predictions(arguments.out, model, data, arguments.options.run);
+  write_arrays(arguments.out, run(model, data, arguments.options.run));
+}
+
+void grad_command(const Arguments& arguments, const Model& model) {
+  check_format(arguments);
+  const TrainOptions& options = arguments.options;
+  const Dataset data = read_data(arguments, model).main;
+  const GradientOptions wanted = {options.run, options.objective, options.tuning, arguments.wrt};
+  if (arguments.out.ends_with(".onnx")) return write_gradient_model(arguments.out, model, data, wanted);
+  write_arrays(arguments.out, gradients(model, data, wanted));
+}
+
+void plan_command(const Arguments& arguments, const Model& model) {
+  const Data data = read_data(arguments, model);
+  const TrainingPlan result = plan(model, data.main, data.validation, arguments.options, arguments.emit);
+  if (!arguments.emit.empty() && result.blockers.empty()) say("wrote", arguments.emit);
+  if (!arguments.html.empty()) {
+    write_file(arguments.html, to_html(result, std::filesystem::path(arguments.file).filename()));
+    say("wrote", arguments.html);
+  }
+  print_result(arguments.json ? to_json(result) : to_text(result));
+  if (result.blockers.empty()) return;
+  std::string message = "training is blocked by:";
+  for (const std::string& blocker : result.blockers) message += "\n  " + printable_line(blocker);
+  throw Error(message);
+}
+
+void extract_command(const Arguments& arguments, const Model& model) {
+  const auto warn = [](const std::string& message) { say("warning", message); };
+  write_forward_model(arguments.out, model, {arguments.keep_loss, warn});
+  say("wrote", arguments.out);
 }
 
 }  // namespace
 
-int run_command(Arguments arguments) {
-  if (arguments.command == "opt") {
+int execute(Arguments arguments) {
+  const Use command = arguments.use();
+  if (command == kOptCommand) {
     list_files(arguments).check();
     opt_command(arguments);
     return 0;
   }
   if (const std::optional<Process> process = launched_process()) {
     if (!arguments.has("parallel")) arguments.options.parallel.data = process->count;
+    if (command == kTrainCommand) check_launch(*process, arguments);
     // Only training is shared. Every rank would write the same files.
-    if (process->rank > 0 && arguments.command != "train") return 0;
-    check_launch(*process, arguments);
+    if (command != kTrainCommand && process->rank > 0) return 0;
   }
-  arguments.options.run.notify = note;
-  if (is_follower()) arguments.options.run.notify = nullptr;
-  if (arguments.options.run.device.starts_with("cuda") && !is_follower()) {
+  RunOptions& run = arguments.options.run;
+  if (own_rank() == 0) run.notify = [](const std::string& message) { say("note", message); };
+  if (own_rank() == 0 && run.device.starts_with("cuda")) {
     say("warning", "the CUDA back end has not yet been run on a GPU; check its results against --device cpu");
   }
   Model model(arguments.file);
   arguments.read_files();
-  if (!is_follower()) list_files(arguments).reads(model).check();
-  if (arguments.command == "train") return train_command(arguments, model);
-  if (arguments.command == "export") return export_command(arguments, model);
-  run_without_training(arguments, model);
+  if (own_rank() == 0) list_files(arguments).reads(model).check();
+  if (command == kTrainCommand) return train_command(arguments, model);
+  if (command == kExportCommand) return export_command(arguments, model);
+  if (command == kPlanCommand) plan_command(arguments, model);
+  if (command == kEvalCommand) eval_command(arguments, model);
+  if (command == kRunCommand) run_command(arguments, model);
+  if (command == kGradCommand) grad_command(arguments, model);
+  if (command == kExtractCommand) extract_command(arguments, model);
   return 0;
 }
 

@@ -1,4 +1,4 @@
-#include "config.h"
+// Options from a TOML file.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "arguments.h"
 #include "gradloom/error.h"
-#include "terminal.h"
+#include "messages.h"
 
 namespace gradloom::cli {
 namespace {
@@ -25,8 +26,8 @@ struct Setting {
 
 class Reader {
  public:
-  Reader(const Command& command, Arguments& arguments)
-      : command_(command), arguments_(arguments), path_(arguments.config), file_(parse()) {}
+  explicit Reader(Arguments& arguments)
+      : command_(arguments.command), arguments_(arguments), path_(arguments.config), file_(parse()) {}
 
   void read() {
     for (const auto& [key, value] : file_) {
@@ -168,6 +169,6 @@ class Reader {
 
 }  // namespace
 
-void read_config(const Command& command, Arguments& arguments) { Reader(command, arguments).read(); }
+void read_config(Arguments& arguments) { Reader(arguments).read(); }
 
 }  // namespace gradloom::cli

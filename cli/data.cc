@@ -1,10 +1,9 @@
-#include "data.h"
+// From --data, --tokens and --val to data sets.
 
 #include <algorithm>
 #include <filesystem>
 
-#include "arguments.h"
-#include "gradloom/gradloom.h"
+#include "commands.h"
 
 namespace gradloom::cli {
 namespace {
@@ -73,12 +72,6 @@ std::vector<DataSource> all_sources(const Request& request) {
   std::vector<DataSource> sources = main_sources(request);
   std::ranges::copy(validation_sources(request), std::back_inserter(sources));
   return sources;
-}
-
-void run_model_command(const Arguments& arguments, const Model& model) {
-  const Dataset data = read_data(arguments, model).main;
-  if (is_table_name(arguments.out)) return write_predictions(arguments.out, model, data, arguments.options.run);
-  write_arrays(arguments.out, run(model, data, arguments.options.run));
 }
 
 }  // namespace gradloom::cli

@@ -2,7 +2,6 @@
 
 #include <absl/crc/crc32c.h>
 #include <fmt/format.h>
-#include <fnmatch.h>
 #include <google/protobuf/unknown_field_set.h>
 
 #include <algorithm>
@@ -77,21 +76,11 @@ std::int64_t bytes_up_to(const fs::path& path, std::int64_t step) {
 
 }  // namespace
 
-std::vector<std::string> EventFile::list(const std::string& folder) {
-  std::vector<std::string> paths;
-  std::error_code error;
-  for (const fs::path& path : fs::directory_iterator(folder, error)) {
-    if (fnmatch(kNames, path.filename().c_str(), 0) == 0) paths.push_back(path);
-  }
-  std::ranges::sort(paths, std::greater());
-  return paths;
-}
-
 EventFile::EventFile(const std::string& folder, RunRecord& record)
     : record_(record), path_(fs::path(folder) / fmt::format("events.out.tfevents.{:017.6f}.gradloom", now())) {}
 
 void EventFile::resume(std::int64_t step) {
-  const std::vector<std::string> paths = list(fs::path(path_).parent_path());
+  const std::vector<std::string> paths = files_matching(fs::path(path_).parent_path(), kNames);
   const auto own = std::ranges::find_if(paths, [&](const std::string& path) { return record_.knows(path); });
   const std::int64_t kept = own != paths.end() ? bytes_up_to(*own, step) : 0;
   if (kept == 0) return;
@@ -101,19 +90,19 @@ void EventFile::resume(std::int64_t step) {
   // A TensorBoard that is running has read past the cut. Under a new name, it reads the file afresh.
   fs::resize_file(*own, kept);
   fs::rename(*own, path_);
-  journal_.emplace(path_, kept);
+  file_.emplace(path_, kept);
 }
 
 void EventFile::finish() const {
-  if (journal_) journal_->check_kept();
+  if (file_) file_->check_kept();
 }
 
 void EventFile::add(std::int64_t step, const std::string& group,
                     const std::vector<std::pair<std::string, double>>& scalars) {
-  if (!journal_) {
+  if (!file_) {
     const std::string beginning = first_record();
     record_.claim(beginning);
-    journal_.emplace(path_, 0).add(beginning);
+    file_.emplace(path_, 0).add(beginning);
   }
   Message summary;
   for (const auto& [name, number] : scalars) {
@@ -122,7 +111,7 @@ void EventFile::add(std::int64_t step, const std::string& group,
     value.AddFixed32(kSimpleValue, std::bit_cast<std::uint32_t>(static_cast<float>(number)));
     summary.AddLengthDelimited(kValue, serialized(value));
   }
-  journal_->add(event_record(step, kSummary, serialized(summary)));
+  file_->add(event_record(step, kSummary, serialized(summary)));
 }
 
 void EventFile::add_step(const Progress& progress) {

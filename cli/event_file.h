@@ -1,17 +1,16 @@
 #pragma once
 
 #include "gradloom/train.h"
-#include "journal.h"
 #include "run_record.h"
+#include "system.h"
 
 namespace gradloom::cli {
 
 // A run's curves, as TensorBoard reads them. Each run has one file in the folder.
 class EventFile {
  public:
+  // The star stands for the time, so the names sort by age.
   static constexpr const char* kNames = "events.out.tfevents.*.gradloom";
-  // Those that a folder holds, the newest first.
-  static std::vector<std::string> list(const std::string& folder);
 
   EventFile(const std::string& folder, RunRecord& record);
 
@@ -26,7 +25,7 @@ class EventFile {
 
   RunRecord& record_;
   std::string path_;
-  std::optional<Journal> journal_;
+  std::optional<AppendOnlyFile> file_;
 };
 
 }  // namespace gradloom::cli

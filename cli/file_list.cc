@@ -1,12 +1,11 @@
-#include "file_list.h"
+// The files that a command reads and writes.
 
 #include <fmt/format.h>
 
 #include <filesystem>
 
-#include "data.h"
+#include "commands.h"
 #include "event_file.h"
-#include "gradloom/error.h"
 #include "run_record.h"
 
 namespace gradloom::cli {
@@ -18,7 +17,7 @@ void add_inputs(const Arguments& arguments, Files& files) {
   files.reads(arguments.file).reads(arguments.config).reads(arguments.adapter);
   if (const auto& loss_model = arguments.options.objective.loss_model) files.reads(*loss_model);
   for (const DataSource& source : all_sources(arguments)) files.reads(source.path);
-  if (arguments.command != "export") return;
+  if (arguments.use() != kExportCommand) return;
   const std::string& checkpoint = arguments.options.checkpoints.folder;
   // The rest of a run's folder is spared too where one checkpoint is named.
   std::error_code error;
@@ -44,21 +43,18 @@ void add_training(const Arguments& arguments, Files& files) {
 
 // `plan` takes the options of `train`, and writes none of its files.
 void add_outputs(const Arguments& arguments, Files& files) {
-  const std::string& command = arguments.command;
-  if (command != "plan" && command != "eval" && command != "opt") files.writes("--out", arguments.out);
-  if (command == "run" && is_table_name(arguments.out) && arguments.out.ends_with(".gz")) {
+  const Use command = arguments.use();
+  if (command != kPlanCommand && command != kEvalCommand && command != kOptCommand)
+    files.writes("--out", arguments.out);
+  if (command == kRunCommand && is_table_name(arguments.out) && arguments.out.ends_with(".gz")) {
     throw Error(
         fmt::format("cannot write {}: a compressed table is written as .parquet; leave out .gz", arguments.out));
   }
-  if (command == "train" || command == "export") add_adapter(arguments.save_adapter, files);
-  if (command == "train") add_training(arguments, files);
+  if (command == kTrainCommand || command == kExportCommand) add_adapter(arguments.save_adapter, files);
+  if (command == kTrainCommand) add_training(arguments, files);
   if (!arguments.html.empty()) files.writes("--html", arguments.html);
   if (!arguments.emit.empty()) files.writes("--emit", arguments.emit);
   files.uses(arguments.options.run);
-}
-
-void add_redirection(const std::string& label, const std::string& path, Files& files) {
-  if (std::error_code error; fs::is_regular_file(path, error)) files.streams(label, path);
 }
 
 }  // namespace
@@ -67,8 +63,9 @@ Files list_files(const Arguments& arguments) {
   Files files;
   add_inputs(arguments, files);
   add_outputs(arguments, files);
-  add_redirection("standard output", "/dev/stdout", files);
-  add_redirection("standard error", "/dev/stderr", files);
+  for (const auto& [label, path] : {std::pair("standard output", "/dev/stdout"), {"standard error", "/dev/stderr"}}) {
+    if (std::error_code error; fs::is_regular_file(path, error)) files.streams(label, path);
+  }
   return files;
 }
 

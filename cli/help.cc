@@ -1,19 +1,19 @@
-#include "help.h"
-
-#include <map>
+// The commands, with what --help says of each.
+#include "arguments.h"
 
 namespace gradloom::cli {
 
-std::string examples_for(std::string_view command) {
-  static const std::map<std::string_view, const char*> kExamples = {
-      {"", R"(A first run: see what would train, train it, and measure the result.
+const char* const kFirstRun = R"(A first run: see what would train, train it, and measure the result.
   gradloom plan model.onnx
   gradloom train model.onnx --data train.npz --loss cross-entropy --epochs 3 --out trained.onnx
   gradloom eval trained.onnx --data test.npz --loss cross-entropy
 
-`gradloom COMMAND --help` has each command's options, and examples.)"},
+`gradloom COMMAND --help` has each command's options, and examples.)";
 
-      {"train", R"(The data needs an array for each input of the model, and one called `target` for the loss.
+// clang-format off
+const std::array<Command, 8> kCommands = {{
+    {"train", kTrainCommand, "Train a model, and write it with its new weights", "The ONNX file", {"out"},
+     R"(The data needs an array for each input of the model, and one called `target` for the loss.
 
 Examples:
   Arrays in one file, or each in its own:
@@ -31,7 +31,8 @@ Examples:
   With options from a file that holds lines such as `batch-size = 64`. The command line overrides it:
     gradloom train model.onnx --config run.toml --lr 3e-4)"},
 
-      {"plan", R"(Without --data it assumes the shapes that the model declares.
+    {"plan", kPlanCommand, "Show what training would do, or all that blocks it", "The ONNX file", {},
+     R"(Without --data it assumes the shapes that the model declares.
 
 Examples:
   The parameters' names, for --freeze and --trainable, and which of them train:
@@ -39,36 +40,44 @@ Examples:
   The memory that a run would take:
     gradloom plan model.onnx --loss cross-entropy --batch-size 64 --html plan.html)"},
 
-      {"eval", R"(Examples:
+    {"eval", kEvalCommand, "Print a model's loss, and its accuracy where there are classes",
+     "The ONNX file", {},
+     R"(Examples:
   gradloom eval trained.onnx --data test.npz --loss cross-entropy
   gradloom eval trained.onnx --data x=x.npy --data target=y.npy --loss mse --json)"},
 
-      {"run", R"(Without --batch-size it takes the arrays whole.
+    {"run", kRunCommand, "Run a model as ONNX defines it", "The ONNX file", {"out"},
+     R"(Without --batch-size it takes the arrays whole.
 
 Example:
   gradloom run model.onnx --data image=photos.npy --batch-size 64 --out outputs.npz)"},
 
-      {"grad", R"(Examples:
+    {"grad", kGradCommand, "Write the gradients of one batch", "The ONNX file", {"out"},
+     R"(Examples:
   By the trainable parameters:
     gradloom grad model.onnx --data batch.npz --loss mse --out gradients.npz
   By an input, as a model that any ONNX runtime can run:
     gradloom grad model.onnx --data batch.npz --loss cross-entropy --wrt image --out saliency.onnx)"},
 
-      {"export", R"(It needs no data and none of the run's options, and works while the run goes on.
+    {"export", kExportCommand, "Write a checkpoint as an ONNX model",
+     "The ONNX file that the run started from", {"checkpoint", "out"},
+     R"(It needs no data and none of the run's options, and works while the run goes on.
 
 Examples:
   gradloom export model.onnx --checkpoint run/ --out so-far.onnx
   gradloom export model.onnx --checkpoint run/step-00001200.safetensors --out step-1200.onnx)"},
 
-      {"extract", R"(Example:
+    {"extract", kExtractCommand, "Write the forward part of an emitted training graph",
+     "What `plan --emit` wrote", {"out"},
+     R"(Example:
   gradloom plan model.onnx --loss mse --emit training.onnx
   gradloom extract training.onnx --out forward.onnx)"},
 
-      {"opt", R"(Example:
+    {"opt", kOptCommand, "Run passes on the IR's text form", "A graph as text", {},
+     R"(Example:
   gradloom plan model.onnx --dump dump/
   gradloom opt dump/000-import.ir --passes simplify,cse)"},
-  };
-  return kExamples.at(command);
-}
+}};
+// clang-format on
 
 }  // namespace gradloom::cli

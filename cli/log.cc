@@ -14,7 +14,7 @@ Log::Log(std::string path, RunRecord& record) : record_(record), path_(std::move
 }
 
 void Log::resume(std::int64_t step) {
-  if (journal_) return;
+  if (file_) return;
   std::ifstream old(path_);
   for (std::string text; std::getline(old, text) && !old.eof();) {
     const Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -24,7 +24,7 @@ void Log::resume(std::int64_t step) {
   }
 }
 
-Journal& Log::open() { return journal_ ? *journal_ : journal_.emplace(path_, kept_bytes_); }
+AppendOnlyFile& Log::open() { return file_ ? *file_ : file_.emplace(path_, kept_bytes_); }
 
 void Log::add(const std::string& line) {
   if (open().is_empty_file()) record_.claim(line);

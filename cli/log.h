@@ -1,8 +1,8 @@
 #pragma once
 
 #include "gradloom/gradloom.h"
-#include "journal.h"
 #include "run_record.h"
+#include "system.h"
 
 namespace gradloom::cli {
 
@@ -20,13 +20,13 @@ class Log {
   void finish() { open().check_kept(); }
 
  private:
-  Journal& open();
+  AppendOnlyFile& open();
   void add(const std::string& line);
 
   RunRecord& record_;
   std::string path_;
   std::int64_t kept_bytes_ = 0;
-  std::optional<Journal> journal_;
+  std::optional<AppendOnlyFile> file_;
 };
 
 // Those that were measured, under the names that every output gives them.

@@ -1,11 +1,11 @@
 #include "progress_bar.h"
 
 #include <fmt/format.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
+
+#include "system.h"
 
 namespace gradloom::cli {
 namespace {
@@ -17,11 +17,6 @@ std::string clock_time(double seconds) {
   const std::int64_t whole = std::llround(std::min(seconds, 1e12));
   if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
-std::int64_t terminal_columns() {
-  winsize size = {};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
 std::int64_t epoch_of(std::int64_t step, const Progress& progress) { return (step - 1) / progress.steps_per_epoch + 1; }
@@ -45,7 +40,8 @@ std::string ProgressBar::Stretch::speed() const {
   return fmt::format("{:.{}f} samples/s", samples / seconds, samples < 10 * seconds ? 2 : 0);
 }
 
-ProgressBar::ProgressBar(const TrainOptions& options) : options_(options), is_terminal_(isatty(STDERR_FILENO) != 0) {}
+ProgressBar::ProgressBar(const TrainOptions& options)
+    : options_(options), is_terminal_(terminal_columns().has_value()) {}
 ProgressBar::~ProgressBar() { end_line(); }
 
 void ProgressBar::update(const Progress& progress) {
@@ -75,7 +71,7 @@ void ProgressBar::draw(const Progress& progress) {
   if (!is_terminal_) return show(line + "\n");
 
   // A line that wrapped could not be redrawn. The bar's width depends on the terminal alone, so that it holds still.
-  const std::int64_t columns = terminal_columns() - 1;
+  const std::int64_t columns = terminal_columns().value_or(80) - 1;
   const std::int64_t width = std::clamp<std::int64_t>(columns - 72, 0, 30);
   const std::int64_t filled = std::llround(done * static_cast<double>(width));
   if (width >= 5) line = fmt::format("[{:#<{}}{:.<{}}] {}", "", filled, "", width - filled, line);

@@ -2,7 +2,6 @@
 
 #include <absl/crc/crc32c.h>
 #include <fmt/format.h>
-#include <fnmatch.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -11,6 +10,7 @@
 
 #include "gradloom/error.h"
 #include "gradloom/files.h"
+#include "system.h"
 
 namespace gradloom::cli {
 namespace {
@@ -31,15 +31,13 @@ RunRecord::RunRecord(const Checkpoints& options, Failures& failures) : failures_
   if (options.folder.empty()) return;
   path_ = path_in(options.folder);
   if (!options.resume) return;
+  has_checkpoint_ = !files_matching(options.folder, Checkpoints::kNames).empty();
   std::error_code error;
-  for (const fs::path& path : fs::directory_iterator(options.folder, error)) {
-    if (fnmatch(Checkpoints::kNames, path.filename().c_str(), 0) == 0) has_checkpoint_ = true;
-  }
   is_stored_ = fs::exists(path_, error);
   if (is_stored_) read();
 }
 
-// One that is damaged knows nothing, which harms nothing.
+// A damaged record is read as an empty one. The run then takes no file for its own, so it overwrites none.
 void RunRecord::read() {
   try {
     const Json record = Json::parse(std::ifstream(path_));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "failures.h"
 #include "gradloom/train.h"
+#include "messages.h"
 
 namespace gradloom::cli {
 

@@ -1,4 +1,4 @@
-#include "train_command.h"
+// The commands `train` and `export`.
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -6,14 +6,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "data.h"
+#include "commands.h"
 #include "event_file.h"
-#include "launch.h"
 #include "log.h"
+#include "messages.h"
 #include "progress_bar.h"
-#include "reserve.h"
-#include "signals.h"
-#include "terminal.h"
+#include "system.h"
 
 namespace gradloom::cli {
 namespace {
@@ -47,7 +45,8 @@ void check_resume(const Arguments& arguments, const RunRecord& record) {
   std::erase_if(foreign, std::not_fn(holds_something));
   if (is_log_foreign) foreign.push_back(arguments.log);
   if (!record.is_stored()) {
-    std::ranges::copy_if(EventFile::list(arguments.tensorboard), std::back_inserter(foreign), holds_something);
+    const Strings events = files_matching(arguments.tensorboard, EventFile::kNames);
+    std::ranges::copy_if(events, std::back_inserter(foreign), holds_something);
   }
   if (foreign.empty()) return;
   throw Error(
@@ -56,13 +55,23 @@ void check_resume(const Arguments& arguments, const RunRecord& record) {
                   folder, fmt::join(foreign, ", ")));
 }
 
+// A trained model is about as large as the files that it was read from, with some more metadata.
+std::int64_t expected_bytes(const Model& model) {
+  std::int64_t bytes = 16 << 10;
+  for (const std::string& file : model.files()) {
+    std::error_code error;
+    if (const auto size = fs::file_size(file, error); !error) bytes += static_cast<std::int64_t>(size);
+  }
+  return bytes;
+}
+
 // Where the model and the adapter go.
 struct Results {
   std::string model;
   std::string adapter;
 };
 
-// Not --out, where a run that was interrupted would pass for the finished one, and no name that is taken.
+// New names for the results of an interrupted run. Under the name of --out they would pass for the finished ones.
 Results results_so_far(const Arguments& arguments, std::int64_t step) {
   constexpr size_t kMaxStemBytes = 170;  // so that the mark fits
   const auto is_taken = [](const std::string& path) {
@@ -110,21 +119,21 @@ bool save_run(const Arguments& arguments, const Model& model, const TrainResult&
   return save(arguments, model, results_so_far(arguments, result.steps), failures);
 }
 
-// Those who are told of a run's steps. A file that fails is told no more.
-class Audience {
+// Passes a run's progress to the log, the event file and the terminal. A file that fails once is given up.
+class Reporter {
  public:
-  Audience(const Arguments& arguments, RunRecord& record, Failures& failures)
+  Reporter(const Arguments& arguments, RunRecord& record, Failures& failures)
       : arguments_(arguments), record_(record), failures_(failures), bar_(arguments.options) {
     if (!arguments.log.empty()) log_.emplace(arguments.log, record);
     if (!arguments.tensorboard.empty()) events_.emplace(arguments.tensorboard, record);
   }
 
   Observer observer() {
-    Observer observer = {.on_start = std::bind_front(&Audience::start, this),
-                         .on_step = std::bind_front(&Audience::add_step, this),
-                         .on_validation = std::bind_front(&Audience::add_validation, this),
+    Observer observer = {.on_start = std::bind_front(&Reporter::start, this),
+                         .on_step = std::bind_front(&Reporter::add_step, this),
+                         .on_validation = std::bind_front(&Reporter::add_validation, this),
                          .should_stop = [] { return stop_signal() != 0; }};
-    if (arguments_.profile) observer.on_profile = std::bind_front(&Audience::show_profile, this);
+    if (arguments_.profile) observer.on_profile = std::bind_front(&Reporter::show_profile, this);
     return observer;
   }
 
@@ -168,8 +177,8 @@ class Audience {
   ProgressBar bar_;
 };
 
-// Rank 0 alone speaks and writes, and its exit status is the job's.
-int follow(const Arguments& arguments, Model& model) {
+// Rank 0 alone prints and writes, and its exit status is the job's.
+int train_silently(const Arguments& arguments, Model& model) {
   const Data data = read_data(arguments, model);
   train(model, data.main, data.validation, arguments.options,
         {.on_start = [](std::int64_t /*step*/) { catch_stop_signals(); },
@@ -180,27 +189,27 @@ int follow(const Arguments& arguments, Model& model) {
 }  // namespace
 
 int train_command(const Arguments& arguments, Model& model) {
-  if (is_follower()) return follow(arguments, model);
+  if (own_rank() > 0) return train_silently(arguments, model);
   const Checkpoints& checkpoints = arguments.options.checkpoints;
   Failures failures;
   RunRecord record(checkpoints, failures);
   if (checkpoints.resume && !checkpoints.folder.empty()) check_resume(arguments, record);
-  Audience audience(arguments, record, failures);
+  Reporter reporter(arguments, record, failures);
   const Data data = read_data(arguments, model);
   // The other outputs may lie in these.
   for (const std::string& folder : {checkpoints.folder, arguments.tensorboard, arguments.options.run.dump_folder}) {
     make_folder(folder);
   }
-  std::optional<Reserve> room(std::in_place, model, arguments.out);
-  Observer observer = audience.observer();
+  std::optional<DiskReservation> room(std::in_place, arguments.out, expected_bytes(model));
+  Observer observer = reporter.observer();
   bool is_safe = false;
   observer.on_trained = [&](const TrainResult& result) {
-    audience.finish(result);
+    reporter.finish(result);
     room.reset();
     is_safe = save_run(arguments, model, result, failures);
   };
   const TrainResult result = train(model, data.main, data.validation, arguments.options, observer);
-  failures.add(result.failures);
+  std::ranges::copy(result.failures, std::back_inserter(failures.messages));
   const bool has_failed = failures.report();
   // The signal may also have ended whatever read the log, which is no failure of a run that is safe.
   if (result.ending == TrainResult::Ending::kInterrupted && is_safe) return kSignalled + stop_signal();

@@ -1,8 +1,6 @@
-#include "terminal.h"
+#include "messages.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <system_error>
 
@@ -19,11 +17,19 @@ void print_result(std::string_view text) {
   throw Error("cannot write to standard output: " + std::generic_category().message(errno));
 }
 
-// Standard output is opened for reading, so that a result which goes nowhere is still an error.
-void fill_closed_streams() {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+bool Failures::attempt(const std::function<void()>& write) {
+  try {
+    write();
+    return true;
+  } catch (const std::runtime_error& error) {
+    say("warning", messages.emplace_back(error.what()));
+    return false;
   }
+}
+
+bool Failures::report() const {
+  for (const std::string& message : messages) say("error", message);
+  return !messages.empty();
 }
 
 }  // namespace gradloom::cli
