@@ -4,9 +4,7 @@
 #include <span>
 
 #include "gradloom/gradloom.h"
-#include "report/chart.h"
 #include "report/html.h"
-#include "report/ranks.h"
 #include "report/style.h"
 #include "report/summary.h"
 
@@ -100,7 +98,7 @@ std::string buffers(const TrainingPlan& plan) {
     const TrainingPlan::Kernel& maker = plan.kernels[buffer.first];
     const std::string role = buffer.is_saved ? "saved" : maker.role;
     return fmt::format(R"({0}<td>{1}</td><td class="role {2}">{2}</td>{3}{4})", name_cell(owner(maker)),
-                       buffer.type.empty() ? "scratch" : buffer.type, role, number_cell(size_text(buffer.bytes)),
+                       type_text(buffer), role, number_cell(size_text(buffer.bytes)),
                        bar_cell(role, static_cast<double>(buffer.first) / kernels,
                                 static_cast<double>(buffer.last + 1 - buffer.first) / kernels));
   };
@@ -132,7 +130,7 @@ std::string layers(const TrainingPlan& plan, const PlanSummary& summary) {
 std::string parameters(const TrainingPlan& plan, const PlanSummary& summary) {
   const auto row = [](const TrainingPlan::Parameter& parameter) {
     return fmt::format(
-        "{}<td>{}</td>{}{}{}", name_cell(parameter.name), shape_text(parameter.shape),
+        "{}<td>{}</td>{}{}{}", name_cell(parameter.name), to_string(parameter.shape),
         number_cell(with_commas(element_count(parameter.shape))),
         parameter.trainable ? "<td>yes</td>" : R"(<td class="frozen">no</td>)",
         name_cell(parameter.reason + (parameter.reason.empty() || place_text(parameter).empty() ? "" : "; ") +

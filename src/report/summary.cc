@@ -7,12 +7,12 @@
 #include <numeric>
 #include <utility>
 
-#include "report/ranks.h"
-
 namespace gradloom::report {
 namespace {
 
 using Kernel = TrainingPlan::Kernel;
+
+constexpr size_t kMostRanksListed = 16;
 
 // The optimizer's kernels work for parameters, which are no layers.
 const std::string& layer_name(const Kernel& kernel) { return kernel.role == "optimize" ? kernel.role : owner(kernel); }
@@ -20,13 +20,6 @@ const std::string& layer_name(const Kernel& kernel) { return kernel.role == "opt
 void add(const Kernel& kernel, Layer& layer) {
   if (layer.kernels++ == 0 || (layer.flops == 0 && kernel.flops > 0)) layer.op = kernel.op;
   layer.flops += kernel.flops;
-}
-
-std::string with_prefix(double amount, double base, std::string_view unit, std::string_view prefixed_unit) {
-  if (amount < base) return fmt::format("{:.0f} {}", amount, unit);
-  const char* prefix = "KMGTP";
-  for (amount /= base; amount >= base && prefix[1] != '\0'; ++prefix) amount /= base;
-  return fmt::format("{:.1f} {}{}", amount, *prefix, prefixed_unit);
 }
 
 std::string precision_text(const TrainingPlan& plan) {
@@ -41,6 +34,22 @@ std::string batch_text(const TrainingPlan& plan) {
   if (plan.micro_batches == 1) return samples;
   return fmt::format("{} in {} micro-batches{}", samples, plan.micro_batches,
                      plan.uses_batch_statistics ? "; batch statistics are those of each micro-batch" : "");
+}
+
+void add_parallel_facts(const TrainingPlan::Forecast& forecast,
+                        std::vector<std::pair<std::string, std::string>>& lines) {
+  const TrainingPlan::Forecast::Rank& last = forecast.ranks.back();
+  lines.emplace_back("ranks", fmt::format("{}, as data={},tensor={},pipeline={}", forecast.ranks.size(), last.data + 1,
+                                          last.tensor + 1, last.stage + 1));
+  for (size_t index = 0; index < forecast.stages.size(); ++index) {
+    const auto& [first_layer, count, least, greatest] = forecast.stages[index];
+    lines.emplace_back(
+        fmt::format("stage {}", index),
+        fmt::format("from {}; micro-batches held: {} (least {}, greatest {})", first_layer, count, least, greatest));
+  }
+  if (forecast.timeline.empty()) return;
+  lines.emplace_back("forecast", fmt::format("{} a step, with ranks idle for {:.0f}% of it",
+                                             time_text(forecast.seconds), 100 * forecast.bubble));
 }
 
 }  // namespace
@@ -84,9 +93,42 @@ std::vector<TrainingPlan::Buffer> largest_buffers(const TrainingPlan& plan, size
   return largest;
 }
 
-std::string shape_text(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
-std::string size_text(std::int64_t bytes) { return with_prefix(static_cast<double>(bytes), 1024, "B", "iB"); }
-std::string flops_text(double flops) { return with_prefix(flops, 1000, "FLOP", "FLOP"); }
+std::vector<RankGroup> group_ranks(const TrainingPlan::Forecast& forecast) {
+  std::vector<RankGroup> groups;
+  for (size_t index = 0; index < forecast.ranks.size(); ++index) {
+    const auto& rank = forecast.ranks[index];
+    const bool joins =
+        forecast.ranks.size() > kMostRanksListed && index > 0 && groups.back().largest.stage == rank.stage;
+    RankGroup& group = joins ? groups.back() : groups.emplace_back(RankGroup{index, index, rank});
+    group.last = index;
+    if (rank.memory.total > group.largest.memory.total) group.largest = rank;
+  }
+  return groups;
+}
+
+std::vector<std::string> cells_of(const RankGroup& group) {
+  const TrainingPlan::Memory& memory = group.largest.memory;
+  return {group.first == group.last ? std::to_string(group.first) : fmt::format("{} to {}", group.first, group.last),
+          std::to_string(group.largest.stage),
+          size_text(memory.weights),
+          size_text(memory.optimizer),
+          size_text(memory.arena),
+          size_text(memory.total),
+          size_text(group.largest.sent_bytes)};
+}
+
+std::string place_text(const TrainingPlan::Parameter& parameter) {
+  std::vector<std::string> parts;
+  if (parameter.split_axis) parts.push_back(fmt::format("split on axis {}", *parameter.split_axis));
+  if (!parameter.stages.empty()) parts.push_back(fmt::format("stage {}", fmt::join(parameter.stages, " and ")));
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string type_text(const TrainingPlan::Buffer& buffer) { return buffer.type.empty() ? "scratch" : buffer.type; }
+
+std::string time_text(double seconds) {
+  return seconds < 0.999 ? fmt::format("{:.3g} ms", 1e3 * seconds) : fmt::format("{:.2f} s", seconds);
+}
 
 std::string_view precision_name(Precision precision) {
   if (precision == Precision::kFp32) return "fp32";

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/shape.h"
+#include "base/units.h"
 #include "gradloom/plan.h"
 
 namespace gradloom::report {
@@ -34,9 +35,23 @@ std::vector<Layer> heaviest(std::vector<Layer> layers, size_t count);
 // Scratch is never alive beside other scratch, so only the largest is among them.
 std::vector<TrainingPlan::Buffer> largest_buffers(const TrainingPlan& plan, size_t count);
 
-std::string shape_text(const Shape& shape);
-std::string size_text(std::int64_t bytes);
-std::string flops_text(double flops);
+// Ranks that follow each other in one stage, as the largest of them.
+struct RankGroup {
+  size_t first = 0;
+  size_t last = 0;
+  TrainingPlan::Forecast::Rank largest;
+};
+
+// One for each rank if there are few, and otherwise one for each stage.
+std::vector<RankGroup> group_ranks(const TrainingPlan::Forecast& forecast);
+// The ranks, the stage, the weights, the optimizer, the arena, the total and what is sent.
+std::vector<std::string> cells_of(const RankGroup& group);
+
+// Its type, or "scratch".
+std::string type_text(const TrainingPlan::Buffer& buffer);
+// Such as "split on axis 1, stage 0".
+std::string place_text(const TrainingPlan::Parameter& parameter);
+std::string time_text(double seconds);
 std::string_view precision_name(Precision precision);
 
 // Labelled sentences on how the step is computed.

@@ -1,10 +1,9 @@
-
+// A plan as text and as JSON.
 #include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 
 #include "gradloom/words.h"
-#include "report/ranks.h"
 #include "report/summary.h"
 
 namespace gradloom::report {
@@ -38,7 +37,7 @@ std::string parameter_table(const TrainingPlan& plan, const PlanSummary& summary
   std::vector<Row> rows = {{"parameter", "shape", "trains", "reason"}};
   if (plan.forecast) rows[0].insert(rows[0].end() - 1, "where");
   for (const TrainingPlan::Parameter& parameter : plan.parameters) {
-    Row& row = rows.emplace_back(Row{parameter.name, shape_text(parameter.shape), parameter.trainable ? "yes" : "no"});
+    Row& row = rows.emplace_back(Row{parameter.name, to_string(parameter.shape), parameter.trainable ? "yes" : "no"});
     if (plan.forecast) row.push_back(place_text(parameter));
     row.push_back(parameter.reason);
   }
@@ -57,8 +56,8 @@ std::string buffer_table(const TrainingPlan& plan) {
   std::vector<Row> rows = {{"largest buffers", "type", "size", "role"}};
   for (const TrainingPlan::Buffer& buffer : largest_buffers(plan, kRowsInText)) {
     const TrainingPlan::Kernel& maker = plan.kernels[buffer.first];
-    rows.push_back({owner(maker), buffer.type.empty() ? "scratch" : buffer.type, size_text(buffer.bytes),
-                    maker.role + (buffer.is_saved ? ", saved" : "")});
+    rows.push_back(
+        {owner(maker), type_text(buffer), size_text(buffer.bytes), maker.role + (buffer.is_saved ? ", saved" : "")});
   }
   return table("<<><", rows);
 }
@@ -80,9 +79,8 @@ std::string rank_table(const TrainingPlan& plan) {
 }
 
 std::string question_list(const TrainingPlan& plan) {
-  return plan.questions.empty()
-             ? ""
-             : fmt::format("\nBefore training, {}\n", printable(OpenQuestions(plan.questions).what()));
+  if (plan.questions.empty()) return "";
+  return fmt::format("\nBefore training, {}\n", printable(OpenQuestions(plan.questions).what()));
 }
 
 Json forecast_json(const TrainingPlan::Forecast& forecast) {
@@ -136,7 +134,7 @@ void add_step(const TrainingPlan& plan, Json& object) {
     const TrainingPlan::Kernel& maker = plan.kernels[buffer.first];
     buffers.push_back({{"layer", owner(maker)},
                        {"role", maker.role},
-                       {"type", buffer.type.empty() ? "scratch" : buffer.type},
+                       {"type", type_text(buffer)},
                        {"bytes", buffer.bytes},
                        {"saved", buffer.is_saved},
                        {"first", buffer.first},

@@ -110,13 +110,13 @@ def test_the_least_budget_has_room_for_validation(cli):
 
 def test_a_batch_that_cannot_run_in_parts_is_refused_for_its_size(cli):
     chain(cli, 2, normed=True)
-    cli.fails("plan model.onnx --loss mse --batch-size 2 --memory-budget 0.5KiB", "of 512B is too small")
+    cli.fails("plan model.onnx --loss mse --batch-size 2 --memory-budget 0.5KiB", "of 512 B is too small")
 
 
 def test_a_refusal_says_what_fills_the_least_budget(cli):
     chain(cli, 4, normed=True)
     for command in ("train model.onnx --data data.npz --out o.onnx", "plan model.onnx"):
-        words = ("100KiB is too small", "optimizer state", "largest buffer", "would change what is computed")
+        words = ("100.0 KiB is too small", " KiB of weights", "optimizer state", "largest buffer", "would change what is computed")
         cli.fails(f"{command} {OPTIONS} --memory-budget 100KiB", *words)
 
 
