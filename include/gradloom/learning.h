@@ -52,8 +52,6 @@ struct Objective {
 /// Which form BatchNormalization or Dropout takes in training. With kAuto, Dropout is on, and a BatchNormalization uses
 /// the batch's statistics if its scale trains. One with no scale does if its bias or the layer before it trains.
 enum class LayerMode : std::uint8_t { kAsExported, kTraining, kInference, kAuto };
-/// From the command line's words: "auto", "as-exported", "train" or "on", and "frozen" or "off".
-GRADLOOM_API LayerMode parse_layer_mode(const std::string& word);
 
 /// Low-rank adaptation: a weight W is frozen, and W + (alpha / rank) B A is used in its place.
 struct Lora {

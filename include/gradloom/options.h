@@ -13,8 +13,6 @@ namespace gradloom {
 
 /// The type of products' operands and of the activations that are kept. Weights, sums and the loss stay fp32.
 enum class Precision : std::uint8_t { kFp32, kBf16, kFp16 };
-/// From "fp32", "bf16" or "fp16".
-GRADLOOM_API Precision parse_precision(const std::string& word);
 
 /// The factor on the loss that keeps 16-bit gradients from underflowing. A step that overflows is skipped.
 struct LossScale {

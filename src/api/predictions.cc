@@ -5,7 +5,6 @@
 #include "base/os/atomic_file.h"
 #include "data/tables/table_io.h"
 #include "dataset/dataset_access.h"
-#include "dataset/model_data.h"
 #include "files/model_access.h"
 #include "gradloom/files.h"
 #include "network/inference.h"

@@ -45,6 +45,9 @@ class ByteStream {
 // Inflates the file if it is gzipped.
 ByteStream open_file(const std::string& path);
 
+// The bytes of a file from `offset` on, but no more than `most`.
+std::string read_part(const File& file, int64_t offset, int64_t most);
+
 // What a stream in no known format holds, for an error message.
 std::string describe_foreign(const ByteStream& stream);
 

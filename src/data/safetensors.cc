@@ -73,8 +73,7 @@ StoredArrays open_with_metadata(const std::string& path, Metadata& metadata) {
   file->read(0, kLengthBytes, &length);
   const std::uint64_t most = std::min<std::uint64_t>(kMaxJsonBytes, file->size() - kLengthBytes);
   check(length <= most, "found a safetensors header of {} bytes, expected at most {}; {}", length, most, kReplaceFile);
-  std::string text(length, '\0');
-  file->read(kLengthBytes, std::ssize(text), text.data());
+  const std::string text = read_part(*file, kLengthBytes, static_cast<int64_t>(length));
 
   std::vector<Entry> entries;
   try {
@@ -111,9 +110,7 @@ StoredArrays open_with_metadata(const std::string& path, Metadata& metadata) {
 bool is_safetensors(const std::string& path) {
   if (extension_of(path) == ".safetensors") return true;
   if (!std::filesystem::is_regular_file(path)) return false;
-  const File file(path);
-  std::string start(std::min(file.size(), kLengthBytes + 1), '\0');
-  file.read(0, std::ssize(start), start.data());
+  const std::string start = read_part(File(path), 0, kLengthBytes + 1);
   return std::ssize(start) > kLengthBytes && start.ends_with(std::string_view("\0\0\0\0{", 5));
 }
 

@@ -39,6 +39,12 @@ void StoredArray::read(int64_t first, int64_t count, DType dtype, void* destinat
   }
 }
 
+int64_t StoredArray::integer_at(int64_t position) const {
+  int64_t number = 0;
+  read(position, 1, DType::kI64, &number);
+  return number;
+}
+
 Tensor StoredArray::tensor() const {
   if (!file_) return resident_;
   if (type_.bytes() > kResidentBytes && offset_ % size_of(type_.dtype) == 0 && type_.dtype != DType::kBool) {

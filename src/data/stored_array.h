@@ -21,6 +21,7 @@ class StoredArray {
   const Type& type() const { return type_; }
   // Writes `count` elements from element `first` on, converted to `dtype`. Allocates nothing.
   void read(int64_t first, int64_t count, DType dtype, void* destination) const;
+  int64_t integer_at(int64_t position) const;
   // All of it. What is in a file is mapped, if it is aligned there.
   Tensor tensor() const;
 

@@ -64,6 +64,10 @@ std::string extension_of(const std::string& path) {
   return lowercase(std::filesystem::path(path).extension().string());
 }
 
+std::string unzipped_extension_of(const std::string& path) {
+  return extension_of(extension_of(path) == ".gz" ? path.substr(0, path.size() - 3) : path);
+}
+
 std::string list_some(const Strings& names) {
   constexpr size_t kShown = 12;
   Strings shown;

@@ -21,6 +21,8 @@ std::string valid_utf8(std::string_view text);
 std::string_view trimmed(std::string_view text);
 // In lower case, with its dot.
 std::string extension_of(const std::string& path);
+// The same, of the name less any .gz.
+std::string unzipped_extension_of(const std::string& path);
 // The first few, quoted, for a message.
 std::string list_some(const Strings& names);
 

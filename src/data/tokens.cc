@@ -19,9 +19,8 @@ StoredArray open_raw(const std::string& path, DType dtype) {
 StoredArray open_tokens(const std::string& path, std::optional<DType> raw_type) {
   const bool has_header = with_context(path, [&] { return is_npy(open_file(path)); });
   if (!has_header && raw_type) return with_context(path, [&] { return open_raw(path, *raw_type); });
-  if (!has_header && extension_of(path) == ".bin") {
-    throw UsageError(strf("{} does not say how wide its tokens are; give --token-type, such as uint16", path));
-  }
+  require(has_header || extension_of(path) != ".bin",
+          "{} does not say how wide its tokens are; give --token-type, such as uint16", path);
   StoredArray tokens = open_array(path);
   require(raw_type.value_or(tokens.type().dtype) == tokens.type().dtype,
           "{} says that its tokens are {}; leave out --token-type", path, tokens.type().dtype);

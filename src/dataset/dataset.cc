@@ -5,8 +5,22 @@
 #include "gradloom/files.h"
 
 namespace gradloom {
+namespace {
 
 constexpr const char* kTooFew = "the data has fewer than 2 samples, so it cannot be split; leave out --val-split";
+
+int64_t greatest_label(const data::Samples& labels, int64_t ignored) {
+  int64_t greatest = -1;
+  labels.scan([&](int64_t /*first*/, std::span<const double> values) {
+    for (const double value : values) {
+      if (const auto label = convert_element<int64_t>(value); label != ignored) greatest = std::max(greatest, label);
+    }
+    return true;
+  });
+  return std::min(greatest, kMaxElements);
+}
+
+}  // namespace
 
 data::Samples Dataset::Content::part_of(data::Samples array) const {
   for (const auto& [fraction, seed, is_held_out] : splits) {
@@ -45,8 +59,7 @@ std::vector<std::string> Dataset::names() const {
 }
 
 std::pair<Dataset, Dataset> Dataset::split(double fraction, std::uint64_t seed) const {
-  const bool is_share = fraction > 0 && fraction < 1;
-  if (!is_share) throw UsageError(strf("--val-split is {}, expected a fraction between 0 and 1", fraction));
+  require(fraction > 0 && fraction < 1, "--val-split is {}, expected a fraction between 0 and 1", fraction);
   const auto is_long = [](const auto& entry) { return entry.second.size() > 1; };
   check(std::ranges::any_of(content_->arrays, is_long) || !content_->questions.empty(), "{}", kTooFew);
   Content kept = *content_;
@@ -61,6 +74,18 @@ Files& Files::reads(const Dataset& data) {
     if (array.count() > 0) reads(array.origin(0).path);
   }
   return *this;
+}
+
+int64_t count_classes(const Dataset& data, const Loss& loss) {
+  if (!data.classes().empty()) return loss.kind == "bce" && data.classes().size() == 2 ? 1 : std::ssize(data.classes());
+  const data::NamedSamples& arrays = DatasetAccess::of(data);
+  if (!arrays.contains(loss.target) || arrays.at(loss.target).shape().empty()) return 0;
+  const data::Samples& target = arrays.at(loss.target);
+  const size_t rank = target.shape().size();
+  const bool is_column = target.size() == target.shape()[0];
+  const bool takes_labels = loss.kind == "cross-entropy" || loss.kind == "nll" || loss.kind == "dice";
+  if (takes_labels && (is_column || !is_float(target.dtype()))) return greatest_label(target, loss.ignore_index) + 1;
+  return is_column ? 1 : rank == 2 ? target.shape()[1] : 0;
 }
 
 }  // namespace gradloom

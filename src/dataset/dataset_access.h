@@ -42,4 +42,10 @@ struct DatasetAccess {
   static Dataset make(Content content);
 };
 
+// How many classes the data has for this loss: those that it names, or else as its target shows. 0 if it does not tell.
+int64_t count_classes(const Dataset& data, const Loss& loss);
+
+// What a model remembers of its data, with the classes that a scikit-learn classifier names if it remembers none.
+data::Recipe recipe_of(const onnx::Model& model);
+
 }  // namespace gradloom

@@ -10,10 +10,11 @@
 #include "data/tokens.h"
 #include "dataset/dataset_access.h"
 #include "dataset/idle_options.h"
-#include "dataset/model_data.h"
 #include "files/model_access.h"
 #include "gradloom/files.h"
 #include "onnx/edit/default_inputs.h"
+#include "onnx/evidence/missing_values.h"
+#include "onnx/format/editor.h"
 #include "training/loss.h"
 
 namespace gradloom {
@@ -33,6 +34,14 @@ std::optional<Shape> sample_shape(const Port& port) {
 std::optional<int64_t> sample_size(const Port& port) {
   const std::optional<Shape> shape = sample_shape(port);
   return shape && !contains(*shape, Port::kDynamic) ? std::optional(element_count(*shape)) : std::nullopt;
+}
+
+// Whether the model deals with NaN in some input, where NaN then stands for a missing value.
+bool handles_missing(const onnx::Model& model) {
+  const onnx::Names outputs = onnx::names_of(model.graph.outputs);
+  return std::ranges::any_of(model.graph.inputs, [&](const Port& input) {
+    return onnx::handles_missing(model.graph, input.name, outputs, {});
+  });
 }
 
 struct Images {
@@ -209,12 +218,11 @@ class Reader {
   }
 
   data::ImageRecipe choose_recipe(const Port& port, const DataSource& source) {
-    const std::optional<data::ImageRecipe> remembered = recipe_.image;
     const data::RecipeRequest request = {
         .declared = {port.dtype.value_or(DType::kF32), sample_shape(port).value_or(Shape())},
         .options = options_.images,
-        .remembered = remembered,
-        .described = remembered ? data::Description() : data::describe_pixels(model_.metadata, model_.path),
+        .remembered = recipe_.image,
+        .described = recipe_.image ? data::Description() : data::describe_pixels(model_.metadata, model_.path),
         .is_pretrained = options_.new_classes,
         .ask = std::bind_front(&Reader::ask_of_images, this)};
     if (!request.described.source.empty()) notify_once(strf("preparing the images by {}", request.described.source));
@@ -323,7 +331,7 @@ class Reader {
     check(ids != inputs.end(), "{}: the model has no integer input for tokens; its inputs are {}", source.path,
           data::list_some(onnx::names_of(model_.graph.inputs)));
     const int64_t length = options_.tokens.sequence_length.value_or(sample_size(*ids).value_or(0));
-    if (length < 1) throw UsageError(strf("the input '{}' does not fix a length; give --sequence-length", ids->name));
+    require(length >= 1, "the input '{}' does not fix a length; give --sequence-length", ids->name);
     check(sample_size(*ids).value_or(length) == length, "--sequence-length is {}, but the input '{}' takes {} tokens",
           length, ids->name, sample_size(*ids).value_or(0));
 
@@ -364,9 +372,16 @@ class Reader {
 Dataset read_dataset(const std::vector<DataSource>& sources, const Model& model, const DataOptions& options) {
   std::ranges::for_each(options.losses, check_loss);
   const double scale = options.augmentation.crop_scale.value_or(1);
-  const bool is_share = scale >= 0.01 && scale <= 1;
-  if (!is_share) throw UsageError(strf("--crop-scale is {}, expected from 0.01 to 1", scale));
+  require(scale >= 0.01 && scale <= 1, "--crop-scale is {}, expected from 0.01 to 1", scale);
   return Reader(ModelAccess::of(model), options).read(sources);
+}
+
+data::Recipe recipe_of(const onnx::Model& model) {
+  data::Recipe recipe = with_context(model.label(), [&] { return data::recipe_in(model.metadata); });
+  for (const onnx::NodeDef& node : model.graph.nodes) {
+    if (recipe.classes.empty()) recipe.classes = onnx::attribute_or(node, "classlabels_strings", onnx::Names());
+  }
+  return recipe;
 }
 
 }  // namespace gradloom

@@ -1,7 +1,7 @@
 #include "network/adaptation.h"
 
 #include "base/suggest.h"
-#include "dataset/class_count.h"
+#include "dataset/dataset_access.h"
 #include "network/lora_targets.h"
 #include "onnx/edit/head.h"
 #include "training/usage.h"

@@ -10,7 +10,6 @@ namespace gradloom {
 namespace {
 
 using options::Row;
-using options::Section;
 using options::Strings;
 
 template <class T>
@@ -46,13 +45,13 @@ void describe_field(const T* field, Option& option) {
 }
 void describe_field(const options::Setter& /*setter*/, Option& /*option*/) {}
 
-Option describe(const Section& section, const Row& row) {
+Option describe(const Row& row) {
   const options::Traits& traits = row.traits;
   Option option = {.name = row.name,
                    .alias = traits.alias,
                    .value = row.value,
                    .help = row.help,
-                   .section = section.title,
+                   .section = row.section,
                    .uses = traits.uses,
                    .excludes = traits.excludes,
                    .is_list = traits.is_list,
@@ -61,13 +60,6 @@ Option describe(const Section& section, const Row& row) {
                    .changes_result = traits.resume != options::Resume::kMayChange};
   std::visit([&](const auto& field) { describe_field(field, option); }, row.field);
   return option;
-}
-
-// In the order of all_options.
-std::vector<Row> rows_of(Request& request) {
-  std::vector<Row> rows;
-  for (Section& section : options::table_of(request)) std::ranges::move(section.rows, std::back_inserter(rows));
-  return rows;
 }
 
 std::string with_dashes(std::string name) {
@@ -110,9 +102,7 @@ const std::vector<Option>& all_options() {
   static const std::vector<Option> kOptions = [] {
     Request fresh(kTrainCommand);
     std::vector<Option> list;
-    for (const Section& section : options::table_of(fresh)) {
-      for (const Row& row : section.rows) list.push_back(describe(section, row));
-    }
+    for (const Row& row : options::table_of(fresh)) list.push_back(describe(row));
     return list;
   }();
   return kOptions;
@@ -175,7 +165,7 @@ void Request::set(const std::string& name, const Strings& items) {
   if (items.empty()) return;
   const bool is_flag = option->type == Option::Type::kFlag;
   require(given_.insert(option->name).second || option->repeats || is_flag, "{} is given twice", spelled(option->name));
-  const Row row = rows_of(*this)[option - all_options().data()];
+  const Row row = options::table_of(*this)[option - all_options().data()];
   try {
     require(option->is_list || option->repeats || items.size() == 1, "one value");
     // A shell gives that for a variable that is not set.
@@ -193,7 +183,7 @@ void Request::set(const std::string& name, const Strings& items) {
 }
 
 void Request::finish() {
-  for (const Row& row : rows_of(*this)) {
+  for (const Row& row : options::table_of(*this)) {
     if ((row.traits.uses & use_) == 0 || !has(row.name)) continue;
     for (const std::string& other : row.traits.excludes) {
       require(!has(other), "{} cannot be given with {}", spelled(row.name), spelled(other));

@@ -45,17 +45,11 @@ struct Row {
   Field field;
   const char* help;
   Traits traits = {};
+  const char* section = nullptr;
 };
 
-struct Section {
-  const char* title;
-  std::uint32_t uses;
-  Resume resume;
-  std::vector<Row> rows;
-};
-
-// In each row's traits, `uses` and `resume` are filled in.
-std::vector<Section> table_of(Request& request);
+// Each row has its section, and the `uses` and `resume` of its traits, filled in.
+std::vector<Row> table_of(Request& request);
 
 // These fail with a UsageError that gives only what was expected, for the caller to add the option and its value.
 void parse_into(const Row& row, const Strings& items);

@@ -85,11 +85,9 @@ void copy_losses(std::vector<Loss>& losses, Archive& archive) {
     Request own(kLossItem);
     own.loss = losses[i];
     archive.copy("--loss" + which, own.loss.kind);
-    for (const options::Section& section : options::table_of(own)) {
-      for (const Row& row : section.rows) {
-        const std::string name = row.traits.uses == kLossItem ? strf("--loss {}=", row.name) : strf("--{}", row.name);
-        if ((row.traits.uses & kLossItem) != 0) archive.copy_row(name + which, row);
-      }
+    for (const Row& row : options::table_of(own)) {
+      const std::string name = row.traits.uses == kLossItem ? strf("--loss {}=", row.name) : strf("--{}", row.name);
+      if ((row.traits.uses & kLossItem) != 0) archive.copy_row(name + which, row);
     }
     losses[i] = own.loss;
   }
@@ -121,10 +119,8 @@ void copy_compounds(TrainOptions& options, Archive& archive) {
 }
 
 void copy_all(Request& request, Archive& archive) {
-  for (const options::Section& section : options::table_of(request)) {
-    for (const Row& row : section.rows) {
-      if (row.traits.resume == options::Resume::kStored) archive.copy_row(strf("--{}", row.name), row);
-    }
+  for (const Row& row : options::table_of(request)) {
+    if (row.traits.resume == options::Resume::kStored) archive.copy_row(strf("--{}", row.name), row);
   }
   copy_compounds(request.options, archive);
 }

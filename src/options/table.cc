@@ -20,6 +20,14 @@ constexpr std::uint32_t kRunning = kBatching | kExecutorCall;
 constexpr std::uint32_t kDataCommands = kLoopCommands | kEvalCommand | kRunCommand | kGradCommand;
 constexpr std::uint32_t kReading = kDataCommands | kDatasetCall;
 
+// Rows under one title, with the `uses` and the `resume` of those that do not set their own.
+struct Section {
+  const char* title;
+  std::uint32_t uses;
+  Resume resume;
+  std::vector<Row> rows;
+};
+
 // The choice's position picks the value.
 template <class T>
 Row one_of(const char* name, const char* choices, std::optional<T>& field, std::vector<T> values, const char* help) {
@@ -540,15 +548,18 @@ Section watching(Request& r) {
 
 }  // namespace
 
-std::vector<Section> table_of(Request& r) {
+std::vector<Row> table_of(Request& r) {
   TrainOptions& o = r.options;
-  std::vector table = {files(r),          losses(r),  tuning(r), optimizer(r),   batches(o),
-                       tables(r.data),    images(r),  tokens(r), machine(o.run), checkpoints(o.checkpoints),
-                       ranks(o.parallel), watching(r)};
-  for (Section& section : table) {
-    for (Row& row : section.rows) {
+  const std::vector sections = {files(r),          losses(r),  tuning(r), optimizer(r),   batches(o),
+                                tables(r.data),    images(r),  tokens(r), machine(o.run), checkpoints(o.checkpoints),
+                                ranks(o.parallel), watching(r)};
+  std::vector<Row> table;
+  for (const Section& section : sections) {
+    for (Row row : section.rows) {
+      row.section = section.title;
       if (row.traits.uses == 0) row.traits.uses = section.uses;
       if (row.traits.resume == kAsSection) row.traits.resume = section.resume;
+      table.push_back(std::move(row));
     }
   }
   return table;

@@ -113,19 +113,6 @@ Strings split(std::string_view text, char separator) {
 
 }  // namespace options
 
-Precision parse_precision(const std::string& word) {
-  Request request(kTrainCall);
-  request.set("precision", word);
-  return request.options.run.precision;
-}
-
-LayerMode parse_layer_mode(const std::string& word) {
-  Request request(kTrainCall);
-  const bool is_of_dropout = word == "on" || word == "off";
-  request.set(is_of_dropout ? "dropout" : "batch-norm", word);
-  return is_of_dropout ? request.options.tuning.dropout : request.options.tuning.batch_norm;
-}
-
 void parse_layout(const std::string& text, Parallel& parallel) {
   std::map<std::string, int*> unset = {
       {"data", &parallel.data}, {"tensor", &parallel.tensor}, {"pipeline", &parallel.pipeline}};

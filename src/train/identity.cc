@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "data/checksum.h"
-#include "dataset/class_count.h"
+#include "dataset/dataset_access.h"
 #include "files/model_access.h"
 #include "onnx/format/file.h"
 #include "options/stored.h"

@@ -9,7 +9,6 @@
 namespace gradloom::data {
 namespace {
 
-constexpr int64_t kOpen = -1;
 constexpr int64_t kMaxLength = 1 << 14;
 
 bool is_channels(int64_t length) { return length == 1 || length == 3; }
@@ -17,12 +16,12 @@ bool is_channels(int64_t length) { return length == 1 || length == 3; }
 // The height, the width and the channels that a sample's shape fixes. A flat sample may be any image of its size.
 Shape fixed_by(const Shape& shape, bool channels_last) {
   if (shape.size() == 2) return {shape[0], shape[1], 1};
-  if (shape.size() != 3) return {kOpen, kOpen, kOpen};
+  if (shape.size() != 3) return {kDynamic, kDynamic, kDynamic};
   return channels_last ? shape : Shape{shape[1], shape[2], shape[0]};
 }
 
 void apply(const ImageOptions& options, ImageRecipe& recipe) {
-  if (options.size.size() > 2) throw UsageError("--image-size takes one length, or a height and a width");
+  require(options.size.size() <= 2, "--image-size takes one length, or a height and a width");
   if (!options.size.empty()) {
     recipe.height = options.size.front();
     recipe.width = options.size.back();
@@ -74,14 +73,12 @@ void follow_scale(const RecipeRequest& request, ImageRecipe& recipe) {
     return;
   std::string doubt = described.doubt_of_scale;
   const auto for_channels = [&](std::vector<double> values) {
-    if (std::ssize(values) != recipe.channels && values.size() > 1) {
-      if (std::ranges::min(values) != std::ranges::max(values)) {
-        doubt =
-            strf("The model takes {} channels, but {} describes {}", recipe.channels, described.source, values.size());
-      }
-      return std::vector{values[0]};
+    if (std::ssize(values) == recipe.channels || values.size() <= 1) return values;
+    if (std::ranges::min(values) != std::ranges::max(values)) {
+      doubt =
+          strf("The model takes {} channels, but {} describes {}", recipe.channels, described.source, values.size());
     }
-    return values;
+    return std::vector{values[0]};
   };
   apply({.white = described.options.white,
          .mean = options.mean.empty() ? for_channels(described.options.mean) : options.mean,
@@ -153,7 +150,7 @@ ImageRecipe choose_image_recipe(const RecipeRequest& request) {
     recipe.channels = 1;
   }
   const auto fix = [&](int64_t& length, int64_t fixed, bool was_given) {
-    if (fixed == kOpen) return;
+    if (fixed == kDynamic) return;
     check(!was_given || length == fixed, "it takes samples of {}; leave out --image-size and --image-channels",
           gradloom::to_string(shape));
     length = fixed;

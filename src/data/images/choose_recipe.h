@@ -8,7 +8,7 @@
 namespace gradloom::data {
 
 struct RecipeRequest {
-  Type declared;  // by the input, for a sample, with -1 where it is open
+  Type declared;  // by the input, for a sample, with kDynamic where it is open
   ImageOptions options;
   std::optional<ImageRecipe> remembered;
   Description described;  // counts only where nothing is remembered

@@ -29,8 +29,7 @@ class ImageFile {
 
   int inspect() const {
     if (codec_.glance == nullptr) return measure().image.white;
-    std::string end(std::min<int64_t>(file_.size(), 8), '\0');
-    file_.read(file_.size() - std::ssize(end), std::ssize(end), end.data());
+    const std::string end = read_part(file_, std::max<int64_t>(file_.size() - 8, 0), 8);
     if (const std::optional<int> white = codec_.glance(start_, end)) return *white;
     return decode([](int64_t /*height*/, int64_t /*width*/) { return HUGE_VAL; }).image.white;
   }

@@ -171,7 +171,7 @@ Paths list_images(const std::string& path, const Notify& notify) {
   return listing.finish(notify);
 }
 
-void share_out(int64_t count, const std::function<void(int64_t)>& work) {
+void for_each_image(int64_t count, const std::function<void(int64_t)>& work) {
   static const int64_t kDecoders = std::thread::hardware_concurrency() / kCoresPerDecoder;
   std::atomic<int64_t> next = 0;
   const auto drain = [&] {
@@ -199,7 +199,7 @@ Folder read_folder(const std::string& path, const FolderRequest& request) {
   const auto read = [paths, recipe = request.recipe, augmentation = request.augmentation, own = request.dtype,
                      size = element_count(shape)](std::span<const int64_t> samples, int64_t epoch, DType dtype,
                                                   std::byte* out) {
-    share_out(std::ssize(samples), [&](int64_t i) {
+    for_each_image(std::ssize(samples), [&](int64_t i) {
       const std::vector<float> values =
           prepare_image(paths.whole(samples[i]), recipe, own, Draw::of(augmentation, epoch, samples[i]));
       convert_elements(DType::kF32, values.data(), dtype, out + i * size * size_of(dtype), size);

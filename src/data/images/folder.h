@@ -23,7 +23,7 @@ struct Paths {
 Paths list_images(const std::string& path, const Notify& notify);
 
 // Calls work(0), ..., work(count - 1), on more threads than this one if the machine has many cores.
-void share_out(int64_t count, const std::function<void(int64_t)>& work);
+void for_each_image(int64_t count, const std::function<void(int64_t)>& work);
 
 struct FolderRequest {
   ImageRecipe recipe;

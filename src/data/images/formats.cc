@@ -89,7 +89,7 @@ const Format* format_by_content(std::string_view start) {
 }
 
 const Format* format_by_name(const std::string& path) {
-  const std::string extension = extension_of(extension_of(path) == ".gz" ? path.substr(0, path.size() - 3) : path);
+  const std::string extension = unzipped_extension_of(path);
   if (extension.empty()) return nullptr;
   const auto found = std::ranges::find_if(formats(), [word = extension + " "](const Format& format) {
     return format.extensions.find(word) != std::string_view::npos;
@@ -98,13 +98,6 @@ const Format* format_by_name(const std::string& path) {
 }
 
 }  // namespace
-
-std::string start_of(const File& file) {
-  constexpr int64_t kSignatureBytes = 348;
-  std::string start(std::min(file.size(), kSignatureBytes), '\0');
-  file.read(0, std::ssize(start), start.data());
-  return start;
-}
 
 bool is_image(const std::string& path) {
   if (format_by_name(path) != nullptr) return true;

@@ -1,7 +1,7 @@
 // Which files are images, and which decoder reads each.
 #pragma once
 
-#include "base/os/file.h"
+#include "data/byte_stream.h"
 #include "data/images/codecs.h"
 
 namespace gradloom::data {
@@ -9,7 +9,7 @@ namespace gradloom::data {
 constexpr std::string_view kReadFormats = "JPEG, PNG, WebP, BMP, TIFF, GIF or PNM";
 
 // As much of a file's beginning as any signature needs.
-std::string start_of(const File& file);
+inline std::string start_of(const File& file) { return read_part(file, 0, 348); }
 
 // By its name or by its content, whether or not its format can be read.
 bool is_image(const std::string& path);

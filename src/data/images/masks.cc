@@ -143,12 +143,8 @@ Samples seen_through(const Samples& array, int64_t axis, const ImageRecipe& reci
 
 Samples read_masks(const std::string& path, const Folder& images, const FolderRequest& request) {
   const Paths masks = list_images(path, request.notify);
-  const auto mask_of = [pairs = pair_files(images.paths, masks)](int64_t image) {
-    int64_t mask = 0;
-    pairs.read(image, 1, DType::kI64, &mask);
-    return mask;
-  };
-  share_out(masks.count(), [&](int64_t image) {
+  const auto mask_of = std::bind_front(&StoredArray::integer_at, pair_files(images.paths, masks));
+  for_each_image(masks.count(), [&](int64_t image) {
     const Shape found = labels_in(masks.whole(mask_of(image))).shape();
     const auto [height, width] = size_of_file(images.paths, image);
     check(found == Shape{height, width}, "the mask {} is {}x{}, but {} is {}x{}; give them one height and width",
@@ -157,7 +153,7 @@ Samples read_masks(const std::string& path, const Folder& images, const FolderRe
 
   const auto read = [masks, mask_of, recipe = request.recipe, augmentation = request.augmentation](
                         std::span<const int64_t> samples, int64_t epoch, DType dtype, std::byte* out) {
-    share_out(std::ssize(samples), [&](int64_t i) {
+    for_each_image(std::ssize(samples), [&](int64_t i) {
       const Tensor labels = labels_in(masks.whole(mask_of(samples[i])));
       const Size size = {labels.shape()[0], labels.shape()[1]};
       const View view = choose_view(recipe, size, Draw::of(augmentation, epoch, samples[i]));

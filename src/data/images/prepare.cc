@@ -103,7 +103,7 @@ View choose_view(const ImageRecipe& recipe, Size size, const Draw& draw) {
 }
 
 std::vector<float> prepare_image(const std::string& path, const ImageRecipe& recipe, DType dtype, const Draw& draw) {
-  const Kernel& kernel = kernel_named(recipe.resample);
+  const ResampleKernel& kernel = kernel_named(recipe.resample);
   const auto excess = [&](int64_t height, int64_t width) {
     if (kernel.radius == 0) return 1.0;  // decoding a smaller image would blend its pixels
     const auto [rows, columns] = resized_size(recipe, height, width);

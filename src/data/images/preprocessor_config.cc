@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/lists.h"
-#include "base/os/file.h"
+#include "data/byte_stream.h"
 #include "data/images/description.h"
 #include "data/text.h"
 
@@ -50,9 +50,7 @@ constexpr std::string_view kNorms = R"({
 Json parse_file(const std::string& path) {
   const File file(path);
   check(file.size() <= kMaxConfigBytes, "it is too large to be a configuration");
-  std::string text(file.size(), '\0');
-  file.read(0, file.size(), text.data());
-  const Json json = Json::parse(text, nullptr, false);
+  const Json json = Json::parse(read_part(file, 0, file.size()), nullptr, false);
   check(json.is_object(), "it is no JSON object");
   return json;
 }

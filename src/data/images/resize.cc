@@ -24,17 +24,17 @@ double cubic(double x) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-constexpr std::array<Kernel, 6> kKernels = {{{"nearest", 0, nullptr},
-                                             {"box", 0.5, box},
-                                             {"bilinear", 1, triangle},
-                                             {"hamming", 1, hamming},
-                                             {"bicubic", 2, cubic},
-                                             {"lanczos", 3, lanczos}}};
+constexpr std::array<ResampleKernel, 6> kKernels = {{{"nearest", 0, nullptr},
+                                                     {"box", 0.5, box},
+                                                     {"bilinear", 1, triangle},
+                                                     {"hamming", 1, hamming},
+                                                     {"bicubic", 2, cubic},
+                                                     {"lanczos", 3, lanczos}}};
 
 // For each pixel that is kept, the kernel's weights on a run of the source's pixels.
 class Filter {
  public:
-  Filter(const Image& image, int axis, const Cut& cut, const Kernel& kernel) {
+  Filter(const Image& image, int axis, const Cut& cut, const ResampleKernel& kernel) {
     const int64_t source = image.pixels.shape()[axis];
     const double step = image.extent(axis) / static_cast<double>(cut.resized);
     if (kernel.radius == 0) {
@@ -135,14 +135,14 @@ Tensor filter_image(const Tensor& pixels, const Filter& down, const Filter& acro
 
 }  // namespace
 
-const Kernel& kernel_named(const std::string& name) {
-  const auto* kernel = std::ranges::find(kKernels, name, &Kernel::name);
+const ResampleKernel& kernel_named(const std::string& name) {
+  const auto* kernel = std::ranges::find(kKernels, name, &ResampleKernel::name);
   require(kernel != kKernels.end(), "--resample is '{}', expected {}", name,
-          join(kKernels | std::views::transform(&Kernel::name)));
+          join(kKernels | std::views::transform(&ResampleKernel::name)));
   return *kernel;
 }
 
-Tensor resize_and_crop(const Image& image, const Cut& rows, const Cut& columns, const Kernel& kernel) {
+Tensor resize_and_crop(const Image& image, const Cut& rows, const Cut& columns, const ResampleKernel& kernel) {
   const auto filter = image.pixels.dtype() == DType::kU8 ? filter_image<std::uint8_t> : filter_image<std::uint16_t>;
   return filter(image.pixels, Filter(image, 0, rows, kernel), Filter(image, 1, columns, kernel));
 }

@@ -12,14 +12,14 @@ struct Cut {
 };
 
 // A filter of Pillow's.
-struct Kernel {
+struct ResampleKernel {
   std::string_view name;
   double radius;  // 0 for the nearest pixel
   double (*height)(double distance);
 };
-const Kernel& kernel_named(const std::string& name);
+const ResampleKernel& kernel_named(const std::string& name);
 
 // With antialiasing, rounded as Pillow rounds. It computes only what is kept.
-Tensor resize_and_crop(const Image& image, const Cut& rows, const Cut& columns, const Kernel& kernel);
+Tensor resize_and_crop(const Image& image, const Cut& rows, const Cut& columns, const ResampleKernel& kernel);
 
 }  // namespace gradloom::data

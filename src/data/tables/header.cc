@@ -10,9 +10,9 @@ namespace {
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
-// A name as exporters and data frames leave it, each of which makes an identifier of it in its own way.
-struct Essence {
-  explicit Essence(const std::string& name) {
+// What is left of a name whichever way an exporter or a data frame has made an identifier of it.
+struct LooseName {
+  explicit LooseName(const std::string& name) {
     const std::string text = case_folded(name);
     const auto is_letter = [&](size_t i) {
       const auto byte = static_cast<unsigned char>(i < text.size() ? text[i] : ' ');
@@ -30,7 +30,7 @@ struct Essence {
 
   // CD4+ may have become CD4_, but neither CD4- nor CD4.
   bool may_lack_signs() const { return signs.empty() && has_stand_ins; }
-  bool has_signs_of(const Essence& other) const {
+  bool has_signs_of(const LooseName& other) const {
     return signs == other.signs || may_lack_signs() || other.may_lack_signs();
   }
 
@@ -44,7 +44,7 @@ struct Essence {
 Header::Header(Strings columns) : columns_(std::move(columns)) {
   for (size_t i = 0; i < columns_.size(); ++i) {
     exact_.emplace(composed(columns_[i]), i);
-    if (const Essence essence(columns_[i]); !essence.letters.empty()) by_letters_.emplace(essence.letters, i);
+    if (const LooseName loose(columns_[i]); !loose.letters.empty()) by_letters_.emplace(loose.letters, i);
   }
 }
 
@@ -81,10 +81,10 @@ Positions Header::equal_to(const std::string& name) const {
 }
 
 Positions Header::like(const std::string& name) const {
-  const Essence essence(name);
+  const LooseName loose(name);
   Positions found;
-  for (auto [at, end] = by_letters_.equal_range(essence.letters); at != end; ++at) {
-    if (essence.has_signs_of(Essence(columns_[at->second]))) found.push_back(at->second);
+  for (auto [at, end] = by_letters_.equal_range(loose.letters); at != end; ++at) {
+    if (loose.has_signs_of(LooseName(columns_[at->second]))) found.push_back(at->second);
   }
   return found;
 }

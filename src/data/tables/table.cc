@@ -78,9 +78,7 @@ class Reading {
       request_.notify(strf("{} has no header, so its columns are named 1, 2 and so on", path_));
 
     const Locate locate = [path = path_, rows = row_numbers.finish({count})](int64_t sample) {
-      int64_t row = 0;
-      rows.read(sample, 1, DType::kI64, &row);
-      return Origin{"row", std::to_string(row), path};
+      return Origin{"row", std::to_string(rows.integer_at(sample)), path};
     };
     Table table = {.features = choice_.inputs.size() == 1 ? names_of(choice_.inputs[0]) : Strings(),
                    .targets = names_of(choice_.targets)};

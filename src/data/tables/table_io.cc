@@ -17,7 +17,7 @@ bool is_parquet(const std::string& path) { return extension_of(path) == ".parque
 }  // namespace
 
 bool is_table(const std::string& path) {
-  const std::string extension = extension_of(extension_of(path) == ".gz" ? path.substr(0, path.size() - 3) : path);
+  const std::string extension = unzipped_extension_of(path);
   return extension == ".csv" || extension == ".tsv" || extension == ".txt" || is_parquet(path);
 }
 
