@@ -14,8 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 void add_inputs(const Arguments& arguments, Files& files) {
-  files.reads(arguments.file).reads(arguments.config).reads(arguments.adapter);
-  if (const auto& loss_model = arguments.options.objective.loss_model) files.reads(*loss_model);
+  files.reads(arguments.file).reads(arguments.config).reads(arguments.adapter).reads(arguments.options.objective);
   for (const DataSource& source : all_sources(arguments)) files.reads(source.path);
   if (arguments.use() != kExportCommand) return;
   const std::string& checkpoint = arguments.options.checkpoints.folder;

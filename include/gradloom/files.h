@@ -36,6 +36,8 @@ class GRADLOOM_API Files {
   Files& reads(const std::string& path, const std::string& pattern = "");
   Files& reads(const Model& model);
   Files& reads(const Dataset& data);
+  /// Its loss model, if it has one.
+  Files& reads(const Objective& objective);
   /// A file that is replaced whole.
   Files& writes(const std::string& option, const std::string& path);
   /// A file that grows line by line. It may be a pipe, a device or a name for an inherited descriptor.

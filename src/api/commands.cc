@@ -1,19 +1,17 @@
-// The public functions that leave the model as it is.
-#include <cmath>
+// The public functions that need only a few lines each.
 
 #include "files/model_access.h"
 #include "gradloom/gradloom.h"
-#include "inspect/gradient_step.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/verify.h"
 #include "network/evaluator.h"
 #include "network/inference.h"
-#include "network/memory.h"
+#include "onnx/emit/extract.h"
 #include "onnx/evidence/restore.h"
+#include "onnx/format/file.h"
 #include "ops/ops.h"
 #include "passes/loss_scale.h"
-#include "training/loss_scale.h"
 
 namespace gradloom {
 namespace {
@@ -24,19 +22,6 @@ Arrays outputs_of(const onnx::Model& model, Forms forms, const Dataset& data, co
                         {.takes_arrays_whole = takes_whole(data, options)});
   workspace.limit_arena(count_state(network, workspace));
   return Inference(network, forms, options, workspace).run(data);
-}
-
-// An automatic scale falls until the gradients fit, as it would over training's first steps.
-std::vector<Tensor> run_scaled(Program& backward, const GradientStep& step, const std::optional<LossScale>& scaling) {
-  if (!scaling) return backward.run(step.loaded.batch);
-  step.workspace.state()[kLossScaleKey] = filled({DType::kF32, {}}, scaling->initial);
-  float& scale = *static_cast<float*>(step.workspace.address_of(kLossScaleKey));
-  for (int overflows = 1;; ++overflows, scale /= 2) {
-    const std::vector<Tensor>& results = backward.run(step.loaded.batch);
-    if (!is_finite(results.back()) || std::ranges::all_of(results, is_finite)) return results;
-    check(scaling->is_automatic && overflows < kMostOverflows,
-          "the gradients overflow at a loss scale of {}; lower --loss-scale, or use --precision bf16", scale);
-  }
 }
 
 }  // namespace
@@ -60,25 +45,8 @@ Metrics evaluate(const Model& model, const Dataset& data, const Objective& objec
   const Network network(ModelAccess::of(model), objective, std::nullopt, data, options, workspace);
   workspace.limit_arena(count_state(network, workspace));
   const Metrics metrics = Evaluator(network, data, workspace).run();
-  check(std::isfinite(metrics.loss), "the loss is {}; look for NaN or infinity in the data and the weights",
-        metrics.loss);
-  network.inspect_loss(metrics.loss);
+  network.check_loss_value(metrics.loss);
   return metrics;
-}
-
-Arrays gradients(const Model& model, const Dataset& data, const GradientOptions& options) {
-  Arrays arrays;
-  with_gradient_step(model, data, options, [&](const GradientStep& step) {
-    Program backward(step.workspace, step.build);
-    const std::vector<Tensor> results = run_scaled(backward, step, loss_scale_of(options.run));
-    const double loss = *results.back().data<double>();
-    check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
-    step.network.inspect_loss(loss);
-    for (size_t i = 0; i < step.wrt.size(); ++i) {
-      arrays[step.wrt[i]] = with_samples_on(results[i], step.network.array_axis(step.wrt[i]));
-    }
-  });
-  return arrays;
 }
 
 std::string run_passes(const std::string& text, const std::vector<std::string>& passes) {
@@ -92,6 +60,20 @@ std::string run_passes(const std::string& text, const std::vector<std::string>& 
     });
   }
   return to_text(graph);
+}
+
+void write_forward_model(const std::string& path, const Model& step, const ExtractOptions& options) {
+  Files().reads(step).writes("the forward model", path).check();
+  const onnx::Model& file = ModelAccess::of(step);
+  const onnx::Model forward =
+      with_context(file.label(), [&] { return onnx::extract_forward(file, options.keep_loss, options.warn); });
+  onnx::write_model(forward, path, options.warn);
+}
+
+void Request::read_files() {
+  if (!loss_model.empty()) options.objective.loss_model = std::make_shared<Model>(loss_model);
+  if (!adapter.empty()) options.tuning.lora.adapter = read_arrays(adapter);
+  if (options.checkpoints.resume) data.resumed = resumed_metadata(options.checkpoints.folder);
 }
 
 }  // namespace gradloom

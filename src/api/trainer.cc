@@ -210,8 +210,7 @@ void Trainer::save_checkpoint(const std::string& path) const {
   const auto own = State::use(*this);
   Files files;
   for (const std::string& input : onnx::files_of(own->file)) files.reads(input);
-  if (const auto& loss_model = own->options.objective.loss_model) files.reads(*loss_model);
-  files.writes("the checkpoint", path).check();
+  files.reads(own->options.objective).writes("the checkpoint", path).check();
   Checkpoint checkpoint =
       take_checkpoint(own->network, own->workspace.state(), own->identity, own->options.tuning.lora.adapter);
   for (const StateKey& key : own->replaced) checkpoint.state[key] = own->workspace.state().at(key);

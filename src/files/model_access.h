@@ -10,9 +10,7 @@ namespace gradloom {
 // The library's way into the public class.
 struct ModelAccess {
   static const onnx::Model& of(const Model& model);
-  static onnx::Model& of(Model& model) {
-    return const_cast<onnx::Model&>(of(std::as_const(model)));
-  }  // NOLINT(*-const-cast)
+  static onnx::Model& of(Model& model) { return const_cast<onnx::Model&>(of(std::as_const(model))); }
   static Model make(onnx::Model model);
 };
 

@@ -58,8 +58,7 @@ Arrays assume_data(const Network& network) {
     const Tensor array = !port.shape && loss != losses.end() && needs_target(*loss)
                              ? assumed_target(*loss, outputs[loss - losses.begin()])
                              : filled(assumed_type(port, network), 1);
-    data[port.name] =
-        network.array_axis(port.name) == onnx::kNoSamples ? array : with_samples(array, network.batch_size());
+    data[port.name] = network.has_samples(port.name) ? with_samples(array, network.batch_size()) : array;
     descriptions.push_back(strf("'{}' as {}", port.name, type_of(data[port.name])));
   }
   network.notify(strf("assuming {}; --data gives the real shapes", join(descriptions)));

@@ -1,13 +1,73 @@
 #include "inspect/forecast.h"
 
-#include "inspect/clock.h"
+#include <chrono>
+
+#include "backends/cpu/kernels/ceilings.h"
+#include "backends/cpu/kernels/parallel.h"
+#include "backends/cpu/lower/backend.h"
+#include "base/os/system.h"
 #include "inspect/plan_listing.h"
 #include "network/evaluator.h"
-#include "network/memory.h"
+#include "ops/flops.h"
+#include "ops/matmul.h"
 #include "ranks/arrangement.h"
 
 namespace gradloom {
 namespace {
+
+// Between ranks on one host.
+constexpr double kPassesToExchange = 6;
+constexpr double kLatencySeconds = 2e-5;
+constexpr double kLaunchSeconds = 2e-6;
+
+// Of a product that stays in the caches. A virtual machine's cores can take a second to reach the speed that they
+// keep through a run, so it goes by the fastest tenth.
+double measure_product_flops() {
+  using Seconds = std::chrono::duration<double>;
+  constexpr Seconds kDuration(2);
+  const Type rows = {DType::kF32, {int64_t{512} * cpu::thread_count(), 512}};
+  Tensor x = zeros(rows);
+  Tensor w = zeros({DType::kF32, {512, 512}});
+  Tensor y = zeros(rows);
+  Builder builder;
+  const Values inputs = builder.inputs({rows, type_of(w)});
+  const Graph graph = builder.finish({matmul(inputs[0], inputs[1])});
+  Task task = make_plan(graph, {}, cpu::backend()).task;
+  const std::shared_ptr<void> arena = allocate(task.arena_bytes());
+  std::vector<Seconds> times;
+  for (Seconds total(0); total < kDuration; total += times.back()) {
+    const auto start = std::chrono::steady_clock::now();
+    task.run(std::array<void*, 2>{x.data(), w.data()}, std::array<void*, 1>{y.data()}, arena.get());
+    times.emplace_back(std::chrono::steady_clock::now() - start);
+  }
+  std::ranges::sort(times);
+  return count_flops(graph) / times[times.size() / 10].count();
+}
+
+// How long work takes on one rank, at speeds that are measured on this machine.
+class CostModel {
+ public:
+  // It keeps as many cores busy as those ranks would, since they share caches and memory. That takes three seconds.
+  CostModel(int ranks, int threads, std::optional<double> link_speed) {
+    const int busy = std::min(os::available_cores(), ranks * threads);
+    const cpu::ThreadScope scope(busy);
+    bytes_ = cpu::measure_peak_bytes() * threads / busy;
+    flops_ = measure_product_flops() * threads / busy;
+    link_ = link_speed.value_or(bytes_ / kPassesToExchange);
+  }
+
+  double to_send(double bytes) const { return bytes / link_; }
+  // Exchanges are taken to overlap with nothing.
+  double operator()(const Cost& cost) const {
+    return cost.flops / flops_ + cost.traffic / bytes_ + cost.kernels * kLaunchSeconds + to_send(cost.sent_bytes) +
+           cost.exchanges * kLatencySeconds;
+  }
+
+ private:
+  double flops_;
+  double bytes_;
+  double link_;
+};
 
 struct StageTrial {
   std::shared_ptr<Workspace> workspace;
@@ -26,7 +86,7 @@ void try_rank(const Position& position, const Network& network, const LoadedBatc
   trial.workspace->on_plan = nullptr;
 }
 
-void simulate_step(const std::vector<StageTrial>& trials, const Clock& clock, int64_t parts,
+void simulate_step(const std::vector<StageTrial>& trials, const CostModel& seconds, int64_t parts,
                    TrainingPlan::Forecast& forecast) {
   constexpr std::array kWork = {"forward", "backward", "weight gradients", "update", "transfer"};
   const Workspace& first = *trials[0].workspace;
@@ -36,13 +96,13 @@ void simulate_step(const std::vector<StageTrial>& trials, const Clock& clock, in
   for (const auto& [workspace, listing, estimate] : trials) {
     const int index = workspace->position().stage();
     Pipeline::Stage& stage = stages.emplace_back(arrangement.stage(index, parts, first.in_flight));
-    stage.times[Pipeline::kUpdate] = clock(estimate.cost);
+    stage.times[Pipeline::kUpdate] = seconds(estimate.cost);
     for (int phase = 0; phase < kPhases; ++phase) {
-      stage.times[phase] = clock(estimate.phases[phase]) / static_cast<double>(parts);
-      stage.times[Pipeline::kUpdate] -= clock(estimate.phases[phase]);
+      stage.times[phase] = seconds(estimate.phases[phase]) / static_cast<double>(parts);
+      stage.times[Pipeline::kUpdate] -= seconds(estimate.phases[phase]);
     }
     for (const auto& [ends, bytes] : estimate.links) {
-      if (ends.first == index) links.push_back({ends.first, ends.second, clock.to_send(static_cast<double>(bytes))});
+      if (ends.first == index) links.push_back({ends.first, ends.second, seconds.to_send(static_cast<double>(bytes))});
     }
     if (trials.size() == 1) break;
     forecast.stages.push_back({arrangement.first_layers[index], stage.saved, 1, arrangement.stage(index, parts).saved});
@@ -60,9 +120,8 @@ void simulate_step(const std::vector<StageTrial>& trials, const Clock& clock, in
 }  // namespace
 
 void add_forecast(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
-                  Training& training, Workspace& workspace, TrainingPlan& plan) {
-  LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
-  feed.load(training.order.samples(0), loaded);
+                  TrainingSetup& training, Workspace& workspace, TrainingPlan& plan) {
+  const LoadedBatch loaded = training.first_batch(feed);
   const Mesh& mesh = workspace.position().mesh;
   std::vector<StageTrial> trials(mesh[kStageAxis]);
   for (int stage = 0; stage < mesh[kStageAxis]; ++stage) {
@@ -99,8 +158,8 @@ void add_forecast(const Network& network, const Feed& feed, const Dataset& valid
   }
   // A GPU's ceilings are not measured.
   if (!workspace.backend().device().is_host()) return;
-  simulate_step(trials, Clock(count_ranks(mesh), workspace.threads(), options.parallel.link_speed), plan.micro_batches,
-                forecast);
+  simulate_step(trials, CostModel(count_ranks(mesh), workspace.threads(), options.parallel.link_speed),
+                plan.micro_batches, forecast);
 }
 
 }  // namespace gradloom

@@ -12,7 +12,6 @@
 #include "inspect/plan_listing.h"
 #include "inspect/step_model.h"
 #include "network/evaluator.h"
-#include "network/memory.h"
 #include "onnx/format/file.h"
 #include "ranks/arrangement.h"
 #include "train/setup.h"
@@ -62,7 +61,7 @@ Loss assumed_loss(const onnx::Model& model) {
   return {.kind = "model", .output = output->name};
 }
 
-void describe(const Training& training, const TrainOptions& options, TrainingPlan& plan) {
+void describe(const TrainingSetup& training, const TrainOptions& options, TrainingPlan& plan) {
   plan.batch_size = training.order.batch_size(0);
   plan.micro_batches = std::min(training.stepper.parts(), plan.batch_size);
   plan.uses_batch_statistics = plan.batch_norm.training > 0;
@@ -79,15 +78,14 @@ void describe(const Training& training, const TrainOptions& options, TrainingPla
 }
 
 void write_step(const std::string& path, const Dataset& data, const Network& network, const Feed& feed,
-                Training& training, Workspace& workspace) {
+                TrainingSetup& training, Workspace& workspace) {
   if (training.stepper.parts() > 1 && !training.stepper.caveats().empty()) {
     network.notify("the written step takes the batch whole, so its numbers may differ from those of micro-batches");
   }
   for (const std::string& name : renumbered_arrays(network, feed, data)) {
     network.notify(strf("the written step takes the classes' positions in '{}', not their labels", name));
   }
-  LoadedBatch loaded = feed.make_room(training.order.batch_size(0));
-  feed.load(training.order.samples(0), loaded);
+  const LoadedBatch loaded = training.first_batch(feed);
   const PlannedStep step = {network, feed, loaded, workspace};
   const onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.stepper); });
   onnx::write_model(emitted, path, [&](const std::string& note) { network.notify(note); });
@@ -98,9 +96,8 @@ void write_step(const std::string& path, const Dataset& data, const Network& net
 TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
                   const std::string& emit) {
   Files files;
-  if (options.objective.loss_model) files.reads(*options.objective.loss_model);
   if (!emit.empty()) files.writes("--emit", emit);
-  files.reads(model).reads(data).reads(validation).uses(options.run).check();
+  files.reads(options.objective).reads(model).reads(data).reads(validation).uses(options.run).check();
   const onnx::Model& file = ModelAccess::of(model);
   TrainOptions completed = options;
   std::vector<Loss>& losses = completed.objective.losses;
@@ -140,7 +137,7 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
     if (samples.empty()) samples = assume_data(network);
     feed = network.feed(samples, false);
   });
-  std::optional<Training> training;
+  std::optional<TrainingSetup> training;
   workspace.on_plan = PlanListing(plan);
   if (attempt(plan, [&] { trainable_names(network); }) && can_compile) {
     attempt(plan, [&] {

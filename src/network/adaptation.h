@@ -17,7 +17,7 @@ class Adaptation {
   void apply(onnx::Model& model) const { onnx::add_branches(model, adapter_); }
   // Corrects what choose_weights decided: what was added trains.
   void choose(std::vector<Weight>& weights, const Tuning& tuning, const std::set<std::string>& needed);
-  // For when training changes those.
+  // Adds the running statistics to the adapter, for a run that changes them.
   void save_statistics(const std::vector<Weight>& weights);
   // Makes a model that holds the trained factors the one to write, and fills in its adapter.
   void finish(onnx::Model& model) const;

@@ -63,16 +63,14 @@ class Network::Tracer {
     is_part() ? forward_.caveats.push_back(message) : network_.notify(message);
   }
 
-  bool has_samples(const Port& port) const { return network_.array_axis(port.name) != onnx::kNoSamples; }
-
   int64_t whole_samples() const { return std::max(step_.whole_samples(), samples_); }
 
   BatchPart this_part() const {
     BatchPart part = {static_cast<double>(samples_) / static_cast<double>(std::max<int64_t>(whole_samples(), 1))};
     for (size_t i = 0; i < forward_.names.size(); ++i) {
       const Value input = forward_.arguments[i];
-      const bool is_cut =
-          i < network_.ports_.size() && has_samples(network_.ports_[i]) && input.rank() > 0 && input.dim(0) == samples_;
+      const bool is_cut = i < network_.ports_.size() && network_.has_samples(network_.ports_[i].name) &&
+                          input.rank() > 0 && input.dim(0) == samples_;
       part.by_sample.push_back(is_cut || (first_sample_ && builder_.graph().inputs[i] == first_sample_.id()));
       const auto weight = std::ranges::find(network_.weights_, forward_.names[i], &Weight::name);
       part.learned.push_back(weight != network_.weights_.end() && (weight->is_trainable || !network_.is_training_));
@@ -91,7 +89,8 @@ class Network::Tracer {
 
   void add_batch() {
     for (size_t i = network_.ports_.size(); i-- > 0;) {
-      if (step_.batch()[i].rank() > 0 && has_samples(network_.ports_[i])) samples_ = step_.batch()[i].dim(0);
+      if (step_.batch()[i].rank() > 0 && network_.has_samples(network_.ports_[i].name))
+        samples_ = step_.batch()[i].dim(0);
     }
     for (size_t i = 0; i < network_.ports_.size(); ++i) {
       const Port& port = network_.ports_[i];
@@ -103,7 +102,7 @@ class Network::Tracer {
   // Where an input's first axis is fixed at another length than the array's, that is taken for the batch size.
   Rebatching exported_batch() const {
     std::vector<Port> inputs = sublist(network_.ports_, 0, static_cast<int64_t>(network_.input_count_));
-    std::erase_if(inputs, [&](const Port& port) { return !has_samples(port); });
+    std::erase_if(inputs, [&](const Port& port) { return !network_.has_samples(port.name); });
     const auto declared = [](const Port& port) {
       return port.shape && !port.shape->empty() ? (*port.shape)[0] : Port::kDynamic;
     };

@@ -1,5 +1,7 @@
 #include "network/network.h"
 
+#include <cmath>
+
 #include "base/suggest.h"
 #include "dataset/dataset_access.h"
 #include "files/model_access.h"
@@ -21,9 +23,7 @@ bool is_computed(const onnx::GraphDef& graph, const std::string& name) {
   return std::ranges::any_of(graph.nodes, [&](const onnx::NodeDef& node) { return has(node.outputs, name); });
 }
 
-std::string suggest_tensor(const onnx::GraphDef& graph, const std::string& typed) {
-  return suggest(typed, onnx::tensor_names(graph));
-}
+bool has_loss(const Objective& objective) { return !objective.losses.empty() || objective.loss_model; }
 
 std::vector<Port> inputs_needed(const onnx::GraphDef& graph, const Names& outputs) {
   const std::set<std::string> needed = onnx::needed_names(graph, outputs);
@@ -43,10 +43,8 @@ onnx::Form form_of(LayerMode mode) {
 }  // namespace
 
 void check_objective(const Objective& objective) {
-  if (objective.losses.empty() && !objective.loss_model) {
-    throw UsageError("there is no loss; give --loss or --loss-model");
-  }
-  if (objective.top_k < 1) throw UsageError(strf("--top-k is {}; expected at least 1", objective.top_k));
+  require(has_loss(objective), "there is no loss; give --loss or --loss-model");
+  require(objective.top_k >= 1, "--top-k is {}; expected at least 1", objective.top_k);
   check_losses(objective.losses);
 }
 
@@ -73,17 +71,16 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
       is_training_(tuning.has_value()),
       lists_questions_(circumstances.lists_questions),
       inquiry_(std::make_shared<onnx::Inquiry>(model, options.notify)) {
-  if (options.batch_size < 0) throw UsageError(strf("the batch size is {}; expected at least 1", options.batch_size));
+  require(options.batch_size >= 0, "the batch size is {}; expected at least 1", options.batch_size);
   onnx::override_initializers(restored_, data.names());
-  const bool has_loss = !objective.losses.empty() || objective.loss_model;
-  hear_questions(data);
-  hear_questions(circumstances.validation);
+  collect_questions(data);
+  collect_questions(circumstances.validation);
   try {
     if (tuning) prepare_for_training(*tuning, objective, data);
-    if (!tuning && has_loss) onnx::restore_dropouts(restored_, *inquiry_);
+    if (!tuning && has_loss(objective)) onnx::restore_dropouts(restored_, *inquiry_);
     for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
     bind(objective, data, circumstances);
-  } catch (const Error&) {  // it may come of how the data was read for want of an answer
+  } catch (const Error&) {  // the cause may be the answer that was assumed in reading the data
     if (!DatasetAccess::content_of(data).questions.empty()) stop_at_questions();
     throw;
   }
@@ -94,14 +91,14 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
   }
   for (const std::string& name : stop_gradient_) {
     if (is_computed(model_.graph, name)) continue;
-    fail("--stop-gradient: no node computes '{}'{}", name, suggest_tensor(model_.graph, name));
+    fail("--stop-gradient: no node computes '{}'{}", name, suggest(name, onnx::tensor_names(model_.graph)));
   }
   stop_at_questions();
   inquiry_->store_answers(model_);
   add_to_state(weights_, model_, workspace.state());
 }
 
-void Network::hear_questions(const Dataset& data) const {
+void Network::collect_questions(const Dataset& data) const {
   const DatasetAccess::Content& content = DatasetAccess::content_of(data);
   for (const Question& question : content.questions) inquiry_->ask(question);
   for (const auto& [matter, answer] : content.answers) inquiry_->remember(matter, answer);
@@ -121,8 +118,8 @@ void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circ
     return weights;
   };
   weights_ = choose(tuning, *inquiry_);
-  onnx::Inquiry unheard(restored_);
-  modes_ = choose_layer_modes(restored_, circumstances.training ? choose(*circumstances.training, unheard) : weights_,
+  onnx::Inquiry silent(restored_);
+  modes_ = choose_layer_modes(restored_, circumstances.training ? choose(*circumstances.training, silent) : weights_,
                               tuning, *inquiry_);
   training_forms_ = {form_of(tuning.batch_norm), form_of(modes_.dropout)};
   if (modes_.batch_norms.training > 0) adaptation_.save_statistics(weights_);
@@ -146,7 +143,9 @@ void Network::bind(const Objective& objective, const Dataset& data, const Circum
     detached_ = onnx::restore_gradient_paths(model_, stop_gradient_, *inquiry_);
     onnx::restore_recorded_dropouts(model_);
   }
-  bind_defaults(data);
+  const Names given = data.names();
+  const Names defaults = onnx::bind_default_inputs(model_, {given.begin(), given.end()});
+  if (!defaults.empty()) notify(strf("the data leaves out some inputs; using {}", join(defaults)));
   const onnx::ArrayViews arrays = views_of(data);
   std::vector<Port> targets;
   for (const Loss& loss : objective.losses) {
@@ -158,7 +157,7 @@ void Network::bind(const Objective& objective, const Dataset& data, const Circum
       is_computed(model_.graph, input.name) ? tensors_.push_back(input.name) : targets.push_back(input);
     }
   }
-  if (!losses_.empty() || loss_model_) {
+  if (has_loss(objective)) {
     for (const std::string& note : notes_on_randomness(model_, tensors_)) notify(note);
   } else {
     tensors_ = onnx::names_of(model_.graph.outputs);
@@ -179,10 +178,9 @@ Network Network::rebound(const Objective& objective, const Dataset& data) const 
   Network other = giving({});
   other.array_axes_.clear();
   other.moved_outputs_.clear();
-  other.hear_questions(data);
+  other.collect_questions(data);
   other.stop_at_questions();
-  other.bind(objective, data,
-             {.takes_arrays_whole = objective.losses.empty() && !objective.loss_model && takes_whole(data, options_)});
+  other.bind(objective, data, {.takes_arrays_whole = !has_loss(objective) && takes_whole(data, options_)});
   other.stop_at_questions();
   std::erase_if(other.weights_,
                 [&](const Weight& weight) { return has(onnx::names_of(other.model_.graph.inputs), weight.name); });
@@ -207,18 +205,12 @@ void Network::prepare_for_training(const Tuning& tuning, const Objective& object
   if (uses_lora(tuning)) notify(adaptation_.add_lora(restored_, tuning, options_.seed));
 }
 
-void Network::bind_defaults(const Dataset& data) {
-  const Names given = data.names();
-  const Names defaults = onnx::bind_default_inputs(model_, {given.begin(), given.end()});
-  if (!defaults.empty()) notify(strf("the data leaves out some inputs; using {}", join(defaults)));
-}
-
 void Network::attach_loss(Loss loss, const onnx::ArrayViews& arrays) {
   const Names outputs = onnx::names_of(model_.graph.outputs);
   if (loss.output.empty()) loss.output = outputs[0];
   if (!has(outputs, loss.output) && !is_computed(model_.graph, loss.output)) {
-    fail("it has no tensor '{}'{}; its outputs are {}", loss.output, suggest_tensor(model_.graph, loss.output),
-         join(outputs));
+    fail("it has no tensor '{}'{}; its outputs are {}", loss.output,
+         suggest(loss.output, onnx::tensor_names(model_.graph)), join(outputs));
   }
   if (!needs_target(loss)) {
     losses_.push_back(loss);
@@ -266,7 +258,7 @@ void Network::keep_averages() const {
 std::optional<int64_t> Network::exported_batch_size() const {
   for (size_t i = 0; i < input_count_; ++i) {
     const std::optional<Shape>& shape = ports_[i].shape;
-    if (shape && !shape->empty() && array_axis(ports_[i].name) != onnx::kNoSamples)
+    if (shape && !shape->empty() && has_samples(ports_[i].name))
       return (*shape)[0] > 0 ? std::optional((*shape)[0]) : std::nullopt;
   }
   return std::nullopt;
@@ -286,6 +278,37 @@ void Network::inspect_loss(double loss) const {
   }
 }
 
-void Network::notify(const std::string& message) const { inquiry_->notify(message); }
+void Network::check_loss_value(double loss) const {
+  check(std::isfinite(loss), "the loss is {}; look for NaN or infinity in the data and the weights", loss);
+  inspect_loss(loss);
+}
+
+StateBytes count_state(const Network& network, Workspace& workspace, std::optional<Position> position) {
+  const auto& initializers = network.model().graph.initializers;
+  StateBytes bytes;
+  for (const auto& [name, initializer] : initializers) bytes.weights += type_of(initializer.value).bytes();
+  for (const auto& [key, tensor] : workspace.state()) {
+    const Holding holding = workspace.holding(key);
+    const Type whole = workspace.whole_type(key);
+    const bool is_weight = key.kind == StateKey::Kind::kWeight;
+    (is_weight ? bytes.weights : bytes.optimizer) +=
+        holding.local_type(whole, position.value_or(workspace.position())).bytes();
+    // The state shares the model's memory, or has it released, unless it is a wider copy.
+    const Type stored = is_weight ? type_of(initializers.at(key.parameter).value) : Type();
+    if (is_weight && (stored == whole || holding != Holding())) bytes.weights -= stored.bytes();
+  }
+  return bytes;
+}
+
+TrainingPlan::Memory count_memory(const Network& network, Workspace& workspace, const Position& position,
+                                  std::optional<int64_t> budget) {
+  const StateBytes held = count_state(network, workspace, position);
+  return {.total = held.total() + workspace.arena_bytes(),
+          .weights = held.weights,
+          .optimizer = held.optimizer,
+          .arena = workspace.arena_bytes(),
+          .arena_lower_bound = workspace.arena_lower_bound(),
+          .budget = budget};
+}
 
 }  // namespace gradloom

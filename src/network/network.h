@@ -88,7 +88,10 @@ class Network {
   const std::vector<onnx::Port>& ports() const { return ports_; }
   // The axis of one of the user's arrays that counts its samples, or kNoSamples. A batch has that axis first.
   int64_t array_axis(const std::string& name) const;
-  // The same for a tensor that a network without losses gives.
+  bool has_samples(const std::string& name) const { return array_axis(name) != onnx::kNoSamples; }
+  // For each port, whether its array has.
+  Flags ports_with_samples() const;
+  // As array_axis, for a tensor that a network without losses gives.
   int64_t output_axis(size_t output) const;
   // The data's arrays with their samples first.
   data::NamedSamples arranged(const Dataset& data) const;
@@ -105,8 +108,10 @@ class Network {
   void inspect_labels(const Feed& feed) const;
   // Tells the user of a value that the loss has only when it reads the wrong tensor.
   void inspect_loss(double loss) const;
+  // The same, but it first fails on a loss that is not finite.
+  void check_loss_value(double loss) const;
   // Tells the user, unless it has already.
-  void notify(const std::string& message) const;
+  void notify(const std::string& message) const { inquiry_->notify(message); }
 
  private:
   class Tracer;
@@ -131,9 +136,8 @@ class Network {
   bool put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayViews& arrays);
   int64_t settle_target_axis(const std::string& name, const onnx::ArrayView& target, const onnx::OutputAxis& output,
                              int64_t samples) const;
-  void hear_questions(const Dataset& data) const;
+  void collect_questions(const Dataset& data) const;
   void stop_at_questions() const;
-  void bind_defaults(const Dataset& data);
   void attach_loss(Loss loss, const onnx::ArrayViews& arrays);
   std::optional<int64_t> exported_batch_size() const;
   bool handles_missing(const std::string& array) const;
@@ -168,6 +172,12 @@ class Network {
 onnx::ArrayViews views_of(const Dataset& data);
 // The inverse of putting an array's samples first.
 Tensor with_samples_on(const Tensor& tensor, int64_t axis);
+
+// The bytes of the state on the rank at that position, or on the workspace's own.
+StateBytes count_state(const Network& network, Workspace& workspace, std::optional<Position> position = {});
+// The same, with the workspace's arena.
+TrainingPlan::Memory count_memory(const Network& network, Workspace& workspace, const Position& position,
+                                  std::optional<int64_t> budget);
 
 // Whether outputs and gradients are computed from the arrays as they are, whatever their shapes.
 bool takes_whole(const Dataset& data, const RunOptions& options);

@@ -125,9 +125,9 @@ bool Network::put_samples_first(const onnx::SampleAxes& axes, const onnx::ArrayV
     notify(strf("the model takes the samples of '{}' on axis {}", name, axis));
     is_changed = true;
   }
+  const bool is_own_loss = !std::ranges::all_of(losses_, needs_target);
   for (std::string& tensor : tensors_) {
     const auto found = axes.outputs.find(tensor);
-    const bool is_own_loss = std::ranges::any_of(losses_, [&](const Loss& loss) { return !needs_target(loss); });
     if (found == axes.outputs.end() || found->second.is_first() || is_own_loss ||
         (found->second.is_merged && losses_.empty()))
       continue;
@@ -180,6 +180,12 @@ int64_t Network::settle_target_axis(const std::string& name, const onnx::ArrayVi
 
 int64_t Network::array_axis(const std::string& name) const {
   return array_axes_.contains(name) ? array_axes_.at(name) : 0;
+}
+
+Flags Network::ports_with_samples() const {
+  Flags flags;
+  for (const Port& port : ports_) flags.push_back(has_samples(port.name));
+  return flags;
 }
 
 int64_t Network::output_axis(size_t output) const {

@@ -10,7 +10,7 @@ using onnx::has;
 using onnx::Port;
 
 Feed Network::feed(const Dataset& data, bool is_whole) const {
-  hear_questions(data);
+  collect_questions(data);
   stop_at_questions();
   const data::NamedSamples arrays = arranged(data);
   data::NamedSamples numbered = arrays;
@@ -20,9 +20,7 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
       numbered.at(name) = number_labels(name, arrays.at(name), own.known, own.ignored);
     }
   }
-  Flags has_samples;
-  for (const Port& port : ports_) has_samples.push_back(array_axis(port.name) != onnx::kNoSamples);
-  Feed feed(ports_, has_samples, numbered, is_whole);
+  Feed feed(ports_, ports_with_samples(), numbered, is_whole);
   for (const auto& [name, array] : arrays) {
     check(has(onnx::names_of(model_.graph.inputs), name) || !onnx::takes(restored_.graph, name),
           "it has the array '{}', which the training data lacks; give it in both or in neither", name);

@@ -177,7 +177,7 @@ void add_to_state(const std::vector<Weight>& weights, const onnx::Model& model, 
 
 void store_weights(const std::vector<Weight>& weights, const State& state, onnx::Model& model) {
   for (const Weight& weight : weights) {
-    if (!weight.is_trainable && weight.kind != Kind::kStatistic) continue;
+    if (!can_change(weight)) continue;
     Tensor& value = model.graph.initializers.at(weight.name).value;
     value = converted(state.at(weight.result_key(state)), value.dtype());
     check(is_finite(value), "'{}' is not finite after the last step; lower --lr, or use --clip-norm", weight.name);

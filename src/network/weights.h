@@ -24,6 +24,8 @@ struct Weight : onnx::Parameter {
   bool is_state() const { return is_trainable || kind == Kind::kWeight || kind == Kind::kStatistic; }
 };
 
+inline bool can_change(const Weight& weight) { return weight.is_trainable || weight.kind == Weight::Kind::kStatistic; }
+
 // Every float initializer, with whether it trains and why. `needed` is all that the losses depend on. It asks about
 // those in doubt that would train if they were parameters.
 std::vector<Weight> choose_weights(const onnx::Model& model, const Tuning& tuning, const std::set<std::string>& needed,

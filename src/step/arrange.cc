@@ -68,8 +68,7 @@ void choose_stages(Forward forward, int64_t parts, Arrangement& arrangement) {
 Arrangement arrange(const Network& network, const TrainOptions& options, const Batch& batch,
                     const Workspace& workspace) {
   Arrangement arrangement = {options.parallel, mesh_of(options.parallel), !options.run.memory_budget};
-  for (const onnx::Port& port : network.ports())
-    arrangement.has_samples.push_back(network.array_axis(port.name) != onnx::kNoSamples);
+  arrangement.has_samples = network.ports_with_samples();
   const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   StepGraph step(*survey, batch);
   Forward forward = network.build(step, network.training_forms(), step.read(kStep, {DType::kI64, {}}));

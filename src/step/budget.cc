@@ -1,16 +1,15 @@
-#include "step/budget.h"
-
+// Keeping a training step within a memory budget.
 #include "network/evaluator.h"
-#include "network/memory.h"
 #include "program/shortfall.h"
 #include "ranks/arrangement.h"
+#include "step/stepper.h"
 
 namespace gradloom {
 namespace {
 
 // One way to run the step.
 struct Trial {
-  Fit fit;
+  BudgetFit fit;
   bool is_exact = true;  // its parts compute what the whole batch would
   bool recomputes = false;
   StateBytes state;
@@ -99,8 +98,8 @@ struct Search {
 
 }  // namespace
 
-Fit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded,
-               const Dataset& validation, const Workspace& workspace) {
+BudgetFit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded,
+                     const Dataset& validation, const Workspace& workspace) {
   const Search search = {network, options, loaded, validation, workspace};
   bool is_stuck = false;
   Trial best = search.best_parts(workspace.in_flight, is_stuck);

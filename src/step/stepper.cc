@@ -7,9 +7,9 @@
 #include "network/evaluator.h"
 #include "ops/ops.h"
 #include "ranks/arrangement.h"
-#include "step/budget.h"
-#include "step/update.h"
 #include "training/loss_scale.h"
+#include "training/optimizer.h"
+#include "training/schedule.h"
 
 namespace gradloom {
 namespace {
@@ -33,6 +33,57 @@ void add_to(StepGraph& step, const StateKey& key, Value term) { step.write(key, 
 Value take(StepGraph& step, const StateKey& key, const Type& type) {
   step.write(key, full(step.builder(), type, 0));
   return step.read(key, type);
+}
+
+// Where a step is in its run. The values are i64 scalars that count from 0.
+struct StepCounts {
+  Value step;  // for the schedule
+  int64_t steps;
+  Value updates;  // for the optimizer: a step that overflowed is not counted
+};
+
+void check_groups(const std::vector<ParameterGroup>& groups, const std::vector<Weight>& weights) {
+  onnx::Names patterns;
+  for (const ParameterGroup& group : groups) patterns.push_back(group.pattern);
+  check_patterns("--group", patterns, {weights.begin(), weights.end()});
+}
+
+ParameterGroup group_of(const Weight& weight, const std::vector<ParameterGroup>& groups) {
+  ParameterGroup own;
+  for (const ParameterGroup& group : groups) {
+    if (!matches(group.pattern, weight)) continue;
+    if (group.learning_rate) own.learning_rate = group.learning_rate;
+    if (group.weight_decay) own.weight_decay = group.weight_decay;
+  }
+  return own;
+}
+
+// Applies the gradients, which are by weight's name. All that changes is written to `state`. Returns the learning rate.
+Value update_weights(const Network& network, const Optimizer& optimizer, const NamedValues& gradients,
+                     const StepCounts& counts, StateAccess& state) {
+  check_groups(optimizer.groups, network.weights());
+  if (optimizer.average_decay) network.keep_averages();
+  std::vector<const Weight*> weights;
+  std::vector<Trainable> parameters;
+  for (const Weight& weight : network.weights()) {
+    if (!gradients.contains(weight.name)) continue;  // as in PyTorch, it is not decayed either
+    const Value gradient = gradients.at(weight.name);
+    weights.push_back(&weight);
+    parameters.push_back({weight.name, state.read(weight.key(), gradient.type()), gradient, weight.is_matrix,
+                          weight.is_transposed, group_of(weight, optimizer.groups), network.follows_precedent()});
+  }
+  Builder& builder = counts.step.builder();
+  const Value factor = rate_factor(optimizer, counts.step, counts.steps);
+  const Values next = add_update(optimizer, parameters, factor, counts.updates, state);
+  for (size_t i = 0; i < weights.size(); ++i) {
+    state.write(weights[i]->key(), next[i]);
+    if (!optimizer.average_decay) continue;
+    const Builder::Scope scope(builder, {.role = Role::kOptimize, .source = weights[i]->name});
+    const StateKey key = weights[i]->average_key();
+    state.write(key, next_average(state.read(key, next[i].type()), next[i], *optimizer.average_decay, counts.updates));
+  }
+  const Builder::Scope scope(builder, {.role = Role::kSchedule});
+  return optimizer.learning_rate * factor;
 }
 
 }  // namespace
@@ -88,17 +139,17 @@ Differentiated Stepper::add_backward(StepGraph& step, const Forward& forward, co
 
 Values Stepper::add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const {
   const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
-  Moment moment = {.step = count_steps(step, kStep), .steps = steps_};
-  moment.updates = moment.step;
+  StepCounts counts = {.step = count_steps(step, kStep), .steps = steps_};
+  counts.updates = counts.step;
   if (!loss_scale_) {
     for (const auto& [key, value] : statistics) step.write(key, value.after);
-    return {loss, update_weights(network_, options_.optimizer, gradients, moment, step)};
+    return {loss, update_weights(network_, options_.optimizer, gradients, counts, step)};
   }
   ScaledUpdate update(*loss_scale_, loss, gradients, step);
   for (const auto& [key, value] : statistics) step.write(key, select(update.is_finite(), value.after, value.before));
-  moment.updates = step.read(kUpdates, index_type());
-  update.write(kUpdates, moment.updates + 1);
-  const Value rate = update_weights(network_, options_.optimizer, gradients, moment, update);
+  counts.updates = step.read(kUpdates, index_type());
+  update.write(kUpdates, counts.updates + 1);
+  const Value rate = update_weights(network_, options_.optimizer, gradients, counts, update);
   return {loss, rate, convert(read_loss_scale(step), DType::kF64), convert(~update.is_finite(), DType::kF64)};
 }
 
@@ -208,7 +259,7 @@ void Stepper::fit(const LoadedBatch& loaded, const Dataset& validation) {
   }
 }
 
-void Stepper::adopt(const Fit& fit) {
+void Stepper::adopt(const BudgetFit& fit) {
   fit_ = fit;
   workspace_.parts = fit.parts;
   workspace_.in_flight = fit.in_flight;

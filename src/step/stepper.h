@@ -14,7 +14,7 @@ struct StepResult {
 };
 
 // How a step keeps within a memory budget.
-struct Fit {
+struct BudgetFit {
   int64_t parts = 1;
   int64_t in_flight = INT64_MAX;
   std::vector<StateBytes> states;  // of each stage's largest rank
@@ -36,8 +36,8 @@ class Stepper {
   // Chooses the parts that keep such a batch, and the validation data, within the memory budget, if there is one. Only
   // the first call that succeeds counts.
   void fit(const LoadedBatch& loaded, const Dataset& validation = {});
-  const std::optional<Fit>& fitted() const { return fit_; }
-  void adopt(const Fit& fit);
+  const std::optional<BudgetFit>& fitted() const { return fit_; }
+  void adopt(const BudgetFit& fit);
   // Compiles for such a batch, unless that is done. Returns the flops of its step.
   double prepare(const LoadedBatch& loaded);
   // Whether a gradient reaches this weight, in what has been prepared.
@@ -89,7 +89,7 @@ class Stepper {
   int64_t steps_;
   Workspace& workspace_;
   std::optional<LossScale> loss_scale_;
-  std::optional<Fit> fit_;
+  std::optional<BudgetFit> fit_;
   std::set<std::string> caveats_;
   std::map<StateKey, Type> statistics_;
   onnx::Names trainable_;
@@ -104,5 +104,11 @@ class Stepper {
   Program update_;
   Pipelined pipelined_;
 };
+
+// The number of micro-batches that makes such a batch's step fastest, with whatever it must then recompute. Fails, with
+// the least budget and what fills it, if nothing fits. `validation` must fit too, and may be empty. Every rank of a
+// parallel run tries the first and the largest rank of each stage, so all come to the same.
+BudgetFit fit_budget(const Network& network, const TrainOptions& options, const LoadedBatch& loaded,
+                     const Dataset& validation, const Workspace& workspace);
 
 }  // namespace gradloom

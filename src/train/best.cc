@@ -15,8 +15,6 @@ void copy(const Tensor& from, Tensor& to) { std::copy_n(from.data(), from.bytes(
 
 }  // namespace
 
-bool can_change(const Weight& weight) { return weight.is_trainable || weight.kind == Weight::Kind::kStatistic; }
-
 void reserve_best(const Network& network, Workspace& workspace) {
   for (const Weight& weight : network.weights()) {
     if (can_change(weight)) workspace.add_state(weight.best_key(), workspace.whole_type(weight.key()));

@@ -5,9 +5,7 @@
 
 namespace gradloom {
 
-bool can_change(const Weight& weight);
-
-// Makes room in the state for a copy of those weights.
+// Makes room in the state for a copy of the weights that training can change.
 void reserve_best(const Network& network, Workspace& workspace);
 
 // The lowest validation loss of a run, and the weights that had it if the state has room for them. All that it knows

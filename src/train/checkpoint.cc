@@ -3,7 +3,6 @@
 #include "data/checksum.h"
 #include "data/safetensors.h"
 #include "options/stored.h"
-#include "train/best.h"
 
 namespace gradloom {
 namespace {

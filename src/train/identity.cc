@@ -1,7 +1,5 @@
 #include "train/identity.h"
 
-#include <numeric>
-
 #include "data/checksum.h"
 #include "dataset/dataset_access.h"
 #include "files/model_access.h"
@@ -107,8 +105,7 @@ void add_labels(const std::string& prefix, const onnx::Model& model, const Netwo
     std::vector<std::byte> bytes(std::min(block, feed.samples()) * sample.bytes());
     Checksum sum;
     for (int64_t first = 0; first < feed.samples() && !bytes.empty(); first += block) {
-      Ints samples(std::min(block, feed.samples() - first));
-      std::iota(samples.begin(), samples.end(), first);
+      const Ints samples = iota(first, std::min(first + block, feed.samples()));
       feed.array(i).read(samples, data::kPlain, sample.dtype, bytes.data());
       sum.add_bytes(bytes.data(), samples.size() * sample.bytes());
     }
@@ -120,7 +117,7 @@ void add_labels(const std::string& prefix, const onnx::Model& model, const Netwo
 bool heeds(const Validation& validation) { return validation.patience || validation.keep_best; }
 
 // The options whose effect is known only once the run is compiled, or that matter only beside others.
-void add_effects(const TrainOptions& options, const Training& training, Identity& identity) {
+void add_effects(const TrainOptions& options, const TrainingSetup& training, Identity& identity) {
   identity["option/--batch-size"] = std::to_string(training.order.batch_size(0));
   if (!training.stepper.caveats().empty()) {
     identity["option/--micro-batches"] = std::to_string(training.stepper.parts());
@@ -201,7 +198,7 @@ Identity without_loop(Identity identity) {
 }
 
 Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
-                  const Network& network, const Feed& feed, const Training& training) {
+                  const Network& network, const Feed& feed, const TrainingSetup& training) {
   if (const std::vector<Loss>& losses = options.objective.losses; options.tuning.new_head == 0) {
     options.tuning.new_head = count_classes(data, losses.empty() ? Loss() : losses[0]);
   }
@@ -223,7 +220,7 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   return identity;
 }
 
-Identity identify_work(const Identity& run, const TrainOptions& options, const Training& training,
+Identity identify_work(const Identity& run, const TrainOptions& options, const TrainingSetup& training,
                        const Network& network, const Dataset& validation) {
   const Parallel& parallel = options.parallel;
   const auto text = [](std::optional<int64_t> number) { return number ? std::to_string(*number) : "null"; };
@@ -243,7 +240,7 @@ Identity identify_work(const Identity& run, const TrainOptions& options, const T
       {"option/--patience", text(options.validation.patience)},
       {"option/--trace", strf("{}", !options.trace_file.empty())},
       {"the number of steps", text(training.steps)}};
-  if (const std::optional<Fit>& fit = training.stepper.fitted()) {
+  if (const std::optional<BudgetFit>& fit = training.stepper.fitted()) {
     identity["the fit to the memory budget, which depends on --threads,"] =
         strf("{} micro-batches, {} at once", fit->parts, std::min(fit->parts, fit->in_flight));
   }

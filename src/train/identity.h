@@ -17,10 +17,10 @@ Identity identify(const onnx::Model& model);
 Identity identify(TrainOptions options, int64_t steps);
 // Of a run, from what it was given and what was made of that. `validation` may be empty.
 Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& validation, TrainOptions options,
-                  const Network& network, const Feed& feed, const Training& training);
+                  const Network& network, const Feed& feed, const TrainingSetup& training);
 
 // That identity, and what the ranks of a run must agree on besides, although it does not change the numbers.
-Identity identify_work(const Identity& run, const TrainOptions& options, const Training& training,
+Identity identify_work(const Identity& run, const TrainOptions& options, const TrainingSetup& training,
                        const Network& network, const Dataset& validation);
 
 // Less the facts about the data and how the loop takes it, which a caller with a loop of their own does not share.

@@ -43,13 +43,12 @@ void check_options(const TrainOptions& options) {
           checkpoints.resume ? "--resume" : "--checkpoint-every");
 }
 
-Training::Training(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
-                   Workspace& workspace)
+TrainingSetup::TrainingSetup(const Network& network, const Feed& feed, const Dataset& validation,
+                             const TrainOptions& options, Workspace& workspace)
     : order({feed.samples(), network.batch_size(), options.shuffle, options.drop_last, options.run.seed}),
       steps(options.steps.value_or(options.epochs * order.batches_per_epoch())),
       stepper(network, options, std::max<int64_t>(steps, 1), workspace) {
-  LoadedBatch room = feed.make_room(order.batch_size(0));
-  feed.load(order.samples(0), room);
+  LoadedBatch room = first_batch(feed);
   if (const Mesh mesh = mesh_of(options.parallel); count_ranks(mesh) > 1) {
     Rank* rank = workspace.rank();
     workspace.distribute(std::make_shared<Arrangement>(arrange(network, options, room.batch, workspace)),
@@ -63,6 +62,12 @@ Training::Training(const Network& network, const Feed& feed, const Dataset& vali
   feed.load(order.samples(std::clamp<int64_t>(steps, 1, order.batches_per_epoch()) - 1), room);
   stepper.prepare(room);
   network.check_targets(feed);
+}
+
+LoadedBatch TrainingSetup::first_batch(const Feed& feed) {
+  LoadedBatch room = feed.make_room(order.batch_size(0));
+  feed.load(order.samples(0), room);
+  return room;
 }
 
 }  // namespace gradloom

@@ -9,9 +9,11 @@ namespace gradloom {
 void check_options(const TrainOptions& options);
 
 // Everything is compiled first, so that what can be refused is refused before any work.
-struct Training {
-  Training(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
-           Workspace& workspace);
+struct TrainingSetup {
+  TrainingSetup(const Network& network, const Feed& feed, const Dataset& validation, const TrainOptions& options,
+                Workspace& workspace);
+
+  LoadedBatch first_batch(const Feed& feed);
 
   data::BatchOrder order;
   int64_t steps;

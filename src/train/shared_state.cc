@@ -1,7 +1,6 @@
 #include "train/shared_state.h"
 
 #include "ranks/shares.h"
-#include "train/best.h"
 
 namespace gradloom {
 namespace {

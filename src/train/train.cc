@@ -55,24 +55,11 @@ struct Instruments {
   const Backend& outer;
 };
 
-// The outputs that could not be written. None of them is worth the weights, so the run goes on.
-class Failures {
- public:
-  explicit Failures(const RunOptions& options) : notify_(options.notify) {}
+// Records an output that could not be written. None is worth the weights, so the run goes on.
+using AddFailure = std::function<void(const std::string& message)>;
 
-  void add(const std::string& message) {
-    messages_.push_back(message);
-    if (notify_) notify_("warning: " + message);
-  }
-  const onnx::Names& messages() const { return messages_; }
-
- private:
-  Notify notify_;
-  onnx::Names messages_;
-};
-
-Workspace& outlasting_dumps(Workspace& workspace, Failures& failures) {
-  workspace.compiler().outlast_dumps([&failures](const std::string& message) { failures.add(message); });
+Workspace& outlasting_dumps(Workspace& workspace, const AddFailure& add_failure) {
+  workspace.compiler().outlast_dumps(add_failure);
   return workspace;
 }
 
@@ -97,18 +84,19 @@ class TrainingLoop {
  public:
   // `folder` is null if this rank keeps no checkpoints.
   TrainingLoop(const onnx::Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
-               const Observer& observer, Instruments& instruments, const CheckpointFolder* folder, Failures& failures,
-               Rank& rank)
+               const Observer& observer, Instruments& instruments, const CheckpointFolder* folder,
+               const AddFailure& add_failure, Rank& rank)
       : found_(folder != nullptr ? find_checkpoint(options.checkpoints.folder, options.run.notify) : std::nullopt),
         choices_(share_choices(found_, model, rank)),
         options_(choices_.applied_to(options)),
         observer_(observer),
         instruments_(instruments),
         folder_(folder),
-        failures_(failures),
+        add_failure_(add_failure),
         rank_(rank),
         workspace_(options_.run, instruments.outer, &rank),
-        network_(model, options_.objective, options_.tuning, data, options_.run, outlasting_dumps(workspace_, failures),
+        network_(model, options_.objective, options_.tuning, data, options_.run,
+                 outlasting_dumps(workspace_, add_failure),
                  {.precedent = choices_.precedent, .validation = validation}),
         feed_(network_.feed(data, false)),
         training_(network_, feed_, validation, options_, workspace_) {
@@ -256,14 +244,14 @@ class TrainingLoop {
     if (keeps_checkpoints[0] != 0) save();
   }
 
-  // Of failures in a row, the first says it all.
+  // Of several failures in a row, only the first is reported.
   void add_to_folder(const Checkpoint& checkpoint) {
     try {
       folder_->add(checkpoint);
       saved_step_ = done_;
       is_saving_failing_ = false;
     } catch (const Error& error) {
-      if (!std::exchange(is_saving_failing_, true)) failures_.add(error.what());
+      if (!std::exchange(is_saving_failing_, true)) add_failure_(error.what());
     }
   }
 
@@ -273,12 +261,12 @@ class TrainingLoop {
   const Observer& observer_;
   Instruments& instruments_;
   const CheckpointFolder* folder_;
-  Failures& failures_;
+  const AddFailure& add_failure_;
   Rank& rank_;
   Workspace workspace_;
   const Network network_;
   const Feed feed_;
-  Training training_;
+  TrainingSetup training_;
   std::optional<Evaluator> evaluator_;
   std::optional<BestSoFar> best_;
   Identity identity_;
@@ -317,7 +305,7 @@ TrainOptions options_for(const Rank& rank, TrainOptions options) {
   return options;
 }
 
-void write_traces(const std::string& path, const Trace& own, Communicator& world, Failures& failures) {
+void write_traces(const std::string& path, const Trace& own, Communicator& world, const AddFailure& add_failure) {
   const auto send = [&](const std::string& text) {
     const int64_t size = std::ssize(text);
     world.send(0, &size, sizeof size);
@@ -332,9 +320,13 @@ void write_traces(const std::string& path, const Trace& own, Communicator& world
     while (rank < world.members()) {
       int64_t size = 0;
       world.receive(rank, &size, sizeof size);
+      if (size == 0) {  // that rank has sent all its trace
+        ++rank;
+        continue;
+      }
       std::string text(size, ' ');
-      size > 0 ? world.receive(rank, text.data(), size) : void(++rank);
-      if (size > 0) sink(text);
+      world.receive(rank, text.data(), size);
+      sink(text);
     }
   };
   try {
@@ -343,7 +335,7 @@ void write_traces(const std::string& path, const Trace& own, Communicator& world
       receive(sink);
     });
   } catch (const Error& error) {
-    failures.add(error.what());
+    add_failure(error.what());
     receive([](const std::string& /*text*/) {});  // the other ranks wait until theirs is taken
   }
 }
@@ -364,14 +356,18 @@ TrainResult train(Model& model, const Dataset& data, const Dataset& validation, 
     if (!own.checkpoints.folder.empty()) folder.emplace(own.checkpoints);
 
     Instruments instruments(own, told, rank);
-    Failures failures(own.run);
+    std::vector<std::string> failures;
+    const AddFailure add_failure = [&](const std::string& message) {
+      failures.push_back(message);
+      if (own.run.notify) own.run.notify("warning: " + message);
+    };
     TrainingLoop loop(ModelAccess::of(model), data, validation, own, told, instruments, folder ? &*folder : nullptr,
-                      failures, rank);
+                      add_failure, rank);
     TrainResult ended = loop.run();
     if (rank.is_first_in_process()) ModelAccess::of(model) = loop.network().trained_model();
     if (told.on_trained) told.on_trained(ended);
-    if (!own.trace_file.empty()) write_traces(own.trace_file, instruments.profiler.trace(), rank.world(), failures);
-    ended.failures = failures.messages();
+    if (!own.trace_file.empty()) write_traces(own.trace_file, instruments.profiler.trace(), rank.world(), add_failure);
+    ended.failures = failures;
     if (rank.is_first_in_process()) result = ended;
     if (told.on_profile) told.on_profile(instruments.profiler.table());
   });

@@ -213,10 +213,12 @@ Files& Files::reads(const Model& model) {
   return *this;
 }
 
+Files& Files::reads(const Objective& objective) { return objective.loss_model ? reads(*objective.loss_model) : *this; }
+
 Files& Files::uses(const RunOptions& options) { return fills("--dump", options.dump_folder, "[0-9][0-9][0-9]*-*.ir"); }
 
 Files& Files::uses(const TrainOptions& options) {
-  if (options.objective.loss_model) reads(*options.objective.loss_model);
+  reads(options.objective);
   if (!options.trace_file.empty()) writes("--trace", options.trace_file);
   return uses(options.run).fills("--checkpoint", options.checkpoints.folder, Checkpoints::kNames);
 }
