@@ -42,9 +42,9 @@ struct ExecutorOptions {
   RunOptions run;
   /// The tensors to compute. By default the model's outputs.
   std::vector<std::string> outputs;
-  /// The form of these layers in a forward pass for training.
-  LayerMode batch_norm = LayerMode::kTraining;
-  LayerMode dropout = LayerMode::kTraining;
+  /// The form of these layers in a forward pass for training. By default it is kTraining.
+  std::optional<LayerMode> batch_norm;
+  std::optional<LayerMode> dropout;
   /// Puts the nodes whose names match a pattern on a device, "cpu", "cpu:N", "cuda" or "cuda:N". The first pattern that
   /// matches holds, and the other nodes are on `run.device`. The buffers are the host's: what a group of nodes on a GPU
   /// reads and writes is copied.

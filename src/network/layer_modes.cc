@@ -149,13 +149,6 @@ LayerModes choose_layer_modes(const onnx::Model& model, const std::vector<Weight
     const int64_t added = layers.count_added(modes.trained_means, onnx::Producers(model.graph));
     modes.batch_norms = {modes.batch_norms.training + added, modes.batch_norms.inference - added};
   }
-  const auto note_if_absent = [&](LayerMode mode, const TrainingPlan::Modes& counts, const char* option,
-                                  const char* op) {
-    if (mode != LayerMode::kTraining || counts.training > 0) return;
-    inquiry.notify(strf("{} has no effect: the file has no {} node; gradloom.export keeps those", option, op));
-  };
-  note_if_absent(tuning.batch_norm, modes.batch_norms, "--batch-norm train", "BatchNormalization");
-  note_if_absent(tuning.dropout, modes.dropouts, "--dropout on", "Dropout");
   return modes;
 }
 

@@ -121,6 +121,14 @@ void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circ
   onnx::Inquiry silent(restored_);
   modes_ = choose_layer_modes(restored_, circumstances.training ? choose(*circumstances.training, silent) : weights_,
                               tuning, *inquiry_);
+  const auto note_if_idle = [&](LayerMode mode, const TrainingPlan::Modes& counts, const char* option, const char* op) {
+    if (mode != LayerMode::kTraining || counts.training > 0) return;
+    notify(strf("{} has no effect: the file has no {} node; gradloom.export keeps those", option, op));
+  };
+  if (circumstances.is_batch_norm_given) {
+    note_if_idle(tuning.batch_norm, modes_.batch_norms, "--batch-norm train", "BatchNormalization");
+  }
+  if (circumstances.is_dropout_given) note_if_idle(tuning.dropout, modes_.dropouts, "--dropout on", "Dropout");
   training_forms_ = {form_of(tuning.batch_norm), form_of(modes_.dropout)};
   if (modes_.batch_norms.training > 0) adaptation_.save_statistics(weights_);
   // Whether two tensors are one makes no difference if neither trains.

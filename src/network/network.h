@@ -30,6 +30,9 @@ struct Circumstances {
   // What training would train, where `grad` differentiates by other parameters. The layers' modes follow this.
   std::optional<Tuning> training;
   Dataset validation;  // whose questions are asked with the others
+  // False where the tuning has a mode that the user did not choose, which then gets no note if it has no effect.
+  bool is_batch_norm_given = true;
+  bool is_dropout_given = true;
 };
 
 // The network for one shape of batch, ready to be replayed or differentiated in a step's graph.

@@ -96,6 +96,15 @@ def test_a_trainers_batch_overrides_an_inputs_initializer(model):
     assert {name: value.tolist() for name, value in trainer.weights().items()} == {"w": [[1, 0], [0, 1]], "b": [-2, -2]}
 
 
+def test_an_executor_notes_an_idle_mode_only_if_it_was_set(model: gradloom.Model, caplog: pytest.LogCaptureFixture) -> None:
+    with caplog.at_level(logging.INFO, "gradloom"):
+        gradloom.Executor(model, {"x": X})
+        assert "no effect" not in caplog.text
+        gradloom.Executor(model, {"x": X}, dropout="on")
+    assert "--dropout on has no effect" in caplog.text
+    assert "--batch-norm" not in caplog.text
+
+
 def test_files_are_read_for_the_model(model, tmp_path, caplog):
     rows = "".join(f"{a};{b};{'left' if label else 'right'}\n" for (a, b), label in zip(X, LABELS, strict=True))
     (tmp_path / "table.csv").write_text("a;b;side\n" + rows)

@@ -178,8 +178,8 @@ Executor::Executor(Model model, const Binding& binding, ExecutorOptions options)
   }
   const Exclusive pool(options.pool, options.pool.state_->is_busy, "executor's pool");
   onnx::Inquiry inquiry(file);
-  const auto restored =
-      std::make_shared<const onnx::Model>(onnx::restore_parameters(file, {.dropout = options.dropout}, inquiry));
+  const auto restored = std::make_shared<const onnx::Model>(
+      onnx::restore_parameters(file, {.dropout = options.dropout.value_or(LayerMode::kTraining)}, inquiry));
   if (!inquiry.questions().empty()) throw OpenQuestions(inquiry.questions());
   // It counts up before each pass, so the first draws what training's first step does.
   state_ = std::make_unique<State>(restored, binding, options, filled({DType::kI64, {}}, -1));

@@ -47,14 +47,19 @@ TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
   Workspace workspace(options.run, placement_, nullptr, Workspace::Purpose::kPlanning);
   threads_ = workspace.threads();
   const cpu::ThreadScope threads(threads_);
-  Tuning tuning = {.keep_merged = true, .batch_norm = options.batch_norm, .dropout = options.dropout};
+  Tuning tuning = {.keep_merged = true,
+                   .batch_norm = options.batch_norm.value_or(LayerMode::kTraining),
+                   .dropout = options.dropout.value_or(LayerMode::kTraining)};
   for (const onnx::Parameter& parameter : onnx::find_parameters(model)) {
     if (parameter.kind == Weight::Kind::kInDoubt)
       tuning.unfreeze.push_back(parameter.name);  // the binding has answered
   }
   const Network network(with_ports(model, arguments.inputs, chain(options.outputs, watched)), {}, tuning,
                         arguments.inputs, options.run, workspace,
-                        {.takes_arrays_whole = true, .lists_questions = true});
+                        {.takes_arrays_whole = true,
+                         .lists_questions = true,
+                         .is_batch_norm_given = options.batch_norm.has_value(),
+                         .is_dropout_given = options.dropout.has_value()});
 
   State& state = workspace.state();
   state[kStep] = count;
