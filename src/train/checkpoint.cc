@@ -42,7 +42,7 @@ TrainOptions Choices::applied_to(TrainOptions options) const {
 }
 
 Choices choices_of(const Checkpoint& checkpoint) {
-  if (checkpoint.identity.contains("option/--unfreeze") && !checkpoint.identity.contains(kPrecedentKey)) return {};
+  if (!is_from_earlier_release(checkpoint.identity)) return {};
   const Tuning tuning = restore_options(checkpoint.identity).tuning;
   const auto as_saved = [](LayerMode mode) { return mode == LayerMode::kAuto ? LayerMode::kAsExported : mode; };
   Choices choices = {std::set<std::string>(), as_saved(tuning.batch_norm), as_saved(tuning.dropout)};

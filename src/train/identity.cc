@@ -1,5 +1,7 @@
 #include "train/identity.h"
 
+#include <cstdlib>
+
 #include "data/checksum.h"
 #include "dataset/dataset_access.h"
 #include "files/model_access.h"
@@ -7,6 +9,7 @@
 #include "options/stored.h"
 #include "training/loss_scale.h"
 #include "training/schedule.h"
+#include "training/update_rules.h"
 
 namespace gradloom {
 namespace {
@@ -125,6 +128,40 @@ void add_effects(const TrainOptions& options, const TrainingSetup& training, Ide
   if (options.validation.patience) identity["option/--patience"] = "true";
 }
 
+// With the defaults that depend on other options spelled out, so that runs which compute the same compare equal.
+// `is_early` is for a run of an earlier release, where a setting that Muon was given held for all the parameters.
+Identity with_defaults(Identity identity, bool is_early) {
+  TrainOptions options = restore_options(identity);
+  Optimizer& own = options.optimizer;
+  const std::span<const UpdateRule> rules = update_rules();
+  const auto rule = std::ranges::find(rules, own.kind, &UpdateRule::name);
+  if (rule == rules.end()) return identity;
+  const Settings& usual = rule->defaults;
+  const Settings& of_others =
+      rule->others.empty() ? usual : std::ranges::find(rules, rule->others, &UpdateRule::name)->defaults;
+  if (rule->others.empty() || !is_early) {
+    own.weight_decay = usual.weight_decay;
+    own.epsilon = usual.epsilon;
+  }
+  own.momentum = std::max(usual.momentum, 0.0);
+  own.nesterov = usual.nesterov.value_or(false);
+  own.alpha = usual.alpha;
+  own.beta1 = of_others.beta1;
+  own.beta2 = of_others.beta2;
+  if (own.schedule == "step") {
+    own.gamma = 0.1;
+    const int64_t steps = std::strtoll(identity["schedule/steps"].c_str(), nullptr, 10);
+    if (!own.step_size) own.step_size = ceil_div(std::max<int64_t>(steps - own.warmup, 1), 3);
+    identity["schedule/steps"] = std::to_string(*own.step_size);  // the length counts only through this
+  }
+  Lora& lora = options.tuning.lora;
+  if (!identity.contains("option/--adapter")) lora.alpha = static_cast<double>(lora.rank);
+  for (const auto& [key, value] : store_options(options)) {
+    if (!identity.contains(key) || identity[key] == "null") identity[key] = value;
+  }
+  return identity;
+}
+
 std::string difference(const std::string& key, const Identity& saved, const Identity& current, const char* wording) {
   static constexpr std::pair<std::string_view, const char*> kSubjects[] = {
       {"option/", "{}"},
@@ -150,6 +187,10 @@ std::string difference(const std::string& key, const Identity& saved, const Iden
 }
 
 }  // namespace
+
+bool is_from_earlier_release(const Identity& identity) {
+  return !identity.contains("option/--unfreeze") || identity.contains(kPrecedentKey);
+}
 
 Identity identify(const onnx::Model& model) {
   Checksum sum;
@@ -258,7 +299,6 @@ std::string list_differences(const Identity& saved, const Identity& current, std
   const auto value_in = [&](const Identity& identity, const std::string& key) {
     return identity.contains(key) ? identity.at(key) : defaults.contains(key) ? defaults.at(key) : "";
   };
-  // The answers follow from the options, and a precedent is taken over.
   Identity both = saved;
   both.insert(current.begin(), current.end());
   // Not every checkpoint has the labels' checksums, and an array that differs in its samples too is named once.
@@ -268,10 +308,14 @@ std::string list_differences(const Identity& saved, const Identity& current, std
     const std::string sampled = "data/" + key.substr(kLabels.size());
     return !saved.contains(key) || !current.contains(key) || value_in(saved, sampled) != value_in(current, sampled);
   });
+  const Identity saved_in_effect = with_defaults(saved, is_from_earlier_release(saved));
+  const Identity current_in_effect = with_defaults(current, is_from_earlier_release(saved));
   onnx::Names differences;
   for (const auto& [key, value] : both) {
-    if (key.starts_with(prefix) && !key.ends_with(onnx::kAnswersKey) && key != kPrecedentKey &&
-        value_in(saved, key) != value_in(current, key)) {
+    // The answers follow from the options, and a precedent is taken over.
+    if (!key.starts_with(prefix) || key.ends_with(onnx::kAnswersKey) || key == kPrecedentKey) continue;
+    if (value_in(saved, key) != value_in(current, key) &&
+        value_in(saved_in_effect, key) != value_in(current_in_effect, key)) {
       differences.push_back(difference(key, saved, current, wording));
     }
   }

@@ -10,6 +10,8 @@ using Identity = std::map<std::string, std::string>;
 
 // That a run began before there were questions, and so keeps the choices that its weights show.
 constexpr const char* kPrecedentKey = "run/precedent";
+// Whether the run is such a one, with that key or from before it.
+bool is_from_earlier_release(const Identity& identity);
 
 // Of a model that has not been trained yet, since training changes its weights in place.
 Identity identify(const onnx::Model& model);

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from conftest import Cli
 from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -243,6 +244,10 @@ def test_a_run_does_not_start_afresh_when_all_are_damaged(cli):
     [
         ("--lr 0.01", "--lr 0.02", "--lr was 0.01, and is now 0.02"),
         ("", "--optimizer sgd", '--optimizer was "adamw", and is now "sgd"'),
+        ("", "--weight-decay 0.02", "--weight-decay was absent, and is now 0.02"),
+        ("--optimizer sgd", "--optimizer sgd --weight-decay 0.01", "--weight-decay was absent"),
+        ("--schedule step", "--schedule step", "the schedule spans, was 4, and is now 8"),
+        ("--schedule step", "--schedule step --step-size 3", "--step-size was absent, and is now 3"),
         ("", "--seed 1", "--seed was 0, and is now 1"),
         ("", "--precision bf16", '--precision was "fp32", and is now "bf16"'),
         ("--no-shuffle", "", "--no-shuffle was given, and is now absent"),
@@ -257,6 +262,27 @@ def test_a_run_does_not_start_afresh_when_all_are_damaged(cli):
 def test_other_options_are_refused_by_name(cli, before, after, words):
     cli(f"{TRAIN} {SAVED} --steps 4 {before}")
     cli.fails(f"{TRAIN} {SAVED} --steps 8 {after}", "cannot resume from run/step-00000004", words)
+
+
+@pytest.mark.parametrize(
+    ("options", "defaults"),
+    [
+        ("", "--weight-decay 0.01 --eps 1e-8 --betas 0.9,0.999"),
+        ("--optimizer sgd", "--weight-decay 0 --momentum 0 --no-nesterov"),
+        ("--optimizer rmsprop", "--alpha 0.99"),
+        ("--optimizer muon", "--weight-decay 0.1 --eps 1e-7 --momentum 0.95 --nesterov --betas 0.9,0.999"),
+        ("--schedule step", "--gamma 0.1 --step-size 3"),
+        ("--lora 2", "--lora-alpha 2"),
+    ],
+)
+def test_a_default_may_be_spelled_out_or_left_unsaid(cli: Cli, options: str, defaults: str) -> None:
+    expected = unbroken(cli, f"{options} --steps 9")
+    for before, after in (("", defaults), (defaults, "")):
+        cli(f"{TRAIN} --checkpoint run --checkpoint-every 5 {options} {before} --steps 9")
+        checkpoint(9).unlink()
+        assert "resuming after step 5" in cli(f"{TRAIN} {SAVED} {options} {after} --steps 9").stderr
+        assert outcome() == expected
+        shutil.rmtree("run")
 
 
 def test_another_model_or_other_data_is_refused(cli):
