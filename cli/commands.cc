@@ -115,6 +115,7 @@ int execute(Arguments arguments) {
   if (own_rank() == 0) list_files(arguments).reads(model).check();
   if (command == kTrainCommand) return train_command(arguments, model);
   if (command == kExportCommand) return export_command(arguments, model);
+  const std::shared_ptr<void> folders = list_files(arguments).make_folders();
   if (command == kPlanCommand) plan_command(arguments, model);
   if (command == kEvalCommand) eval_command(arguments, model);
   if (command == kRunCommand) run_command(arguments, model);

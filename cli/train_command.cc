@@ -196,10 +196,7 @@ int train_command(const Arguments& arguments, Model& model) {
   if (checkpoints.resume && !checkpoints.folder.empty()) check_resume(arguments, record);
   Reporter reporter(arguments, record, failures);
   const Data data = read_data(arguments, model);
-  // The other outputs may lie in these.
-  for (const std::string& folder : {checkpoints.folder, arguments.tensorboard, arguments.options.run.dump_folder}) {
-    make_folder(folder);
-  }
+  const std::shared_ptr<void> folders = list_files(arguments).make_folders();  // other outputs may lie in them
   std::optional<DiskReservation> room(std::in_place, arguments.out, expected_bytes(model));
   Observer observer = reporter.observer();
   bool is_safe = false;

@@ -50,6 +50,9 @@ class GRADLOOM_API Files {
 
   /// Fails if an output is an input or another output, through links too, or cannot be written. It makes nothing.
   void check() const;
+  /// Makes the folders that are filled. When the result is destroyed, it removes those of them that it made and that
+  /// are still empty, so that a job which is refused leaves nothing behind.
+  [[nodiscard]] std::shared_ptr<void> make_folders() const;
 
  private:
   class Checker;

@@ -40,6 +40,23 @@ fs::path first_missing(fs::path path) {
   return path;
 }
 
+struct NewFolders {
+  NewFolders() = default;
+  NewFolders(const NewFolders&) = delete;
+  NewFolders& operator=(const NewFolders&) = delete;
+  ~NewFolders() {
+    for (; !paths.empty(); paths.pop_back()) {
+      try {
+        // A run that began at the same moment may have taken the folder for its checkpoints.
+        if (const std::shared_ptr<void> lock = os::lock_folder(paths.back())) fs::remove(paths.back());
+      } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is not empty, or it is gone
+      }
+    }
+  }
+
+  std::vector<fs::path> paths;  // each after its parent
+};
+
 }  // namespace
 
 class Files::Checker {
@@ -224,5 +241,19 @@ Files& Files::uses(const TrainOptions& options) {
 }
 
 void Files::check() const { Checker(entries_).run(); }
+
+std::shared_ptr<void> Files::make_folders() const {
+  auto made = std::make_shared<NewFolders>();
+  for (const Entry& entry : entries_) {
+    if (entry.use != Use::kFilled) continue;
+    fs::path folder;
+    for (const fs::path& name : fs::path(entry.path)) {
+      std::error_code error;
+      if (!is_folder(folder /= name) && fs::create_directory(folder, error)) made->paths.push_back(folder);
+      gradloom::check(!error, "cannot make the folder {}: {}", entry.path, error.message());
+    }
+  }
+  return made;
+}
 
 }  // namespace gradloom

@@ -38,9 +38,6 @@ Ints steps_in(const std::string& folder) {
 }
 
 std::shared_ptr<void> lock(const std::string& folder) {
-  std::error_code error;
-  fs::create_directories(folder, error);
-  check(!error, "cannot use {} for checkpoints: {}", folder, error.message());
   auto held = with_context(strf("cannot use {} for checkpoints", folder), [&] { return os::lock_folder(folder); });
   check(held != nullptr, "another run is using {}; wait for it to end, or give --checkpoint another folder", folder);
   return held;

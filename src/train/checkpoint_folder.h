@@ -18,7 +18,7 @@ std::optional<FoundCheckpoint> find_checkpoint(const std::string& folder, const 
 // Keeps other runs out of the folder for as long as it lives.
 class CheckpointFolder {
  public:
-  // Fails if the folder cannot be written, is in use, or holds checkpoints that are not to be resumed.
+  // The folder must exist. Fails if it cannot be written, is in use, or holds checkpoints that are not to be resumed.
   explicit CheckpointFolder(const Checkpoints& options);
 
   // Removes what a killed run left, and sets aside the checkpoints after this step, which must be damaged.

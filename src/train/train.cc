@@ -352,6 +352,7 @@ TrainResult train(Model& model, const Dataset& data, const Dataset& validation, 
     const TrainOptions own = options_for(rank, options);
     const Observer told = rank.is_first_in_process() ? observer : Observer();
     if (rank.is_first()) Files().reads(model).reads(data).reads(validation).uses(own).check();
+    const std::shared_ptr<void> folders = Files().uses(own).make_folders();
     std::optional<CheckpointFolder> folder;
     if (!own.checkpoints.folder.empty()) folder.emplace(own.checkpoints);
 

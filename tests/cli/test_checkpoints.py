@@ -300,6 +300,15 @@ def test_another_model_or_other_data_is_refused(cli):
     cli.fails(command, "the model's graph")
 
 
+def test_a_refused_run_leaves_no_folder(cli: Cli) -> None:
+    Path("kept").mkdir()
+    before = sorted(Path().rglob("*"))
+    cli.fails(f"{TRAIN} --checkpoint a/run/ --tensorboard a/board --dump kept/ir --freeze nothing", "nothing")
+    cli.fails(f"{TRAIN} --checkpoint run --tensorboard run --dump kept --freeze nothing", "nothing")
+    cli.fails("eval model.onnx --data data.npz --loss cross-entropy --output nothing --dump ir", "nothing")
+    assert sorted(Path().rglob("*")) == before
+
+
 def test_how_a_run_is_computed_may_change(cli):
     expected = cli.train(f"{LOSS} --batch-norm frozen --steps 8").weights
     cli(f"{TRAIN} --checkpoint run --batch-norm frozen --steps 4")
