@@ -37,7 +37,7 @@ std::vector<DataSource> validation_sources(const Request& request) {
 }
 
 // The training data and the validation data may have different forms, and an option may then serve only the other.
-// Those for images may not, since both must be prepared alike.
+// Options for images are never dropped, since both sets must be prepared alike.
 DataOptions options_for(const std::vector<DataSource>& own, const std::vector<DataSource>& other, DataOptions options) {
   const auto serves_other = [&](const auto& reads) {
     return std::ranges::none_of(own, reads) && std::ranges::any_of(other, reads);

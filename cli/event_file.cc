@@ -10,8 +10,6 @@
 #include <filesystem>
 #include <fstream>
 
-#include "log.h"
-
 namespace gradloom::cli {
 namespace {
 
@@ -97,8 +95,7 @@ void EventFile::finish() const {
   if (file_) file_->check_kept();
 }
 
-void EventFile::add(std::int64_t step, const std::string& group,
-                    const std::vector<std::pair<std::string, double>>& scalars) {
+void EventFile::add(std::int64_t step, const std::string& group, const Scalars& scalars) {
   if (!file_) {
     const std::string beginning = first_record();
     record_.claim(beginning);
@@ -112,17 +109,6 @@ void EventFile::add(std::int64_t step, const std::string& group,
     summary.AddLengthDelimited(kValue, serialized(value));
   }
   file_->add(event_record(step, kSummary, serialized(summary)));
-}
-
-void EventFile::add_step(const Progress& progress) {
-  std::vector<std::pair<std::string, double>> scalars = {
-      {"loss", progress.loss}, {"lr", progress.learning_rate}, {"seconds", progress.seconds}};
-  if (progress.loss_scale) scalars.emplace_back("loss_scale", *progress.loss_scale);
-  add(progress.step, "train", scalars);
-}
-
-void EventFile::add_validation(const Progress& progress, const Metrics& metrics) {
-  add(progress.step, "val", by_name(metrics));
 }
 
 }  // namespace gradloom::cli

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "gradloom/train.h"
-#include "run_record.h"
-#include "system.h"
+#include "log.h"
 
 namespace gradloom::cli {
 
@@ -16,12 +14,12 @@ class EventFile {
 
   // Takes over the newest file that is this run's, with its events up to this step.
   void resume(std::int64_t step);
-  void add_step(const Progress& progress);
-  void add_validation(const Progress& progress, const Metrics& metrics);
+  void add_step(const Progress& progress) { add(progress.step, "train", by_name(progress)); }
+  void add_validation(const Progress& progress, const Metrics& metrics) { add(progress.step, "val", by_name(metrics)); }
   void finish() const;
 
  private:
-  void add(std::int64_t step, const std::string& group, const std::vector<std::pair<std::string, double>>& scalars);
+  void add(std::int64_t step, const std::string& group, const Scalars& scalars);
 
   RunRecord& record_;
   std::string path_;

@@ -32,9 +32,9 @@ void Log::add(const std::string& line) {
 }
 
 void Log::add_step(const Progress& progress) {
-  Json line = {
-      {"step", progress.step}, {"loss", progress.loss}, {"lr", progress.learning_rate}, {"seconds", progress.seconds}};
-  if (progress.loss_scale) line.update({{"loss_scale", *progress.loss_scale}, {"skipped", progress.skipped}});
+  Json line = {{"step", progress.step}};
+  for (const auto& [name, value] : by_name(progress)) line[name] = value;
+  if (progress.loss_scale) line["skipped"] = progress.skipped;
   add(line.dump() + '\n');
 }
 
@@ -44,8 +44,14 @@ void Log::add_validation(const Progress& progress, const Metrics& metrics) {
   add(line.dump() + '\n');
 }
 
-std::vector<std::pair<std::string, double>> by_name(const Metrics& metrics) {
-  std::vector<std::pair<std::string, double>> values = {{"loss", metrics.loss}};
+Scalars by_name(const Progress& progress) {
+  Scalars scalars = {{"loss", progress.loss}, {"lr", progress.learning_rate}, {"seconds", progress.seconds}};
+  if (progress.loss_scale) scalars.emplace_back("loss_scale", *progress.loss_scale);
+  return scalars;
+}
+
+Scalars by_name(const Metrics& metrics) {
+  Scalars values = {{"loss", metrics.loss}};
   if (metrics.accuracy) values.emplace_back("accuracy", *metrics.accuracy);
   if (metrics.mean_iou) values.emplace_back("mean_iou", *metrics.mean_iou);
   if (metrics.top_k_accuracy) values.emplace_back("top_k_accuracy", *metrics.top_k_accuracy);

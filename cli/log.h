@@ -29,8 +29,11 @@ class Log {
   std::optional<AppendOnlyFile> file_;
 };
 
-// Those that were measured, under the names that every output gives them.
-std::vector<std::pair<std::string, double>> by_name(const Metrics& metrics);
+using Scalars = std::vector<std::pair<std::string, double>>;
+
+// The figures that were measured, under the names that every output gives them.
+Scalars by_name(const Progress& progress);
+Scalars by_name(const Metrics& metrics);
 std::string to_json(const Metrics& metrics);
 
 }  // namespace gradloom::cli

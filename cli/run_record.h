@@ -18,9 +18,9 @@ class RunRecord {
   bool has_checkpoint() const { return has_checkpoint_; }
   bool is_stored() const { return is_stored_; }
 
-  // Whether the file is this run's. Checkpoints that came without a record are taken at their word.
+  // Whether the file is this run's. If the folder has checkpoints but no record, any file is taken to be.
   bool knows(const std::string& path) const;
-  // Records that a file which begins like this is this run's. It comes before the file does.
+  // Records that a file which begins like this is this run's. Call it before writing the file.
   void claim(std::string_view beginning);
   void save();
 

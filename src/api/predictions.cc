@@ -73,11 +73,8 @@ std::vector<Tensor> columns_of(const Tensor& array) {
 void add_columns(const Tensor& array, const std::string& prefix, const Strings& names, Columns& table) {
   const std::vector<Tensor> columns = columns_of(array);
   for (size_t i = 0; i < columns.size(); ++i) {
-    const bool is_named = names.size() == columns.size();
-    table.push_back({is_named             ? prefix + "_" + names[i]
-                     : columns.size() > 1 ? strf("{}_{}", prefix, i)
-                                          : prefix,
-                     columns[i]});
+    const std::string numbered = columns.size() > 1 ? strf("{}_{}", prefix, i) : prefix;
+    table.push_back({names.size() == columns.size() ? prefix + "_" + names[i] : numbered, columns[i]});
   }
 }
 

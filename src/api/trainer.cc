@@ -118,7 +118,23 @@ class Trainer::State {
     return renewed;
   }
 
-  void load(const Checkpoint& checkpoint, const std::string& path);
+  void load(const Checkpoint& checkpoint, const std::string& path) {
+    with_context(path, [&] {
+      check_same(without_loop(checkpoint.identity), without_loop(identity), "",
+                 "Give the trainer that model and those options");
+      for (const StateKey& key : replaced) {
+        check(checkpoint.state.contains(key),
+              "it needs the file's own '{}', which has been set since; use a new trainer", key.parameter);
+      }
+      restore_state(checkpoint, workspace.state());
+    });
+    // What an optimizer had not yet made when the checkpoint was taken starts as zeros.
+    for (auto& [key, tensor] : workspace.state()) {
+      const bool is_weight = key.kind == StateKey::Kind::kWeight;
+      if (is_weight && checkpoint.state.contains(key)) replaced.insert(key);
+      if (!is_weight && !checkpoint.state.contains(key)) std::memset(tensor.data(), 0, tensor.bytes());
+    }
+  }
 
   // Those that are in the state: not the constants that are folded into the programs.
   Arrays weights() {
@@ -226,24 +242,6 @@ void Trainer::load_checkpoint(const std::string& path) {
     (renewed ? *renewed : *own).load(checkpoint, path);
   }
   if (renewed) state_ = std::move(renewed);
-}
-
-void Trainer::State::load(const Checkpoint& checkpoint, const std::string& path) {
-  with_context(path, [&] {
-    check_same(without_loop(checkpoint.identity), without_loop(identity), "",
-               "Give the trainer that model and those options");
-    for (const StateKey& key : replaced) {
-      check(checkpoint.state.contains(key), "it needs the file's own '{}', which has been set since; use a new trainer",
-            key.parameter);
-    }
-    restore_state(checkpoint, workspace.state());
-  });
-  // What an optimizer had not yet made when the checkpoint was taken starts as zeros.
-  for (auto& [key, tensor] : workspace.state()) {
-    const bool is_weight = key.kind == StateKey::Kind::kWeight;
-    if (is_weight && checkpoint.state.contains(key)) replaced.insert(key);
-    if (!is_weight && !checkpoint.state.contains(key)) std::memset(tensor.data(), 0, tensor.bytes());
-  }
 }
 
 Model Trainer::model() const { return ModelAccess::make(State::use(*this)->network.trained_model(/*is_copy=*/true)); }

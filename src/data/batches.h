@@ -9,9 +9,9 @@ namespace gradloom::data {
 struct BatchOptions {
   int64_t samples;
   int64_t batch_size;
-  bool shuffle;
-  bool drop_last;
-  std::uint64_t seed;
+  bool shuffle = false;
+  bool drop_last = false;
+  std::uint64_t seed = 0;
 };
 
 // The order in which samples are visited. It is a pure function of the step, so a run can resume anywhere. Steps count

@@ -6,7 +6,7 @@
 
 namespace gradloom::data {
 
-// A sound array of strings, objects or the like.
+// The error for an intact array of strings, objects or the like.
 class NotNumbers : public Error {
  public:
   using Error::Error;

@@ -10,7 +10,7 @@ namespace gradloom::data {
 // In place of an epoch: the samples as they are, with no augmentation.
 constexpr int64_t kPlain = -1;
 
-// Which sample one is, to the user.
+// Where a sample came from, for messages.
 struct Origin {
   std::string kind;  // "sample", "row" or "file"
   std::string name;  // a number, or a path within the folder
@@ -28,7 +28,7 @@ class Samples {
   // Writes those samples one after another, converted to `dtype`.
   using Read = std::function<void(std::span<const int64_t> samples, int64_t epoch, DType dtype, std::byte* out)>;
 
-  // `is_decoded` says that reading is dear, and gives only sound values.
+  // `is_decoded` says that reading is slow, and gives only finite values.
   Samples(Type type, Read read, Locate locate, bool is_decoded = false);
   // Reading these allocates nothing.
   Samples(const StoredArray& array, Locate locate);
@@ -66,5 +66,10 @@ class Samples {
 };
 
 using NamedSamples = std::map<std::string, Samples>;
+
+// The samples that are kept and those that are held out, each in their order. The whole is cut into as many stretches
+// as are to be held out, and one sample is drawn from each, so data that is sorted by class gives each class its share.
+// There must be two samples at least.
+std::pair<Samples, Samples> split(const Samples& samples, double fraction, std::uint64_t seed);
 
 }  // namespace gradloom::data

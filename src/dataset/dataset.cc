@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "data/holdout.h"
+#include "data/samples.h"
 #include "dataset/dataset_access.h"
 #include "gradloom/files.h"
 

@@ -67,7 +67,7 @@ class Reader {
   Dataset read(const std::vector<DataSource>& sources) {
     try {
       add_all(sources);
-    } catch (const Error&) {  // it may come of the answer that was assumed
+    } catch (const Error&) {  // the cause may be the answer that was assumed
       if (content_.questions.empty()) throw;
       content_ = {.questions = content_.questions};
     }
@@ -114,7 +114,7 @@ class Reader {
   void notify(const std::string& message) const {
     if (options_.notify) options_.notify(message);
   }
-  // What holds for the data that this is like has been told already.
+  // For a note that would only repeat what was said of the training data.
   void notify_once(const std::string& message) const {
     if (!options_.like) notify(message);
   }
@@ -123,7 +123,7 @@ class Reader {
     return loss_ != nullptr && !content_.arrays.contains("target") && !masks_.contains("target");
   }
 
-  // A folder for a target does, and so does one for an input of labels, beside another folder.
+  // A folder holds masks if it is given for a target, or for an input of labels beside a folder of images.
   bool holds_masks(const DataSource& source, const std::vector<DataSource>& sources) const {
     if (!is_folder(source) || source.name.empty()) return false;
     const bool is_beside_images = std::ranges::count_if(sources, is_folder) > 1;
@@ -210,7 +210,7 @@ class Reader {
     for (const auto& [name, array] : arrays) add(name, {array, locate}, source);
   }
 
-  // Not what was asked already, of another folder or of the data that this is like.
+  // Leaves out a question that was asked already, of another folder or of the training data.
   void ask_of_images(Question question) {
     const Dataset like = options_.like.value_or(Dataset());
     const std::vector<Question> asked = chain(content_.questions, DatasetAccess::content_of(like).questions);

@@ -15,7 +15,7 @@ Type assumed_type(const Port& port, const Network& network) {
   return {*port.dtype, shape};
 }
 
-// Labels are the ignored one, which suits any classes.
+// Every label is the ignored one, which is valid for any number of classes.
 Tensor assumed_target(const Loss& loss, const Type& output) {
   if (!has_classes(loss) || loss.kind == "bce" || output.rank() == 0) return zeros(output);
   // Images have their classes first, and sequences last.

@@ -5,8 +5,8 @@
 
 namespace gradloom {
 
-// Whether it may be an initializer. Those train when the model is read again, which must not happen to a running
-// statistic, or to a weight that a shape was computed from. `specialized` is as in Forward.
+// Whether a weight may be written as an initializer. Initializers train when the model is read again, which must not
+// happen to a running statistic, or to a weight that a shape was computed from. `specialized` is as in Forward.
 bool stays_a_weight(const Weight& weight, const onnx::Names& specialized);
 
 // Makes a run of the `outputs` fail unless each array that the graph was specialised on has the batch's contents.

@@ -26,10 +26,10 @@ void read_totals(const BatchPart& part, StepGraph& step, Forward& forward) {
   }
 }
 
+void add_to(StepGraph& step, const StateKey& key, Value term) { step.write(key, step.read(key, term.type()) + term); }
+
 void add_to_totals(StepGraph& step, const Forward& forward, const Values& outputs) {
-  for (const auto& [key, output] : forward.totals) {
-    step.write(key, step.read(key, outputs[output].type()) + outputs[output]);
-  }
+  for (const auto& [key, output] : forward.totals) add_to(step, key, outputs[output]);
 }
 
 void clear_totals(Workspace& workspace) {

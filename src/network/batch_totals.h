@@ -13,6 +13,9 @@ class IndivisibleLoss : public UsageError {
   IndivisibleLoss(const std::string& loss, const std::string& reason);
 };
 
+// Adds a term to a sum in the state.
+void add_to(StepGraph& step, const StateKey& key, Value term);
+
 // Settles the marked sums of the forward graph, and has it read the totals that it then needs.
 void read_totals(const BatchPart& part, StepGraph& step, Forward& forward);
 // `outputs` are those of the forward graph.

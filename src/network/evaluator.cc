@@ -55,8 +55,7 @@ Metrics metrics_of(const std::vector<Forward::Terms>& losses, const Sums& sums) 
 }  // namespace
 
 data::BatchOrder in_order(const Feed& feed, int64_t batch_size) {
-  return data::BatchOrder(
-      {.samples = feed.samples(), .batch_size = batch_size, .shuffle = false, .drop_last = false, .seed = 0});
+  return data::BatchOrder({.samples = feed.samples(), .batch_size = batch_size});
 }
 
 Value count_steps(StepGraph& step, const StateKey& key) {

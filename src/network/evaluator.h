@@ -13,7 +13,7 @@ class Evaluator {
   // Compiles, so that a fault in the data shows before any training.
   Evaluator(const Network& network, const Dataset& data, Workspace& workspace);
 
-  // Other data, in place of that.
+  // Replaces the data, and keeps the compiled programs.
   void take(const Dataset& data);
   Metrics run();
 
@@ -33,7 +33,7 @@ class Evaluator {
   Workspace& workspace_;
   Feed feed_;
   data::BatchOrder order_;
-  bool joins_batches_ = false;  // into one, as far as the losses can tell
+  bool joins_batches_ = false;  // whether the losses see all the batches as parts of one
   bool reads_totals_ = false;
   std::vector<Forward::Terms> losses_;
   Program count_;

@@ -78,7 +78,8 @@ void* row_in(void* memory, const LoadedBatch& loaded, size_t array, int64_t row)
   return static_cast<std::byte*>(memory) + loaded.batch.types[array].bytes() / loaded.samples * row;
 }
 
-// One of the loader's. The register orders the threads, and on a device events order the lanes in the same way.
+// Room for one batch, which the loader fills while the step reads another. The register keeps those two threads in
+// order. On a device, events keep the copies and the kernels in the same order.
 class Slot {
  public:
   Slot(LoadedBatch made, Device& device)

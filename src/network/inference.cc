@@ -33,7 +33,7 @@ int64_t Inference::choose_batch_size(const Dataset& data) {
   return treats_samples_alone(network_.feed(data, true)) ? network_.batch_size() : 0;
 }
 
-// Re-batching is the proof.
+// If the model can be re-batched, its samples do not mix, so running them in batches changes nothing.
 bool Inference::treats_samples_alone(const Feed& feed) {
   Builder builder;
   onnx::ImportRequest request = {.outputs = names_, .key = builder.input({DType::kU64, {}})};

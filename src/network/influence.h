@@ -13,7 +13,7 @@ namespace gradloom {
 struct Hiding {
   std::optional<double> value;  // of the mask, that hides a position from the others
   bool blanks = false;          // it hides that position's input from its own output too
-  bool has_positions = true;    // the output has
+  bool has_positions = true;    // false if the output has no axis of positions
 };
 // What the input `mask`, which holds zeros and `other`, does to one of the `sequences`.
 std::optional<Hiding> try_mask(const onnx::Model& model, const std::string& output, const data::NamedSamples& arrays,

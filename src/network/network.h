@@ -8,6 +8,7 @@
 #include "network/positions.h"
 #include "onnx/evidence/sample_axes.h"
 #include "onnx/import/import.h"
+#include "ranks/arrangement.h"
 #include "training/loss.h"
 
 namespace gradloom {
@@ -22,10 +23,10 @@ struct Forms {
   static Forms inference() { return {onnx::Form::kInference, onnx::Form::kInference, true}; }
 };
 
-// What a network is made for, besides its options.
+// What the caller will do with a network, which decides what the network must find out.
 struct Circumstances {
   bool takes_arrays_whole = false;  // so that it need not know where their samples are
-  bool lists_questions = false;     // where others stop at them
+  bool lists_questions = false;     // instead of failing with OpenQuestions
   onnx::Precedent precedent;
   // What training would train, where `grad` differentiates by other parameters. The layers' modes follow this.
   std::optional<Tuning> training;
@@ -60,6 +61,12 @@ struct Forward {
   onnx::Names caveats;  // why this part of a batch may not give its share of the whole batch's result
 };
 
+// What each input of the graph is. The first so many are the batch's arrays.
+InputKinds kinds_of(const Forward& forward, size_t arrays);
+
+// Places the layers in the stages of a pipeline. A weight that several stages read becomes an input for each.
+void place_in_stages(Forward& forward, const Arrangement& arrangement);
+
 class Network {
  public:
   // Without losses, it gives the model's outputs. It puts the weights in the workspace's state. An input that `data`
@@ -68,17 +75,17 @@ class Network {
           const Dataset& data, const RunOptions& options, Workspace& workspace,
           const Circumstances& circumstances = {});
 
-  // As it is imported, with the defaults and whatever the losses need added.
+  // The model as it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
-  // Without those additions, and with the weights that the state holds, or their averages. Unless it is a copy,
-  // LoRA's factors are merged in place, so nothing may be run after this.
+  // The model to write: without those additions, and with the weights that the state holds, or their averages. Unless
+  // it is a copy, LoRA's factors are merged in place, so nothing may be run after this.
   onnx::Model trained_model(bool is_copy = false) const;
   // The same weights, with other losses, or for data that leaves other inputs to their defaults.
   Network rebound(const Objective& objective, const Dataset& data) const;
   // The same network without its losses, giving these tensors of the model instead.
   Network giving(onnx::Names tensors) const;
   const std::vector<Loss>& losses() const { return losses_; }
-  // Whether a model computes one of them.
+  // Whether one of the losses is computed by the model, or by a loss model.
   bool has_own_loss() const { return loss_model_ || !std::ranges::all_of(losses_, needs_target); }
   const std::vector<Weight>& weights() const { return weights_; }
   const LayerModes& modes() const { return modes_; }
@@ -109,11 +116,11 @@ class Network {
   void check_targets(const Feed& feed) const;
   // Tells the user of labels that are all ignored.
   void inspect_labels(const Feed& feed) const;
-  // Tells the user of a value that the loss has only when it reads the wrong tensor.
+  // Warns of a negative nll, which shows that the loss reads the wrong tensor.
   void inspect_loss(double loss) const;
   // The same, but it first fails on a loss that is not finite.
   void check_loss_value(double loss) const;
-  // Tells the user, unless it has already.
+  // Gives the user a note. The same note is given only once.
   void notify(const std::string& message) const { inquiry_->notify(message); }
 
  private:
@@ -156,7 +163,7 @@ class Network {
   std::optional<onnx::Model> loss_model_;
   int64_t top_k_;
   onnx::Names stop_gradient_;
-  onnx::Names detached_;  // in the source
+  onnx::Names detached_;  // the tensors that the model's source code detaches
   LayerModes modes_;
   Forms training_forms_ = Forms::inference();
   onnx::Precedent precedent_;

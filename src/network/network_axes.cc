@@ -21,7 +21,7 @@ Ints former_axes(const onnx::OutputAxis& output, int64_t rank) {
   return chain(Ints{output.axis}, axes);
 }
 
-// Those along which the soft labels of the first sample sum to one.
+// The axes along which the soft labels of the first sample sum to one.
 Ints axes_of_distributions(const data::Samples& target, const Ints& axes) {
   const Shape shape = chain(Shape{1}, sublist(target.shape(), 1));
   std::vector<double> values(target.sample_size());

@@ -55,7 +55,7 @@ void Network::check_class_names(const Dataset& data, const Type& scores, const L
   inquiry_->ask(question);
 }
 
-// Everything that reads the array must.
+// NaN stands for a missing value only if everything that reads the array deals with it.
 bool Network::handles_missing(const std::string& array) const {
   const auto is_target = [&](const Loss& loss) { return needs_target(loss) && loss.target == array; };
   if (std::ranges::any_of(losses_, is_target)) return false;

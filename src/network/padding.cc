@@ -60,7 +60,7 @@ class Finder {
   static bool is_named(const std::string& name) { return onnx::has_part(name, {"mask", "Mask"}); }
   bool is_input(const std::string& name) const { return onnx::has(s_.inputs, name); }
 
-  // As a model that finds the padding itself does.
+  // A model that finds the padding by itself compares its token ids with 0.
   bool is_compared_with_zero(const std::string& name) const {
     return std::ranges::any_of(uses_.of(name), [&](const onnx::Use& use) {
       const std::optional<Tensor> other =
@@ -106,7 +106,7 @@ class Finder {
     return gaps;
   }
 
-  // No sample is all padding.
+  // Prefers the reading under which no sample is all padding.
   Gaps likeliest_gaps(const std::string& name) const {
     const Gaps zeros = gaps_of(name, kPadsWithZero);
     const Gaps others = gaps_of(name, kPadsWithOthers);

@@ -26,7 +26,7 @@ struct Sequences {
 struct Padding {
   // It has a number for each position, or for each pair of a reader and a position, or else a length for each sample.
   std::string mask;
-  bool is_zero = true;  // or else all that is not zero
+  bool is_zero = true;  // whether zeros mark the padding, or else all other values do
 
   // For each position of some_rows(), whether it counts.
   Flags counted_in(const data::Samples& array, int64_t length) const;

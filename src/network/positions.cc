@@ -11,7 +11,7 @@ using data::Samples;
 
 bool takes_classes(const Loss& loss) { return loss.kind == "cross-entropy" || loss.kind == "nll"; }
 
-// Those of some_rows(), which may be one-hot. Empty if the array holds anything else.
+// The token ids in some_rows(), which may be stored one-hot. Empty if the array holds anything else.
 std::vector<double> tokens_in(const Samples& array) {
   // A one-hot array is for a small vocabulary, and a larger one is not worth reading.
   constexpr int64_t kLargestOneHot = 1 << 17;

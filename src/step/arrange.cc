@@ -1,6 +1,5 @@
 #include "step/arrange.h"
 
-#include "network/staging.h"
 #include "shard/assignment.h"
 
 namespace gradloom {

@@ -7,7 +7,7 @@
 
 namespace gradloom {
 
-// Looks at the step for such a batch. Fails if the layout does not fit the model.
+// Chooses the stages and the splits by tracing the step for such a batch. Fails if the layout does not fit the model.
 Arrangement arrange(const Network& network, const TrainOptions& options, const Batch& batch,
                     const Workspace& workspace);
 

@@ -56,7 +56,7 @@ struct Search {
     return trial;
   }
 
-  // As the fullest rank finds it, but as slow as the slowest.
+  // The step takes the memory of the fullest rank, and the time of the slowest.
   Trial try_parts(int64_t parts, int64_t in_flight) const {
     const Mesh& mesh = workspace.position().mesh;
     std::vector<Trial> ranks;

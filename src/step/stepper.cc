@@ -27,8 +27,6 @@ const StateKey kLossSumKey = {StateKey::Kind::kLossSum};
 // The steps that were not skipped.
 const StateKey kUpdates = StateKey::of_run("updates");
 
-void add_to(StepGraph& step, const StateKey& key, Value term) { step.write(key, step.read(key, term.type()) + term); }
-
 // Reads a sum over the batch's parts, and clears it for the next batch.
 Value take(StepGraph& step, const StateKey& key, const Type& type) {
   step.write(key, full(step.builder(), type, 0));

@@ -30,7 +30,7 @@ class Stepper {
   // `steps` is the length of the run, which the schedule needs.
   Stepper(const Network& network, const TrainOptions& options, int64_t steps, Workspace& workspace);
 
-  // Puts in the state what does not start as zeros, unless it is there, and the count of steps.
+  // Adds the count of steps, the loss scale and the averages to the state, unless they are there.
   static void start(const Network& network, const TrainOptions& options, Workspace& workspace);
 
   // Chooses the parts that keep such a batch, and the validation data, within the memory budget, if there is one. Only
@@ -51,7 +51,7 @@ class Stepper {
     std::array<Cost, kPhases> phases;
     LinkBytes links;
   };
-  // As prepare, but in the parts that there are, and telling the user nothing of those.
+  // Compiles as `prepare` does, but gives no notes on the micro-batches, since it may be only a trial.
   Estimate estimate(const LoadedBatch& loaded);
   // The ways in which the parts that are prepared may compute something other than the whole batch would.
   const std::set<std::string>& caveats() const { return caveats_; }

@@ -22,7 +22,7 @@ class BestSoFar {
   std::optional<TrainResult::Best> finish(int64_t step);
 
  private:
-  // Its loss is of use only if its step is not 0.
+  // A step of 0 means that there is no record yet.
   struct Record {
     int64_t& step;
     double& loss;

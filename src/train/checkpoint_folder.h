@@ -23,7 +23,7 @@ class CheckpointFolder {
 
   // Removes what a killed run left, and sets aside the checkpoints after this step, which must be damaged.
   void start_after(int64_t step) const;
-  // Only then are the oldest removed.
+  // Writes the checkpoint, and only then removes the oldest.
   void add(const Checkpoint& checkpoint) const;
 
  private:

@@ -117,7 +117,7 @@ void add_labels(const std::string& prefix, const onnx::Model& model, const Netwo
 }
 
 // Whether the validation data can change the weights that a run ends with.
-bool heeds(const Validation& validation) { return validation.patience || validation.keep_best; }
+bool affects_result(const Validation& validation) { return validation.patience || validation.keep_best; }
 
 // The options whose effect is known only once the run is compiled, or that matter only beside others.
 void add_effects(const TrainOptions& options, const TrainingSetup& training, Identity& identity) {
@@ -248,7 +248,7 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   add_effects(options, training, identity);
   add_data("data/training/", network, feed, identity);
   add_labels("labels/training/", model, network, feed, identity);
-  if (heeds(options.validation)) {
+  if (affects_result(options.validation)) {
     const Feed held_out = network.feed(validation, false);
     add_data("data/validation/", network, held_out, identity);
     add_labels("labels/validation/", model, network, held_out, identity);
@@ -285,7 +285,7 @@ Identity identify_work(const Identity& run, const TrainOptions& options, const T
     identity["the fit to the memory budget, which depends on --threads,"] =
         strf("{} micro-batches, {} at once", fit->parts, std::min(fit->parts, fit->in_flight));
   }
-  if (!validation.empty() && !heeds(options.validation)) {
+  if (!validation.empty() && !affects_result(options.validation)) {
     add_data("data/validation/", network, network.feed(validation, false), identity);
   }
   identity.insert(run.begin(), run.end());

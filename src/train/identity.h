@@ -8,7 +8,7 @@ namespace gradloom {
 // Each fact as text, under a key such as "option/--lr" or "model/weight/NAME". Checkpoints store these.
 using Identity = std::map<std::string, std::string>;
 
-// That a run began before there were questions, and so keeps the choices that its weights show.
+// Marks a run that began under a release which asked no questions. It keeps the choices that its saved weights show.
 constexpr const char* kPrecedentKey = "run/precedent";
 // Whether the run is such a one, with that key or from before it.
 bool is_from_earlier_release(const Identity& identity);

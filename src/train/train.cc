@@ -39,7 +39,7 @@ class Stopwatch {
   Clock::time_point last_ = Clock::now();
 };
 
-// The back end, inside those that watch it. A run that wants neither pays nothing.
+// The back end, wrapped in the NaN finder and the profiler if they are asked for. A run without them pays nothing.
 struct Instruments {
   Instruments(const TrainOptions& options, const Observer& observer, Rank& rank)
       : backend(open_backend(options.run, &rank)),
@@ -79,7 +79,7 @@ Choices share_choices(const std::optional<FoundCheckpoint>& found, const onnx::M
   return {std::set(names.begin(), names.end()), static_cast<LayerMode>(head[1]), static_cast<LayerMode>(head[2])};
 }
 
-// One rank's. All the ranks take the same steps, and the first alone keeps checkpoints.
+// The loop of one rank. All the ranks take the same steps, and the first alone keeps checkpoints.
 class TrainingLoop {
  public:
   // `folder` is null if this rank keeps no checkpoints.

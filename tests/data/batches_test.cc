@@ -6,7 +6,7 @@
 
 #include "base/lists.h"
 #include "base/tensor.h"
-#include "data/holdout.h"
+#include "data/samples.h"
 
 namespace gradloom::data {
 namespace {

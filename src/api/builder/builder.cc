@@ -26,12 +26,6 @@ onnx::AttributeDef attribute_of(onnx::GraphDef graph) {
   return std::make_shared<const onnx::GraphDef>(std::move(graph));
 }
 
-std::vector<Probes> probes_of(const ModelDraft& draft, const Symbols& symbols) {
-  std::vector<Probes> types;
-  for (const Symbol& symbol : symbols) types.push_back(draft.probes(symbol));
-  return types;
-}
-
 }  // namespace
 
 Symbol operator-(const Symbol& x) { return ModelDraft::of(x).add("Neg", {x}); }
@@ -64,20 +58,18 @@ Symbols ModelBuilder::op(const std::string& type, const Symbols& inputs, const N
   onnx::NodeDef node = {.domain = dot == std::string::npos ? "" : type.substr(0, dot), .op_type = type.substr(dot + 1)};
   for (const auto& [name, attribute] : attributes) {
     node.attributes[name] = std::visit([](const auto& value) { return onnx::AttributeDef(value); }, attribute);
-  }
-  for (auto& [name, attribute] : node.attributes) {
-    if (auto* tensor = std::get_if<Tensor>(&attribute)) *tensor = tensor->clone();
+    if (auto* tensor = std::get_if<Tensor>(&node.attributes[name])) *tensor = tensor->clone();
   }
   return draft_->add(std::move(node), inputs, outputs);
 }
 
 Symbols ModelBuilder::call(const std::string& name, const Symbols& arguments, const Body& body) {
-  return draft_->whole_or_not([&] { return draft_->call(name, arguments, body); });
+  return draft_->atomically([&] { return draft_->call(name, arguments, body); });
 }
 
 Symbols ModelBuilder::branch(const Symbol& condition, const std::function<Symbols()>& then,
                              const std::function<Symbols()>& otherwise) {
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     const onnx::GraphDef first = draft_->subgraph({}, [&](const Symbols& /*none*/) { return then(); });
     const onnx::GraphDef second = draft_->subgraph({}, [&](const Symbols& /*none*/) { return otherwise(); });
     const auto types = [](const onnx::GraphDef& graph) {
@@ -95,14 +87,14 @@ Symbols ModelBuilder::branch(const Symbol& condition, const std::function<Symbol
 }
 
 Symbols ModelBuilder::scan(const Symbols& carried, const Symbols& scanned, const Body& body, std::int64_t axis) {
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     require(!scanned.empty(), "a scan needs something to scan");
-    std::vector<Probes> rows = probes_of(*draft_, scanned);
+    std::vector<Probes> rows = draft_->probes(scanned);
     for (Probes& row : rows) {
       require(axis >= 0 && axis < row[0].rank(), "{} has no axis {} to scan", row[0], axis);
       for (Type& type : row) type.shape = without(type.shape, {axis});
     }
-    const onnx::GraphDef graph = draft_->subgraph(chain(probes_of(*draft_, carried), rows), body);
+    const onnx::GraphDef graph = draft_->subgraph(chain(draft_->probes(carried), rows), body);
     require(graph.outputs.size() >= carried.size(), "the body gives {} results for {} carried values",
             graph.outputs.size(), carried.size());
     onnx::NodeDef node = {.op_type = "Scan",
@@ -116,10 +108,10 @@ Symbols ModelBuilder::scan(const Symbols& carried, const Symbols& scanned, const
 }
 
 Symbols ModelBuilder::loop(const Symbol& condition, std::int64_t limit, const Symbols& carried, const Body& body) {
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     const Type count = {DType::kI64, {}};
     const std::vector<Probes> inputs =
-        chain(std::vector{Probes{count, count}, draft_->probes(condition)}, probes_of(*draft_, carried));
+        chain(std::vector<Probes>{Probes{count, count}}, draft_->probes(chain(Symbols{condition}, carried)));
     const onnx::GraphDef graph =
         draft_->subgraph(inputs, [&](const Symbols& values) { return body(sublist(values, 2)); });
     require(graph.outputs.size() == carried.size() + 1, "the body gives {} results; expected a condition and {} values",

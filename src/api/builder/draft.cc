@@ -26,8 +26,10 @@ const ModelDraft::ProbeValues& ModelDraft::values_of(const Symbol& symbol) const
   return values_.at(symbol.name());
 }
 
-ModelDraft::Probes ModelDraft::probes(const Symbol& symbol) const {
-  return {values_of(symbol)[0].type(), values_of(symbol)[1].type()};
+std::vector<ModelDraft::Probes> ModelDraft::probes(const Symbols& symbols) const {
+  std::vector<Probes> types;
+  for (const Symbol& symbol : symbols) types.push_back({values_of(symbol)[0].type(), values_of(symbol)[1].type()});
+  return types;
 }
 
 Symbol ModelDraft::symbol(const std::string& name) {
@@ -186,9 +188,7 @@ onnx::GraphDef ModelDraft::subgraph(const std::vector<Probes>& inputs, const Mod
 Symbols ModelDraft::call(const std::string& name, const Symbols& arguments, const ModelBuilder::Body& body) {
   const std::string key = onnx::function_key(kFunctionDomain, name, "");
   if (!model_.functions.contains(key)) {
-    std::vector<Probes> types;
-    for (const Symbol& argument : arguments) types.push_back(probes(argument));
-    const auto graph = std::make_shared<onnx::GraphDef>(subgraph(types, body));
+    const auto graph = std::make_shared<onnx::GraphDef>(subgraph(probes(arguments), body));
     const onnx::Names outside = onnx::NodeDef{.attributes = {{"body", graph}}}.reads();
     const std::set<std::string> captured(outside.begin(), outside.end());
     captures_[key] = {captured.begin(), captured.end()};

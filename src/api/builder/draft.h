@@ -21,7 +21,7 @@ class ModelDraft : public std::enable_shared_from_this<ModelDraft> {
   static ModelDraft& of(const Symbol& symbol);
 
   std::uint64_t seed() const { return seed_; }
-  Probes probes(const Symbol& symbol) const;
+  std::vector<Probes> probes(const Symbols& symbols) const;
 
   Symbol input(const std::string& name, const Type& type);
   Symbol constant(Tensor value);
@@ -39,8 +39,9 @@ class ModelDraft : public std::enable_shared_from_this<ModelDraft> {
   // Runs `work` with these entries in the metadata of all that it adds, and takes all that back if it fails.
   void scope(const onnx::Metadata& entries, const std::function<void()>& work);
 
+  // The same without entries, for work that gives a result.
   template <class Add>
-  auto whole_or_not(const Add& add) {
+  auto atomically(const Add& add) {
     decltype(add()) result;
     scope({}, [&] { result = add(); });
     return result;

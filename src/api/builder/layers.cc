@@ -49,7 +49,7 @@ Symbol ModelBuilder::parameter(const std::string& name, const Shape& shape, Init
 
 Symbol ModelBuilder::linear(const std::string& name, const Symbol& x, std::int64_t features, bool bias) {
   const int64_t inputs = features_of(name, x, -1, 1);
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     const Symbol weight = parameter(name + ".weight", {features, inputs}, for_fan_in(inputs));
     const Symbol y = op("MatMul", {x, op("Transpose", {weight})});
     return bias ? y + parameter(name + ".bias", {features}, for_fan_in(inputs)) : y;
@@ -63,7 +63,7 @@ Symbol ModelBuilder::conv(const std::string& name, const Symbol& x, std::int64_t
   const int64_t axes = x.type().rank() - 2;
   const Shape shape = chain(Shape{channels, inputs / options.groups}, Shape(axes, size));
   const Initializer initializer = for_fan_in(element_count(shape, 1, std::ssize(shape)));
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     Symbols operands = {x, parameter(name + ".weight", shape, initializer)};
     if (options.bias) operands.push_back(parameter(name + ".bias", {channels}, initializer));
     return op("Conv", operands,
@@ -76,14 +76,14 @@ Symbol ModelBuilder::conv(const std::string& name, const Symbol& x, std::int64_t
 
 Symbol ModelBuilder::embedding(const std::string& name, const Symbol& indices, std::int64_t count,
                                std::int64_t features) {
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     return op("Gather", {parameter(name + ".weight", {count, features}, {Initializer::Kind::kNormal}), indices});
   });
 }
 
 Symbol ModelBuilder::layer_norm(const std::string& name, const Symbol& x, double epsilon) {
   const Shape shape = {features_of(name, x, -1, 1)};
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     return op("LayerNormalization",
               {x, parameter(name + ".weight", shape, {.scale = 1}), parameter(name + ".bias", shape, {.scale = 0})},
               {{"epsilon", epsilon}});
@@ -92,7 +92,7 @@ Symbol ModelBuilder::layer_norm(const std::string& name, const Symbol& x, double
 
 Symbol ModelBuilder::batch_norm(const std::string& name, const Symbol& x, double epsilon, double momentum) {
   const Shape shape = {features_of(name, x, 1, 2)};
-  return draft_->whole_or_not([&] {
+  return draft_->atomically([&] {
     Symbols operands = {x};
     for (const auto& [part, value] :
          {std::pair(".weight", 1.0), {".bias", 0}, {".running_mean", 0}, {".running_var", 1}}) {

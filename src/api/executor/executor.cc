@@ -66,11 +66,8 @@ class Executor::State {
     const int64_t end = done_ + std::min(most_kernels, current_->forward_size() - done_);
     // A failure, the monitor's too, abandons the pass.
     TwoPasses& running = *std::exchange(current_, nullptr);
+    if (watched_.empty() && done_ < end) running.forward(results_, pool_.memory.get(), std::exchange(done_, end), end);
     for (; done_ < end; ++done_) {
-      if (watched_.empty()) {
-        running.forward(results_, pool_.memory.get(), std::exchange(done_, end), end);
-        break;
-      }
       running.forward(results_, pool_.memory.get(), done_, done_ + 1);
       for (size_t i = options.outputs.size(); i < results_.size(); ++i) {
         if (running.completer(i) == done_) monitor_(watched_[i - options.outputs.size()], results_[i]);

@@ -20,7 +20,7 @@ struct Codec {
   // Leaves out the pixels, and finds what damage it can without them.
   Decoded (*measure)(Bytes file);
   Decoded (*decode)(Bytes file, const Excess& excess);
-  // Where a format has this, it gives the white of a file that begins and ends as a whole one does.
+  // An optional quick check. If the file begins and ends as an intact one does, it gives the value of white.
   std::optional<int> (*glance)(std::string_view start, std::string_view end) = nullptr;
 };
 

@@ -19,7 +19,8 @@ std::vector<T> numbers_in(std::string text) {
   return Json::parse("[" + text + "]");
 }
 
-void set_scale(ImageOptions& options, double white, std::vector<double> mean, std::vector<double> deviation) {
+void set_scale(ImageOptions& options, std::optional<double> white, std::vector<double> mean,
+               std::vector<double> deviation) {
   options.white = white;
   options.mean = std::move(mean);
   options.deviation = std::move(deviation);
@@ -98,9 +99,7 @@ Description describe_pixels(const std::map<std::string, std::string>& metadata, 
   const Description own = read_metadata(metadata);
   const ImageOptions& stated = own.options;
   if (stated.white || !own.doubt_of_scale.empty()) {
-    options.white = stated.white;
-    options.mean = stated.mean;
-    options.deviation = stated.deviation;
+    set_scale(options, stated.white, stated.mean, stated.deviation);
     description.doubt_of_scale = own.doubt_of_scale;
   }
   if (!stated.size.empty()) {

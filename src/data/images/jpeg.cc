@@ -85,7 +85,7 @@ class JpegDecoder {
     std::longjmp(static_cast<JpegDecoder*>(info->client_data)->exit_, 1);  // NOLINT(*-setjmp-longjmp, cert-err52-cpp)
   }
 
-  // After these warnings libjpeg would make pixels up. Sound photos draw the others.
+  // After these warnings libjpeg would make pixels up. The other warnings come of intact photos too.
   static void warn(j_common_ptr info, int level) {
     const int code = info->err->msg_code;
     const bool loses_pixels =

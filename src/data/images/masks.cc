@@ -100,7 +100,7 @@ int64_t count_alike(const Paths& paths, Size size) {
   return count;
 }
 
-// An array that lies over the prepared images knows nothing of what the usual crop leaves out.
+// An array of the prepared images' size has no values outside the centre crop, where a random crop might fall.
 void check_all_is_seen(const Paths& paths, const ImageRecipe& recipe) {
   for (int64_t image = 0; image < paths.count(); ++image) {
     const View view = choose_view(recipe, size_of_file(paths, image), {});
@@ -110,7 +110,7 @@ void check_all_is_seen(const Paths& paths, const ImageRecipe& recipe) {
   }
 }
 
-// Such as heat maps at a quarter of the size, which cannot be told from a table of other numbers.
+// Refuses a scaled copy of the images, such as a heat map, since it cannot be told from a table of other numbers.
 void check_not_scaled(const Shape& shape, const ImageRecipe& recipe) {
   for (int64_t axis = std::max<int64_t>(1, std::ssize(shape) - 3); axis + 1 < std::ssize(shape); ++axis) {
     check(shape[axis] < 2 || shape[axis] * recipe.width != shape[axis + 1] * recipe.height,

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "base/error.h"
 #include "data/text.h"
 
 namespace gradloom::data {
@@ -61,5 +62,23 @@ std::optional<double> parse_number(std::string_view text) {
 }
 
 bool is_number(std::string_view text) { return !std::isnan(parse_number(text).value_or(NAN)); }
+
+void DecimalEvidence::observe(std::string_view text, const std::function<std::string()>& place) {
+  if (!proof_.empty()) return;
+  const size_t at = text.find_first_of(".,");
+  if (at == std::string_view::npos) return;
+  if (!parse_number(text, other_mark(mark_))) {
+    proof_ = strf("'{}' in {}", text, place());
+  } else if (std::optional<Doubt>& doubt = text[at] == ',' ? comma_ : point_; !doubt) {
+    doubt = {std::string(text), place(), strf("1{}234{}", text[at], separator_ == 0 ? ' ' : separator_)};
+  }
+}
+
+// Those who group thousands with a point write decimals with a comma, and so never separate cells by one.
+std::optional<DecimalEvidence::Doubt> DecimalEvidence::doubt() const {
+  if (!proof_.empty()) return std::nullopt;
+  if (comma_) return comma_;
+  return separator_ == ',' ? std::nullopt : point_;
+}
 
 }  // namespace gradloom::data

@@ -4,8 +4,8 @@
 
 #include "base/lists.h"
 #include "data/classes.h"
-#include "data/tables/decimal_mark.h"
 #include "data/tables/labels.h"
+#include "data/tables/numbers.h"
 #include "data/tables/table_io.h"
 #include "data/tables/totals.h"
 
@@ -15,7 +15,7 @@ namespace {
 // Past this, a double no longer holds every integer.
 constexpr double kLargestExact = 0x1p53 - 1;
 
-// An array in the making.
+// An array that is being collected from its columns.
 struct Gathered {
   std::string name;
   Positions columns;
