@@ -4,8 +4,6 @@
 #include <charconv>
 #include <numeric>
 
-#include "base/tensor.h"
-
 namespace gradloom::data {
 namespace {
 

@@ -6,7 +6,6 @@
 
 #include "base/lists.h"
 #include "base/random.h"
-#include "base/tensor.h"
 
 namespace gradloom::data {
 namespace {

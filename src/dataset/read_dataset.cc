@@ -1,5 +1,4 @@
 // Reading each kind of data for a model's inputs.
-#include <filesystem>
 
 #include "data/array_file.h"
 #include "data/classes.h"

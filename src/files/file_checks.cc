@@ -8,7 +8,6 @@
 #include "base/os/atomic_file.h"
 #include "base/os/system.h"
 #include "data/images/formats.h"
-#include "data/text.h"
 #include "gradloom/files.h"
 
 namespace gradloom {

@@ -1,7 +1,6 @@
 #include "network/positions.h"
 
 #include "network/influence.h"
-#include "onnx/evidence/exporter.h"
 #include "ops/ops.h"
 
 namespace gradloom {

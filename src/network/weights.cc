@@ -3,7 +3,6 @@
 #include <array>
 #include <cmath>
 
-#include "base/suggest.h"
 #include "network/adaptation.h"
 
 namespace gradloom {

@@ -6,7 +6,6 @@
 #include "network/batch_totals.h"
 #include "network/evaluator.h"
 #include "ops/ops.h"
-#include "ranks/arrangement.h"
 #include "training/loss_scale.h"
 #include "training/optimizer.h"
 #include "training/schedule.h"

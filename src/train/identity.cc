@@ -5,7 +5,6 @@
 #include "data/checksum.h"
 #include "dataset/dataset_access.h"
 #include "files/model_access.h"
-#include "onnx/format/file.h"
 #include "options/stored.h"
 #include "training/loss_scale.h"
 #include "training/schedule.h"

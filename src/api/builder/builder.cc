@@ -1,7 +1,6 @@
 // The builder's nodes, arithmetic and control flow.
 #include "api/builder/draft.h"
 #include "files/model_access.h"
-#include "onnx/import/import.h"
 
 namespace gradloom {
 namespace {

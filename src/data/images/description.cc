@@ -1,6 +1,5 @@
 #include "data/images/description.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"

@@ -3,8 +3,6 @@
 #include <filesystem>
 #include <set>
 
-#include "base/lists.h"
-
 namespace gradloom::data {
 namespace {
 

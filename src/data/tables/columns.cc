@@ -1,6 +1,5 @@
 #include "data/tables/columns.h"
 
-#include <algorithm>
 #include <set>
 
 namespace gradloom::data {
