@@ -33,6 +33,15 @@ Tensor with_samples(const Tensor& array, int64_t samples) {
 
 }  // namespace
 
+// A label cannot be a loss, so the first output that may hold floats stands in.
+Loss assumed_loss(const onnx::Model& model) {
+  const std::vector<onnx::Port>& outputs = model.graph.outputs;
+  auto output =
+      std::ranges::find_if(outputs, [](const onnx::Port& port) { return port.dtype && is_float(*port.dtype); });
+  if (output == outputs.end()) output = outputs.end() - 1;
+  return {.kind = "model", .output = output->name};
+}
+
 Types assume_output_types(const Network& network) {
   const onnx::Model& model = network.model();
   Builder builder;

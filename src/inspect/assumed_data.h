@@ -5,6 +5,9 @@
 
 namespace gradloom {
 
+// The mean of an output, for a plan that is given no loss.
+Loss assumed_loss(const onnx::Model& model);
+
 // One batch of the shapes that the model declares and its losses need. Tells the user what it assumed.
 Arrays assume_data(const Network& network);
 

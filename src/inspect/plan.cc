@@ -7,14 +7,11 @@
 #include "files/model_access.h"
 #include "gradloom/gradloom.h"
 #include "inspect/assumed_data.h"
-#include "inspect/emitting.h"
 #include "inspect/forecast.h"
 #include "inspect/plan_listing.h"
 #include "inspect/step_model.h"
 #include "network/evaluator.h"
-#include "onnx/format/file.h"
 #include "ranks/arrangement.h"
-#include "train/setup.h"
 
 namespace gradloom {
 namespace {
@@ -52,15 +49,6 @@ void list_parameters(const onnx::Model& model, const std::vector<Weight>& weight
   }
 }
 
-// A label cannot be a loss, so the first output that may hold floats stands in.
-Loss assumed_loss(const onnx::Model& model) {
-  const std::vector<onnx::Port>& outputs = model.graph.outputs;
-  auto output =
-      std::ranges::find_if(outputs, [](const onnx::Port& port) { return port.dtype && is_float(*port.dtype); });
-  if (output == outputs.end()) output = outputs.end() - 1;
-  return {.kind = "model", .output = output->name};
-}
-
 void describe(const TrainingSetup& training, const TrainOptions& options, TrainingPlan& plan) {
   plan.batch_size = training.order.batch_size(0);
   plan.micro_batches = std::min(training.stepper.parts(), plan.batch_size);
@@ -75,20 +63,6 @@ void describe(const TrainingSetup& training, const TrainOptions& options, Traini
     parameter.trainable = false;
     parameter.reason = "no gradient reaches it";
   }
-}
-
-void write_step(const std::string& path, const Dataset& data, const Network& network, const Feed& feed,
-                TrainingSetup& training, Workspace& workspace) {
-  if (training.stepper.parts() > 1 && !training.stepper.caveats().empty()) {
-    network.notify("the written step takes the batch whole, so its numbers may differ from those of micro-batches");
-  }
-  for (const std::string& name : renumbered_arrays(network, feed, data)) {
-    network.notify(strf("the written step takes the classes' positions in '{}', not their labels", name));
-  }
-  const LoadedBatch loaded = training.first_batch(feed);
-  const PlannedStep step = {network, feed, loaded, workspace};
-  const onnx::Model emitted = with_context("the written step", [&] { return emit_step(step, training.stepper); });
-  onnx::write_model(emitted, path, [&](const std::string& note) { network.notify(note); });
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "onnx/emit/emit.h"
 #include "onnx/format/editor.h"
+#include "onnx/format/file.h"
 #include "ops/constant.h"
 #include "step/backward.h"
 
@@ -20,6 +21,14 @@ using onnx::role_name;
 // Among the results of Stepper::build_whole.
 constexpr size_t kLearningRate = 1;
 constexpr size_t kSkipped = 3;
+
+// A step that has been compiled, and what it was made from.
+struct PlannedStep {
+  const Network& network;
+  const Feed& feed;
+  const LoadedBatch& loaded;  // the first batch
+  Workspace& workspace;
+};
 
 struct InferenceForm {
   Graph graph;                 // gives the loss, then the outputs
@@ -213,6 +222,18 @@ class StepEmitter {
 
 }  // namespace
 
-onnx::Model emit_step(const PlannedStep& step, Stepper& stepper) { return StepEmitter(step).run(stepper); }
+void write_step(const std::string& path, const Dataset& data, const Network& network, const Feed& feed,
+                TrainingSetup& training, Workspace& workspace) {
+  if (training.stepper.parts() > 1 && !training.stepper.caveats().empty()) {
+    network.notify("the written step takes the batch whole, so its numbers may differ from those of micro-batches");
+  }
+  for (const std::string& name : renumbered_arrays(network, feed, data)) {
+    network.notify(strf("the written step takes the classes' positions in '{}', not their labels", name));
+  }
+  const LoadedBatch loaded = training.first_batch(feed);
+  const PlannedStep step = {network, feed, loaded, workspace};
+  const onnx::Model emitted = with_context("the written step", [&] { return StepEmitter(step).run(training.stepper); });
+  onnx::write_model(emitted, path, [&](const std::string& note) { network.notify(note); });
+}
 
 }  // namespace gradloom

@@ -75,11 +75,10 @@ void Network::check_targets(const Feed& feed) const {
   for (size_t i = 0; i < ports_.size(); ++i) arrays.emplace(ports_[i].name, feed.array(i));
   for (size_t i = 0; i < losses_.size(); ++i) {
     const Loss& loss = losses_[i];
-    const auto port = std::ranges::find(ports_, loss.target, &Port::name) - ports_.begin();
     positions_[i].check_labels_of(loss, arrays);
-    if (classes_[i] > 0) check_labels(loss.target, feed.array(port), classes_[i], loss.ignore_index);
+    if (classes_[i] > 0) check_labels(loss.target, arrays.at(loss.target), classes_[i], loss.ignore_index);
     if (loss.kind == "bce" || (loss.kind == "dice" && classes_[i] == 0)) {
-      check_probabilities(loss.target, feed.array(port), loss);
+      check_probabilities(loss.target, arrays.at(loss.target), loss);
     }
   }
 }
