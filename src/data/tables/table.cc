@@ -4,7 +4,6 @@
 
 #include "base/lists.h"
 #include "data/classes.h"
-#include "data/tables/labels.h"
 #include "data/tables/numbers.h"
 #include "data/tables/table_io.h"
 #include "data/tables/totals.h"
@@ -24,6 +23,61 @@ struct Gathered {
   std::optional<int64_t> wanted_width;
   Spool spool = Spool(dtype == DType::kF32 ? dtype : DType::kF64);
   int64_t width = 0;
+};
+
+// A column of class names.
+class LabelColumn {
+ public:
+  // `place` says where the label is, and is called only the first time that it is seen.
+  void add(const std::string& label, const std::function<std::string()>& place) {
+    const auto [entry, is_new] = codes_.try_emplace(label, std::ssize(codes_));
+    if (is_new) {
+      with_context(places_.emplace_back(place()), [&] {
+        check(!label.empty(), "found no label; fill it in, or remove the row");
+        check_utf8(label);
+      });
+    }
+    column_.append(DType::kI64, &entry->second, 1);
+    ++count_;
+  }
+
+  // The known classes, or else those that were seen.
+  Strings classes(const std::string& path, const TableRequest& request) const {
+    if (!request.known.classes.empty()) return request.known.classes;
+    Strings labels;
+    for (const auto& [label, code] : codes_) labels.push_back(label);
+    Strings classes = classes_of(labels, path, request.ask);
+    if (const auto missing = std::ranges::find_if(labels, looks_missing); missing != labels.end()) {
+      request.ask({strf("Is '{}' a class in {} ({})? If it is a missing label, fill it in or remove the row.", *missing,
+                        path, places_[codes_.at(*missing)]),
+                   {},
+                   {spell_classes(classes)}});
+    }
+    return classes;
+  }
+
+  // Each label's number among those.
+  Samples finish(const Strings& classes, const Locate& locate) {
+    const Classes known(classes);
+    Ints numbers(codes_.size());
+    for (const auto& [label, code] : codes_) {
+      numbers[code] = with_context(places_[code], [&] {
+        check(!looks_missing(label) || known.find(label), "found the missing label '{}'; fill it in, or remove the row",
+              label);
+        return known.number_of(label);
+      });
+    }
+    return Samples(column_.finish({count_}), locate).renumbered([&](double code) {
+      return numbers[static_cast<size_t>(code)];
+    });
+  }
+
+ private:
+  // Until all the names are known, each has a code in the order of its first appearance.
+  std::map<std::string, int64_t> codes_;
+  Strings places_;
+  Spool column_{DType::kI64};
+  int64_t count_ = 0;
 };
 
 // Ends a reading that has taken the wrong decimal mark.
