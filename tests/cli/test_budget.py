@@ -116,7 +116,13 @@ def test_a_batch_that_cannot_run_in_parts_is_refused_for_its_size(cli):
 def test_a_refusal_says_what_fills_the_least_budget(cli):
     chain(cli, 4, normed=True)
     for command in ("train model.onnx --data data.npz --out o.onnx", "plan model.onnx"):
-        words = ("100.0 KiB is too small", " KiB of weights", "optimizer state", "largest buffer", "would change what is computed")
+        words = (
+            "100.0 KiB is too small",
+            " KiB of weights",
+            "optimizer state",
+            "largest buffer",
+            "would change what is computed",
+        )
         cli.fails(f"{command} {OPTIONS} --memory-budget 100KiB", *words)
 
 

@@ -96,7 +96,9 @@ def test_a_trainers_batch_overrides_an_inputs_initializer(model):
     assert {name: value.tolist() for name, value in trainer.weights().items()} == {"w": [[1, 0], [0, 1]], "b": [-2, -2]}
 
 
-def test_an_executor_notes_an_idle_mode_only_if_it_was_set(model: gradloom.Model, caplog: pytest.LogCaptureFixture) -> None:
+def test_an_executor_notes_an_idle_mode_only_if_it_was_set(
+    model: gradloom.Model, caplog: pytest.LogCaptureFixture
+) -> None:
     with caplog.at_level(logging.INFO, "gradloom"):
         gradloom.Executor(model, {"x": X})
         assert "no effect" not in caplog.text
