@@ -1,13 +1,11 @@
 // Amounts as people read them.
 #pragma once
 
-#include <string_view>
-
 #include "base/dtype.h"
 
 namespace gradloom {
 
-inline std::string with_prefix(double amount, double base, std::string_view unit, std::string_view prefixed_unit) {
+inline std::string with_prefix(double amount, double base, const char* unit, const char* prefixed_unit) {
   if (amount < base) return strf("{:.0f} {}", amount, unit);
   const char* prefix = "KMGTP";
   for (amount /= base; amount >= base && prefix[1] != '\0'; ++prefix) amount /= base;

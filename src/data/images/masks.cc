@@ -1,5 +1,6 @@
 #include "data/images/masks.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
