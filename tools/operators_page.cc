@@ -39,23 +39,6 @@ constexpr std::array kLimits = {
     Limit{"Elements of a sparse tensor", "src/onnx/format/read.cc", "kMaxDense"},
 };
 
-// A declared family that the table lacks would link, and its operators would be refused as unknown.
-void check_families() {
-  const std::string table = contents_of("src/onnx/import/operators.cc");
-  std::istringstream header(contents_of("src/onnx/import/operators.h"));
-  constexpr std::string_view kDeclaration = "Operators ";
-  size_t declared = 0;
-  for (std::string line; std::getline(header, line);) {
-    if (!line.starts_with(kDeclaration)) continue;
-    const std::string call = line.substr(kDeclaration.size(), line.find(';') - kDeclaration.size());
-    check(table.find(" " + call) != std::string::npos,
-          "src/onnx/import/operators.h declares {}, but operator_families() lacks it; add its row", call);
-    ++declared;
-  }
-  check(declared == operator_families().size(),
-        "src/onnx/import/operators.h declares {} families, but the table has {}", declared, operator_families().size());
-}
-
 std::string paragraph(const std::string& text) {
   std::string lines;
   std::string line;
@@ -78,12 +61,10 @@ std::set<std::string> unsupported_in(const std::string& domain) {
 std::string supported_section(const std::string& domain) {
   std::set<std::string_view> names;
   std::map<std::string_view, std::string_view> limits;
-  for (const OperatorFamily& family : operator_families()) {
-    if (family.domain != domain) continue;
-    for (const Operator& row : family.operators) {
-      check(names.insert(row.name).second, "the table has the operator {} twice", row.name);
-      if (!row.limits.empty()) limits[row.name] = row.limits;
-    }
+  for (const Operator& row : all_operators()) {
+    if (row.domain != domain) continue;
+    check(names.insert(row.name).second, "the table has the operator {} twice", row.name);
+    if (!row.limits.empty()) limits[row.name] = row.limits;
   }
   if (names.empty()) return "";
   std::string text =
@@ -96,7 +77,7 @@ std::string supported_section(const std::string& domain) {
 
 std::string operator_sections() {
   std::set<std::string> domains;
-  for (const OperatorFamily& family : operator_families()) domains.emplace(family.domain);
+  for (const Operator& row : all_operators()) domains.emplace(row.domain);
   for (const pb::OpSchema& schema : pb::OpSchemaRegistry::get_all_schemas()) domains.insert(schema.domain());
   std::string supported =
       strf("## Supported operators\n\nThe standard domain is read in opsets {} to {}.\n\n", kOldestOpset, kNewestOpset);
@@ -152,6 +133,5 @@ std::string limits_section() {
 }  // namespace gradloom::onnx
 
 gradloom::Generated gradloom::operators_page() {
-  onnx::check_families();
   return {"docs/operators.md", "\n" + onnx::operator_sections() + onnx::types_section() + onnx::limits_section()};
 }

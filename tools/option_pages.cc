@@ -85,28 +85,40 @@ std::string python_type(const Option& option) {
   return option.repeats ? strf("{0} | Sequence[{0}]", one) : option.may_lack_value ? one + " | bool" : one;
 }
 
-// `own` has the lines that are no rows of the table.
-std::string typed_dict(const char* name, Use use, const char* own = "") {
-  const bool has_losses = use != kDatasetCall && find_option("loss", use) != nullptr;
-  std::string text = strf("\n\nclass {}({}, total=False):\n{}", name, has_losses ? "Loss" : "TypedDict", own);
-  for (const Option& option : all_options()) {
-    const bool is_inherited = option.name == "loss" || (has_losses && (option.uses & kLossItem) != 0);
-    if ((option.uses & use) == 0 || is_inherited || option.name == "group") continue;
-    for (const std::string& key : {option.name, option.alias}) {
-      if (!key.empty()) text += strf("    {}: {}\n", replaced(key, "-", "_"), python_type(option));
-    }
-  }
-  if (has_losses) text += "    losses: Sequence[Loss]\n";
-  if (find_option("group", use) != nullptr) text += "    groups: Sequence[Group]\n";
-  return text;
-}
+// A call's keywords are those of the call that it builds on, and some more.
+struct Keywords {
+  const char* name;
+  Use use;
+  const char* bases = "TypedDict";
+  std::uint32_t inherited = 0;  // the uses of those
+  const char* own = "";         // the lines that are no rows of the table
+};
+
+constexpr auto kKeywords = std::to_array<Keywords>({
+    {.name = "Loss", .use = kLossItem, .own = "    loss: str\n"},
+    {.name = "Group", .use = kGroupItem, .own = "    pattern: str\n"},
+    {.name = "DataOptions", .use = kDatasetCall, .own = "    like: \"Dataset\"\n"},
+    {"ExecutorOptions", kExecutorCall},
+    {"RunOptions", kPredictCall},
+    {"EvaluateOptions", kEvaluateCall, "RunOptions, Loss", kPredictCall | kLossItem, "    losses: Sequence[Loss]\n"},
+    {"GradientOptions", kGradientsCall, "EvaluateOptions", kEvaluateCall},
+    {"TrainerOptions", kTrainerCall, "GradientOptions", kGradientsCall, "    groups: Sequence[Group]\n"},
+    {"Options", kTrainCall, "TrainerOptions", kTrainerCall},
+});
 
 std::string type_hints() {
-  return typed_dict("Loss", kLossItem, "    loss: str\n") + typed_dict("Group", kGroupItem, "    pattern: str\n") +
-         typed_dict("RunOptions", kPredictCall) + typed_dict("EvaluateOptions", kEvaluateCall) +
-         typed_dict("GradientOptions", kGradientsCall) + typed_dict("ExecutorOptions", kExecutorCall) +
-         typed_dict("TrainerOptions", kTrainerCall) + typed_dict("Options", kTrainCall) +
-         typed_dict("DataOptions", kDatasetCall, "    like: \"Dataset\"\n") + "\n\n";
+  std::string text;
+  for (const auto& [name, use, bases, inherited, own] : kKeywords) {
+    text += strf("\n\nclass {}({}, total=False):\n{}", name, bases, own);
+    for (const Option& option : all_options()) {
+      const bool is_own = (option.uses & use) != 0 && (option.uses & inherited) == 0;
+      if (!is_own || option.name == "loss" || option.name == "group") continue;
+      for (const std::string& key : {option.name, option.alias}) {
+        if (!key.empty()) text += strf("    {}: {}\n", replaced(key, "-", "_"), python_type(option));
+      }
+    }
+  }
+  return text + "\n\n";
 }
 
 }  // namespace

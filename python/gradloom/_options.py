@@ -32,207 +32,6 @@ class Group(TypedDict, total=False):
     weight_decay: float
 
 
-class RunOptions(TypedDict, total=False):
-    batch_size: int
-    sample_axis: Mapping[str, int | None]
-    sample_axes: Mapping[str, int | None]
-    seed: int
-    device: str
-    threads: int
-    tf32: bool
-    precision: Literal["fp32", "bf16", "fp16"]
-    memory_budget: int | str
-    dump: Path
-    disable_pass: str | Sequence[str]
-
-
-class EvaluateOptions(Loss, total=False):
-    loss_model: "Model | Path | bytes"
-    top_k: int
-    batch_size: int
-    sample_axis: Mapping[str, int | None]
-    sample_axes: Mapping[str, int | None]
-    seed: int
-    device: str
-    threads: int
-    tf32: bool
-    precision: Literal["fp32", "bf16", "fp16"]
-    memory_budget: int | str
-    dump: Path
-    disable_pass: str | Sequence[str]
-    losses: Sequence[Loss]
-
-
-class GradientOptions(Loss, total=False):
-    loss_model: "Model | Path | bytes"
-    top_k: int
-    freeze: str | Sequence[str]
-    unfreeze: str | Sequence[str]
-    trainable: str | Sequence[str]
-    reinit: str | Sequence[str]
-    new_head: int | bool
-    lora: int
-    lora_alpha: float
-    lora_target: str | Sequence[str]
-    lora_targets: str | Sequence[str]
-    adapter: Mapping[str, Any] | Path
-    tie: Sequence[tuple[str, str]]
-    untie: str | Sequence[str]
-    keep_merged: bool
-    stop_gradient: str | Sequence[str]
-    batch_norm: Literal["as-exported", "train", "frozen", "auto"]
-    dropout: Literal["as-exported", "on", "off", "auto"]
-    batch_size: int
-    sample_axis: Mapping[str, int | None]
-    sample_axes: Mapping[str, int | None]
-    seed: int
-    device: str
-    threads: int
-    tf32: bool
-    precision: Literal["fp32", "bf16", "fp16"]
-    loss_scale: float | Literal["auto"]
-    memory_budget: int | str
-    dump: Path
-    disable_pass: str | Sequence[str]
-    losses: Sequence[Loss]
-
-
-class ExecutorOptions(TypedDict, total=False):
-    batch_norm: Literal["as-exported", "train", "frozen", "auto"]
-    dropout: Literal["as-exported", "on", "off", "auto"]
-    seed: int
-    device: str
-    threads: int
-    tf32: bool
-    precision: Literal["fp32", "bf16", "fp16"]
-    dump: Path
-    disable_pass: str | Sequence[str]
-
-
-class TrainerOptions(Loss, total=False):
-    loss_model: "Model | Path | bytes"
-    top_k: int
-    freeze: str | Sequence[str]
-    unfreeze: str | Sequence[str]
-    trainable: str | Sequence[str]
-    reinit: str | Sequence[str]
-    new_head: int | bool
-    lora: int
-    lora_alpha: float
-    lora_target: str | Sequence[str]
-    lora_targets: str | Sequence[str]
-    adapter: Mapping[str, Any] | Path
-    tie: Sequence[tuple[str, str]]
-    untie: str | Sequence[str]
-    keep_merged: bool
-    stop_gradient: str | Sequence[str]
-    batch_norm: Literal["as-exported", "train", "frozen", "auto"]
-    dropout: Literal["as-exported", "on", "off", "auto"]
-    optimizer: str
-    lr: float
-    schedule: str
-    warmup: int
-    step_size: int
-    gamma: float
-    momentum: float
-    nesterov: bool
-    betas: tuple[float, float]
-    alpha: float
-    centered: bool
-    eps: float
-    weight_decay: float
-    clip_norm: float
-    ema: float
-    batch_size: int
-    sample_axis: Mapping[str, int | None]
-    sample_axes: Mapping[str, int | None]
-    micro_batches: int
-    steps: int
-    seed: int
-    device: str
-    threads: int
-    tf32: bool
-    precision: Literal["fp32", "bf16", "fp16"]
-    loss_scale: float | Literal["auto"]
-    memory_budget: int | str
-    dump: Path
-    disable_pass: str | Sequence[str]
-    losses: Sequence[Loss]
-    groups: Sequence[Group]
-
-
-class Options(Loss, total=False):
-    loss_model: "Model | Path | bytes"
-    top_k: int
-    freeze: str | Sequence[str]
-    unfreeze: str | Sequence[str]
-    trainable: str | Sequence[str]
-    reinit: str | Sequence[str]
-    new_head: int | bool
-    lora: int
-    lora_alpha: float
-    lora_target: str | Sequence[str]
-    lora_targets: str | Sequence[str]
-    adapter: Mapping[str, Any] | Path
-    tie: Sequence[tuple[str, str]]
-    untie: str | Sequence[str]
-    keep_merged: bool
-    stop_gradient: str | Sequence[str]
-    batch_norm: Literal["as-exported", "train", "frozen", "auto"]
-    dropout: Literal["as-exported", "on", "off", "auto"]
-    optimizer: str
-    lr: float
-    schedule: str
-    warmup: int
-    step_size: int
-    gamma: float
-    momentum: float
-    nesterov: bool
-    betas: tuple[float, float]
-    alpha: float
-    centered: bool
-    eps: float
-    weight_decay: float
-    clip_norm: float
-    ema: float
-    batch_size: int
-    sample_axis: Mapping[str, int | None]
-    sample_axes: Mapping[str, int | None]
-    micro_batches: int
-    epochs: int
-    steps: int
-    shuffle: bool
-    drop_last: bool
-    seed: int
-    validate_every: int
-    patience: int
-    keep_best: bool
-    device: str
-    threads: int
-    tf32: bool
-    precision: Literal["fp32", "bf16", "fp16"]
-    loss_scale: float | Literal["auto"]
-    memory_budget: int | str
-    checkpoint: Path
-    checkpoint_every: int
-    checkpoint_keep: int
-    resume: bool
-    parallel: str
-    zero: int
-    split: str | Sequence[str]
-    stage_start: str | Sequence[str]
-    pipeline_schedule: str
-    in_flight: int
-    timeout: float
-    link_speed: float
-    trace: Path
-    find_nan: bool
-    dump: Path
-    disable_pass: str | Sequence[str]
-    losses: Sequence[Loss]
-    groups: Sequence[Group]
-
-
 class DataOptions(TypedDict, total=False):
     like: "Dataset"
     seed: int
@@ -266,6 +65,102 @@ class DataOptions(TypedDict, total=False):
     token_type: Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"]
     checkpoint: Path
     resume: bool
+
+
+class ExecutorOptions(TypedDict, total=False):
+    batch_norm: Literal["as-exported", "train", "frozen", "auto"]
+    dropout: Literal["as-exported", "on", "off", "auto"]
+    seed: int
+    device: str
+    threads: int
+    tf32: bool
+    precision: Literal["fp32", "bf16", "fp16"]
+    dump: Path
+    disable_pass: str | Sequence[str]
+
+
+class RunOptions(TypedDict, total=False):
+    batch_size: int
+    sample_axis: Mapping[str, int | None]
+    sample_axes: Mapping[str, int | None]
+    seed: int
+    device: str
+    threads: int
+    tf32: bool
+    precision: Literal["fp32", "bf16", "fp16"]
+    memory_budget: int | str
+    dump: Path
+    disable_pass: str | Sequence[str]
+
+
+class EvaluateOptions(RunOptions, Loss, total=False):
+    losses: Sequence[Loss]
+    loss_model: "Model | Path | bytes"
+    top_k: int
+
+
+class GradientOptions(EvaluateOptions, total=False):
+    freeze: str | Sequence[str]
+    unfreeze: str | Sequence[str]
+    trainable: str | Sequence[str]
+    reinit: str | Sequence[str]
+    new_head: int | bool
+    lora: int
+    lora_alpha: float
+    lora_target: str | Sequence[str]
+    lora_targets: str | Sequence[str]
+    adapter: Mapping[str, Any] | Path
+    tie: Sequence[tuple[str, str]]
+    untie: str | Sequence[str]
+    keep_merged: bool
+    stop_gradient: str | Sequence[str]
+    batch_norm: Literal["as-exported", "train", "frozen", "auto"]
+    dropout: Literal["as-exported", "on", "off", "auto"]
+    loss_scale: float | Literal["auto"]
+
+
+class TrainerOptions(GradientOptions, total=False):
+    groups: Sequence[Group]
+    optimizer: str
+    lr: float
+    schedule: str
+    warmup: int
+    step_size: int
+    gamma: float
+    momentum: float
+    nesterov: bool
+    betas: tuple[float, float]
+    alpha: float
+    centered: bool
+    eps: float
+    weight_decay: float
+    clip_norm: float
+    ema: float
+    micro_batches: int
+    steps: int
+
+
+class Options(TrainerOptions, total=False):
+    epochs: int
+    shuffle: bool
+    drop_last: bool
+    validate_every: int
+    patience: int
+    keep_best: bool
+    checkpoint: Path
+    checkpoint_every: int
+    checkpoint_keep: int
+    resume: bool
+    parallel: str
+    zero: int
+    split: str | Sequence[str]
+    stage_start: str | Sequence[str]
+    pipeline_schedule: str
+    in_flight: int
+    timeout: float
+    link_speed: float
+    trace: Path
+    find_nan: bool
 
 
 # End of the generated part.

@@ -11,7 +11,7 @@
 #include "network/inference.h"
 #include "options/stored.h"
 #include "ranks/arrangement.h"
-#include "ranks/launcher.h"
+#include "ranks/rank.h"
 #include "train/checkpoint.h"
 #include "training/schedule.h"
 

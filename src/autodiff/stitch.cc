@@ -44,9 +44,8 @@ ValueIds values_to_save(const Joint& joint, const Flags& save) {
   Flags needed(graph.values.size());
   for (const ValueId output : graph.outputs) needed[output] = true;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    const bool is_view = node->op->kind == OpKind::kStrided || node->is(op::kReshape);
     for (const ValueId result : flagged(node->results, look_up(needed, node->results))) {
-      if (descends[result] && !is_view) {
+      if (descends[result] && !is_view(*node)) {
         saved.push_back(result);
       } else {
         for (const ValueId operand : node->operands) needed[operand] = true;

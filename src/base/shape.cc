@@ -78,4 +78,28 @@ int64_t TensorType::bytes() const { return size() * size_of(dtype); }
 
 std::string to_string(const Type& type) { return strf("{}{}", type.dtype, to_string(type.shape)); }
 
+StridedView StridedView::sliced(const Shape& part, const Ints& starts, const Ints& steps) const {
+  StridedView view = {part, strides, offset};
+  for (size_t axis = 0; axis < part.size(); ++axis) {
+    view.offset += starts[axis] * strides[axis];
+    view.strides[axis] *= steps[axis];
+  }
+  return view;
+}
+
+StridedView StridedView::collapsed() const {
+  StridedView merged = {.offset = offset};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] <= 1) continue;
+    if (!merged.shape.empty() && merged.strides.back() == strides[axis] * shape[axis]) {
+      merged.shape.back() *= shape[axis];
+      merged.strides.back() = strides[axis];
+    } else {
+      merged.shape.push_back(shape[axis]);
+      merged.strides.push_back(strides[axis]);
+    }
+  }
+  return merged.shape.empty() ? StridedView{{1}, {1}, offset} : merged;
+}
+
 }  // namespace gradloom

@@ -37,4 +37,9 @@ bool identical(const Tensor& a, const Tensor& b);
 // Has elements, and all have the same bits.
 bool is_uniform(const Tensor& tensor);
 
+Arrays cloned(Arrays arrays);
+// Converts each of `values` into the tensor of its name. Fails with a UsageError, before it changes any, on another
+// name or shape.
+void overwrite(Arrays tensors, const Arrays& values);
+
 }  // namespace gradloom

@@ -5,22 +5,11 @@
 #include <span>
 
 #include "base/dtype.h"
+#include "base/shape.h"
 
 namespace gradloom {
 
-// The positions [begin, end).
-struct Share {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  // One member's part of `units` things. Parts differ by one at most, the last is a largest one, and some may be empty.
-  static Share of(int64_t units, int64_t member, int64_t members) {
-    return {units * member / members, units * (member + 1) / members};
-  }
-  int64_t size() const { return end - begin; }
-};
-
-// An array of `units` runs of `unit_size` elements. A member's segment is its Share of the units.
+// An array of `units` runs of `unit_size` elements. A member's segment is its share of the units.
 struct Segmented {
   void* data = nullptr;
   DType dtype = DType::kU8;
@@ -64,5 +53,14 @@ class Communicator {
   // For a rank that is handling a failure: its other threads' calls, in every group, fail instead of waiting.
   virtual void abandon() {}
 };
+
+// For when a rank has waited too long. The `absent` ranks are those that are not waiting too.
+inline std::string describe_stall(const Ints& absent, double seconds) {
+  const std::string who = absent.empty() ? "the ranks have waited for each other"
+                          : absent.size() == 1
+                              ? strf("rank {} has died or stalled: the others waited for it", absent[0])
+                              : strf("ranks {} have died or stalled: the others waited", join(absent));
+  return strf("{} for {} seconds. If a step can take that long, raise --timeout", who, seconds);
+}
 
 }  // namespace gradloom

@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "base/shape.h"
-#include "comm/stall.h"
 
 namespace gradloom {
 namespace {
@@ -94,7 +93,7 @@ struct Group {
 
 // A piece at a time, so that each sum is copied while it is in the cache. The terms are added in the members' order.
 template <class T>
-void sum_range(std::span<const std::span<const Segmented>> offers, size_t array, Share range, size_t first_target,
+void sum_range(std::span<const std::span<const Segmented>> offers, size_t array, Interval range, size_t first_target,
                size_t end_target) {
   constexpr int64_t kPiece = 2048;
   std::array<T, kPiece> sums;
@@ -124,22 +123,23 @@ class ThreadCommunicator final : public Communicator {
 
   void all_reduce(std::span<const Segmented> arrays) override {
     together(arrays, [&](size_t i) {
-      const Share range = Share::of(arrays[i].units * arrays[i].unit_size, member_, members());
+      const Interval range = Interval::share(arrays[i].units * arrays[i].unit_size, member_, members());
       summing_loop(arrays[i].dtype)(group_->offers, i, range, 0, members());
     });
   }
 
   void reduce_scatter(std::span<const Segmented> arrays) override {
     together(arrays, [&](size_t i) {
-      const auto [begin, end] = Share::of(arrays[i].units, member_, members());
-      const Share range = {begin * arrays[i].unit_size, end * arrays[i].unit_size};
+      const auto [begin, end] = Interval::share(arrays[i].units, member_, members());
+      const Interval range = {begin * arrays[i].unit_size, end * arrays[i].unit_size};
       summing_loop(arrays[i].dtype)(group_->offers, i, range, member_, member_ + 1);
     });
   }
 
   void all_gather(std::span<const Segmented> arrays) override {
     together(arrays, [&](size_t i) {
-      for (int other = 0; other < members(); ++other) fetch(other, i, Share::of(arrays[i].units, other, members()));
+      for (int other = 0; other < members(); ++other)
+        fetch(other, i, Interval::share(arrays[i].units, other, members()));
     });
   }
 
@@ -225,7 +225,7 @@ class ThreadCommunicator final : public Communicator {
     meet(false);
   }
 
-  void fetch(int from, size_t array, Share units) const {
+  void fetch(int from, size_t array, Interval units) const {
     const Segmented& own = group_->offers[member_][array];
     if (from == member_) return;
     std::copy_n(group_->offers[from][array].at(units.begin), units.size() * own.unit_bytes(), own.at(units.begin));

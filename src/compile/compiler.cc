@@ -112,7 +112,7 @@ Graph Compiler::lower(Graph graph) {
   const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
   apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
   apply({"fuse"}, graph);
-  if (!backend_.device().is_host()) apply({"join-updates"}, graph);
+  if (!is_host(backend_.device())) apply({"join-updates"}, graph);
   return graph;
 }
 

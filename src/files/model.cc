@@ -1,6 +1,6 @@
 #include "gradloom/model.h"
 
-#include "base/arrays.h"
+#include "base/tensor.h"
 #include "data/images/description.h"
 #include "files/model_access.h"
 #include "gradloom/files.h"

@@ -157,7 +157,7 @@ void add_forecast(const Network& network, const Feed& feed, const Dataset& valid
     if (own != nullptr) parameter.stages = own->stages;
   }
   // A GPU's ceilings are not measured.
-  if (!workspace.backend().device().is_host()) return;
+  if (!is_host(workspace.backend().device())) return;
   simulate_step(trials, CostModel(count_ranks(mesh), workspace.threads(), options.parallel.link_speed),
                 plan.micro_batches, forecast);
 }

@@ -39,6 +39,13 @@ Flags live_values(const Graph& graph) {
   return live;
 }
 
+Flags followers_of(const Graph& graph, Flags values) {
+  for (const Node& node : graph.nodes) {
+    for (const ValueId result : node.results) values[result] = values[result] || any(look_up(values, node.operands));
+  }
+  return values;
+}
+
 // Every pass ends here, so this moves the nodes instead of building them again.
 Graph remove_dead_nodes(Graph graph) {
   Flags is_kept = live_values(graph);

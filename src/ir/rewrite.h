@@ -22,5 +22,7 @@ Graph remove_dead_nodes(Graph graph);
 
 // For each value, whether an output depends on it.
 Flags live_values(const Graph& graph);
+// For each value, whether it is one of the flagged values or follows from one.
+Flags followers_of(const Graph& graph, Flags values);
 
 }  // namespace gradloom

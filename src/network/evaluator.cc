@@ -121,7 +121,7 @@ void Evaluator::compile() {
   for (const int64_t batch : {order_.batches_per_epoch() - 1, int64_t{0}}) {
     feed_.load(order_.samples(batch), room);
     for (int64_t index = 0; index < count_parts(batch); ++index) {
-      const Batch part = part_of(room, Share::of(room.samples, index, count_parts(batch)));
+      const Batch part = part_of(room, Interval::share(room.samples, index, count_parts(batch)));
       measure_.prepare(part);
       if (reads_totals_) count_.prepare(part);
     }
@@ -133,14 +133,14 @@ int64_t Evaluator::count_parts(int64_t batch) const {
   return ceil_div(order_.batch_size(batch), ceil_div(network_.batch_size(), workspace_.parts));
 }
 
-Batch Evaluator::part_of(const LoadedBatch& loaded, Share samples) const {
+Batch Evaluator::part_of(const LoadedBatch& loaded, Interval samples) const {
   Batch part = loaded.batch;
   if (samples.size() < loaded.samples) Feed::select(loaded, samples.begin, samples.end, part);
   if (joins_batches_) part.whole_samples = feed_.samples();
   return part;
 }
 
-void Evaluator::for_each_part(Share batches, int64_t draw, const std::function<void(const Batch&)>& visit) {
+void Evaluator::for_each_part(Interval batches, int64_t draw, const std::function<void(const Batch&)>& visit) {
   const int64_t parts = count_parts(batches.begin);
   if (const int64_t last = batches.end - 1; count_parts(last) != parts) {
     for_each_part({batches.begin, last}, draw, visit);
@@ -150,7 +150,7 @@ void Evaluator::for_each_part(Share batches, int64_t draw, const std::function<v
     workspace_.poll();
     index_in(workspace_, kEvaluations) = draw + batch;
     for (int64_t part = 0; part < parts; ++part) {
-      const Share samples = Share::of(loaded.samples, part, parts);
+      const Interval samples = Interval::share(loaded.samples, part, parts);
       index_in(workspace_, kFirstSampleKey) = samples.begin + (joins_batches_ ? batch * order_.batch_size(0) : 0);
       visit(part_of(loaded, samples));
     }
@@ -164,7 +164,7 @@ Metrics Evaluator::run() {
   const int64_t at_once = reads_totals_ && !joins_batches_ ? 1 : batches;
   Sums sums;
   for (int64_t first = 0; first < batches; first += at_once) {
-    const Share group = {first, first + at_once};
+    const Interval group = {first, first + at_once};
     clear_totals(workspace_);
     if (reads_totals_) for_each_part(group, draw, [&](const Batch& part) { count_.run(part); });
     for_each_part(group, draw, [&](const Batch& part) { add_results(measure_.run(part), sums); });

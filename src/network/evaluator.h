@@ -25,9 +25,9 @@ class Evaluator {
   void prepare();
   void compile();
   int64_t count_parts(int64_t batch) const;
-  Batch part_of(const LoadedBatch& loaded, Share samples) const;
+  Batch part_of(const LoadedBatch& loaded, Interval samples) const;
   // `draw` says which random numbers the data's first batch gets.
-  void for_each_part(Share batches, int64_t draw, const std::function<void(const Batch&)>& visit);
+  void for_each_part(Interval batches, int64_t draw, const std::function<void(const Batch&)>& visit);
 
   const Network& network_;
   Workspace& workspace_;

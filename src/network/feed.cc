@@ -99,7 +99,7 @@ class Slot {
     filled_->wait();
     emptied_->hold(Lane::kInput);
   }
-  void upload(Share rows) {
+  void upload(Interval rows) {
     for (size_t i = 0; i < room.batch.uploaded.size(); ++i) {
       const Type& type = room.batch.types[i];
       if (!room.has_samples[i]) continue;
@@ -166,16 +166,16 @@ LoadedBatch Feed::make_room(int64_t samples, Device& device) const {
     if (has_samples_[i]) type.shape[0] = samples;
     const auto memory = [&](Device::Memory kind) { return device.allocate(type.bytes(), kind); };
     add_buffer({type.dtype, type.shape, memory(Device::Memory::kPinned)}, room);
-    if (!device.is_host())
+    if (!is_host(device))
       room.batch.uploaded.push_back(room.on_device.emplace_back(memory(Device::Memory::kPrivate)).get());
     if (has_samples_[i]) continue;
     arrays_[i].read(iota(0, arrays_[i].count()), data::kPlain, type.dtype, room.batch.data[i]);
-    if (!device.is_host()) device.copy(Device::Lane::kInput, room.batch.uploaded[i], room.batch.data[i], type.bytes());
+    if (!is_host(device)) device.copy(Device::Lane::kInput, room.batch.uploaded[i], room.batch.data[i], type.bytes());
   }
   return room;
 }
 
-void Feed::load(std::span<const int64_t> samples, Share rows, LoadedBatch& room, int64_t epoch) const {
+void Feed::load(std::span<const int64_t> samples, Interval rows, LoadedBatch& room, int64_t epoch) const {
   room.samples = std::ssize(samples);
   for (size_t i = 0; i < arrays_.size(); ++i) {
     if (!has_samples_[i]) continue;
@@ -197,7 +197,7 @@ void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& 
   }
 }
 
-void for_each_batch(const Feed& feed, data::BatchOrder order, Share steps, const Workspace& workspace, int64_t parts,
+void for_each_batch(const Feed& feed, data::BatchOrder order, Interval steps, const Workspace& workspace, int64_t parts,
                     const std::function<void(int64_t, const LoadedBatch&)>& consume) {
   Device& device = workspace.backend().device();
   Register batches(2);
@@ -212,9 +212,9 @@ void for_each_batch(const Feed& feed, data::BatchOrder order, Share steps, const
     const int64_t count = is_shared ? std::min(parts, std::ssize(samples)) : 1;
     slot.begin_filling();
     for (int64_t part = 0; part < count; ++part) {
-      Share rows = Share::of(std::ssize(samples), part, count);
+      Interval rows = Interval::share(std::ssize(samples), part, count);
       if (is_shared && layout_of_samples(rows.size(), workspace.position().mesh).is_split()) {
-        const Share own = workspace.position().share(kDataAxis, rows.size());
+        const Interval own = workspace.position().share(kDataAxis, rows.size());
         rows = {rows.begin + own.begin, rows.begin + own.end};
       }
       feed.load(samples, rows, slot.room, order.epoch(steps.begin + turn));

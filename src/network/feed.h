@@ -39,7 +39,7 @@ class Feed {
     load(samples, {0, std::ssize(samples)}, room, epoch);
   }
   // Fills only these rows.
-  void load(std::span<const int64_t> samples, Share rows, LoadedBatch& room, int64_t epoch) const;
+  void load(std::span<const int64_t> samples, Interval rows, LoadedBatch& room, int64_t epoch) const;
   static void select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& part);
 
  private:
@@ -52,7 +52,7 @@ class Feed {
 // Calls `consume(step, batch)` on this thread for each of the steps, while another thread loads the next batch.
 // That loads only the rows that the workspace's rank reads, in a batch of so many `parts`, and brings them to its
 // device.
-void for_each_batch(const Feed& feed, data::BatchOrder order, Share steps, const Workspace& workspace, int64_t parts,
+void for_each_batch(const Feed& feed, data::BatchOrder order, Interval steps, const Workspace& workspace, int64_t parts,
                     const std::function<void(int64_t, const LoadedBatch&)>& consume);
 
 }  // namespace gradloom

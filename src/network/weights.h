@@ -1,7 +1,7 @@
 // The model's parameters as state, and the choice of those that train.
 #pragma once
 
-#include "base/arrays.h"
+#include "base/tensor.h"
 #include "gradloom/learning.h"
 #include "onnx/evidence/patterns.h"
 #include "onnx/evidence/restore.h"

@@ -24,6 +24,7 @@ struct Operand {
 
 Value elementwise(ScalarOp op, std::initializer_list<Operand> operands);
 Value convert(Value x, DType dtype);
+inline Value at_least_f32(Value x) { return is_half(x.dtype()) ? convert(x, DType::kF32) : x; }
 
 inline Value exp(Value x) { return elementwise(ScalarOp::kExp, {x}); }
 inline Value expm1(Value x) { return elementwise(ScalarOp::kExpm1, {x}); }

@@ -291,25 +291,4 @@ Value concat(const Values& parts, int64_t axis) {
   return parts[0].builder().add(op::kConcat, parts, {{attr::kAxis, from_start(parts[0], axis)}});
 }
 
-StridedView StridedView::sliced(const Shape& part, const Ints& starts, const Ints& steps) const {
-  StridedView view = {part, strides, offset};
-  for (size_t axis = 0; axis < part.size(); ++axis) {
-    view.offset += starts[axis] * strides[axis];
-    view.strides[axis] *= steps[axis];
-  }
-  return view;
-}
-
-StridedView StridedView::after(const Node& node) const {
-  const Attributes& attributes = node.attributes;
-  if (node.is(op::kTranspose)) {
-    const Ints& permutation = attributes[attr::kPermutation];
-    return {pick(shape, permutation), pick(strides, permutation), offset};
-  }
-  if (node.is(op::kSlice)) return sliced(attributes[attr::kShape], attributes[attr::kStarts], attributes[attr::kSteps]);
-  StridedView view = {attributes[attr::kShape], strides, offset};
-  for (const int64_t axis : attributes[attr::kAxes]) view.strides.insert(view.strides.begin() + axis, 0);
-  return view;
-}
-
 }  // namespace gradloom

@@ -44,17 +44,8 @@ Value pad(Value x, int64_t axis, int64_t before, int64_t after, double fill = 0)
 
 Value concat(const Values& parts, int64_t axis);
 
-// Where a tensor's elements lie in a buffer: element i is at offset + sum(i * strides).
-struct StridedView {
-  Shape shape;
-  Ints strides;
-  int64_t offset = 0;
-
-  static StridedView dense(const Shape& shape) { return {shape, dense_strides(shape)}; }
-  StridedView sliced(const Shape& part, const Ints& starts, const Ints& steps) const;
-  // The view of the result of a transpose, broadcast or slice whose operand is this view.
-  StridedView after(const Node& node) const;
-};
+// A reshape, a transpose, a broadcast or a slice.
+inline bool is_view(const Node& node) { return node.op->kind == OpKind::kStrided || node.is(op::kReshape); }
 
 // Type rules' checks.
 void check_axis(const Type& type, int64_t axis);

@@ -13,12 +13,17 @@ const Node& core_of(const Node& node) {
   return node;  // NOLINT(bugprone-return-const-ref-from-parameter): a node lives in its graph
 }
 
+Values compute_in_f32(Values operands, const Types& results, const std::function<Values(const Values&)>& compute) {
+  for (Value& operand : operands) operand = at_least_f32(operand);
+  Values values = compute(operands);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = convert(values[i], results[i].dtype);
+  return values;
+}
+
 Values add_stored(Builder& builder, const Node& core, const Values& operands, const Types& results) {
   Builder inner(builder.origin());
-  Values values = inner.inputs(types_of(operands));
-  for (Value& value : values) value = is_half(value.dtype()) ? convert(value, DType::kF32) : value;
-  values = inner.copy(core, values);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = convert(values[i], results[i].dtype);
+  const Values values =
+      compute_in_f32(inner.inputs(types_of(operands)), results, std::bind_front(&Builder::copy, &inner, core));
   return builder.add_multiple(op::kFused, operands, {}, {make_region(inner.finish(values))});
 }
 

@@ -2,6 +2,8 @@
 // region holds one operator, its core, with conversions from its inputs and to its outputs.
 #pragma once
 
+#include <functional>
+
 #include "ir/op.h"
 
 namespace gradloom {
@@ -11,6 +13,9 @@ constexpr const char* kLossScaleName = "loss_scale";
 
 // The core of such a node. Any other node is its own.
 const Node& core_of(const Node& node);
+
+// Gives `compute` the operands with their 16-bit floats widened, and converts what it returns to these types.
+Values compute_in_f32(Values operands, const Types& results, const std::function<Values(const Values&)>& compute);
 
 // Adds `core` as such a node. The operands and the results differ from the core's own in their element types alone.
 Values add_stored(Builder& builder, const Node& core, const Values& operands, const Types& results);

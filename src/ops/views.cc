@@ -14,6 +14,18 @@ bool is_dense(const StridedView& view) {
 
 }  // namespace
 
+StridedView view_after(const Node& node, StridedView view) {
+  const Attributes& attributes = node.attributes;
+  if (node.is(op::kTranspose)) {
+    const Ints& permutation = attributes[attr::kPermutation];
+    return {pick(view.shape, permutation), pick(view.strides, permutation), view.offset};
+  }
+  if (node.is(op::kSlice))
+    return view.sliced(attributes[attr::kShape], attributes[attr::kStarts], attributes[attr::kSteps]);
+  for (const int64_t axis : attributes[attr::kAxes]) view.strides.insert(view.strides.begin() + axis, 0);
+  return {attributes[attr::kShape], view.strides, view.offset};
+}
+
 std::vector<View> find_views(const Graph& graph) {
   std::vector<View> views;
   views.reserve(graph.values.size());
@@ -22,7 +34,7 @@ std::vector<View> find_views(const Graph& graph) {
     if (node.is(op::kReshape)) views[node.results[0]] = views[node.operands[0]];
     if (node.op->kind != OpKind::kStrided) continue;
     const Type& type = graph.type(node.operands[0]);
-    const StridedView part = StridedView::dense(type.shape).after(node);
+    const StridedView part = view_after(node, StridedView::dense(type.shape));
     const View whole = views[node.operands[0]];
     if (is_dense(part)) views[node.results[0]] = {whole.root, whole.offset + part.offset * size_of(type.dtype)};
   }

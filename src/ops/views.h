@@ -16,4 +16,7 @@ std::vector<View> find_views(const Graph& graph);
 // Whether a node has work to do at run time.
 bool needs_kernel(const Node& node, const std::vector<View>& views);
 
+// The view of the result of a transpose, a slice or a broadcast, given that of its operand.
+StridedView view_after(const Node& node, StridedView view);
+
 }  // namespace gradloom

@@ -1,18 +1,14 @@
-#include "passes/forward_and_backward.h"
-
 #include "ir/rewrite.h"
 #include "ops/views.h"
+#include "passes/passes.h"
 
 namespace gradloom {
 
-Passes split_passes(const Graph& graph, int64_t forward_inputs, int64_t forward_outputs) {
+ForwardAndBackward split_forward_and_backward(const Graph& graph, int64_t forward_inputs, int64_t forward_outputs) {
   const std::vector<View> views = find_views(graph);
   Flags is_late(graph.values.size());
   for (const ValueId input : sublist(graph.inputs, forward_inputs)) is_late[input] = true;
-  for (const Node& node : graph.nodes) {
-    const bool reads_late = any(look_up(is_late, node.operands));
-    for (const ValueId result : node.results) is_late[result] = reads_late;
-  }
+  is_late = followers_of(graph, is_late);
   // Views and constants cost nothing, so each half has its own.
   const auto is_forward_kernel = [&](const Node& node) {
     return node.origin.role <= Role::kLoss && !is_late[node.results[0]] && needs_kernel(node, views);

@@ -8,7 +8,7 @@
 // path leaves an open group, so joining makes no cycle, and the group can run where its last node was.
 #include <map>
 
-#include "base/fold.h"
+#include "base/shape.h"
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 #include "passes/match.h"

@@ -68,7 +68,7 @@ class Hoister {
       const Values results = outer_.copy(node, outer_operands);
       assign(outside_, node.results, results);
       // These cost nothing inside, and would take memory outside.
-      const bool is_free = node.operands.empty() || node.op->kind == OpKind::kStrided || node.is(op::kReshape);
+      const bool is_free = node.operands.empty() || is_view(node);
       for (size_t i = 0; !is_free && i < results.size(); ++i) inside_[node.results[i]] = capture(results[i]);
       if (!is_free) return;
     }

@@ -5,6 +5,7 @@
 // - no node has only empty results, and no arithmetic reads an empty operand.
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "ops/storage.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 
@@ -16,13 +17,6 @@ bool is_empty(const Type& type) { return type.size() == 0; }
 bool needs_f32(const Node& node) {
   return sums_products(node) || node.op->kind == OpKind::kReduction || node.is(op::kMaxPool) || node.is(op::kCumSum) ||
          node.is(op::kScatterAdd) || (node.op->decompose != nullptr && node.op->kind != OpKind::kElementwise);
-}
-
-Values in_f32(Builder& builder, const Node& node, Values operands, const Types& types) {
-  for (Value& x : operands) x = is_half(x.dtype()) ? convert(x, DType::kF32) : x;
-  Values results = builder.copy(node, operands);
-  for (size_t i = 0; i < results.size(); ++i) results[i] = convert(results[i], types[i].dtype);
-  return results;
 }
 
 // The value of a sum or a reduction of no terms.
@@ -53,7 +47,9 @@ Values replacement(Builder& builder, const Graph& graph, const Node& node, const
   const bool reads_empty = std::ranges::any_of(types_of(operands), is_empty);
   const bool is_reduction = node.op->kind == OpKind::kReduction;
   if (reads_empty && (is_reduction || sums_products(node))) return {of_no_terms(builder, node, operands, results[0])};
-  if (needs_f32(node) && is_half(operands[0].dtype())) return in_f32(builder, node, operands, results);
+  if (needs_f32(node) && is_half(operands[0].dtype())) {
+    return compute_in_f32(operands, results, std::bind_front(&Builder::copy, &builder, node));
+  }
   if (node.op->decompose != nullptr && (reads_empty || !keeps(graph, node))) {
     return node.op->decompose(operands, node.attributes);
   }

@@ -4,7 +4,6 @@
 
 namespace gradloom {
 
-bool is_view(const Node& node) { return node.op->kind == OpKind::kStrided || node.is(op::kReshape); }
 bool only_moves(const Node& node) { return is_view(node) || node.is(op::kPad) || node.is(op::kConcat); }
 
 bool sums_products(const Node& node) {

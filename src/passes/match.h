@@ -5,9 +5,7 @@
 
 namespace gradloom {
 
-// A reshape, a transpose, a broadcast or a slice.
-bool is_view(const Node& node);
-// One of those, a pad or a concatenation.
+// A view, a pad or a concatenation.
 bool only_moves(const Node& node);
 // A matrix product, or a pass of a convolution.
 bool sums_products(const Node& node);

@@ -154,7 +154,7 @@ class Projection {
 
   // The update of a running statistic is the one place where a shared value depends on the batch.
   static bool could_update_statistic(const Node& node) {
-    return node.op->kind == OpKind::kElementwise || node.op->kind == OpKind::kStrided || node.is(op::kReshape);
+    return node.op->kind == OpKind::kElementwise || is_view(node);
   }
 
   Ints operand_strides(const Site& at, const Shape& shape) const {
@@ -287,7 +287,7 @@ class Projection {
   // Clears the operands' drift where the node passes it on or uses it up, and returns the result's.
   int64_t take_drift(const Node& node, const Ints& strides, std::vector<Part>& operands) const {
     const auto take = [&](size_t operand) { return std::exchange(operands[operand].drift, 0); };
-    if (node.op->kind == OpKind::kStrided || node.is(op::kReshape)) return take(0);
+    if (is_view(node)) return take(0);
     if (node.is(elementwise_op(ScalarOp::kAdd))) return take(0) + take(1);
     if (node.is(elementwise_op(ScalarOp::kMul)) && operands[0].drift > 0 && operands[1].drift == 0) {
       const double factor = splat_value(operands[1].value).value_or(0);

@@ -53,4 +53,13 @@ const Pass& find_pass(std::string_view name);
 // Runs a pass on a graph and on every region in it, but those of fused nodes.
 Graph run_pass(const Pass& pass, const Graph& graph);
 
+// A graph's two passes, as graphs that can run at different times. Both start with all of its inputs.
+struct ForwardAndBackward {
+  Graph forward;   // gives the outputs that are its own, then what is saved
+  Graph backward;  // takes what is saved too, and gives the other outputs
+};
+
+// The forward pass reads only the first `forward_inputs` inputs. The first `forward_outputs` outputs must need no more.
+ForwardAndBackward split_forward_and_backward(const Graph& graph, int64_t forward_inputs, int64_t forward_outputs);
+
 }  // namespace gradloom

@@ -48,14 +48,6 @@ Value terms_of(Value x, const Ints& axes, int64_t samples, const Flags& inputs) 
   return {};
 }
 
-// For each value, whether it is one of the flagged values or follows from one.
-Flags followers_of(const Graph& graph, Flags values) {
-  for (const Node& node : graph.nodes) {
-    for (const ValueId result : node.results) values[result] = values[result] || any(look_up(values, node.operands));
-  }
-  return values;
-}
-
 Flags marks_of(const Graph& graph) {
   Flags marks(graph.values.size());
   for (const Node& node : graph.nodes) marks[node.results[0]] = node.is(op::kSampleSum);
@@ -80,8 +72,7 @@ bool divides_by_count(const Values& operands, int64_t samples) {
 bool is_affine(const Graph& graph, const Node& node, const Flags& varies) {
   if (!is_float(graph.type(node.results[0]).dtype)) return false;
   if (node.op->kind != OpKind::kElementwise) {
-    return node.op->kind == OpKind::kStrided || node.is(op::kReshape) || node.is(op::kConcat) ||
-           node.is(op::kReduceSum) || node.is(op::kStopGradient);
+    return is_view(node) || node.is(op::kConcat) || node.is(op::kReduceSum) || node.is(op::kStopGradient);
   }
   switch (node.op->scalar) {
     case kMul: return !varies[0] || !varies[1];

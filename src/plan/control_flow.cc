@@ -1,7 +1,6 @@
-#include "plan/control_flow.h"
-
 #include "ops/control.h"
 #include "plan/plan.h"
+#include "plan/shared_kernels.h"
 
 namespace gradloom {
 namespace {

@@ -1,5 +1,7 @@
 #include "plan/formula.h"
 
+#include "ops/views.h"
+
 namespace gradloom {
 namespace {
 
@@ -52,7 +54,7 @@ class FormulaWriter {
       const Source& whole = sources_[node.operands[0]];
       check(whole.operand >= 0 && whole.view.shape == region_.type(node.operands[0]).shape,
             "a {} in a fused region must apply to an input", node.op->name);
-      sources_[value] = {whole.operand, whole.view.after(node)};
+      sources_[value] = {whole.operand, view_after(node, whole.view)};
     } else if (node.op->kind == OpKind::kElementwise) {
       Formula::Step step = {.op = node.op->scalar};
       for (const ValueId operand : node.operands) step.arguments.push_back(step_of(operand));

@@ -1,7 +1,7 @@
 // A fused region as straight-line code for one element, from which each back end makes its own kernel.
 #pragma once
 
-#include "base/fold.h"
+#include "base/shape.h"
 #include "ops/ops.h"
 
 namespace gradloom {

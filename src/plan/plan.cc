@@ -3,23 +3,13 @@
 #include "ops/constant.h"
 #include "ops/control.h"
 #include "ops/host.h"
-#include "plan/arena.h"
-#include "plan/control_flow.h"
-#include "plan/on_host.h"
 #include "plan/order.h"
+#include "plan/shared_kernels.h"
 
 namespace gradloom {
 namespace {
 
 using Space = Address::Space;
-
-std::vector<Tensor> borrowed(const Types& types, std::span<void* const> addresses) {
-  std::vector<Tensor> tensors;
-  for (size_t i = 0; i < types.size(); ++i) {
-    tensors.emplace_back(types[i].dtype, types[i].shape, std::shared_ptr<void>(std::shared_ptr<void>(), addresses[i]));
-  }
-  return tensors;
-}
 
 // Until the arena is packed, an arena address's index names a buffer.
 class Planner {
@@ -109,7 +99,7 @@ class Planner {
 
   Tensor within_reach(const Tensor& constant) const {
     Device& device = backend_.device();
-    if (device.is_host()) return constant;
+    if (is_host(device)) return constant;
     const auto size = static_cast<int64_t>(constant.bytes());
     Tensor copy(constant.dtype(), constant.shape(), device.allocate(size, Device::Memory::kPrivate));
     backend_.copy(copy.data(), constant.data(), size);
@@ -163,12 +153,7 @@ class Planner {
 
   PreparedKernel prepare(const KernelSpec& spec) const {
     if (!spec.regions.empty() && !spec.is(op::kFused)) return prepare_control_flow(spec, backend_);
-    const HostOp* host = HostOp::of(*spec.op);
-    if (host == nullptr) return backend_.prepare(spec);
-    const Kernel kernel = [=](const Buffers& b) {
-      host->run(borrowed(spec.operands, b.operands), borrowed(spec.results, b.results));
-    };
-    return on_host({kernel}, spec.operands, spec.results, backend_);
+    return HostOp::of(*spec.op) != nullptr ? prepare_host_op(spec, backend_) : backend_.prepare(spec);
   }
 
   void add_launch(int step) {

@@ -57,7 +57,7 @@ Executable::Executable(Workspace& workspace, const Batch& batch, const Build& bu
   }
 
   Device& device = workspace.backend().device();
-  for (size_t i = 0; !device.is_host() && workspace.can_run() && i < types_.size(); ++i) {
+  for (size_t i = 0; !is_host(device) && workspace.can_run() && i < types_.size(); ++i) {
     inputs_[i] = staged_.emplace_back(device.allocate(own_bytes_[i].size(), Device::Memory::kPrivate)).get();
   }
 }
@@ -73,7 +73,7 @@ Graph Executable::localize(StepGraph::Finished& step, bool is_phased) {
   for (size_t i = 0; i < types_.size(); ++i) {
     const Layout& layout = whole.inputs[i].holding.sharding[kDataAxis];
     if (!layout.is_split()) continue;
-    const Share samples = position.share(kDataAxis, layout.units);
+    const Interval samples = position.share(kDataAxis, layout.units);
     own_bytes_[i] = {samples.begin * (types_[i].bytes() / layout.units),
                      samples.end * (types_[i].bytes() / layout.units)};
   }
@@ -127,7 +127,7 @@ const std::vector<Tensor>& Executable::run(const Batch& batch) {
   // The first run is not captured, since libraries load their kernels then.
   const bool is_repeat = std::exchange(captured_arena_, workspace_.arena()) == workspace_.arena();
   if (!is_repeat) captured_ = nullptr;
-  if (is_repeat && !device.is_host() && !compiled_.plan.waits && !captured_) captured_ = device.capture(launch);
+  if (is_repeat && !is_host(device) && !compiled_.plan.waits && !captured_) captured_ = device.capture(launch);
   captured_ ? captured_() : launch();
   workspace_.backend().finish();
   return results_;

@@ -61,7 +61,7 @@ class Executable {
   double flops_ = 0;
   std::string unshared_;
   Phases phases_;
-  std::vector<Share> own_bytes_;               // of each array of the batch
+  std::vector<Interval> own_bytes_;            // of each array of the batch
   std::vector<std::shared_ptr<void>> staged_;  // their places on a device
   std::vector<void*> inputs_;
   std::vector<void*> outputs_;

@@ -1,6 +1,5 @@
 #include "program/workspace.h"
 
-#include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/lower/backend.h"
 #include "backends/cuda/backend.h"
 #include "base/os/system.h"
@@ -38,15 +37,12 @@ std::shared_ptr<const Backend> open_backend(const RunOptions& options, Rank* ran
   return with_collectives(cuda::make_backend(std::move(driver), options.tf32), rank);
 }
 
-Workspace::Workspace(const RunOptions& options, Purpose purpose)
-    : own_backend_(open_backend(options)),
-      backend_(*own_backend_),
-      rank_(nullptr),
-      compiler_(backend_, options),
-      purpose_(purpose),
-      budget_(budget_of(options)),
-      is_cancelled_(options.is_cancelled),
-      threads_(count_threads(options)) {}
+Workspace::Workspace(const RunOptions& options, Purpose purpose) : Workspace(options, open_backend(options), purpose) {}
+
+Workspace::Workspace(const RunOptions& options, std::shared_ptr<const Backend> own, Purpose purpose)
+    : Workspace(options, *own, nullptr, purpose) {
+  own_backend_ = std::move(own);
+}
 
 Workspace::Workspace(const RunOptions& options, const Backend& backend, Rank* rank, Purpose purpose)
     : backend_(backend),
@@ -80,7 +76,7 @@ Tensor& Workspace::add_state(const StateKey& key, const Type& whole) {
 void* Workspace::address_of(const StateKey& key) {
   Tensor& tensor = state_.at(key);
   Device& device = backend_.device();
-  if (!device.is_host() && can_run() && !on_device_.contains(tensor.data())) {
+  if (!is_host(device) && can_run() && !on_device_.contains(tensor.data())) {
     Tensor moved(tensor.dtype(), tensor.shape(), device.allocate(type_of(tensor).bytes(), Device::Memory::kShared));
     backend_.copy(moved.data(), tensor.data(), type_of(tensor).bytes());
     backend_.finish();

@@ -80,6 +80,7 @@ class Workspace {
   bool reads_batches_whole = false;
 
  private:
+  Workspace(const RunOptions& options, std::shared_ptr<const Backend> own, Purpose purpose);
   Tensor make_state(const Type& type) const;
 
   std::shared_ptr<const Backend> own_backend_;

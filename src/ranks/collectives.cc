@@ -62,7 +62,7 @@ class Collectives final : public WrappingBackend {
   }
 
   Kernel finish_sums(const KernelSpec& spec, const Types& types) const {
-    std::vector<Share> bytes;
+    std::vector<Interval> bytes;
     for (size_t i = 0; i < types.size(); ++i) {
       const int64_t begin = spec.attributes[attr::kBegins][i] * by_rows(types[i]).unit_bytes();
       bytes.push_back({begin, begin + types[i].bytes()});
@@ -79,7 +79,7 @@ class Collectives final : public WrappingBackend {
     return [this, rows = by_rows(whole), axis = mesh_axis_of(spec)](const Buffers& b) {
       Segmented array = rows;
       array.data = b.results[1];
-      const Share own = rank_->position().share(axis, array.units);
+      const Interval own = rank_->position().share(axis, array.units);
       move(array.at(own.begin), b.operands[1], own.size() * array.unit_bytes());
       finish();
       rank_->kernel_group(axis).all_gather({&array, 1});

@@ -1,11 +1,10 @@
-#include "ranks/launcher.h"
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
 
 #include "base/error.h"
+#include "ranks/rank.h"
 
 namespace gradloom {
 namespace {

@@ -6,7 +6,6 @@
 #include "comm/mpi_module.h"
 #include "comm/threads.h"
 #include "ranks/arrangement.h"
-#include "ranks/launcher.h"
 
 namespace gradloom {
 namespace {

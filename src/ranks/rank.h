@@ -66,4 +66,8 @@ class Rank {
 // with a UsageError if the layout does not fit those.
 void run_ranks(const Parallel& options, const std::function<void(Rank&)>& work);
 
+// Fails with a UsageError if this process is one of several tasks, since it is about to train without the others.
+// `remedy` is for where MPI could have joined them.
+void check_is_only_task(const std::string& remedy);
+
 }  // namespace gradloom

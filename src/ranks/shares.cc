@@ -14,7 +14,7 @@ void copy_rows(std::byte* to, int64_t to_stride, const std::byte* from, int64_t 
 Tensor own_share(const Tensor& tensor, MeshAxis axis, const Layout& split, const Position& position) {
   const auto [before, after] = Pieces::of(tensor.shape(), split);
   const int64_t piece = after * size_of(tensor.dtype());
-  const Share own = position.share(axis, split.units);
+  const Interval own = position.share(axis, split.units);
   Tensor share = uninitialized(local_type(type_of(tensor), axis, split, position));
   copy_rows(share.data(), own.size() * piece, tensor.data() + own.begin * piece, split.units * piece, before,
             own.size() * piece);
@@ -28,13 +28,14 @@ Tensor join_along(const Tensor& share, int64_t length, const Layout& split, Comm
   const auto [before, after] = Pieces::of(shape, split);
   Tensor shares(share.dtype(), shape);
   const Segmented array = {shares.data(), share.dtype(), split.units, before * after};
-  std::copy_n(share.data(), share.bytes(), array.at(Share::of(split.units, group.member(), group.members()).begin));
+  std::copy_n(share.data(), share.bytes(),
+              array.at(Interval::share(split.units, group.member(), group.members()).begin));
   group.all_gather({&array, 1});
   if (before == 1) return shares;
   Tensor whole(share.dtype(), shape);
   const int64_t piece = after * size_of(share.dtype());
   for (int member = 0; member < group.members(); ++member) {
-    const Share part = Share::of(split.units, member, group.members());
+    const Interval part = Interval::share(split.units, member, group.members());
     copy_rows(whole.data() + part.begin * piece, split.units * piece, array.at(part.begin), part.size() * piece, before,
               part.size() * piece);
   }

@@ -1,7 +1,7 @@
 // The operators that only move elements, whatever their type.
 #include <cstring>
 
-#include "base/index.h"
+#include "base/shape.h"
 #include "ops/ops.h"
 #include "reference/rules.h"
 

@@ -34,8 +34,6 @@ class Device {
 
   virtual ~Device() = default;
 
-  // If so, all its memory is ordinary memory, and work is done as it is queued.
-  virtual bool is_host() const { return false; }
   // Uninitialised, and on an accelerator aligned to 256 bytes. It may outlive the device. Fails with an Error when
   // there is none.
   virtual std::shared_ptr<void> allocate(int64_t bytes, Memory memory) = 0;
@@ -49,6 +47,8 @@ class Device {
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
 };
 
+// All its memory is ordinary memory, and its work is done as it is queued.
 Device& host_device();
+inline bool is_host(const Device& device) { return &device == &host_device(); }
 
 }  // namespace gradloom

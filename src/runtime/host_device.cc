@@ -15,7 +15,6 @@ class PassedEvent final : public Device::Event {
 
 class HostDevice final : public Device {
  public:
-  bool is_host() const override { return true; }
   std::shared_ptr<void> allocate(int64_t bytes, Memory /*memory*/) override { return gradloom::allocate(bytes); }
   void copy(Lane /*lane*/, void* destination, const void* source, int64_t bytes) override {
     std::memcpy(destination, source, bytes);

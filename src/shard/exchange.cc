@@ -95,7 +95,7 @@ void Exchange::finish(std::vector<Sum>& sums, MeshAxis axis, bool overlaps) {
   Ints begins;
   Ints ends;
   for (const auto& [shape, wanted, x] : sums) {
-    const Share rows = wanted.is_split() ? position_.share(axis, wanted.units) : Share{0, x.size()};
+    const Interval rows = wanted.is_split() ? position_.share(axis, wanted.units) : Interval{0, x.size()};
     arrays.push_back(x);
     begins.push_back(rows.begin);
     ends.push_back(rows.end);

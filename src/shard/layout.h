@@ -25,7 +25,7 @@ struct Position {
   static Position of(const Mesh& mesh, int rank);
   int rank() const { return (stage() * mesh[kDataAxis] + index[kDataAxis]) * mesh[kTensorAxis] + index[kTensorAxis]; }
   int stage() const { return index[kStageAxis]; }
-  Share share(MeshAxis axis, int64_t units) const { return Share::of(units, index[axis], mesh[axis]); }
+  Interval share(MeshAxis axis, int64_t units) const { return Interval::share(units, index[axis], mesh[axis]); }
 };
 
 inline int count_ranks(const Mesh& mesh) { return mesh[kDataAxis] * mesh[kTensorAxis] * mesh[kStageAxis]; }

@@ -78,7 +78,7 @@ struct LocalNode {
       shape[split.axis] = whole.shape[split.axis];
       const auto [before, after] = Pieces::of(shape, split);
       const auto times_piece = [after](int64_t count) { return static_cast<double>(count * after); };
-      const Share share = position.share(axis, split.units);
+      const Interval share = position.share(axis, split.units);
       if (before > 1) x = x + x / times_piece(share.size()) * times_piece(split.units - share.size());
       x = x + times_piece(share.begin);
     }

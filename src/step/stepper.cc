@@ -209,7 +209,7 @@ Values Stepper::build_update(StepGraph& step) {
 
 // The parts' sizes differ by one at most, and none is empty.
 const Batch& Stepper::select_part(const LoadedBatch& loaded, int64_t part) {
-  const Share samples = Share::of(loaded.samples, part, count_parts(loaded));
+  const Interval samples = Interval::share(loaded.samples, part, count_parts(loaded));
   *first_sample_ = samples.begin;
   Feed::select(loaded, samples.begin, samples.end, part_);
   return part_;

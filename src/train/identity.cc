@@ -148,9 +148,9 @@ Identity with_defaults(Identity identity, bool is_early) {
   own.beta1 = of_others.beta1;
   own.beta2 = of_others.beta2;
   if (own.schedule == "step") {
-    own.gamma = 0.1;
+    own.gamma = gamma_of({});
     const int64_t steps = std::strtoll(identity["schedule/steps"].c_str(), nullptr, 10);
-    if (!own.step_size) own.step_size = ceil_div(std::max<int64_t>(steps - own.warmup, 1), 3);
+    own.step_size = step_size_of(own, steps);
     identity["schedule/steps"] = std::to_string(*own.step_size);  // the length counts only through this
   }
   Lora& lora = options.tuning.lora;

@@ -104,7 +104,7 @@ const Kind& kind_of(const Loss& loss) { return row_named(kKinds, loss.kind, "los
 Value widened(Value output) {
   check(is_float(output.dtype()), "the output is {}, and a loss needs floats; name another tensor with --output",
         output.type());
-  return is_half(output.dtype()) ? convert(output, DType::kF32) : output;
+  return at_least_f32(output);
 }
 
 }  // namespace

@@ -19,8 +19,8 @@ struct Position {
 };
 
 Value stairs(const Position& n) {
-  const auto length = static_cast<double>(n.options.step_size.value_or(ceil_div(n.steps, 3)));
-  return pow(n.options.gamma.value_or(0.1), floor(n.step / length));
+  const auto length = static_cast<double>(step_size_of(n.options, n.options.warmup + n.steps));
+  return pow(gamma_of(n.options), floor(n.step / length));
 }
 
 struct Schedule {
@@ -59,6 +59,10 @@ Value rate_factor(const Optimizer& optimizer, Value step, int64_t steps) {
   if (warmup == 0) return factor;
   const Value rising = now / warmup;
   return select(now < warmup, rising, factor);
+}
+
+int64_t step_size_of(const Optimizer& optimizer, int64_t steps) {
+  return optimizer.step_size.value_or(ceil_div(std::max<int64_t>(steps - optimizer.warmup, 1), 3));
 }
 
 bool depends_on_length(const Optimizer& optimizer) {

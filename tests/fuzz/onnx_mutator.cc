@@ -139,10 +139,9 @@ class Mutator {
   }
 
   void rename_operator(NodeProto& node) {
-    const auto& families = gradloom::onnx::operator_families();
-    const auto& [domain, operators] = families[below(families.size())];
-    node.set_domain(std::string(domain));
-    node.set_op_type(std::string(any_of(operators).name));
+    const auto& row = any_of(gradloom::onnx::all_operators());
+    node.set_domain(std::string(row.domain));
+    node.set_op_type(std::string(row.name));
   }
 
   void repair(const Place& place) {

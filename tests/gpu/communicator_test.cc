@@ -29,7 +29,7 @@ Tensor multiples(DType dtype, int64_t count, int64_t factor) {
 }
 
 Tensor segment(const Tensor& whole, int member, int members) {
-  const Share units = Share::of(whole.size() / kUnitSize, member, members);
+  const Interval units = Interval::share(whole.size() / kUnitSize, member, members);
   return rows_of(whole, units.begin * kUnitSize, units.end * kUnitSize);
 }
 

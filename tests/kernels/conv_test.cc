@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/kernels/conv_methods.h"
+#include "backends/cpu/kernels/generic.h"
 #include "harness.h"
 #include "windows.h"
 

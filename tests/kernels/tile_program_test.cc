@@ -15,7 +15,7 @@ TileProgram random_program(std::uint64_t seed) {
   for (int operand = 0; operand < 3; ++operand) {
     program.steps.push_back({.kind = TileStep::Kind::kLoad,
                              .operand = operand,
-                             .layout = Strided({kSize}, {operand < 2 ? 1 : 0}, 0, sizeof(float))});
+                             .layout = Strided({{kSize}, {operand < 2 ? 1 : 0}}, sizeof(float))});
   }
   constexpr ScalarOp kOps[] = {ScalarOp::kAdd, ScalarOp::kSub, ScalarOp::kMul, ScalarOp::kMul};
   for (int latest = 2; latest < 10; ++latest) {

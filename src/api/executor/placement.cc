@@ -108,7 +108,7 @@ Graph Placement::join_groups(Graph lowered) {
   return builder.finish(look_up(values, lowered.outputs));
 }
 
-void Placement::add_group(Builder& builder, const Graph& lowered, Share nodes, const Origin& origin,
+void Placement::add_group(Builder& builder, const Graph& lowered, Interval nodes, const Origin& origin,
                           const Ints& last_reader, Values& values) {
   Builder inner;
   Values inside(values.size());

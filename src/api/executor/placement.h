@@ -33,7 +33,7 @@ class Placement final : public WrappingBackend {
 
   int open(const std::string& device, const RunOptions& options);
   const Backend& backend_of(const Origin& origin) const;
-  void add_group(Builder& builder, const Graph& lowered, Share nodes, const Origin& origin, const Ints& last_reader,
+  void add_group(Builder& builder, const Graph& lowered, Interval nodes, const Origin& origin, const Ints& last_reader,
                  Values& values);
   static Types infer_group(const Signature& n);
 

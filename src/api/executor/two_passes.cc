@@ -3,7 +3,7 @@
 #include "autodiff/tape.h"
 #include "backends/cpu/kernels/parallel.h"
 #include "ops/ops.h"
-#include "passes/forward_and_backward.h"
+#include "passes/passes.h"
 
 namespace gradloom {
 namespace {
@@ -111,7 +111,8 @@ TwoPasses::TwoPasses(const Request& request) : placement_(request.options) {
   if (is_training) results = chain(results, add_gradients(step, forward, tape, heads, arguments, buffers));
 
   Compiler& compiler = workspace.compiler();
-  Passes passes = split_passes(compiler.lower(step.builder().finish(results)), forward_inputs, forward_results);
+  ForwardAndBackward passes =
+      split_forward_and_backward(compiler.lower(step.builder().finish(results)), forward_inputs, forward_results);
   for (const Type& type : passes.forward.types(sublist(passes.forward.outputs, forward_results))) {
     saved_offsets_.push_back(saved_offsets_.back() + round_up(type.bytes(), kAlignment));
   }

@@ -3,9 +3,17 @@
 #include <unordered_map>
 
 #include "backends/cuda/lower/lowering.h"
+#include "base/os/module.h"
 
 namespace gradloom::cuda {
 namespace {
+
+const DriverModule& driver_module() {
+  static const void* const module =
+      load_module("cuda", "gradloom_cuda_2", "a GPU needs the CUDA module",
+                  "build gradloom where CUDA and cuDNN are installed, and put their libraries on LD_LIBRARY_PATH");
+  return *static_cast<const DriverModule*>(module);
+}
 
 using Lower = PreparedKernel (*)(const Lowering&);
 
@@ -113,5 +121,9 @@ class CudaBackend final : public Backend {
 std::unique_ptr<Backend> make_backend(std::shared_ptr<Driver> driver, bool allows_tf32) {
   return std::make_unique<CudaBackend>(std::move(driver), allows_tf32);
 }
+
+std::shared_ptr<Driver> open_driver(int ordinal) { return driver_module().open_driver(ordinal); }
+
+int count_devices() { return driver_module().count_devices(); }
 
 }  // namespace gradloom::cuda

@@ -85,4 +85,13 @@ std::shared_ptr<Driver> open_driver(int ordinal);
 // The GPUs that there are. Fails in the same way.
 int count_devices();
 
+// What the module offers.
+struct DriverModule {
+  int (*count_devices)();
+  std::shared_ptr<Driver> (*open_driver)(int ordinal);
+};
+
 }  // namespace gradloom::cuda
+
+// The module's one symbol. Its number changes with anything in this file, or in the interfaces that it gathers.
+extern "C" [[gnu::visibility("default")]] const gradloom::cuda::DriverModule gradloom_cuda_2;

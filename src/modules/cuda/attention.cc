@@ -1,9 +1,8 @@
-#include "attention.h"
-
 #include <utility>
 
 #include "attention_graphs.h"
 #include "attention_masks.h"
+#include "engines.h"
 
 namespace gradloom::cuda {
 namespace {

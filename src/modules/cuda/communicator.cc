@@ -32,7 +32,7 @@ class GpuCommunicator final : public Communicator {
   void reduce_scatter(std::span<const Segmented> arrays) override {
     together(arrays, [&](const Segmented& a) {
       if (a.units % members() == 0) return everyone_->sum_for_each(a.data, a.units / members() * a.unit_size, a.dtype);
-      for_each_segment(a, [&](int owner, Share units) {
+      for_each_segment(a, [&](int owner, Interval units) {
         everyone_->sum_for(owner, a.at(units.begin), units.size() * a.unit_size, a.dtype);
       });
     });
@@ -41,7 +41,7 @@ class GpuCommunicator final : public Communicator {
   void all_gather(std::span<const Segmented> arrays) override {
     together(arrays, [&](const Segmented& a) {
       if (a.units % members() == 0) return everyone_->copy_from_each(a.data, a.units / members() * a.unit_bytes());
-      for_each_segment(a, [&](int owner, Share units) {
+      for_each_segment(a, [&](int owner, Interval units) {
         everyone_->copy_from(owner, a.at(units.begin), units.size() * a.unit_bytes());
       });
     });
@@ -98,9 +98,9 @@ class GpuCommunicator final : public Communicator {
   }
 
   // Those that are not empty.
-  void for_each_segment(const Segmented& array, const std::function<void(int owner, Share units)>& visit) const {
+  void for_each_segment(const Segmented& array, const std::function<void(int owner, Interval units)>& visit) const {
     for (int owner = 0; owner < members(); ++owner) {
-      if (const Share units = Share::of(array.units, owner, members()); units.size() > 0) visit(owner, units);
+      if (const Interval units = Interval::share(array.units, owner, members()); units.size() > 0) visit(owner, units);
     }
   }
 

@@ -1,6 +1,5 @@
-#include "convolution.h"
-
 #include "base/lists.h"
+#include "engines.h"
 
 namespace gradloom::cuda {
 namespace {

@@ -1,8 +1,8 @@
 // Puts the module's parts together.
-#include "attention.h"
-#include "backends/cuda/module.h"
+#include "backends/cuda/driver.h"
+
 #include "communicator.h"
-#include "convolution.h"
+#include "engines.h"
 #include "kernels.h"
 #include "product.h"
 
@@ -67,4 +67,4 @@ std::shared_ptr<Driver> open_nvidia_driver(int ordinal) { return std::make_share
 }  // namespace
 }  // namespace gradloom::cuda
 
-const gradloom::cuda::DriverModule gradloom_cuda_1 = {gradloom::cuda::count_gpus, gradloom::cuda::open_nvidia_driver};
+const gradloom::cuda::DriverModule gradloom_cuda_2 = {gradloom::cuda::count_gpus, gradloom::cuda::open_nvidia_driver};

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "aligned_call.h"
 #include "backends/cuda/driver.h"
 #include "operation_graph.h"
 
@@ -44,5 +45,10 @@ class Engines {
   std::optional<Descriptor> described_gpu_;
   std::map<std::string, std::optional<Plan>> plans_;
 };
+
+// Through cuDNN's fused attention. A mask takes two kernels more, which `driver` compiles.
+std::optional<AlignedCall> prepare_attention(Engines& engines, Driver& driver, const Attention& attention);
+
+std::optional<AlignedCall> prepare_convolution(Engines& engines, const Convolution& convolution);
 
 }  // namespace gradloom::cuda

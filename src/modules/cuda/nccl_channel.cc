@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "comm/stall.h"
+#include "comm/communicator.h"
 
 namespace gradloom::cuda {
 namespace {

@@ -56,7 +56,7 @@ class Group final : public Communicator {
     });
     // MPI leaves a member's segment at the start.
     for (const Segmented& array : arrays) {
-      const Share own = Share::of(array.units, member_, members_);
+      const Interval own = Interval::share(array.units, member_, members_);
       if (own.size() > 0) std::memmove(array.at(own.begin), array.data, own.size() * array.unit_bytes());
     }
   }
@@ -113,7 +113,7 @@ class Group final : public Communicator {
     Segments& segments = segments_[{array.units, array.unit_size}];
     count_of(array);
     for (int other = static_cast<int>(segments.counts.size()); other < members_; ++other) {
-      const Share share = Share::of(array.units, other, members_);
+      const Interval share = Interval::share(array.units, other, members_);
       segments.counts.push_back(static_cast<int>(share.size() * array.unit_size));
       segments.starts.push_back(static_cast<int>(share.begin * array.unit_size));
     }

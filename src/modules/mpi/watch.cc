@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "comm/stall.h"
+#include "comm/communicator.h"
 
 namespace gradloom::mpi {
 namespace {

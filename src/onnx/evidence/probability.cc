@@ -73,8 +73,7 @@ class Ranges {
   }
 
   static bool moves(const Node& node) {
-    return node.op->kind == OpKind::kStrided || node.is(op::kReshape) || node.is(op::kStopGradient) ||
-           node.is(elementwise_op(kConvert));
+    return is_view(node) || node.is(op::kStopGradient) || node.is(elementwise_op(kConvert));
   }
 
   bool is_sum_of(ValueId sum, ValueId parts) const {

@@ -16,30 +16,25 @@ struct Operator {
   Ints settings;
   // What is not supported, for docs/operators.md.
   std::string_view limits;
+  std::string_view domain;
 };
 using Operators = std::vector<Operator>;
 
-struct OperatorFamily {
-  std::string_view domain;
-  Operators operators;
-};
-const std::vector<OperatorFamily>& operator_families();
+// The same rows, in another domain than the standard one.
+Operators in_domain(std::string_view domain, Operators rows);
 
+const Operators& all_operators();
 // Null if there is none.
 const Operator* find_operator(const std::string& domain, const std::string& name);
 
-// One for each domain of each file under operators/, in alphabetical order.
+// One for each file under operators/, in alphabetical order.
 Operators activation_operators();
-
-Operators activation_microsoft_operators();
 
 Operators arithmetic_operators();
 
 Operators attention_operators();
 
 Operators attention_microsoft_operators();
-
-Operators attention_preview_operators();
 
 Operators batch_norm_operators();
 
@@ -50,8 +45,6 @@ Operators constant_operators();
 Operators control_operators();
 
 Operators conv_operators();
-
-Operators conv_microsoft_operators();
 
 Operators determinant_operators();
 
@@ -68,11 +61,7 @@ Operators loss_operators();
 
 Operators matmul_operators();
 
-Operators matmul_microsoft_operators();
-
 Operators norm_operators();
-
-Operators norm_microsoft_operators();
 
 Operators packing_operators();
 

@@ -1,9 +1,8 @@
 // The test device as gradloom-cuda.so. Put in the real module's place, it runs `--device cuda` without a GPU.
 // GRADLOOM_TEST_SEED and GRADLOOM_TEST_NO_LIBRARIES in the environment give its options.
-#include "backends/cuda/module.h"
-
 #include <cstdlib>
 
+#include "backends/cuda/driver.h"
 #include "cuda/host/host_driver.h"
 
 namespace gradloom::test {
@@ -23,4 +22,4 @@ std::shared_ptr<cuda::Driver> open_driver(int ordinal) {
 }  // namespace
 }  // namespace gradloom::test
 
-const gradloom::cuda::DriverModule gradloom_cuda_1 = {gradloom::test::count_devices, gradloom::test::open_driver};
+const gradloom::cuda::DriverModule gradloom_cuda_2 = {gradloom::test::count_devices, gradloom::test::open_driver};

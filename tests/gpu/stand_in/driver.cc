@@ -6,9 +6,8 @@
 #include <future>
 #include <set>
 
-#include "attention.h"
-#include "convolution.h"
 #include "cubin.h"
+#include "engines.h"
 #include "product.h"
 
 namespace gradloom::test {

@@ -6,7 +6,6 @@
 #include "backends/cpu/kernels/attention_rows.h"
 #include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/parallel.h"
-#include "backends/cpu/kernels/partial_sums.h"
 
 namespace gradloom::cpu {
 namespace {

@@ -48,7 +48,4 @@ class Conv {
 // Picks an implementation by shape and instruction set, never by timing, so every run gives the same bits.
 std::shared_ptr<const Conv> make_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types = {});
 
-// For float64 models: plain loops on one thread.
-void conv_direct(const ConvShape& shape, ConvPass pass, const double* a, const double* b, double* result);
-
 }  // namespace gradloom::cpu

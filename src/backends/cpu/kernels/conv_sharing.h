@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "backends/cpu/kernels/conv.h"
+#include "backends/cpu/kernels/float_ptr.h"
 #include "backends/cpu/kernels/parallel.h"
-#include "backends/cpu/kernels/partial_sums.h"
 #include "backends/cpu/kernels/sweep.h"
 
 namespace gradloom::cpu {

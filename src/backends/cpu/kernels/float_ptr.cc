@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/float_ptr.h"
 
+#include "backends/cpu/kernels/parallel.h"
+
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/float_ptr.cc"
 #include "backends/cpu/kernels/simd_math-inl.h"
 
@@ -47,6 +49,15 @@ void copy_rows(ConstFloatPtr from, int64_t from_stride, FloatPtr to, int64_t to_
 
 bool are_finite(ConstFloatPtr first, int64_t stride, int64_t rows, int64_t columns) {
   return HWY_DYNAMIC_DISPATCH(rows_are_finite)(first, stride, rows, columns);
+}
+
+void sum_partials(float* partials, int64_t count, int64_t stride, FloatPtr total, int64_t length) {
+  parallel_for(length, count, [&](int64_t begin, int64_t end, int) {
+    for (int64_t part = 1; part < count; ++part) {
+      for (int64_t i = begin; i < end; ++i) partials[i] += partials[part * stride + i];
+    }
+    copy_floats(partials + begin, total + begin, end - begin);
+  });
 }
 
 }  // namespace gradloom::cpu

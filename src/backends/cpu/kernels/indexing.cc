@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "backends/cpu/kernels/parallel.h"
-#include "base/index.h"
 
 namespace gradloom::cpu {
 namespace {

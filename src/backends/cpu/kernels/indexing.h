@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "base/fold.h"
 #include "base/scalar_op.h"
+#include "base/shape.h"
 
 namespace gradloom::cpu {
 

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "backends/cpu/kernels/parallel.h"
-#include "backends/cpu/kernels/partial_sums.h"
 #include "base/tensor.h"
 
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/norm.cc"

@@ -23,41 +23,26 @@ void visit_width(int64_t width, const F& f) {
 
 }  // namespace
 
-Strided::Strided(const Shape& shape, const Ints& strides, int64_t offset, int64_t width)
-    : offset_(offset), width_(width), size_(element_count(shape)) {
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] <= 1) continue;
-    if (!shape_.empty() && strides_.back() == strides[axis] * shape[axis]) {
-      shape_.back() *= shape[axis];
-      strides_.back() = strides[axis];
-    } else {
-      shape_.push_back(shape[axis]);
-      strides_.push_back(strides[axis]);
-    }
-  }
-  if (shape_.empty()) shape_ = strides_ = {1};
-}
-
 // Calls `run(element in the buffer, elements before it in the range, length)` for each stretch of the last axis.
 template <class Run>
 void Strided::for_each_run(int64_t begin, int64_t count, const Run& run) const {
-  const int64_t last = std::ssize(shape_) - 1;
+  const int64_t last = std::ssize(view_.shape) - 1;
   std::array<int64_t, kMaxRank> index;
-  int64_t at = offset_;
-  for (int64_t axis = last; axis >= 0; begin /= shape_[axis--]) {
-    index[axis] = begin % shape_[axis];
-    at += index[axis] * strides_[axis];
+  int64_t at = view_.offset;
+  for (int64_t axis = last; axis >= 0; begin /= view_.shape[axis--]) {
+    index[axis] = begin % view_.shape[axis];
+    at += index[axis] * view_.strides[axis];
   }
   for (int64_t done = 0; done < count;) {
-    const int64_t length = std::min(shape_[last] - index[last], count - done);
+    const int64_t length = std::min(view_.shape[last] - index[last], count - done);
     run(at, done, length);
     done += length;
-    at -= index[last] * strides_[last];
+    at -= index[last] * view_.strides[last];
     index[last] = 0;
     for (int64_t axis = last - 1; axis >= 0; --axis) {
-      at += strides_[axis];
-      if (++index[axis] < shape_[axis]) break;
-      at -= shape_[axis] * strides_[axis];
+      at += view_.strides[axis];
+      if (++index[axis] < view_.shape[axis]) break;
+      at -= view_.shape[axis] * view_.strides[axis];
       index[axis] = 0;
     }
   }
@@ -65,14 +50,14 @@ void Strided::for_each_run(int64_t begin, int64_t count, const Run& run) const {
 
 const std::byte* Strided::find(const void* buffer, int64_t begin, int64_t count) const {
   const auto* first = static_cast<const std::byte*>(buffer);
-  if (is_dense()) return first + (offset_ + begin) * width_;
-  if (strides_.back() != 1 || begin % shape_.back() + count > shape_.back()) return nullptr;
+  if (is_dense()) return first + (view_.offset + begin) * width_;
+  if (view_.strides.back() != 1 || begin % view_.shape.back() + count > view_.shape.back()) return nullptr;
   for_each_run(begin, 1, [&](int64_t at, int64_t, int64_t) { first += at * width_; });
   return first;
 }
 
 void Strided::read(const void* buffer, int64_t begin, int64_t count, void* dense) const {
-  visit_width(width_, [&, stride = strides_.back()]<class T>() {
+  visit_width(width_, [&, stride = view_.strides.back()]<class T>() {
     for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
       const T* from = static_cast<const T*>(buffer) + at;
       T* to = static_cast<T*>(dense) + done;
@@ -88,7 +73,7 @@ void Strided::read(const void* buffer, int64_t begin, int64_t count, void* dense
 }
 
 void Strided::write(const void* dense, int64_t begin, int64_t count, void* buffer) const {
-  visit_width(width_, [&, stride = strides_.back()]<class T>() {
+  visit_width(width_, [&, stride = view_.strides.back()]<class T>() {
     for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
       const T* from = static_cast<const T*>(dense) + done;
       T* to = static_cast<T*>(buffer) + at;

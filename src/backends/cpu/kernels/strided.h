@@ -9,14 +9,15 @@ namespace gradloom::cpu {
 class Strided {
  public:
   // Strides and the offset count elements of `width` bytes.
-  Strided(const Shape& shape, const Ints& strides, int64_t offset, int64_t width);
+  Strided(const StridedView& view, int64_t width)
+      : view_(view.collapsed()), width_(width), size_(element_count(view.shape)) {}
 
   int64_t width() const { return width_; }
-  int64_t offset() const { return offset_; }
+  int64_t offset() const { return view_.offset; }
   int64_t size() const { return size_; }
   // The same elements come again after this many.
-  int64_t period() const { return strides_[0] == 0 ? size_ / shape_[0] : size_; }
-  bool is_dense() const { return shape_.size() == 1 && strides_[0] == 1; }
+  int64_t period() const { return view_.strides[0] == 0 ? size_ / view_.shape[0] : size_; }
+  bool is_dense() const { return view_.shape.size() == 1 && view_.strides[0] == 1; }
 
   // Positions count in row-major order. This gives the address of [begin, begin + count) if those are adjacent.
   const std::byte* find(const void* buffer, int64_t begin, int64_t count) const;
@@ -27,9 +28,7 @@ class Strided {
   template <class Run>
   void for_each_run(int64_t begin, int64_t count, const Run& run) const;
 
-  Shape shape_;
-  Ints strides_;
-  int64_t offset_;
+  StridedView view_;
   int64_t width_;
   int64_t size_;
 };

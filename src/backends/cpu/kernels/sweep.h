@@ -7,14 +7,6 @@
 
 namespace gradloom::cpu {
 
-struct Interval {
-  int64_t begin;
-  int64_t end;
-
-  int64_t size() const { return end - begin; }
-  bool empty() const { return begin == end; }
-};
-
 struct SweepAxis {
   int64_t input = 1;
   int64_t output = 1;

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "backends/cpu/kernels/strided.h"
-#include "base/fold.h"
 #include "base/scalar_op.h"
+#include "base/shape.h"
 
 namespace gradloom::cpu {
 

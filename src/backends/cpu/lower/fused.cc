@@ -11,8 +11,7 @@ TileStep tile_step(const Formula::Step& step) {
   TileStep own = {.op = step.op, .arguments = step.arguments};
   if (step.kind == Formula::Step::Kind::kPosition) own = {.kind = TileStep::Kind::kPositions};
   if (step.kind == Formula::Step::Kind::kLoad) {
-    const Strided layout(step.view.shape, step.view.strides, step.view.offset, size_of(step.dtype));
-    own = {.kind = TileStep::Kind::kLoad, .operand = step.operand, .layout = layout};
+    own = {.kind = TileStep::Kind::kLoad, .operand = step.operand, .layout = Strided(step.view, size_of(step.dtype))};
   }
   own.dtype = step.dtype;
   return own;

@@ -10,14 +10,13 @@ namespace {
 
 // Where a part lies in the result.
 Strided part_of(const Type& result, const Shape& part, const Ints& starts, const Ints& steps) {
-  const StridedView view = StridedView::dense(result.shape).sliced(part, starts, steps);
-  return {view.shape, view.strides, view.offset, size_of(result.dtype)};
+  return {StridedView::dense(result.shape).sliced(part, starts, steps), size_of(result.dtype)};
 }
 
 Fold fold_of(const KernelSpec& n) { return Fold::of(n[0].shape, {n.attributes[attr::kAxis]}); }
 
 PreparedKernel lower_pad(const KernelSpec& n) {
-  const Strided repeated({n.result().size()}, {0}, 0, size_of(n.result().dtype));
+  const Strided repeated({{n.result().size()}, {0}}, size_of(n.result().dtype));
   const Strided inside = part_of(n.result(), n[0].shape, n.attributes[attr::kStarts], n.attributes[attr::kSteps]);
   return {[=](const Buffers& b) {
     parallel_for(repeated.size(), 1, [&](int64_t begin, int64_t end, int) {

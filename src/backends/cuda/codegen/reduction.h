@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends/cuda/codegen/code.h"
-#include "base/fold.h"
 #include "base/scalar_op.h"
+#include "base/shape.h"
 
 namespace gradloom::cuda {
 

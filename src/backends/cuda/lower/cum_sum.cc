@@ -1,7 +1,7 @@
 // A thread sums one chunk of the axis. It starts from the sum of the chunks before, which is a shorter cumulative sum.
 #include "backends/cuda/codegen/scalar.h"
 #include "backends/cuda/lower/lowering.h"
-#include "base/fold.h"
+#include "base/shape.h"
 
 namespace gradloom::cuda {
 namespace {

@@ -7,22 +7,6 @@
 namespace gradloom::cuda {
 namespace {
 
-// The same elements in the same order, on as few axes as can be, but at least one.
-StridedView collapsed(const StridedView& view) {
-  StridedView merged = {.offset = view.offset};
-  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-    if (view.shape[axis] == 1) continue;
-    if (!merged.shape.empty() && merged.strides.back() == view.strides[axis] * view.shape[axis]) {
-      merged.shape.back() *= view.shape[axis];
-      merged.strides.back() = view.strides[axis];
-    } else {
-      merged.shape.push_back(view.shape[axis]);
-      merged.strides.push_back(view.strides[axis]);
-    }
-  }
-  return merged.shape.empty() ? StridedView{{1}, {1}, view.offset} : merged;
-}
-
 // Where the element at a row-major position lies.
 std::string offset_of(const StridedView& view, const std::string& position) {
   std::string text = std::to_string(view.offset);
@@ -79,7 +63,7 @@ class Printer {
   std::string value_of(int index) {
     const Formula::Step& step = formula_.steps[index];
     if (step.kind == Formula::Step::Kind::kPosition) return "i + lane";
-    if (step.kind == Formula::Step::Kind::kLoad) return load(index, step.operand, collapsed(step.view));
+    if (step.kind == Formula::Step::Kind::kLoad) return load(index, step.operand, step.view.collapsed());
     std::vector<std::string> arguments;
     arguments.reserve(step.arguments.size());
     for (const int argument : step.arguments) arguments.push_back(strf("v{}", argument));

@@ -3,7 +3,7 @@
 
 #include "backends/cuda/codegen/sort.h"
 #include "backends/cuda/lower/lowering.h"
-#include "base/fold.h"
+#include "base/shape.h"
 
 namespace gradloom::cuda {
 namespace {

@@ -7,7 +7,7 @@
 #include "backends/cuda/codegen/scalar.h"
 #include "backends/cuda/codegen/sort.h"
 #include "backends/cuda/lower/lowering.h"
-#include "base/fold.h"
+#include "base/shape.h"
 
 namespace gradloom::cuda {
 namespace {

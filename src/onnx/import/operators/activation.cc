@@ -103,7 +103,7 @@ Results over_axis(Context& n) {
 }  // namespace
 
 Operators activation_operators() {
-  return {
+  const Operators standard = {
       {"Celu", formula<celu>},
       {"Elu", formula<elu>},
       {"GeGLU", gated<gelu>},
@@ -129,15 +129,13 @@ Operators activation_operators() {
       {"Tanh", [](Context& n) -> Results { return tanh(n[0]); }},
       {"ThresholdedRelu", formula<thresholded_relu>},
   };
-}
-
-Operators activation_microsoft_operators() {
-  return {
+  const Operators microsoft = {
       {"BiasGelu", biased_gelu<ScalarOp::kGelu>},
       {"FastGelu", biased_gelu<ScalarOp::kGeluTanh>},
       {"Gelu", biased_gelu<ScalarOp::kGelu>},
       {"QuickGelu", formula<quick_gelu>},
   };
+  return chain(standard, in_domain("com.microsoft", microsoft));
 }
 
 Activation named_activation(std::string name, std::vector<double>& alphas, std::vector<double>& betas) {

@@ -91,14 +91,12 @@ Results rotary_embedding(Context& n) {
 }  // namespace
 
 Operators attention_operators() {
-  return {
+  const Operators standard = {
       {"Attention", scaled_dot_product_attention, {3, 4, 5}},
       {"RotaryEmbedding", rotary_embedding, {1, 2}},
   };
-}
-
-Operators attention_preview_operators() {
-  return {{"FlexAttention", flex_attention, {}, "subgraphs of 16-bit floats"}};
+  const Operators preview = {{"FlexAttention", flex_attention, {}, "subgraphs of 16-bit floats"}};
+  return chain(standard, in_domain("ai.onnx.preview", preview));
 }
 
 }  // namespace gradloom::onnx

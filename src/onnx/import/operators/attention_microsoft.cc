@@ -171,7 +171,7 @@ Results group_query_attention(Context& n) {
 }  // namespace
 
 Operators attention_microsoft_operators() {
-  return {
+  const Operators rows = {
       {"Attention", self_attention, {4}, "`do_rotary`, `past_present_share_buffer`, packed and 4D masks"},
       {"GroupQueryAttention",
        group_query_attention,
@@ -185,6 +185,7 @@ Operators attention_microsoft_operators() {
        "output `qk`"},
       {"RotaryEmbedding", microsoft_rotary_embedding, {2, 3}, "`is_packed_batching`, `scale`"},
   };
+  return in_domain("com.microsoft", rows);
 }
 
 }  // namespace gradloom::onnx

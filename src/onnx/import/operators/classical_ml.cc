@@ -109,7 +109,7 @@ Results zip_map(Context& n) {
 }  // namespace
 
 Operators classical_ml_operators() {
-  return {
+  const Operators rows = {
       {"ArrayFeatureExtractor", array_feature_extractor, {}, "strings"},
       {"Binarizer", binarizer},
       {"Imputer", imputer},
@@ -122,6 +122,7 @@ Operators classical_ml_operators() {
       {"Scaler", scaler},
       {"ZipMap", zip_map, {}, "maps: the result is the tensor of probabilities"},
   };
+  return in_domain("ai.onnx.ml", rows);
 }
 
 }  // namespace gradloom::onnx

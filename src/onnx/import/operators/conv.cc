@@ -96,13 +96,13 @@ Results causal_convolution(Context& n) {
 }  // namespace
 
 Operators conv_operators() {
-  return {
+  const Operators standard = {
       {"CausalConvWithState", causal_convolution, {3}},
       {"Conv", [](Context& n) -> Results { return convolved(n); }, {}, "more than three spatial axes"},
       {"ConvTranspose", transposed_convolution, {}, "more than three spatial axes"},
   };
+  const Operators microsoft = {{"FusedConv", fused_convolution, {}, "more than three spatial axes"}};
+  return chain(standard, in_domain("com.microsoft", microsoft));
 }
-
-Operators conv_microsoft_operators() { return {{"FusedConv", fused_convolution, {}, "more than three spatial axes"}}; }
 
 }  // namespace gradloom::onnx

@@ -69,15 +69,14 @@ Results fused_gemm(Context& n) {
 }  // namespace
 
 Operators matmul_operators() {
-  return {
+  const Operators standard = {
       {"Gemm", gemm, {}, "integers with a fraction for a factor"},
       {"GroupedMatMul", grouped_matmul, {2}, "it computes every group's product for every token"},
       {"MatMul", [](Context& n) -> Results { return matmul(n[0], n[1]); }},
   };
-}
-
-Operators matmul_microsoft_operators() {
-  return {{"FusedGemm", fused_gemm, {}, "activations that are no standard operator"}, {"FusedMatMul", fused_matmul}};
+  const Operators microsoft = {{"FusedGemm", fused_gemm, {}, "activations that are no standard operator"},
+                               {"FusedMatMul", fused_matmul}};
+  return chain(standard, in_domain("com.microsoft", microsoft));
 }
 
 }  // namespace gradloom::onnx

@@ -174,7 +174,7 @@ Results embed_layer_normalization(Context& n) {
 }  // namespace
 
 Operators norm_operators() {
-  return {
+  const Operators standard = {
       {"GroupNormalization", group_normalization},
       {"InstanceNormalization", instance_normalization},
       {"LRN", local_response_normalization},
@@ -185,15 +185,13 @@ Operators norm_operators() {
       // ONNX Runtime puts this one in the standard domain.
       {"SimplifiedLayerNormalization", rms_normalization},
   };
-}
-
-Operators norm_microsoft_operators() {
   constexpr std::string_view kLimits = "the outputs `mean` and `inv_std_var`";
-  return {
+  const Operators microsoft = {
       {"EmbedLayerNormalization", embed_layer_normalization},
       {"SkipLayerNormalization", skip_layer_normalization, {}, kLimits},
       {"SkipSimplifiedLayerNormalization", skip_rms_normalization, {}, kLimits},
   };
+  return chain(standard, in_domain("com.microsoft", microsoft));
 }
 
 }  // namespace gradloom::onnx
