@@ -37,7 +37,7 @@ struct Layout {
   enum class Kind : std::uint8_t { kWhole, kSplit, kPartial };
 
   Kind kind = Kind::kWhole;
-  // A split axis is `runs` runs, each of `units` equal pieces such as samples or heads. A rank has its Share of the
+  // A split axis is `runs` runs, each of `units` equal pieces such as samples or heads. A rank has its share of the
   // pieces of every run. A joined projection for queries, keys and values has three runs.
   int64_t axis = 0;
   int64_t runs = 1;
