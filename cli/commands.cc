@@ -113,6 +113,7 @@ int execute(Arguments arguments) {
   Model model(arguments.file);
   arguments.read_files();
   if (own_rank() == 0) list_files(arguments).reads(model).check();
+  if (own_rank() == 0) spare_other_formats(arguments);
   if (command == kTrainCommand) return train_command(arguments, model);
   if (command == kExportCommand) return export_command(arguments, model);
   const std::shared_ptr<void> folders = list_files(arguments).make_folders();

@@ -24,6 +24,13 @@ struct Setting {
   const toml::node* value;
 };
 
+// Whether the two options cannot be given together.
+bool rule_out(const std::string& a, const std::string& b) {
+  return std::ranges::any_of(all_options(), [&](const Option& option) {
+    return (option.name == a || option.name == b) && std::ranges::count(option.excludes, option.name == a ? b : a) > 0;
+  });
+}
+
 class Reader {
  public:
   explicit Reader(Arguments& arguments)
@@ -98,7 +105,11 @@ class Reader {
     for (const auto& [key, value] : section) {
       const std::string name = name_of(std::string(key), command.use);
       if (name.empty()) fail_unknown(command, std::string(key), value);
-      if (command.use == command_.use) settings_[name] = {std::string(key), &value};
+      if (command.use != command_.use) continue;
+      std::erase_if(settings_, [&](const auto& shared) {
+        return rule_out(name, shared.first) && !section.contains(shared.second.key);
+      });
+      settings_[name] = {std::string(key), &value};
     }
   }
 
@@ -111,10 +122,7 @@ class Reader {
   bool is_overridden(const std::string& name) const {
     if (name == "model") return !arguments_.file.empty();
     return arguments_.has(name) || std::ranges::any_of(all_options(), [&](const Option& option) {
-             const auto rules_out = [&](const std::string& other) {
-               return (option.name == name && arguments_.has(other)) || (other == name && arguments_.has(option.name));
-             };
-             return std::ranges::any_of(option.excludes, rules_out);
+             return arguments_.has(option.name) && rule_out(name, option.name);
            });
   }
 
@@ -138,6 +146,8 @@ class Reader {
       for (const toml::node& item : *list) texts.push_back(text_of(key, item));
       if (!list->empty() && list->front().is_number()) return {fmt::format("{}", fmt::join(texts, ","))};
     } else if (const toml::table* table = value->as_table()) {
+      if (!option.repeats && option.name != "parallel")
+        fail(*value, fmt::format("'{}' takes one value, and is no section", key));
       for (const auto& [name, item] : *table) texts.push_back(fmt::format("{}={}", name.str(), text_of(key, item)));
     } else {
       texts.push_back(text_of(key, *value));

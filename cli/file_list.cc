@@ -25,6 +25,17 @@ void add_inputs(const Arguments& arguments, Files& files) {
   files.reads(folder, Checkpoints::kNames).reads(checkpoint, Checkpoints::kNames).reads(RunRecord::path_in(folder));
 }
 
+// Such a file is most likely a model or data, which a slip of the shell's completion has named.
+void spare_other_format(const char* option, const fs::path& path, const char* own = "") {
+  constexpr std::array kFormats = {".onnx", ".npz", ".npy", ".safetensors", ".parquet", ".toml"};
+  const std::string format = path.extension();
+  const bool is_other = std::ranges::count(kFormats, format) > 0 || (*own != 0 && is_table_name(path));
+  if (std::error_code error; is_other && format != own && fs::exists(path, error)) {
+    throw UsageError(
+        fmt::format("{} would replace {} with another format; choose another name", option, path.string()));
+  }
+}
+
 void add_adapter(const std::string& path, Files& files) {
   if (path.empty()) return;
   if (!path.ends_with(".safetensors") && !path.ends_with(".npz")) {
@@ -57,6 +68,15 @@ void add_outputs(const Arguments& arguments, Files& files) {
 }
 
 }  // namespace
+
+void spare_other_formats(const Arguments& arguments) {
+  if ((arguments.use() & (kTrainCommand | kExportCommand | kExtractCommand)) != 0)
+    spare_other_format("--out", arguments.out, ".onnx");
+  if (arguments.use() == kTrainCommand) spare_other_format("--log", arguments.log);
+  if (arguments.use() == kTrainCommand) spare_other_format("--trace", arguments.options.trace_file);
+  spare_other_format("--html", arguments.html, ".html");
+  spare_other_format("--emit", arguments.emit, ".onnx");
+}
 
 Files list_files(const Arguments& arguments) {
   Files files;

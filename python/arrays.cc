@@ -76,6 +76,9 @@ Tensor widened(const Tensor& halves) {
 const char* numpy_name(DType dtype) { return kElements[static_cast<size_t>(dtype)].name; }
 
 Arrays arrays_of(nb::handle mapping, Access access) {
+  if (nb::isinstance<nb::str>(mapping) || nb::hasattr(mapping, "__fspath__")) {
+    throw nb::type_error("expected arrays by name, found a path; read a file with gradloom.Dataset");
+  }
   Arrays arrays;
   for (const auto& [key, value] :
        nb::isinstance<nb::dict>(mapping) ? nb::borrow<nb::dict>(mapping) : copied_dict(mapping)) {

@@ -32,14 +32,23 @@ std::vector<DataSource> sources_of(const Paths& paths, bool holds_tokens) {
   return sources;
 }
 
+// A model that is only read: the caller's own, or one that is loaded for this call.
+struct Borrowed {
+  explicit Borrowed(nb::handle source)
+      : loaded(nb::isinstance<Model>(source) ? std::nullopt : std::optional(own_model(source))),
+        get(loaded ? *loaded : nb::cast<const Model&>(source)) {}
+
+  std::optional<Model> loaded;
+  const Model& get;
+};
+
 // Calls `work(model, data, options)` without the interpreter.
 template <class Work>
 auto on_data(nb::handle model, nb::handle data, const nb::dict& keywords, Use use, const Work& work) {
-  const std::optional<Model> loaded = nb::isinstance<Model>(model) ? std::nullopt : std::optional(own_model(model));
-  const Model& read = loaded ? *loaded : nb::cast<const Model&>(model);
+  const Borrowed read(model);
   const Dataset samples = dataset_of(data);
   const TrainOptions options = request_of(keywords, use).options;
-  return released([&] { return work(read, samples, options); });
+  return released([&] { return work(read.get, samples, options); });
 }
 
 // Ctrl-C ends the run as it does the command's: after the step, with a checkpoint.
@@ -130,12 +139,13 @@ void add_model(nb::module_& m) {
   nb::class_<Dataset>(m, "Dataset")
       .def(
           "__init__",
-          [](Dataset* self, const Paths& paths, const Model& model, const std::optional<std::string>& loss,
+          [](Dataset* self, const Paths& paths, nb::handle source, const std::optional<std::string>& loss,
              const nb::kwargs& keywords) {
+            const Borrowed model(source);
             if (loss) keywords["loss"] = *loss;
             const DataOptions options = request_of(keywords, kDatasetCall).data;
             const std::vector<DataSource> sources = sources_of(paths, options.tokens.sequence_length.has_value());
-            new (self) Dataset(released([&] { return read_dataset(sources, model, options); }));
+            new (self) Dataset(released([&] { return read_dataset(sources, model.get, options); }));
           },
           "path"_a, "model"_a, "loss"_a = nb::none(), "options"_a)
       .def_prop_ro("names", &Dataset::names)

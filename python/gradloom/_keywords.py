@@ -58,6 +58,8 @@ def _spell_values(name: str, value: Any, use: int) -> list[list[str]]:
     """A list of items for each time that the command line would give the option."""
     option = _native._find_option(name, use)
     if option is None:
+        if name in ("val", "val_split"):
+            raise TypeError(f"there is no option {name}; give validation data, which Dataset.split can hold out")
         if name in ("losses", "groups", "like") or _native._find_option(name, _native._CALLS):
             raise TypeError(f"the option {name} does not apply to this call")
         raise TypeError(f"there is no option {name}{_native._suggest_option(name, use)}")
@@ -66,7 +68,8 @@ def _spell_values(name: str, value: Any, use: int) -> list[list[str]]:
         if option.is_text and isinstance(item, str | os.PathLike):
             return os.fsdecode(item)
         number = item.item() if hasattr(item, "item") else item  # NumPy's and PyTorch's scalars
-        if not isinstance(number, int | float) or (option.is_flag and number not in (0, 1)):
+        is_word = option.is_text and isinstance(number, bool)
+        if not isinstance(number, int | float) or is_word or (option.is_flag and number not in (0, 1)):
             raise TypeError(f"the option {name} cannot be {value!r}")
         return str(bool(number)).lower() if option.is_flag else repr(number + 0)
 
@@ -75,7 +78,9 @@ def _spell_values(name: str, value: Any, use: int) -> list[list[str]]:
 
     if option.may_lack_value and isinstance(value, bool):
         return [[""]] if value else []
-    if isinstance(value, Mapping) and option.repeats:
+    if isinstance(value, Mapping):
+        if not (option.repeats and option.is_text):
+            raise TypeError(f"the option {name} cannot be {value!r}")
         return [[f"{key}={'none' if item is None else text(item)}"] for key, item in value.items()]
     if not is_several(value) or not (option.is_list or option.repeats):
         return [[text(value)]]

@@ -83,10 +83,15 @@ class Dataset:
     """Named arrays, a table, tokens or a folder of images, read for a model. Without a loss, labels are not read.
 
     A mapping gives a file or a folder for each input and target, such as {"image": "photos", "target": "masks"}.
+    Validation data is read with `like=` the training data, so that it has the same classes, columns and pixels.
     """
 
     def __init__(
-        self, path: Path | Mapping[str, Path], model: Model, loss: str | None = None, **options: Unpack[DataOptions]
+        self,
+        path: Path | Mapping[str, Path],
+        model: Model | Path | bytes,
+        loss: str | None = None,
+        **options: Unpack[DataOptions],
     ) -> None: ...
     @property
     def names(self) -> list[str]: ...

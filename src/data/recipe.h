@@ -25,6 +25,8 @@ struct ImageRecipe {
   bool bgr = false;
   int64_t bits = 0;               // 0 for as many as each file has
   bool rounds_crop_down = false;  // as Hugging Face does, where torchvision rounds a half to even
+
+  bool operator==(const ImageRecipe&) const = default;
 };
 
 struct Recipe {

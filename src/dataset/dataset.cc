@@ -76,6 +76,23 @@ Files& Files::reads(const Dataset& data) {
   return *this;
 }
 
+void check_read_alike(const Dataset& data, const onnx::Model& model) {
+  if (data.metadata().empty()) return;
+  const data::Recipe& known = DatasetAccess::content_of(data).known;
+  const data::Recipe own = data::recipe_in(data.metadata());
+  const data::Recipe learnt = data::recipe_in(model.metadata);
+  constexpr const char* kRemedy = "read it for the trained model, or with `like` set to the training data";
+  for (const auto& [noun, list] :
+       {std::pair("classes", &data::Recipe::classes), {"features", &data::Recipe::features}}) {
+    const auto [in_own, in_learnt] = std::ranges::mismatch(own.*list, learnt.*list);
+    require(known.*list == learnt.*list || in_own == (own.*list).end() || in_learnt == (learnt.*list).end(),
+            "the data's {} are {}, but the model learns from {}; {}", noun, data::list_some(own.*list),
+            data::list_some(learnt.*list), kRemedy);
+  }
+  require(known.image == learnt.image || !own.image || !learnt.image || own.image == learnt.image,
+          "the data's images are prepared otherwise than those that the model learns from; {}", kRemedy);
+}
+
 int64_t count_classes(const Dataset& data, const Loss& loss) {
   if (!data.classes().empty()) return loss.kind == "bce" && data.classes().size() == 2 ? 1 : std::ssize(data.classes());
   const data::NamedSamples& arrays = DatasetAccess::of(data);

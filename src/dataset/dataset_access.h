@@ -27,6 +27,7 @@ struct Dataset::Content {
   std::vector<std::string> classes;
   Numbering numbering = Numbering::kModel;
   std::map<std::string, std::string> metadata;
+  data::Recipe known;  // what was remembered when it was read, so that any departure from that was asked for
   std::vector<Split> splits;
   // While there are any, the arrays are one possible reading, or missing, and serve only a plan.
   std::vector<Question> questions;
@@ -44,6 +45,9 @@ struct DatasetAccess {
 
 // How many classes the data has for this loss: those that it names, or else as its target shows. 0 if it does not tell.
 int64_t count_classes(const Dataset& data, const Loss& loss);
+
+// Fails if the data was read with other classes, columns or pixels than the model has learnt, in ignorance of those.
+void check_read_alike(const Dataset& data, const onnx::Model& model);
 
 // What a model remembers of its data, with the classes that a scikit-learn classifier names if it remembers none.
 data::Recipe recipe_of(const onnx::Model& model);

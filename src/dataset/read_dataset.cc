@@ -22,6 +22,9 @@ namespace {
 using data::Samples;
 using onnx::Port;
 
+const onnx::Matter kDecimalComma = {"table", "decimal_comma"};
+const onnx::Matter kNumberedHeader = {"table", "numbered_header"};
+
 bool holds_arrays(const DataSource& source) {
   return !source.holds_tokens && !is_folder(source) && !data::is_table(source.path);
 }
@@ -56,6 +59,7 @@ class Reader {
         recipe_(options.like ? data::recipe_in(options.like->metadata()) : data::Recipe()) {
     if (!options.like || options.like->metadata().empty()) recipe_ = recipe_of(model);
     if (options.new_classes && !options.like) recipe_.classes.clear();
+    content_.known = recipe_;
     if (!options.like) follow_resumed_run();
     name_classes();
     const auto reads_target = [](const Loss& loss) { return needs_target(loss) && loss.target == "target"; };
@@ -166,6 +170,11 @@ class Reader {
     if (const std::optional<char> given = options_.table.decimal_mark) return content_.answers[matter] = *given;
     const auto remembered = onnx::Inquiry(model_).settle(matter, onnx::Evidence<char>());
     return remembered ? std::optional(remembered->value == ',' ? ',' : '.') : std::nullopt;
+  }
+
+  bool is_remembered(const onnx::Matter& habit) const {
+    return (options_.like && DatasetAccess::content_of(*options_.like).answers.contains(habit)) ||
+           onnx::Inquiry(model_).settle(habit, onnx::Evidence<bool>());
   }
 
   void set_classes(const data::Strings& classes) {
@@ -295,6 +304,7 @@ class Reader {
                                   .notify = std::bind_front(&Reader::notify, this),
                                   .ask = std::bind_front(&Reader::ask, this),
                                   .settle_decimal_mark = std::bind_front(&Reader::settle_decimal_mark, this)};
+    request.habits = {is_remembered(kDecimalComma), is_remembered(kNumberedHeader)};
     if (!has_one_table) request.known.features.clear();
     if (source.name != "target") {
       for (const Port& port : source.name.empty() ? inputs_for(source) : std::vector{input_for(source)}) {
@@ -312,6 +322,8 @@ class Reader {
             "{} would not be read, since other data fills the model's inputs; join the files into one", source.path);
     has_target_column_ = has_target_column_ || request.needs_target;
     for (const auto& [name, array] : table.arrays) add(name, array, source);
+    if (table.habits.decimal_comma) content_.answers[kDecimalComma] = 1;
+    if (table.habits.numbered_header) content_.answers[kNumberedHeader] = 1;
     set_classes(table.classes);
     if (request.known.features.empty() && options_.table.columns.empty() && table.features.size() > 1) {
       notify(strf("the features are, in order: {}", data::list_some(table.features)));

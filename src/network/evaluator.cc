@@ -146,7 +146,7 @@ void Evaluator::for_each_part(Interval batches, int64_t draw, const std::functio
     for_each_part({batches.begin, last}, draw, visit);
     return for_each_part({last, batches.end}, draw, visit);
   }
-  for_each_batch(feed_, order_, batches, workspace_, parts, [&](int64_t batch, const LoadedBatch& loaded) {
+  for_each_batch(feed_, order_, batches, workspace_, parts, false, [&](int64_t batch, const LoadedBatch& loaded) {
     workspace_.poll();
     index_in(workspace_, kEvaluations) = draw + batch;
     for (int64_t part = 0; part < parts; ++part) {

@@ -198,7 +198,7 @@ void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& 
 }
 
 void for_each_batch(const Feed& feed, data::BatchOrder order, Interval steps, const Workspace& workspace, int64_t parts,
-                    const std::function<void(int64_t, const LoadedBatch&)>& consume) {
+                    bool augments, const std::function<void(int64_t, const LoadedBatch&)>& consume) {
   Device& device = workspace.backend().device();
   Register batches(2);
   std::deque<Slot> slots;
@@ -217,7 +217,7 @@ void for_each_batch(const Feed& feed, data::BatchOrder order, Interval steps, co
         const Interval own = workspace.position().share(kDataAxis, rows.size());
         rows = {rows.begin + own.begin, rows.begin + own.end};
       }
-      feed.load(samples, rows, slot.room, order.epoch(steps.begin + turn));
+      feed.load(samples, rows, slot.room, augments ? order.epoch(steps.begin + turn) : data::kPlain);
       slot.upload(rows);
     }
   };

@@ -53,6 +53,6 @@ class Feed {
 // That loads only the rows that the workspace's rank reads, in a batch of so many `parts`, and brings them to its
 // device.
 void for_each_batch(const Feed& feed, data::BatchOrder order, Interval steps, const Workspace& workspace, int64_t parts,
-                    const std::function<void(int64_t, const LoadedBatch&)>& consume);
+                    bool augments, const std::function<void(int64_t, const LoadedBatch&)>& consume);
 
 }  // namespace gradloom

@@ -82,7 +82,7 @@ void Inference::stream(const Dataset& data, int64_t batch_size, const Consume& c
   };
   if (batch_size == 0) return run_batch(0, feed.whole());
   const data::BatchOrder order = in_order(feed, batch_size);
-  for_each_batch(feed, order, {0, order.batches_per_epoch()}, workspace_, 1, run_batch);
+  for_each_batch(feed, order, {0, order.batches_per_epoch()}, workspace_, 1, false, run_batch);
 }
 
 Arrays Inference::run(const Dataset& data) {

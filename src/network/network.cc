@@ -75,6 +75,12 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
   onnx::override_initializers(restored_, data.names());
   collect_questions(data);
   collect_questions(circumstances.validation);
+  if (tuning && tuning->new_head && !precedent_ && restored_.metadata.contains(data::kRecipeKey)) {
+    data::Recipe recipe = data::recipe_in(restored_.metadata);
+    recipe.classes.clear();
+    restored_.metadata[data::kRecipeKey] = to_json(recipe);
+  }
+  if (!precedent_) check_read_alike(data, restored_);
   try {
     if (tuning) prepare_for_training(*tuning, objective, data);
     if (!tuning && has_loss(objective)) onnx::restore_dropouts(restored_, *inquiry_);

@@ -12,6 +12,7 @@ using onnx::Port;
 Feed Network::feed(const Dataset& data, bool is_whole) const {
   collect_questions(data);
   stop_at_questions();
+  check_read_alike(data, model_);
   const data::NamedSamples arrays = arranged(data);
   data::NamedSamples numbered = arrays;
   for (const auto& [name, own] : labels_) {

@@ -177,6 +177,7 @@ std::string difference(const std::string& key, const Identity& saved, const Iden
       *std::ranges::find_if(kSubjects, [&](const auto& entry) { return key.starts_with(entry.first); });
   const auto value_in = [&](const Identity& identity) -> std::string {
     const std::string value = identity.contains(key) ? identity.at(key) : "null";
+    if (key.ends_with("--scores") && value != "null") return value == "true" ? "probabilities" : "logits";
     if (value == "true") return "given";
     return value == "null" || value == "false" || value == "[]" || value == R"("")" ? "absent" : value;
   };

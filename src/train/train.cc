@@ -125,7 +125,7 @@ class TrainingLoop {
     try {
       if (training_.steps == 0) save_unstarted();
       for_each_batch(feed_, training_.order, {done_, ending ? done_ : training_.steps}, workspace_, workspace_.parts,
-                     [&](int64_t /*step*/, const LoadedBatch& loaded) {
+                     true, [&](int64_t /*step*/, const LoadedBatch& loaded) {
                        ending = advance(loaded);
                        if (ending) throw Ended();
                      });

@@ -272,6 +272,14 @@ def test_the_model_is_written_before_the_trace(cli, faults):
     assert stderr.index("wrote: out.onnx") < stderr.index("trace.json")
 
 
+@pytest.mark.parametrize("outputs", ["--out other.npz", "--out other.csv", "--out out.onnx --log other.onnx"])
+def test_an_output_does_not_replace_a_file_of_another_format(cli, outputs):
+    other = Path(outputs.split()[-1])
+    other.write_text("precious")
+    assert "another format" in cli(f"train {INPUTS} {outputs}", status=2).stderr
+    assert other.read_text() == "precious"
+
+
 def test_a_folder_that_is_removed_never_costs_the_model(cli):
     def remove(process):
         # A running process could add a file just before the folder goes.

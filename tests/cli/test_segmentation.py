@@ -29,7 +29,7 @@ def write_png(path, values, depth, is_palette):
     bits = (values[..., None] >> np.arange(depth)[::-1] & 1).reshape(len(values), -1)
     rows = b"".join(b"\0" + np.packbits(row).tobytes() for row in bits)
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", *values.shape[::-1], depth, 3 * is_palette, 0, 0, 0))
-    palette = chunk(b"PLTE", noise(1, 2**depth).tobytes()) + chunk(b"tRNS", b"\0") if is_palette else b""
+    palette = chunk(b"PLTE", noise(1, 256)[:, : 2**depth].tobytes()) + chunk(b"tRNS", b"\0") if is_palette else b""
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_bytes(
         b"\x89PNG\r\n\x1a\n" + header + palette + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
@@ -47,6 +47,18 @@ def test_a_masks_grey_value_or_palette_index_is_its_label(cli):
     save(np.dstack([expected[-1]] * 3 + [noise(5, 7, 1, seed=1)]), "masks/grey.png")
     save(noise(5, 7), "images/more/grey.png")
     assert np.array_equal(labels_of(cli, 5, 7), expected)
+
+
+@pytest.mark.parametrize(("suffix", "cause"), [("gif", "the label 1 has one colour in"), ("png", "but for its alpha")])
+def test_masks_whose_stored_values_are_not_their_labels_are_refused(cli, suffix, cause):
+    for label in (1, 2):
+        mask = np.zeros((16, 16), "u1")
+        mask[:8] = label
+        # Pillow numbers each GIF's colours afresh.
+        save(mask if suffix == "gif" else np.dstack([0 * mask] * 3 + [mask]), f"masks/{label}.{suffix}")
+        save(noise(16, 16), f"images/{label}.png")
+    cli.model("g (float[N,1,16,16] image) => (float[N,1,16,16] y) { y = Mul(image, w) }", w=[1.0])
+    assert cause in cli(f"eval model.onnx --loss mse --data {PAIR}", status=1).stderr
 
 
 @pytest.mark.parametrize(

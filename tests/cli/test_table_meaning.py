@@ -276,3 +276,51 @@ def test_folders_whose_names_leave_doubt(cli, folders, words):
         Path(f"photos/{folder}").mkdir(parents=True)
         Image.new("L", (1, 1)).save(f"photos/{folder}/a.png")
     cli.fails("eval model.onnx --data photos --loss cross-entropy", words, "--classes", status=2)
+
+
+def test_after_a_decimal_comma_between_commas_a_point_is_in_doubt(cli):
+    linear(cli)
+    german = write('a,b,c,kind\n1.200,"2,5",0,0\n', "german.csv")
+    plain = write("a,b,c,kind\n3.400,4,0,0\n")
+    command = f"train model.onnx --data {german} --val {plain} {CLASSIFY} {STILL} --out out.onnx"
+    assert "--decimal comma" in cli(command, status=2).stderr
+    cli.train(f"{CLASSIFY} {STILL}", data=german)
+    assert "--decimal comma" in cli(f"run trained.onnx --data {plain} --out y.npz", status=2).stderr
+    assert cli.run("--decimal comma", model="trained.onnx", data=plain)["y"][0, 0] == 5 * 3400
+
+
+def test_a_headers_numbers_are_not_taken_for_positions(cli):
+    linear(cli)
+    cli.train(f"--target 0 --header --loss cross-entropy {STILL}", data=write("0,1,2,3\n1,0.5,1.5,2.5\n"))
+    bare = write("1,0.5,1.5,2.5\n")
+    assert "--columns" in cli(f"run trained.onnx --data {bare} --out y.npz", status=2).stderr
+    assert cli.run("--columns 2,3,4", model="trained.onnx", data=bare)["y"].tolist() == [[2.5, 7.5, 12.5]]
+
+
+def test_a_first_row_that_has_the_targets_name_is_not_taken_for_a_sample(cli):
+    linear(cli)
+    write("400.5,410.5,420.5,kind\n0.1,0.2,0.3,u\n0.2,0.3,0.4,v\n")
+    assert "--header" in cli(f"eval model.onnx --data t.csv {CLASSIFY}", status=2).stderr
+
+
+def test_columns_that_share_a_name_are_remembered_in_order(cli):
+    remember_features(cli, "a", "a", "b")
+    assert cli.run(model="trained.onnx", data=write("b,a,a\n1,2,3\n"))["y"].tolist() == [[10, 15, 5]]
+
+
+def test_rs_unquoted_row_numbers_are_no_column(cli):
+    echo(cli)
+    assert cli.run(data=write("a\tb\n1\t1.5\t2\n2\t3\t4\n"))["y"].tolist() == [[1.5, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("last", ["Total,12,6\nAverage,4,2", "Average,4,2", "All,4.2,1.9", "TOTAL:,12,2"])
+def test_rows_that_sum_up_the_others_are_no_samples(cli, last):
+    echo(cli)
+    write(f",a,b\n0,3,1\n1,4,2\n2,5,3\n{last}\n")
+    assert "summary of the rows above" in cli("run model.onnx --data t.csv --out y.npz", status=1).stderr
+
+
+def test_a_class_may_be_named_as_a_summary_is(cli):
+    linear(cli)
+    table = write("kind,a,b,c\n" + "good,1,0,0\npoor,0,1,0\n" * 3 + "average,0,0,1\n")
+    assert len(cli.train(f"{CLASSIFY} {STILL}", data=table).losses) == 1

@@ -238,3 +238,33 @@ def test_images_are_read_with_their_masks(tmp_path):
 def test_it_loads_beside_onnx_in_any_order(order):
     done = subprocess.run([sys.executable, "-c", f"import {order}"], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_validation_data_must_be_read_like_the_training_data(model, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,side\n1,0,left\n0,1,right\n")
+    (tmp_path / "swapped.csv").write_text("b,a,side\n0,1,left\n1,0,right\n")
+    (tmp_path / "short.csv").write_text("a,b,side\n0,1,right\n")
+    data = gradloom.Dataset(tmp_path / "a.csv", model, **LOSS, target="side")
+    trained = gradloom.train(model, data, **LOSS, lr=0, steps=1)
+    for name, cause in [("swapped.csv", "features are 'b', 'a'"), ("short.csv", "classes are 'right'")]:
+        other = gradloom.Dataset(tmp_path / name, model, **LOSS, target="side")
+        with pytest.raises(gradloom.Error, match=cause):
+            gradloom.train(model, data, other, **LOSS, steps=1)
+        with pytest.raises(gradloom.UsageError, match=cause):
+            gradloom.evaluate(trained, other, **LOSS)
+        alike = gradloom.Dataset(tmp_path / name, model, **LOSS, like=data)
+        assert gradloom.evaluate(trained, alike, **LOSS).accuracy == 1
+
+
+def test_only_training_augments(tmp_path):
+    text = '<ir_version: 10, opset_import: ["": 21]> g (float[N,1,1,2] x) => (float[N,2] y) { y = Flatten(x) }'
+    model = onnx.parser.parse_model(text).SerializeToString()
+    for name, pixels in {"left": [[255, 0]], "right": [[0, 255]]}.items():
+        (tmp_path / name).mkdir()
+        for index in range(8):
+            Image.fromarray(np.uint8(pixels)).save(tmp_path / name / f"{index}.png")
+    data = gradloom.Dataset(tmp_path, model, **LOSS, random_flip=True)
+    assert gradloom.evaluate(model, data, **LOSS).accuracy == 1
+    assert gradloom.predict(model, data, batch_size=4)["y"].argmax(1).tolist() == [0] * 8 + [1] * 8
+    with pytest.raises(TypeError, match=r"gradloom\.Dataset"):
+        gradloom.evaluate(model, tmp_path, **LOSS)

@@ -7,13 +7,12 @@
 
 namespace gradloom::data {
 
-using Colour = std::array<std::uint8_t, 3>;
-
 struct Decoded {
   Image image;                  // with 1 or 3 channels, and a white that may be less than 255
   int orientation = 1;          // EXIF's
   std::vector<Colour> palette;  // unless it is empty, the pixels are indices into it
   bool is_lossy = false;
+  bool had_alpha = false;
 };
 
 struct Codec {

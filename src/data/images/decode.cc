@@ -121,7 +121,7 @@ Size image_size(const std::string& path) {
   return is_transposed(header.orientation) ? Size{width, height} : Size{height, width};
 }
 
-Tensor decode_mask(const std::string& path) {
+Mask decode_mask(const std::string& path) {
   const Decoded decoded = ImageFile(path).decode([](int64_t /*height*/, int64_t /*width*/) { return 1.0; });
   check(!decoded.is_lossy, "found JPEG or other lossy compression, which changes labels; save the mask as PNG");
   const Tensor pixels = converted(upright(decoded.image, decoded.orientation).pixels, DType::kU16);
@@ -137,7 +137,7 @@ Tensor decode_mask(const std::string& path) {
     }
     label[i] = *pixel;
   }
-  return labels;
+  return {labels, decoded.palette, decoded.had_alpha};
 }
 
 int inspect_image(const std::string& path) { return std::max(ImageFile(path).inspect(), 255); }

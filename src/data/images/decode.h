@@ -13,6 +13,8 @@ using Bytes = std::span<const std::uint8_t>;
 // A height and a width.
 using Size = std::array<int64_t, 2>;
 
+using Colour = std::array<std::uint8_t, 3>;
+
 struct Image {
   Tensor pixels;  // [height, width, channels], of u8, or of u16 where white is more than 255
   // The height and the width that the file states, which `pixels` may be a fraction of.
@@ -34,8 +36,13 @@ Image decode_image(const std::string& path, int64_t channels, const Excess& exce
 // Of that image, from its header alone.
 Size image_size(const std::string& path);
 
-// A lossless file's grey values or palette indices as they are stored, upright, as u16 [height, width].
-Tensor decode_mask(const std::string& path);
+struct Mask {
+  Tensor
+      labels;  // a lossless file's grey values or palette indices as they are stored, upright, as u16 [height, width]
+  std::vector<Colour> palette;
+  bool had_alpha;
+};
+Mask decode_mask(const std::string& path);
 
 // The image's white, which is 255 unless it has more than 8 bits. Fails on such damage as is cheap to find.
 int inspect_image(const std::string& path);

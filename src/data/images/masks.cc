@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 #include <set>
 
 namespace gradloom::data {
@@ -34,9 +35,37 @@ Size size_of_file(const Paths& paths, int64_t image) {
   return with_context(path, [&] { return image_size(path); });
 }
 
-Tensor labels_in(const std::string& path) {
+Mask mask_in(const std::string& path) {
   return with_context(path, [&] { return decode_mask(path); });
 }
+
+// What the labels of a folder's masks look like. Some programs number each file's colours afresh.
+class Legend {
+ public:
+  void add(const Mask& mask, const std::string& path) {
+    std::vector<bool> is_used(mask.palette.size());
+    for (const auto label : std::span(mask.labels.data<std::uint16_t>(), is_used.empty() ? 0 : mask.labels.size())) {
+      if (label < is_used.size()) is_used[label] = true;
+    }
+    const bool may_be_in_alpha = mask.had_alpha && is_uniform(mask.labels);
+    const std::scoped_lock lock(mutex_);
+    has_labels = has_labels || !may_be_in_alpha;
+    for (size_t label = 0; label < is_used.size(); ++label) {
+      if (!is_used[label]) continue;
+      const auto& [colour, first] = colours_.try_emplace(label, mask.palette[label], path).first->second;
+      check(colour == mask.palette[label],
+            "the label {} has one colour in {} and another in {}; give the masks one palette, or save them as grey PNG "
+            "files",
+            label, std::min(first, path), std::max(first, path));
+    }
+  }
+
+  bool has_labels = false;
+
+ private:
+  std::mutex mutex_;
+  std::map<size_t, std::pair<Colour, std::string>> colours_;  // with the first file that showed it
+};
 
 // Without the extension, and without the subfolders unless `is_qualified`.
 std::string name_of(const Paths& paths, int64_t file, bool is_qualified) {
@@ -143,17 +172,22 @@ Samples seen_through(const Samples& array, int64_t axis, const ImageRecipe& reci
 Samples read_masks(const std::string& path, const Folder& images, const FolderRequest& request) {
   const Paths masks = list_images(path, request.notify);
   const auto mask_of = std::bind_front(&StoredArray::integer_at, pair_files(images.paths, masks));
+  Legend legend;
   for_each_image(masks.count(), [&](int64_t image) {
-    const Shape found = labels_in(masks.whole(mask_of(image))).shape();
+    const Mask mask = mask_in(masks.whole(mask_of(image)));
+    legend.add(mask, masks.whole(mask_of(image)));
+    const Shape& found = mask.labels.shape();
     const auto [height, width] = size_of_file(images.paths, image);
     check(found == Shape{height, width}, "the mask {} is {}x{}, but {} is {}x{}; give them one height and width",
           masks.whole(mask_of(image)), found[0], found[1], images.paths.whole(image), height, width);
   });
+  check(legend.has_labels,
+        "each mask in {} is one colour but for its alpha, which is not read; save the alpha as grey values", path);
 
   const auto read = [masks, mask_of, recipe = request.recipe, augmentation = request.augmentation](
                         std::span<const int64_t> samples, int64_t epoch, DType dtype, std::byte* out) {
     for_each_image(std::ssize(samples), [&](int64_t i) {
-      const Tensor labels = labels_in(masks.whole(mask_of(samples[i])));
+      const Tensor labels = mask_in(masks.whole(mask_of(samples[i]))).labels;
       const Size size = {labels.shape()[0], labels.shape()[1]};
       const View view = choose_view(recipe, size, Draw::of(augmentation, epoch, samples[i]));
       Tensor picked(labels.dtype(), {recipe.height, recipe.width});

@@ -23,12 +23,14 @@ class PngDecoder {
     check(info_ != nullptr, "libpng cannot start");
     int passes = 1;
     int bits = 8;
+    bool had_alpha = false;
     guarded([&] {
       png_set_read_fn(png_, this, read);
       png_read_info(png_, info_);
       bits = png_get_bit_depth(png_, info_);
       png_set_packing(png_);
       if (std::endian::native == std::endian::little) png_set_swap(png_);
+      had_alpha = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_ALPHA) != 0;
       png_set_strip_alpha(png_);
       passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
@@ -45,7 +47,7 @@ class PngDecoder {
     png_uint_32 exif_bytes = 0;
     png_bytep exif = nullptr;
     png_get_eXIf_1(png_, info_, &exif_bytes, &exif);
-    return {image, exif_orientation({exif, exif_bytes}), palette()};
+    return {image, exif_orientation({exif, exif_bytes}), palette(), false, had_alpha};
   }
 
  private:

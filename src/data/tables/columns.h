@@ -14,6 +14,12 @@ struct TableInput {
   std::optional<int64_t> width;  // the elements of a sample, if the model fixes them
 };
 
+// Unusual ways of writing a table. Once a model has learnt from such a one, an ordinary table can be in doubt.
+struct Habits {
+  bool decimal_comma = false;    // in quotes, between commas
+  bool numbered_header = false;  // the header's names are numbers, but not the columns' own
+};
+
 struct TableRequest {
   std::vector<TableInput> inputs;
   bool needs_target = false;
@@ -26,6 +32,7 @@ struct TableRequest {
   Ask ask;
   // Is told of a doubt about the decimal mark, and gives the option's answer or a remembered one, if there is any.
   std::function<std::optional<char>(const std::string& form)> settle_decimal_mark;
+  Habits habits;
 };
 
 struct ColumnChoice {

@@ -51,8 +51,13 @@ Header::Header(Strings columns) : columns_(std::move(columns)) {
 Positions Header::find(const Strings& names, const Strings& rivals, std::string_view purpose) const {
   const Header wanted(chain(names, rivals));
   Positions positions;
+  std::map<std::string, size_t> repeats;
   for (const std::string& name : names) {
-    if (const std::optional<size_t> position = find_one(name, wanted)) {
+    // Columns that share a name are taken in order, if all of them are wanted.
+    if (const Positions alike = equal_to(name);
+        alike.size() > 1 && std::ranges::count(names, name) == std::ssize(alike)) {
+      positions.push_back(alike[repeats[name]++]);
+    } else if (const std::optional<size_t> position = find_one(name, wanted)) {
       positions.push_back(*position);
     } else if (!purpose.empty()) {
       fail("found no column '{}' {}; the columns are {}", name, purpose, list_some(columns_));

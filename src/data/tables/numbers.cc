@@ -74,11 +74,11 @@ void DecimalEvidence::observe(std::string_view text, const std::function<std::st
   }
 }
 
-// Those who group thousands with a point write decimals with a comma, and so never separate cells by one.
-std::optional<DecimalEvidence::Doubt> DecimalEvidence::doubt() const {
+// Those who group thousands with a point write decimals with a comma, and so seldom separate cells by one.
+std::optional<DecimalEvidence::Doubt> DecimalEvidence::doubt(bool suspects_comma) const {
   if (!proof_.empty()) return std::nullopt;
   if (comma_) return comma_;
-  return separator_ == ',' ? std::nullopt : point_;
+  return separator_ == ',' && !suspects_comma ? std::nullopt : point_;
 }
 
 }  // namespace gradloom::data

@@ -39,7 +39,7 @@ class DecimalEvidence {
   // A number that rules out the other mark, and where it is. Empty if there is none.
   const std::string& proof() const { return proof_; }
   // A number that the other mark would give another value, unless nothing suggests that mark.
-  std::optional<Doubt> doubt() const;
+  std::optional<Doubt> doubt(bool suspects_comma) const;
 
  private:
   char mark_;

@@ -118,24 +118,25 @@ class Reading {
     Spool row_numbers(DType::kI64);
     int64_t count = 0;
     int64_t last_row = 0;
+    const bool may_name_rows = reader_->separator() != 0 && choice_.targets != Positions{0};
     for (; !rows_.empty(); rows_ = reader_->next()) {
       for (Gathered& array : arrays_) gather(array);
       if (has_labels_) gather_labels(choice_.targets[0]);
+      if (may_name_rows) totals_.add_names(reader_->cells(0).texts, rows_);
       row_numbers.append(DType::kI64, rows_.data(), std::ssize(rows_));
       count += std::ssize(rows_);
       last_row = rows_.back();
     }
     settle_decimal_mark();
-    check(!totals_.are_in_last_row(), "row {}: found the totals of the rows above, expected a sample; remove the row",
-          last_row);
-    if (!reader_->has_header())
-      request_.notify(strf("{} has no header, so its columns are named 1, 2 and so on", path_));
+    totals_.check_none_near(last_row);
+    if (!reader_->has_header()) number_columns();
 
     const Locate locate = [path = path_, rows = row_numbers.finish({count})](int64_t sample) {
       return Origin{"row", std::to_string(rows.integer_at(sample)), path};
     };
     Table table = {.features = choice_.inputs.size() == 1 ? names_of(choice_.inputs[0]) : Strings(),
-                   .targets = names_of(choice_.targets)};
+                   .targets = names_of(choice_.targets),
+                   .habits = {mark_ == ',' && reader_->separator() == ',', has_numbered_header()}};
     for (Gathered& array : arrays_) {
       const Shape shape = array.is_target && array.width == 1 ? Shape{count} : Shape{count, array.width};
       table.arrays.try_emplace(array.name, array.spool.finish(shape), locate);
@@ -157,6 +158,22 @@ class Reading {
     Strings names;
     for (const size_t column : columns) check_utf8(names.emplace_back(name_of(column)));
     return names;
+  }
+
+  bool has_numbered_header() const {
+    return choice_.inputs.size() == 1 && std::ranges::any_of(choice_.inputs[0], [&](size_t column) {
+             return is_number(name_of(column)) && name_of(column) != std::to_string(column + 1);
+           });
+  }
+
+  void number_columns() const {
+    request_.notify(strf("{} has no header, so its columns are named 1, 2 and so on", path_));
+    if (!request_.habits.numbered_header || !request_.options.columns.empty()) return;
+    request_.ask(
+        {strf("Which columns of {} are the features? It has no header, and the model's {} were a header's names.",
+              path_, list_some(request_.known.features)),
+         {},
+         {"--columns and their numbers, from 1"}});
   }
 
   // The first label decides, so that a stray word among numbers is an error and does not turn them all into names.
@@ -186,7 +203,7 @@ class Reading {
   }
 
   void settle_decimal_mark() const {
-    const std::optional<DecimalEvidence::Doubt> doubt = marks_.doubt();
+    const std::optional<DecimalEvidence::Doubt> doubt = marks_.doubt(request_.habits.decimal_comma);
     if (!doubt) return;
     const std::optional<char> answer = request_.settle_decimal_mark(doubt->form);
     if (answer.value_or(mark_) != mark_) throw OtherDecimalMark();

@@ -10,6 +10,7 @@ struct Table {
   Strings classes;   // if the target is text
   Strings features;  // if they make up one input
   Strings targets;
+  Habits habits;
 };
 
 // Reads and checks the whole file, some rows at a time.

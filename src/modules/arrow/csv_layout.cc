@@ -208,10 +208,13 @@ CsvLayout find_layout(const std::string& path, const CsvRequest& request) {
   if (first == rows.end()) first = std::ranges::find(rows, split.width, [](auto& row) { return row.cells.size(); });
   if (first == rows.end()) first = rows.begin();
   const auto judge = [&](auto row) { return is_header(texts_of(*row), {row + 1, rows.end()}); };
-  // R quotes the names of the rows, and leaves their column out of the header.
+  // R names or numbers the rows, and leaves their column out of the header.
+  const auto counts_rows = [&](auto row) {
+    return row + 1 != rows.end() && row[0].cells[0] == "1" && row[1].cells[0] == "2";
+  };
   const auto lacks_index = [&](auto row) {
     return row->cells.size() + 1 == split.width && row + 1 != rows.end() &&
-           (split.width > 2 ? row[1].starts_quoted || !parse_number(row[1].cells[0])
+           (split.width > 2 ? row[1].starts_quoted || !parse_number(row[1].cells[0]) || counts_rows(row + 1)
                             : row->starts_quoted && row[1].starts_quoted);
   };
   // Above data, only words in the first cell are a title. Any other row is a sparse or a short one of the table.
@@ -231,8 +234,11 @@ CsvLayout find_layout(const std::string& path, const CsvRequest& request) {
     cells.erase(cells.begin());  // as NumPy writes a header
   }
   std::optional<bool> has_header = request.options.header;
-  if (!has_header) has_header = is_header(cells, below);
-  if (!has_header) has_header = is_header_by_names(cells, request.names);
+  if (!has_header) {
+    const std::optional<bool> by_cells = is_header(cells, below);
+    const std::optional<bool> by_names = is_header_by_names(cells, request.names);
+    if (by_cells != false || by_names != true) has_header = by_cells ? by_cells : by_names;
+  }
   if (!has_header) {
     request.ask({strf("Is row {} of {} a header, or a sample? It holds {}.", first->number, path, list_some(cells)),
                  {},
