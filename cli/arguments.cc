@@ -119,7 +119,8 @@ Arguments understand(const Command& command, const Words& words) {
 
 std::string explain_unknown(const Command& command, const std::string& name, const std::string& dashes) {
   for (const Command& other : kCommands) {
-    if (!find_option(name, command.use) && find_option(name, other.use)) return fmt::format("; `{}` has", other.name);
+    if (find_option(name, command.use) == nullptr && find_option(name, other.use) != nullptr)
+      return fmt::format("; `{}` has", other.name);
   }
   const std::string suggestion = suggest_option(name, command.use, dashes);
   return suggestion.empty() ? fmt::format("; `gradloom {} --help` lists its options", command.name) : suggestion;

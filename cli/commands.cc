@@ -43,25 +43,13 @@ void opt_command(const Arguments& arguments) {
   print_result(result);
 }
 
-// Arrays would otherwise be written under the name of another format, perhaps over a model.
-void check_format(const Arguments& arguments) {
-  const bool is_run = arguments.use() == kRunCommand;
-  const std::filesystem::path extension = std::filesystem::path(arguments.out).extension();
-  const bool is_own = is_run ? is_table_name(arguments.out) : extension == ".onnx";
-  if (is_own || extension.empty() || extension == ".npz" || extension == ".safetensors") return;
-  throw UsageError(fmt::format("--out is {}; expected a name that ends in .npz, .safetensors or {}", arguments.out,
-                               is_run ? "a table's extension, such as .csv" : ".onnx"));
-}
-
 void run_command(const Arguments& arguments, const Model& model) {
-  check_format(arguments);
   const Dataset data = read_data(arguments, model).main;
   if (is_table_name(arguments.out)) return write_predictions(arguments.out, model, data, arguments.options.run);
   write_arrays(arguments.out, run(model, data, arguments.options.run));
 }
 
 void grad_command(const Arguments& arguments, const Model& model) {
-  check_format(arguments);
   const TrainOptions& options = arguments.options;
   const Dataset data = read_data(arguments, model).main;
   const GradientOptions wanted = {options.run, options.objective, options.tuning, arguments.wrt};
@@ -113,7 +101,7 @@ int execute(Arguments arguments) {
   Model model(arguments.file);
   arguments.read_files();
   if (own_rank() == 0) list_files(arguments).reads(model).check();
-  if (own_rank() == 0) spare_other_formats(arguments);
+  if (own_rank() == 0) check_formats(arguments);
   if (command == kTrainCommand) return train_command(arguments, model);
   if (command == kExportCommand) return export_command(arguments, model);
   const std::shared_ptr<void> folders = list_files(arguments).make_folders();

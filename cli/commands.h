@@ -22,7 +22,7 @@ std::vector<DataSource> all_sources(const Request& request);
 
 // All that the command reads and writes, but for the model's external data. A loss model must have been read.
 Files list_files(const Arguments& arguments);
-// Fails if an output would replace a file whose name says that it is of another format.
-void spare_other_formats(const Arguments& arguments);
+// Fails if an output's name does not give its format, or is that of an existing file of another format.
+void check_formats(const Arguments& arguments);
 
 }  // namespace gradloom::cli

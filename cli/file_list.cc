@@ -36,14 +36,6 @@ void spare_other_format(const char* option, const fs::path& path, const char* ow
   }
 }
 
-void add_adapter(const std::string& path, Files& files) {
-  if (path.empty()) return;
-  if (!path.ends_with(".safetensors") && !path.ends_with(".npz")) {
-    throw UsageError(fmt::format("--save-adapter is {}; expected a name that ends in .safetensors or .npz", path));
-  }
-  files.writes("--save-adapter", path);
-}
-
 void add_training(const Arguments& arguments, Files& files) {
   files.uses(arguments.options).streams("--log", arguments.log);
   files.fills("--tensorboard", arguments.tensorboard, EventFile::kNames);
@@ -60,7 +52,8 @@ void add_outputs(const Arguments& arguments, Files& files) {
     throw Error(
         fmt::format("cannot write {}: a compressed table is written as .parquet; leave out .gz", arguments.out));
   }
-  if (command == kTrainCommand || command == kExportCommand) add_adapter(arguments.save_adapter, files);
+  if (command != kPlanCommand && !arguments.save_adapter.empty())
+    files.writes("--save-adapter", arguments.save_adapter);
   if (command == kTrainCommand) add_training(arguments, files);
   if (!arguments.html.empty()) files.writes("--html", arguments.html);
   if (!arguments.emit.empty()) files.writes("--emit", arguments.emit);
@@ -69,9 +62,21 @@ void add_outputs(const Arguments& arguments, Files& files) {
 
 }  // namespace
 
-void spare_other_formats(const Arguments& arguments) {
-  if ((arguments.use() & (kTrainCommand | kExportCommand | kExtractCommand)) != 0)
-    spare_other_format("--out", arguments.out, ".onnx");
+void check_formats(const Arguments& arguments) {
+  const auto expect_arrays = [](const char* option, const fs::path& path, bool is_own, const char* own) {
+    if (is_own || path.extension() == ".npz" || path.extension() == ".safetensors") return;
+    throw UsageError(fmt::format("{} is {}; expected a name that ends in .npz{}", option, path.string(), own));
+  };
+  const fs::path out = arguments.out;
+  if (arguments.use() == kRunCommand) {
+    expect_arrays("--out", out, !out.has_extension() || is_table_name(out),
+                  ", .safetensors or a table's extension, such as .csv");
+  } else if (arguments.use() == kGradCommand) {
+    expect_arrays("--out", out, !out.has_extension() || out.extension() == ".onnx", ", .safetensors or .onnx");
+  } else if (arguments.use() != kPlanCommand) {
+    expect_arrays("--save-adapter", arguments.save_adapter, arguments.save_adapter.empty(), " or .safetensors");
+    spare_other_format("--out", out, ".onnx");
+  }
   if (arguments.use() == kTrainCommand) spare_other_format("--log", arguments.log);
   if (arguments.use() == kTrainCommand) spare_other_format("--trace", arguments.options.trace_file);
   spare_other_format("--html", arguments.html, ".html");

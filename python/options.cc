@@ -32,11 +32,11 @@ Request request_of(const nb::dict& keywords, Use use) {
   const auto take = [&](const char* name, bool applies) {
     return applies ? rest.attr("pop")(name, nb::none()) : nb::none();
   };
-  if (const nb::object model = take("loss_model", find_option("loss-model", use)); !model.is_none()) {
+  if (const nb::object model = take("loss_model", find_option("loss-model", use) != nullptr); !model.is_none()) {
     request.options.objective.loss_model = std::make_shared<Model>(own_model(model));
   }
   if (const nb::object adapter =
-          take("adapter", nb::hasattr(rest.attr("get")("adapter"), "keys") && find_option("adapter", use));
+          take("adapter", nb::hasattr(rest.attr("get")("adapter"), "keys") && find_option("adapter", use) != nullptr);
       !adapter.is_none()) {
     for (const auto& [name, factor] : arrays_of(adapter)) request.options.tuning.lora.adapter[name] = factor.clone();
   }

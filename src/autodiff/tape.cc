@@ -1,7 +1,5 @@
 #include "autodiff/tape.h"
 
-#include <algorithm>
-
 #include "autodiff/control_flow.h"
 #include "ops/ops.h"
 

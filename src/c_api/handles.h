@@ -65,7 +65,7 @@ gradloom_error* produce(Handle** result, const Make& make) noexcept {
 
 // Fails unless the struct's init function has been called.
 template <class Struct>
-const Struct& initialized(const Struct& theirs) {
+Struct& initialized(Struct& theirs) {
   if (theirs.size != sizeof theirs) {
     throw UsageError("an options struct has the size " + std::to_string(theirs.size) + "; call its init function");
   }
@@ -82,6 +82,6 @@ gradloom_array view_of(const std::string& name, const Tensor& tensor);
 
 // Null gives the defaults. Both fail on an option that is set, and would have no effect.
 Request request_of(const gradloom_options* options, Use use);
-DataOptions data_options_of(const gradloom_options* options, const gradloom_data_options& data_options);
+DataOptions data_options_of(const gradloom_options* options, const gradloom_data_options& o);
 
 }  // namespace gradloom::c_api

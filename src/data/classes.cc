@@ -51,7 +51,7 @@ Strings classes_of(const Strings& labels, const std::string& source, const Ask& 
   std::erase_if(names, [&](const std::string& name) {
     return without_zero_fraction(name) != name && names.contains(without_zero_fraction(name));
   });
-  const Strings apart(names.begin(), names.end());
+  Strings apart(names.begin(), names.end());
   // The last spelling is the one in lower case.
   std::map<std::string, std::string> spellings;
   Strings twins;

@@ -248,7 +248,8 @@ std::shared_ptr<void> Files::make_folders() const {
     fs::path folder;
     for (const fs::path& name : fs::path(entry.path)) {
       std::error_code error;
-      if (!is_folder(folder /= name) && fs::create_directory(folder, error)) made->paths.push_back(folder);
+      folder /= name;
+      if (!is_folder(folder) && fs::create_directory(folder, error)) made->paths.push_back(folder);
       gradloom::check(!error, "cannot make the folder {}: {}", entry.path, error.message());
     }
   }

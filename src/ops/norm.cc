@@ -88,6 +88,11 @@ Values decompose_batch_norm_grad(const Values& operands, const Attributes& attri
   return {(dy - offset - (x - mean) * slope) * gain, dscale, dbias};
 }
 
+template <const Op& kGradient>
+Values norm_gradient(const Backward& n) {
+  return n.dy.builder().add_multiple(kGradient, {n.x, n[1], n.dy}, n.attributes);
+}
+
 Values batch_norm_gradient(const Backward& n) {
   if (n.cotangents[1] || n.cotangents[2]) return {};
   return n.dy.builder().add_multiple(op::kBatchNormGrad, {n.x, n[1], n.results[1], n.results[2], n.dy}, n.attributes);
@@ -103,10 +108,7 @@ const Op op::kLayerNorm = {
     .name = "layer_norm",
     .operands = {3},
     .infer = infer_norm<2, 0>,
-    .gradient =
-        [](const Backward& n) {
-          return n.dy.builder().add_multiple(op::kLayerNormGrad, {n.x, n[1], n.dy}, n.attributes);
-        },
+    .gradient = norm_gradient<op::kLayerNormGrad>,
     .decompose = decompose_layer_norm,
     .axes = kEachRow,
 };
@@ -122,10 +124,7 @@ const Op op::kRmsNorm = {
     .name = "rms_norm",
     .operands = {2},
     .infer = infer_norm<1, 0>,
-    .gradient =
-        [](const Backward& n) {
-          return n.dy.builder().add_multiple(op::kRmsNormGrad, {n.x, n[1], n.dy}, n.attributes);
-        },
+    .gradient = norm_gradient<op::kRmsNormGrad>,
     .decompose = decompose_rms_norm,
     .axes = kEachRow,
 };

@@ -28,15 +28,15 @@ struct Element<std::vector<T>> : Element<T> {};
 // Fills in what the field's type says, and its value in a fresh Request, which is the default.
 template <class T>
 void describe_field(const T* field, Option& option) {
-  using E = typename Element<T>::Type;
+  using E = Element<T>::Type;
   using enum Option::Type;
   const bool is_word = std::is_same_v<E, bool> || !std::is_arithmetic_v<E>;
   option.type = option.value.empty() ? kFlag : is_word ? kText : std::is_integral_v<E> ? kInteger : kNumber;
   option.is_list = option.is_list || (kIsVector<T> && !is_word);
   option.repeats = kIsVector<T>;
   if constexpr (std::is_same_v<E, bool>) {
-    option.shows_negation = option.type == kFlag && *field != false;
-    if (*field == true) option.default_value = "on";
+    option.shows_negation = option.type == kFlag && *field != E();
+    if (std::optional<bool>(*field).value_or(false)) option.default_value = "on";
   } else if constexpr (std::is_enum_v<T>) {
     option.default_value = options::split(option.value, '|')[static_cast<size_t>(*field)];
   } else if constexpr (std::is_same_v<T, E>) {

@@ -43,7 +43,7 @@ class Archive {
 
   void copy_row(const std::string& name, const Row& row) {
     const auto visit = [&]<class T>(const T& field) {
-      if constexpr (std::is_pointer_v<T>) copy(name, *field);
+      if constexpr (std::is_pointer_v<T>) this->copy(name, *field);
     };
     std::visit(visit, row.field);
   }

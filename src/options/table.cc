@@ -30,7 +30,8 @@ struct Section {
 
 // The choice's position picks the value.
 template <class T>
-Row one_of(const char* name, const char* choices, std::optional<T>& field, std::vector<T> values, const char* help) {
+Row one_of(const char* name, const char* choices, std::optional<T>& field, const std::vector<T>& values,
+           const char* help) {
   return {name, choices, [=, &field](const Strings& word) { field = values[parse_choice(word[0], choices)]; }, help};
 }
 

@@ -1,7 +1,7 @@
 // What several passes need to look through the operators that only move elements.
 #pragma once
 
-#include "ir/builder.h"
+#include "ops/movement.h"
 
 namespace gradloom {
 

@@ -1,7 +1,5 @@
 #include "passes/recompute.h"
 
-#include <map>
-
 #include "ir/rewrite.h"
 #include "ops/control.h"
 #include "ops/flops.h"

@@ -1,7 +1,6 @@
 // The slow, obvious evaluator. It defines what each operator means, folds constants, and is the tests' oracle.
 #pragma once
 
-#include <optional>
 #include <unordered_map>
 
 #include "ir/op.h"

@@ -51,6 +51,11 @@ def test_an_option_whose_value_may_be_left_out(cli, value, words):
     assert f"the new head has {words}" in cli("train model.onnx --config run.toml").stderr
 
 
+def test_a_section_overrides_what_it_rules_out(cli):
+    Path("run.toml").write_text(f"{BASE}epochs = 9\n[train]\nsteps = 2")
+    assert "finished after step 2," in cli("train --config run.toml").stderr
+
+
 def test_a_table_names_arrays(cli):
     np.save("x.npy", np.float32([1]))
     np.save("y.npy", np.float32([3]))
@@ -84,6 +89,7 @@ def test_a_value_is_read_whole_or_refused(cli, option):
         ("bach-size = 2", "run.toml, line 6: `train` has no option 'bach-size'; did you mean batch-size?"),
         ("learning_rate = 2", "did you mean lr?"),
         ("[eval]\nlr = 2", "line 7: `eval` has no option 'lr'"),
+        ("[optimizer]\nlr = 0.1", "line 6: 'optimizer' takes one value, and is no section"),
         ("version = 2", "only version = 1"),
         ("lr = = 1", "line 6: this is not TOML"),
         ('lr = "fast"', "run.toml, line 6: --lr cannot be 'fast'; expected a number"),

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "compiler/random_graph.h"
+#include "ops/matmul.h"
 #include "passes/passes.h"
 #include "plan/arena.h"
 #include "reference/evaluate.h"

@@ -166,7 +166,7 @@ class Config {
                       : size.is_array() ? size
                                         : Json{size, size};
     const auto is_length = [](const Json& length) { return length.is_number() && length >= 1 && length <= INT32_MAX; };
-    check(pair.size() == 2 && std::all_of(pair.begin(), pair.end(), is_length), "it has the size {}", size.dump());
+    check(pair.size() == 2 && is_length(pair[0]) && is_length(pair[1]), "it has the size {}", size.dump());
     return pair;
   }
 
@@ -198,7 +198,7 @@ std::optional<std::string> find_preprocessor_config(const std::string& model_pat
   const fs::path folder = fs::path(model_path).parent_path();
   const bool is_nested = fs::absolute(model_path, error).lexically_normal().parent_path().filename() == "onnx";
   for (const fs::path& place : {folder, is_nested ? (folder / "..").lexically_normal() : folder}) {
-    const fs::path path = place / "preprocessor_config.json";
+    fs::path path = place / "preprocessor_config.json";
     if (fs::exists(fs::symlink_status(path, error))) return path;
   }
   return std::nullopt;

@@ -63,10 +63,10 @@ class Chooser {
       return features;
     }
     if (!request_.known.features.empty()) return remembered_features();
-    const Positions features = free_columns();
+    Positions features = free_columns();
     // A column that is named after the input is the whole input, unless it takes all the columns to fill that.
     const TableInput& input = request_.inputs[0];
-    const Positions named = header_.find({input.name});
+    Positions named = header_.find({input.name});
     if (!named.empty() && !taken_.contains(named[0]) &&
         input.width.value_or(std::ssize(features)) != std::ssize(features)) {
       return named;

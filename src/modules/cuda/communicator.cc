@@ -100,7 +100,7 @@ class GpuCommunicator final : public Communicator {
   // Those that are not empty.
   void for_each_segment(const Segmented& array, const std::function<void(int owner, Interval units)>& visit) const {
     for (int owner = 0; owner < members(); ++owner) {
-      if (const Interval units = Interval::share(array.units, owner, members()); units.size() > 0) visit(owner, units);
+      if (const Interval units = Interval::share(array.units, owner, members()); !units.empty()) visit(owner, units);
     }
   }
 

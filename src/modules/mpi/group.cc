@@ -57,7 +57,7 @@ class Group final : public Communicator {
     // MPI leaves a member's segment at the start.
     for (const Segmented& array : arrays) {
       const Interval own = Interval::share(array.units, member_, members_);
-      if (own.size() > 0) std::memmove(array.at(own.begin), array.data, own.size() * array.unit_bytes());
+      if (!own.empty()) std::memmove(array.at(own.begin), array.data, own.size() * array.unit_bytes());
     }
   }
 

@@ -1,5 +1,7 @@
 #include "onnx/format/stored_value.h"
 
+#include <utility>
+
 #include "onnx/format/editor.h"
 
 namespace gradloom::onnx {
