@@ -293,8 +293,8 @@ def test_a_headers_numbers_are_not_taken_for_positions(cli):
     linear(cli)
     cli.train(f"--target 0 --header --loss cross-entropy {STILL}", data=write("0,1,2,3\n1,0.5,1.5,2.5\n"))
     bare = write("1,0.5,1.5,2.5\n")
-    assert "--columns" in cli(f"run trained.onnx --data {bare} --out y.npz", status=2).stderr
-    assert cli.run("--columns 2,3,4", model="trained.onnx", data=bare)["y"].tolist() == [[2.5, 7.5, 12.5]]
+    assert "--columns" in cli(f"run trained.onnx --data {bare} --no-header --out y.npz", status=2).stderr
+    assert cli.run("--no-header --columns 2,3,4", model="trained.onnx", data=bare)["y"].tolist() == [[2.5, 7.5, 12.5]]
 
 
 def test_a_first_row_that_has_the_targets_name_is_not_taken_for_a_sample(cli):

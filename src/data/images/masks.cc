@@ -47,12 +47,15 @@ class Legend {
     for (const auto label : std::span(mask.labels.data<std::uint16_t>(), is_used.empty() ? 0 : mask.labels.size())) {
       if (label < is_used.size()) is_used[label] = true;
     }
+    // BMP and GIF need a palette for grey values too, which says nothing against the colours of other files.
+    const bool is_grey =
+        std::ranges::all_of(mask.palette, [](const Colour& c) { return c[0] == c[1] && c[1] == c[2]; });
     const bool may_be_in_alpha = mask.had_alpha && is_uniform(mask.labels);
     const std::scoped_lock lock(mutex_);
     has_labels = has_labels || !may_be_in_alpha;
     for (size_t label = 0; label < is_used.size(); ++label) {
       if (!is_used[label]) continue;
-      const auto& [colour, first] = colours_.try_emplace(label, mask.palette[label], path).first->second;
+      const auto& [colour, first] = colours_.try_emplace({is_grey, label}, mask.palette[label], path).first->second;
       check(colour == mask.palette[label],
             "the label {} has one colour in {} and another in {}; give the masks one palette, or save them as grey PNG "
             "files",
@@ -64,7 +67,7 @@ class Legend {
 
  private:
   std::mutex mutex_;
-  std::map<size_t, std::pair<Colour, std::string>> colours_;  // with the first file that showed it
+  std::map<std::pair<bool, size_t>, std::pair<Colour, std::string>> colours_;  // with the first file that showed it
 };
 
 // Without the extension, and without the subfolders unless `is_qualified`.
