@@ -69,7 +69,7 @@ Struct& initialized(Struct& theirs) {
   if (theirs.size != sizeof theirs) {
     throw UsageError("an options struct has the size " + std::to_string(theirs.size) + "; call its init function");
   }
-  return theirs;
+  return theirs;  // NOLINT(bugprone-return-const-ref-from-parameter): it is the C caller's, and no temporary
 }
 
 template <class Struct>

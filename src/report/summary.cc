@@ -1,7 +1,6 @@
 #include "report/summary.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <utility>
@@ -119,8 +118,8 @@ std::vector<std::string> cells_of(const RankGroup& group) {
 std::string place_text(const TrainingPlan::Parameter& parameter) {
   std::vector<std::string> parts;
   if (parameter.split_axis) parts.push_back(fmt::format("split on axis {}", *parameter.split_axis));
-  if (!parameter.stages.empty()) parts.push_back(fmt::format("stage {}", fmt::join(parameter.stages, " and ")));
-  return fmt::format("{}", fmt::join(parts, ", "));
+  if (!parameter.stages.empty()) parts.push_back(fmt::format("stage {}", join(parameter.stages, " and ")));
+  return join(parts);
 }
 
 std::string type_text(const TrainingPlan::Buffer& buffer) { return buffer.type.empty() ? "scratch" : buffer.type; }
