@@ -43,6 +43,7 @@ find_package(Threads REQUIRED)
 find_package(utf8proc REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(PCRE2_LIBRARY pcre2-8 REQUIRED)
 
 include(cmake/cuda.cmake)
 include(cmake/layer.cmake)

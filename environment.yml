@@ -23,6 +23,7 @@ dependencies:
   - libtiff
   - libwebp-base
   - libutf8proc
+  - pcre2
   - xxhash
   - libarrow
   - libparquet
@@ -47,8 +48,10 @@ dependencies:
   - onnx=1.22
   - onnxruntime=*=*cpu*
   # The tests check gradloom's files with their formats' own readers.
+  - jinja2
   - pandas
   - pillow
   - pyarrow
   - safetensors
   - tensorboardx
+  - tokenizers

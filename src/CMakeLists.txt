@@ -27,6 +27,9 @@ gradloom_layer(data USES base
                LINKS libzip::zip ZLIB::ZLIB JPEG::JPEG PNG::PNG nlohmann_json::nlohmann_json utf8proc::utf8proc
                      Threads::Threads)
 set_source_files_properties(data/images/resize.cc PROPERTIES COMPILE_OPTIONS -O3)
+gradloom_layer(text/tokenizer USES base LINKS ${PCRE2_LIBRARY} nlohmann_json::nlohmann_json utf8proc::utf8proc)
+gradloom_layer(text/jinja COLD USES base LINKS nlohmann_json::nlohmann_json utf8proc::utf8proc)
+gradloom_layer(text/samples COLD USES text/tokenizer text/jinja data LINKS nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 gradloom_layer(backends/cpu/kernels USES base LINKS hwy::hwy Threads::Threads)
 # Highway includes a vectorised file again for every instruction set, so it cannot be in a group.
@@ -53,7 +56,7 @@ gradloom_layer(report COLD USES base LINKS nlohmann_json::nlohmann_json)
 # Its tables take far longer to optimise than to run.
 target_compile_options(gradloom_options PRIVATE -O0)
 gradloom_layer(files COLD USES onnx/import data)
-gradloom_layer(dataset COLD USES files onnx/evidence training)
+gradloom_layer(dataset COLD USES files onnx/evidence training text/samples)
 gradloom_layer(compile COLD USES passes plan)
 gradloom_layer(ranks USES compile shard training backends/cpu/lower backends/cuda)
 gradloom_layer(program USES ranks)

@@ -37,7 +37,7 @@ class GRADLOOM_API Dataset {
   std::shared_ptr<const Content> content_;
 };
 
-/// A file of arrays, a table, a folder of images or of their masks, or a file of tokens.
+/// A file of arrays, a table, a folder of images or of their masks, or a file of text or of tokens.
 struct DataSource {
   std::string path;
   /// The input or target that it is for. Empty for named arrays, and wherever the model leaves no doubt.
@@ -90,10 +90,20 @@ struct TableOptions {
 };
 
 struct TokenOptions {
-  /// By default the length that the model's input fixes.
+  /// By default the length that the model's input fixes. For text it is the longest sample.
   std::optional<std::int64_t> sequence_length;
   /// Of a file that holds nothing but little-endian integers.
   std::optional<DType> raw_type;
+};
+
+struct TextOptions {
+  /// A tokenizer.json, or its folder. By default it is looked for beside the model, and then one folder up.
+  std::string tokenizer;
+  /// The column of a table that holds each sample's text, or the two that hold a pair.
+  std::vector<std::string> columns;
+  /// How a bare encoder's tokens become one vector: mean or first. By default it is what 1_Pooling/config.json beside
+  /// the tokenizer says, and otherwise mean.
+  std::optional<std::string> pooling;
 };
 
 struct DataOptions {
@@ -109,6 +119,7 @@ struct DataOptions {
   Augmentation augmentation;
   TableOptions table;
   TokenOptions tokens;
+  TextOptions text;
   /// Is told of each decision that is made for the caller.
   std::function<void(const std::string&)> notify;
   /// For a run that is resumed, its `resumed_metadata`, so that it keeps the classes and preprocessing that it began

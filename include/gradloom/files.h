@@ -15,6 +15,9 @@ GRADLOOM_API Tensor read_array(const std::string& path);
 GRADLOOM_API Arrays read_arrays(const std::string& path, const std::function<void(const std::string&)>& on_skip = {});
 /// Writes safetensors if the name ends in .safetensors, and otherwise .npz: whole or not at all.
 GRADLOOM_API void write_arrays(const std::string& path, const Arrays& arrays);
+/// LoRA factors, from a folder that PEFT or `Model::save_adapter` wrote, or from one file.
+GRADLOOM_API Arrays read_adapter(const std::string& path);
+
 /// Writes a file, whole or not at all.
 GRADLOOM_API void write_file(const std::string& path, const std::string& bytes);
 
@@ -40,6 +43,9 @@ class GRADLOOM_API Files {
   Files& reads(const Objective& objective);
   /// A file that is replaced whole.
   Files& writes(const std::string& option, const std::string& path);
+  /// An adapter, which is a folder of PEFT's files or one file.
+  Files& reads_adapter(const std::string& path);
+  Files& writes_adapter(const std::string& option, const std::string& path);
   /// A file that grows line by line. It may be a pipe, a device or a name for an inherited descriptor.
   Files& streams(const std::string& option, const std::string& path);
   /// A folder, which need not exist yet, for files whose names match the pattern. Other outputs may lie in it.

@@ -18,6 +18,7 @@
 #include "gradloom/train.h"
 #include "gradloom/trainer.h"
 #include "gradloom/words.h"
+#include "gradloom/text.h"
 
 namespace gradloom {
 

@@ -15,7 +15,7 @@ class Model;
 
 /// One term of what is minimised.
 struct Loss {
-  /// cross-entropy, nll, mse, l1, huber, cosine, bce, dice, model or dot.
+  /// cross-entropy, nll, mse, l1, huber, cosine, bce, dice, model, dot, dpo or contrastive.
   std::string kind;
   /// The tensor that it reads. By default the model's first output. Where that is a probability or a predicted
   /// label, cross-entropy, nll and bce read the logits behind it.
@@ -37,6 +37,10 @@ struct Loss {
   /// Whether each position is to predict the next one's label. By default it is, if the labels repeat the input of a
   /// causal model.
   std::optional<bool> shift_labels;
+  /// For dpo: the factor on the gain in log-probability over the reference. By default 0.1.
+  std::optional<double> beta;
+  /// For contrastive: the factor on the cosines. By default 20.
+  std::optional<double> scale;
 };
 
 /// The weighted sum of some losses.

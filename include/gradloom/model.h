@@ -50,6 +50,8 @@ class GRADLOOM_API Model {
 
   /// The LoRA factors that training has merged into it, if any.
   const Arrays& adapter() const;
+  /// Writes those as a folder that PEFT loads, or as one file if the name ends in .safetensors or .npz.
+  void save_adapter(const std::string& path) const;
 
   /// Writes the model that was read, with the weights that it has now, and with BatchNormalization and Dropout in
   /// inference form. The file appears whole or not at all. External data goes to a file that is named after its

@@ -5,6 +5,7 @@
 
 #include "gradloom/executor.h"
 #include "gradloom/train.h"
+#include "gradloom/text.h"
 
 namespace gradloom {
 
@@ -18,15 +19,18 @@ enum Use : std::uint32_t {
   kExportCommand = 1U << 5U,
   kExtractCommand = 1U << 6U,
   kOptCommand = 1U << 7U,
-  kTrainCall = 1U << 8U,  ///< `train` and `plan`
-  kTrainerCall = 1U << 9U,
-  kEvaluateCall = 1U << 10U,
-  kPredictCall = 1U << 11U,  ///< `predict` and `run`
-  kGradientsCall = 1U << 12U,
-  kExecutorCall = 1U << 13U,
-  kDatasetCall = 1U << 14U,
-  kLossItem = 1U << 15U,
-  kGroupItem = 1U << 16U,
+  kTokenizeCommand = 1U << 8U,
+  kGenerateCommand = 1U << 9U,
+  kTrainCall = 1U << 10U,  ///< `train` and `plan`
+  kTrainerCall = 1U << 11U,
+  kEvaluateCall = 1U << 12U,
+  kPredictCall = 1U << 13U,  ///< `predict` and `run`
+  kGradientsCall = 1U << 14U,
+  kExecutorCall = 1U << 15U,
+  kDatasetCall = 1U << 16U,
+  kGenerateCall = 1U << 17U,
+  kLossItem = 1U << 18U,
+  kGroupItem = 1U << 19U,
 };
 
 /// One row of the table of options.
@@ -73,6 +77,7 @@ class GRADLOOM_API Request {
   void read_files();
   /// An executor's layers are in training form unless an option says otherwise.
   ExecutorOptions executor_options() const;
+  GenerateOptions generate_options() const;
 
   TrainOptions options;
   DataOptions data;
@@ -82,6 +87,7 @@ class GRADLOOM_API Request {
   std::vector<std::string> validation;
   std::optional<double> validation_split;
   std::string tokens;
+  std::string prompt;
   std::string loss_model;
   std::string adapter;
   std::vector<std::string> wrt;
@@ -100,6 +106,7 @@ class GRADLOOM_API Request {
   std::vector<std::vector<std::string>> losses;  ///< each is a kind, and then its own KEY=VALUE
   Loss loss;                                     ///< what all of those start from
   ParameterGroup group;
+  GenerateOptions generation;
   bool crops_randomly = false;
 
  private:

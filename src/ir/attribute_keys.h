@@ -35,6 +35,14 @@ constexpr AttributeKey<Ints> kPadsBegin{"pads_begin"};
 constexpr AttributeKey<Ints> kPadsEnd{"pads_end"};
 constexpr AttributeKey<int64_t> kGroups{"groups"};
 
+// Quantized weights
+constexpr AttributeKey<int64_t> kBits{"bits"};
+constexpr AttributeKey<int64_t> kColumns{"columns"};
+constexpr AttributeKey<Ints> kBlock{"block"};
+constexpr AttributeKey<Tensor> kLevels{"levels"};
+constexpr AttributeKey<bool> kHighFirst{"high_first"};
+constexpr AttributeKey<bool> kHasZeros{"has_zeros"};
+
 // Norms, losses and attention
 constexpr AttributeKey<double> kEpsilon{"epsilon"};
 constexpr AttributeKey<int64_t> kIgnoreIndex{"ignore_index"};

@@ -15,6 +15,7 @@ struct StateKey {
     kAverage,    // a weight's moving average
     kBest,       // a weight at the lowest validation loss
     kOptimizer,  // what an update rule keeps for a weight
+    kReference,  // a weight as the run began, which dpo compares with
     // The rest last for one batch that is computed in parts.
     kPart,         // where the present part stands, and what the parts count
     kTotal,        // a sum over the samples, which a model's own loss reads

@@ -1,0 +1,1 @@
+#include "text/jinja/template.h"

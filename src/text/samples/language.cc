@@ -1,0 +1,1 @@
+// The tokenizer, the special tokens and the chat template that belong together.
