@@ -19,6 +19,11 @@ struct Words {
   std::vector<std::pair<std::string, std::string>> options;
 };
 
+// What the command's first word names.
+std::string subject_of(const std::string& command) {
+  return command == "opt" ? "file" : command == "tokenize" ? "tokenizer" : "model";
+}
+
 // Shows an option as it is typed, without the parser's own notation.
 class HelpFormatter final : public CLI::Formatter {
  public:
@@ -35,7 +40,9 @@ class HelpFormatter final : public CLI::Formatter {
   }
   std::string make_usage(const CLI::App* app, std::string /*name*/) const override {
     if (app->get_parent() == nullptr) return "gradloom COMMAND MODEL [OPTIONS]\n";
-    return fmt::format("gradloom {} {} [OPTIONS]\n", app->get_name(), app->get_name() == "opt" ? "FILE" : "MODEL");
+    std::string subject = subject_of(app->get_name());
+    for (char& letter : subject) letter += 'A' - 'a';
+    return fmt::format("gradloom {} {} [OPTIONS]\n", app->get_name(), subject);
   }
 };
 
@@ -65,7 +72,7 @@ void describe_program(CLI::App& app, Words& words) {
   app.formatter(std::make_shared<HelpFormatter>());
   for (const Command& command : kCommands) {
     CLI::App& own = *app.add_subcommand(command.name, command.help)->footer(command.examples);
-    own.add_option(command.use == kOptCommand ? "file" : "model", words.file, command.file);
+    own.add_option(subject_of(command.name), words.file, command.file);
     own.add_option("--config", words.config, "Reads options from a TOML file. The command line overrides it.")
         ->option_text("FILE");
     for (const Option& option : all_options()) {
@@ -109,7 +116,7 @@ Arguments understand(const Command& command, const Words& words) {
   const auto require = [&](bool is_given, const std::string& what) {
     if (!is_given) throw UsageError(fmt::format("{} is required; see `gradloom {} --help`", what, command.name));
   };
-  require(!arguments.file.empty(), command.use == kOptCommand ? "the file" : "the model");
+  require(!arguments.file.empty(), "the " + subject_of(command.name));
   for (const std::string& name : command.required) require(arguments.has(name), "--" + name);
   arguments.finish();
   return arguments;

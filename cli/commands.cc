@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "log.h"
@@ -72,6 +73,25 @@ void plan_command(const Arguments& arguments, const Model& model) {
   throw Error(message);
 }
 
+void tokenize_command(const Arguments& arguments) {
+  if (arguments.sources.size() > 1) throw UsageError("`tokenize` takes one --data");
+  check_formats(arguments);
+  DataOptions options = arguments.data;
+  options.text.tokenizer = arguments.file;
+  options.notify = arguments.options.run.notify;
+  write_tokens(arguments.out, arguments.sources[0], options);
+  say("wrote", arguments.out);
+}
+
+// A model may write anything, and a terminal would obey its control characters.
+void generate_command(const Arguments& arguments, const Model& model) {
+  const auto show = [&](const std::string& text) {
+    if (!arguments.json) print_result(is_output_terminal() ? printable(text) : text);
+  };
+  const Generated made = generate(model, arguments.prompt, arguments.generate_options(), show);
+  print_result((arguments.json ? nlohmann::ordered_json{{"text", made.text}, {"ids", made.ids}}.dump() : "") + '\n');
+}
+
 void extract_command(const Arguments& arguments, const Model& model) {
   const auto warn = [](const std::string& message) { say("warning", message); };
   write_forward_model(arguments.out, model, {arguments.keep_loss, warn});
@@ -98,6 +118,11 @@ int execute(Arguments arguments) {
   if (own_rank() == 0 && run.device.starts_with("cuda")) {
     say("warning", "the CUDA back end has not yet been run on a GPU; check its results against --device cpu");
   }
+  if (command == kTokenizeCommand) {
+    list_files(arguments).check();
+    tokenize_command(arguments);
+    return 0;
+  }
   Model model(arguments.file);
   arguments.read_files();
   if (own_rank() == 0) list_files(arguments).reads(model).check();
@@ -109,6 +134,7 @@ int execute(Arguments arguments) {
   if (command == kEvalCommand) eval_command(arguments, model);
   if (command == kRunCommand) run_command(arguments, model);
   if (command == kGradCommand) grad_command(arguments, model);
+  if (command == kGenerateCommand) generate_command(arguments, model);
   if (command == kExtractCommand) extract_command(arguments, model);
   return 0;
 }

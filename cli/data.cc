@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "commands.h"
+#include "messages.h"
 
 namespace gradloom::cli {
 namespace {
@@ -58,6 +59,7 @@ Data read_data(const Arguments& arguments, const Model& model) {
   const std::vector<DataSource> sources = main_sources(arguments);
   const std::vector<DataSource> validation = validation_sources(arguments);
   const Dataset main = read_dataset(sources, model, options_for(sources, validation, options));
+  if (own_rank() == 0) list_files(arguments).reads(main).check();  // it may have been read with a tokenizer
   if (const std::optional<double> fraction = arguments.validation_split) {
     const auto [kept, held] = main.split(*fraction, run.seed);
     return {kept, held};

@@ -47,7 +47,7 @@ void add_training(const Arguments& arguments, Files& files) {
 // `plan` takes the options of `train`, and writes none of its files.
 void add_outputs(const Arguments& arguments, Files& files) {
   const Use command = arguments.use();
-  if (command != kPlanCommand && command != kEvalCommand && command != kOptCommand)
+  if (command != kPlanCommand && command != kEvalCommand && command != kOptCommand && command != kGenerateCommand)
     files.writes("--out", arguments.out);
   if (command == kRunCommand && is_table_name(arguments.out) && arguments.out.ends_with(".gz")) {
     throw Error(
@@ -74,6 +74,8 @@ void check_formats(const Arguments& arguments) {
                   ", .safetensors or a table's extension, such as .csv");
   } else if (arguments.use() == kGradCommand) {
     expect_arrays("--out", out, !out.has_extension() || out.extension() == ".onnx", ", .safetensors or .onnx");
+  } else if (arguments.use() == kTokenizeCommand) {
+    spare_other_format("--out", out, ".jsonl");
   } else if (arguments.use() != kPlanCommand) {
     expect_arrays("--save-adapter", arguments.save_adapter, arguments.save_adapter.empty(), " or .safetensors");
     spare_other_format("--out", out, ".onnx");

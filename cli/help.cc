@@ -11,7 +11,7 @@ const char* const kFirstRun = R"(A first run: see what would train, train it, an
 `gradloom COMMAND --help` has each command's options, and examples.)";
 
 // clang-format off
-const std::array<Command, 8> kCommands = {{
+const std::array<Command, 10> kCommands = {{
     {"train", kTrainCommand, "Train a model, and write it with its new weights", "The ONNX file", {"out"},
      R"(The data needs an array for each input of the model, and one called `target` for the loss.
 
@@ -23,8 +23,8 @@ Examples:
     gradloom train resnet18.onnx --data photos/ --new-head --loss cross-entropy --lr 1e-4 --out trained.onnx
   A table:
     gradloom train mlp.onnx --data iris.csv --target species --loss cross-entropy --epochs 50 --out trained.onnx
-  A language model, through low-rank adapters:
-    gradloom train gpt2.onnx --tokens corpus.npy --sequence-length 128 --loss cross-entropy --lora 8 --out tuned.onnx
+  A language model on chats, through low-rank adapters:
+    gradloom train model_q4.onnx --data chats.jsonl --lora 16 --out tuned.onnx --save-adapter adapter/
   Overnight. The same command goes on after a crash or Ctrl-C, and stops when validation no longer improves:
     gradloom train model.onnx --data train.npz --val val.npz --loss cross-entropy --epochs 100 --out trained.onnx \
       --patience 5 --keep-best --checkpoint run/ --resume --tensorboard run/
@@ -51,6 +51,17 @@ Examples:
 
 Example:
   gradloom run model.onnx --data image=photos.npy --batch-size 64 --out outputs.npz)"},
+
+    {"generate", kGenerateCommand, "Continue a prompt with a language model", "The ONNX file", {"prompt"},
+     R"(Examples:
+  gradloom generate tuned.onnx --chat --prompt "What is a loom?"
+  gradloom generate gpt2.onnx --prompt "Once upon a time" --temperature 0.8 --top-p 0.9 --seed 1)"},
+
+    {"tokenize", kTokenizeCommand, "Write the tokens of each sample as training sees it",
+     "A tokenizer.json, or its folder", {"data", "out"},
+     R"(Each line has `input_ids`, and `labels`, which is -100 at the tokens that do not count.
+Example:
+  gradloom tokenize model/ --data chats.jsonl --out ids.jsonl)"},
 
     {"grad", kGradCommand, "Write the gradients of one batch", "The ONNX file", {"out"},
      R"(Examples:

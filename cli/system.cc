@@ -60,6 +60,8 @@ void fill_closed_streams() {
   }
 }
 
+bool is_output_terminal() { return isatty(STDOUT_FILENO) != 0; }
+
 std::optional<std::int64_t> terminal_columns() {
   if (isatty(STDERR_FILENO) == 0) return std::nullopt;
   winsize size = {};

@@ -13,6 +13,7 @@ namespace gradloom::cli {
 void fill_closed_streams();
 // The width of the terminal that standard error goes to, or nothing if it goes elsewhere.
 std::optional<std::int64_t> terminal_columns();
+bool is_output_terminal();
 
 // Makes a write to a closed pipe, or past the limit on file size, fail instead of killing the process. Call it first.
 void prepare_signals();

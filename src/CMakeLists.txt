@@ -64,7 +64,7 @@ gradloom_layer(network COLD USES program dataset)
 gradloom_layer(step COLD USES network)
 gradloom_layer(train COLD USES step options LINKS nlohmann_json::nlohmann_json)
 gradloom_layer(inspect COLD USES train onnx/emit LINKS nlohmann_json::nlohmann_json)
-gradloom_layer(api COLD USES inspect)
+gradloom_layer(api COLD USES inspect LINKS nlohmann_json::nlohmann_json)
 set_source_files_properties(api/commands.cc PROPERTIES COMPILE_DEFINITIONS GRADLOOM_VERSION="${PROJECT_VERSION}")
 
 # The library as its users see it: include/gradloom, and no internal header or symbol.

@@ -15,10 +15,10 @@
 #include "gradloom/question.h"
 #include "gradloom/request.h"
 #include "gradloom/tensor.h"
+#include "gradloom/text.h"
 #include "gradloom/train.h"
 #include "gradloom/trainer.h"
 #include "gradloom/words.h"
-#include "gradloom/text.h"
 
 namespace gradloom {
 

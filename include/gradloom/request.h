@@ -4,8 +4,8 @@
 #include <set>
 
 #include "gradloom/executor.h"
-#include "gradloom/train.h"
 #include "gradloom/text.h"
+#include "gradloom/train.h"
 
 namespace gradloom {
 

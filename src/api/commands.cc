@@ -1,5 +1,6 @@
 // The public functions that need only a few lines each.
 
+#include "dataset/dataset_access.h"
 #include "files/model_access.h"
 #include "gradloom/gradloom.h"
 #include "ir/rewrite.h"
@@ -39,7 +40,8 @@ Arrays predict(const Model& model, const Dataset& data, const RunOptions& option
   return outputs_of(restored, Forms::inference(), data, options);
 }
 
-Metrics evaluate(const Model& model, const Dataset& data, const Objective& objective, const RunOptions& options) {
+Metrics evaluate(const Model& model, const Dataset& data, const Objective& given, const RunOptions& options) {
+  const Objective objective = with_implied_loss(given, data);
   check_objective(objective);
   Workspace workspace(options);
   const Network network(ModelAccess::of(model), objective, std::nullopt, data, options, workspace);

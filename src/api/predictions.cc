@@ -43,7 +43,8 @@ std::optional<Head> find_head(onnx::Model& model, const data::Recipe& recipe, co
       for (size_t i = 0; recipe.classes.empty() && i < labels.size(); ++i)
         head.classes.push_back(std::to_string(labels[i]));
       model = trial;
-      model.graph.outputs = {{.name = loss.output}};
+      std::erase_if(model.graph.outputs, [&](const onnx::Port& port) { return port.name != loss.output; });
+      if (model.graph.outputs.empty()) model.graph.outputs = {{.name = loss.output}};
       return head;
     } catch (const Error&) {  // the model's probabilities do not suit this kind
       if (!recipe.loss.empty()) throw;

@@ -41,6 +41,13 @@ std::string ByteStream::read_header(int64_t bytes) {
   return header;
 }
 
+bool ByteStream::append_to(std::string& text, int64_t bytes) {
+  const size_t before = text.size();
+  text.resize(before + bytes);
+  text.resize(before + source_(text.data() + before, bytes));
+  return text.size() > before;
+}
+
 StoredArray ByteStream::read_elements(const Type& type, std::endian byte_order) {
   const auto check_length = [&](int64_t found) {
     check(found == type.bytes(), "found {} bytes of elements, expected {} for the header's {}; {}", found, type.bytes(),

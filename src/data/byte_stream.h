@@ -31,6 +31,8 @@ class ByteStream {
   // The first four bytes, or all of them if there are fewer.
   std::string_view signature() const { return signature_; }
   std::string read_header(int64_t bytes);
+  // Appends that many more bytes, or all that are left. Returns false if there were none.
+  bool append_to(std::string& text, int64_t bytes);
   // The rest of the stream, which must be exactly the elements of `type`.
   StoredArray read_elements(const Type& type, std::endian byte_order);
 

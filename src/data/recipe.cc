@@ -11,6 +11,8 @@ constexpr int kVersion = 1;
 // NOLINTNEXTLINE(misc-use-internal-linkage): the library finds these by their argument's namespace.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageRecipe, height, width, channels, channels_last, resize, stretch, white, mean,
                                    deviation)
+// NOLINTNEXTLINE(misc-use-internal-linkage)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TextRecipe, tokenizer, columns, length, pooling)
 
 namespace {
 
@@ -51,7 +53,8 @@ Recipe recipe_in(const std::map<std::string, std::string>& metadata) {
             .output = json.value("output", ""),
             .image = json.contains("image") ? std::optional(image_in(json["image"])) : std::nullopt,
             .features = json.value("features", Strings()),
-            .targets = json.value("targets", Strings())};
+            .targets = json.value("targets", Strings()),
+            .text = json.contains("text") ? std::optional(json["text"].get<TextRecipe>()) : std::nullopt};
   } catch (const Json::exception& error) {
     fail("its metadata '{}' is invalid ({:.200}); mend or remove that entry", kRecipeKey, error.what());
   }
@@ -65,6 +68,7 @@ std::string to_json(const Recipe& recipe) {
   if (recipe.image) json["image"] = json_of(*recipe.image);
   if (!recipe.features.empty()) json["features"] = recipe.features;
   if (!recipe.targets.empty()) json["targets"] = recipe.targets;
+  if (recipe.text) json["text"] = *recipe.text;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 

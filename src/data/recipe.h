@@ -29,6 +29,14 @@ struct ImageRecipe {
   bool operator==(const ImageRecipe&) const = default;
 };
 
+// How text became tokens.
+struct TextRecipe {
+  std::string tokenizer;  // its checksum
+  Strings columns;        // if each sample is a text or a pair with a label
+  int64_t length = 0;     // at which those were cut
+  std::string pooling;
+};
+
 struct Recipe {
   Strings classes;
   std::string loss;    // its kind, which says what the output means
@@ -36,6 +44,7 @@ struct Recipe {
   std::optional<ImageRecipe> image;
   Strings features;  // a table's columns
   Strings targets;
+  std::optional<TextRecipe> text;
 };
 
 constexpr const char* kRecipeKey = "gradloom.data";

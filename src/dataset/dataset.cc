@@ -2,6 +2,7 @@
 
 #include "data/samples.h"
 #include "dataset/dataset_access.h"
+#include "dataset/texts.h"
 #include "gradloom/files.h"
 
 namespace gradloom {
@@ -55,6 +56,7 @@ const std::map<std::string, std::string>& Dataset::metadata() const { return con
 std::vector<std::string> Dataset::names() const {
   std::vector<std::string> names;
   for (const auto& [name, array] : content_->arrays) names.push_back(name);
+  std::erase(names, Texts::kNumbers);
   return names;
 }
 
@@ -73,6 +75,7 @@ Files& Files::reads(const Dataset& data) {
   for (const auto& [name, array] : DatasetAccess::of(data)) {
     if (array.count() > 0) reads(array.origin(0).path);
   }
+  for (const std::string& path : DatasetAccess::content_of(data).other_files) reads(path);
   return *this;
 }
 
@@ -91,6 +94,12 @@ void check_read_alike(const Dataset& data, const onnx::Model& model) {
   }
   require(known.image == learnt.image || !own.image || !learnt.image || own.image == learnt.image,
           "the data's images are prepared otherwise than those that the model learns from; {}", kRemedy);
+}
+
+Objective with_implied_loss(Objective objective, const Dataset& data) {
+  const std::string& implied = DatasetAccess::content_of(data).implied_loss;
+  if (objective.losses.empty() && !objective.loss_model && !implied.empty()) objective.losses = {{.kind = implied}};
+  return objective;
 }
 
 int64_t count_classes(const Dataset& data, const Loss& loss) {

@@ -7,6 +7,8 @@
 
 namespace gradloom {
 
+struct Texts;
+
 struct Dataset::Content {
   // Which axis counts an array's samples depends on the model, so a split is made only when one reads the data.
   struct Split {
@@ -22,6 +24,9 @@ struct Dataset::Content {
   data::Samples part_of(data::Samples array) const;
 
   data::NamedSamples arrays;
+  std::shared_ptr<const Texts> texts;  // if it was read from text
+  std::string implied_loss;
+  std::vector<std::string> other_files;  // that it was read with
   // Whether it is known to be a list of separate samples, as a table or a folder is. Arrays may mean anything.
   bool is_list = false;
   std::vector<std::string> classes;
@@ -42,6 +47,9 @@ struct DatasetAccess {
   static const data::NamedSamples& of(const Dataset& data) { return data.content_->arrays; }
   static Dataset make(Content content);
 };
+
+// With the loss that the data implies, unless it has one.
+Objective with_implied_loss(Objective objective, const Dataset& data);
 
 // How many classes the data has for this loss: those that it names, or else as its target shows. 0 if it does not tell.
 int64_t count_classes(const Dataset& data, const Loss& loss);

@@ -38,11 +38,15 @@ Given for_tables(const TableOptions& table) {
           {"--quotes or --no-quotes", table.quotes.has_value()}};
 }
 
-Given for_tokens(const TokenOptions& tokens) {
-  return {{"--sequence-length", tokens.sequence_length.has_value()}, {"--token-type", tokens.raw_type.has_value()}};
+Given for_text(const TextOptions& text) {
+  return {{"--tokenizer", !text.tokenizer.empty()},
+          {"--text", !text.columns.empty()},
+          {"--pooling", text.pooling.has_value()}};
 }
 
-bool is_table(const DataSource& source) { return !source.holds_tokens && data::is_table(source.path); }
+bool is_table(const DataSource& source) {
+  return !source.holds_tokens && (data::is_table(source.path) || data::is_json(source.path));
+}
 
 bool exists(const DataSource& source) {
   std::error_code error;
@@ -56,7 +60,7 @@ bool is_folder(const DataSource& source) {
   return std::filesystem::is_directory(source.path, error);
 }
 
-void refuse_idle_options(const std::vector<DataSource>& sources, const DataOptions& options) {
+void refuse_idle_options(const std::vector<DataSource>& sources, const DataOptions& options, bool has_text) {
   // A mistyped path may have been meant as a folder, and gets its own error.
   if (sources.empty() || !std::ranges::all_of(sources, exists)) return;
   const auto refuse = [&](const Given& given, const char* form, const char* remedy) {
@@ -69,8 +73,10 @@ void refuse_idle_options(const std::vector<DataSource>& sources, const DataOptio
            "give the images as a folder, or prepare the arrays yourself and leave it out");
   }
   if (std::ranges::none_of(sources, is_table)) refuse(for_tables(options.table), "a table", "leave it out");
-  if (std::ranges::none_of(sources, &DataSource::holds_tokens))
-    refuse(for_tokens(options.tokens), "tokens", "leave it out");
+  if (!has_text) refuse(for_text(options.text), "text", "leave it out");
+  if (std::ranges::any_of(sources, &DataSource::holds_tokens)) return;
+  refuse({{"--token-type", options.tokens.raw_type.has_value()}}, "tokens", "leave it out");
+  refuse({{"--sequence-length", options.tokens.sequence_length && !has_text}}, "tokens and text", "leave it out");
 }
 
 }  // namespace gradloom

@@ -9,6 +9,7 @@
 #include "data/tokens.h"
 #include "dataset/dataset_access.h"
 #include "dataset/idle_options.h"
+#include "dataset/texts.h"
 #include "files/model_access.h"
 #include "gradloom/files.h"
 #include "onnx/edit/default_inputs.h"
@@ -22,11 +23,13 @@ namespace {
 using data::Samples;
 using onnx::Port;
 
+// What a new head learns from classes that have names.
+const Loss kClassification = {.kind = "cross-entropy"};
 const onnx::Matter kDecimalComma = {"table", "decimal_comma"};
 const onnx::Matter kNumberedHeader = {"table", "numbered_header"};
 
 bool holds_arrays(const DataSource& source) {
-  return !source.holds_tokens && !is_folder(source) && !data::is_table(source.path);
+  return !source.holds_tokens && !is_folder(source) && !data::is_table(source.path) && !data::is_json(source.path);
 }
 
 std::optional<Shape> sample_shape(const Port& port) {
@@ -86,14 +89,20 @@ class Reader {
     for (const DataSource& source : sources) {
       if (holds_masks(source, sources)) masks_.insert(source.name);
     }
-    refuse_idle_options(sources, options_);
+    std::map<std::string, text::Form> forms;
+    for (const DataSource& source : sources) {
+      if (holds_arrays(source) || source.holds_tokens || is_folder(source) || !source.name.empty()) continue;
+      if (auto form = find_form(source.path, &model_, recipe_, options_)) forms.emplace(source.path, std::move(*form));
+    }
+    refuse_idle_options(sources, options_, !forms.empty());
     for (const DataSource& source : sources) {
       if (holds_arrays(source)) {
         add_arrays(source);
       } else if (!holds_masks(source, sources)) {
-        source.holds_tokens ? add_tokens(source)
-        : is_folder(source) ? add_images(source)
-                            : add_table(source, tables == 1);
+        source.holds_tokens           ? add_tokens(source)
+        : is_folder(source)           ? add_images(source)
+        : forms.contains(source.path) ? add_text(source, forms.at(source.path))
+                                      : add_table(source, tables == 1);
         content_.is_list = true;
       }
     }
@@ -106,7 +115,8 @@ class Reader {
     if (is_remembered_ || !options_.classes.empty() || model_.metadata.contains(data::kRecipeKey)) {
       if (loss_ != nullptr) {
         recipe_.loss = loss_->kind;
-        recipe_.output = loss_->output;
+        // A new head on an encoder's tensor is the model's one output.
+        recipe_.output = content_.texts && options_.new_classes ? "" : loss_->output;
         if (!has_classes(*loss_)) recipe_.classes.clear();
       }
       content_.metadata[data::kRecipeKey] = to_json(recipe_);
@@ -306,7 +316,7 @@ class Reader {
                                   .settle_decimal_mark = std::bind_front(&Reader::settle_decimal_mark, this)};
     request.habits = {is_remembered(kDecimalComma), is_remembered(kNumberedHeader)};
     if (!has_one_table) request.known.features.clear();
-    if (source.name != "target") {
+    if (source.name != "target" && !content_.texts) {
       for (const Port& port : source.name.empty() ? inputs_for(source) : std::vector{input_for(source)}) {
         check(port.dtype.has_value(), "{}: the input '{}' is no tensor of numbers, which is not supported",
               model_.label(), port.name);
@@ -331,6 +341,24 @@ class Reader {
     if (!table.features.empty() && has_one_table) recipe_.features = table.features;
     if (!table.targets.empty()) recipe_.targets = table.targets;
     is_remembered_ = true;
+  }
+
+  // Labels beside the texts are read as any table's are.
+  void add_text(const DataSource& source, const text::Form& form) {
+    require(!content_.texts, "{} is a second file of text; join them into one", source.path);
+    const ReadText read = read_text(source.path, form, model_, recipe_, options_, std::bind_front(&Reader::ask, this));
+    for (const auto& [name, array] : read.arrays) add(name, array, source);
+    content_.texts = read.texts;
+    content_.other_files = read.files;
+    content_.implied_loss = form.loss();
+    recipe_.text = read.recipe;
+    is_remembered_ = true;
+    const bool has_labels = form.kind == text::Form::Kind::kEncoded;
+    const bool may_imply = has_labels && options_.losses.empty() && options_.new_classes;
+    if (!has_labels && options_.losses.empty()) recipe_.loss = form.loss();
+    if (may_imply) loss_ = &kClassification;
+    if (has_labels && lacks_target()) add_table(source, false);
+    if (may_imply && !content_.classes.empty()) content_.implied_loss = kClassification.kind;
   }
 
   void add_tokens(const DataSource& source) {

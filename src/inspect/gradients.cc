@@ -1,6 +1,7 @@
 // The gradients of one batch, as arrays or as an ONNX model that computes them.
 
 #include "base/suggest.h"
+#include "dataset/dataset_access.h"
 #include "files/model_access.h"
 #include "gradloom/gradloom.h"
 #include "inspect/emitting.h"
@@ -51,7 +52,8 @@ class GradientStep {
       : tuning_(options.tuning),
         inputs_(options.wrt.empty() ? onnx::Names() : choose_wrt(ModelAccess::of(model), data, options.wrt, tuning_)),
         workspace_(options.run),
-        network_(ModelAccess::of(model), options.objective, tuning_, data, options.run, workspace_,
+        network_(ModelAccess::of(model), with_implied_loss(options.objective, data), tuning_, data, options.run,
+                 workspace_,
                  {.takes_arrays_whole = takes_whole(data, options.run),
                   .training = tuning_.trainable.empty() ? std::nullopt : std::optional(options.tuning)}),
         wrt_(inputs_.empty() || !tuning_.trainable.empty() ? chain(inputs_, trainable_names(network_)) : inputs_),
@@ -161,7 +163,7 @@ class GradientStep {
 }  // namespace
 
 Arrays gradients(const Model& model, const Dataset& data, const GradientOptions& options) {
-  check_objective(options.objective);
+  check_objective(with_implied_loss(options.objective, data));
   return GradientStep(model, data, options).compute(loss_scale_of(options.run));
 }
 
@@ -174,7 +176,7 @@ void write_gradient_model(const std::string& path, const Model& model, const Dat
       .uses(options.run)
       .writes("the gradient model", path)
       .check();
-  check_objective(options.objective);
+  check_objective(with_implied_loss(options.objective, data));
   onnx::write_model(GradientStep(model, data, options).emit(data), path, options.run.notify);
 }
 

@@ -74,6 +74,7 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   files.reads(options.objective).reads(model).reads(data).reads(validation).uses(options.run).check();
   const onnx::Model& file = ModelAccess::of(model);
   TrainOptions completed = options;
+  completed.objective = with_implied_loss(options.objective, data);
   std::vector<Loss>& losses = completed.objective.losses;
   if (losses.empty() && !options.objective.loss_model) {
     losses = {assumed_loss(file)};

@@ -4,6 +4,7 @@
 #include "dataset/dataset_access.h"
 #include "onnx/edit/head.h"
 #include "onnx/edit/layers.h"
+#include "onnx/edit/pooling.h"
 #include "onnx/format/torch_call.h"
 #include "training/usage.h"
 
@@ -113,13 +114,16 @@ void check_tuning(const Tuning& tuning) {
 }
 
 std::string Adaptation::add_head(onnx::Model& model, int64_t classes, const Dataset& data, const Loss& loss,
-                                 std::uint64_t seed) {
+                                 int64_t width, std::uint64_t seed) {
   if (classes == 0) classes = count_classes(data, loss);
   check(classes > 0, "the data does not tell how many classes there are; give --new-head N");
   check(classes < kMaxClasses, "the labels in '{}' go up to {}; expected classes counted from 0", loss.target,
         classes - 1);
   const std::string output = loss.output.empty() ? model.graph.outputs[0].name : loss.output;
-  head_ = with_context("--new-head", [&] { return onnx::replace_head(model, output, classes, seed); });
+  head_ = with_context("--new-head", [&] {
+    return width > 0 ? onnx::append_head(model, output, width, classes, seed)
+                     : onnx::replace_head(model, output, classes, seed);
+  });
   return strf("the new head has {} {}: {}", classes, classes == 1 ? "output" : "classes", join(head_));
 }
 

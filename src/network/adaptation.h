@@ -10,7 +10,9 @@ namespace gradloom {
 class Adaptation {
  public:
   // These change the model's initializers, and return a note for the user. `loss` is the one that the head serves.
-  std::string add_head(onnx::Model& model, int64_t classes, const Dataset& data, const Loss& loss, std::uint64_t seed);
+  // With a `width`, the head goes on top of the first output, which is a vector of that length.
+  std::string add_head(onnx::Model& model, int64_t classes, const Dataset& data, const Loss& loss, int64_t width,
+                       std::uint64_t seed);
   std::string add_lora(onnx::Model& model, const Tuning& tuning, std::uint64_t seed);
 
   // Makes the model compute with its factors.

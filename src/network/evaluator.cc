@@ -104,7 +104,7 @@ Values Evaluator::build_measure(StepGraph& step) {
 
 void Evaluator::prepare() {
   network_.inspect_labels(feed_);
-  joins_batches_ = network_.has_own_loss() && order_.batches_per_epoch() > 1;
+  joins_batches_ = network_.has_own_loss() && order_.batches_per_epoch() > 1 && feed_.texts() == nullptr;
   try {
     compile();
   } catch (const IndivisibleLoss&) {
@@ -120,10 +120,13 @@ void Evaluator::compile() {
   LoadedBatch room = feed_.make_room(order_.batch_size(0));
   for (const int64_t batch : {order_.batches_per_epoch() - 1, int64_t{0}}) {
     feed_.load(order_.samples(batch), room);
-    for (int64_t index = 0; index < count_parts(batch); ++index) {
-      const Batch part = part_of(room, Interval::share(room.samples, index, count_parts(batch)));
+    const auto prepare_for = [&](const Batch& part) {
       measure_.prepare(part);
       if (reads_totals_) count_.prepare(part);
+    };
+    if (room.texts) prepare_for(cutter(room).largest().batch);
+    for (int64_t index = 0; !room.texts && index < count_parts(batch); ++index) {
+      prepare_for(part_of(room, Interval::share(room.samples, index, count_parts(batch))));
     }
   }
 }
@@ -131,6 +134,10 @@ void Evaluator::compile() {
 // No part is larger than training's, and a short batch has fewer.
 int64_t Evaluator::count_parts(int64_t batch) const {
   return ceil_div(order_.batch_size(batch), ceil_div(network_.batch_size(), workspace_.parts));
+}
+
+TextCutter Evaluator::cutter(const LoadedBatch& loaded) const {
+  return {network_, loaded, workspace_.parts, workspace_.position().mesh};
 }
 
 Batch Evaluator::part_of(const LoadedBatch& loaded, Interval samples) const {
@@ -149,6 +156,13 @@ void Evaluator::for_each_part(Interval batches, int64_t draw, const std::functio
   for_each_batch(feed_, order_, batches, workspace_, parts, false, [&](int64_t batch, const LoadedBatch& loaded) {
     workspace_.poll();
     index_in(workspace_, kEvaluations) = draw + batch;
+    if (loaded.texts) {
+      for (const TextPart& part : cutter(loaded).cut()) {
+        index_in(workspace_, kFirstSampleKey) = part.first;
+        visit(part.batch);
+      }
+      return;
+    }
     for (int64_t part = 0; part < parts; ++part) {
       const Interval samples = Interval::share(loaded.samples, part, parts);
       index_in(workspace_, kFirstSampleKey) = samples.begin + (joins_batches_ ? batch * order_.batch_size(0) : 0);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "network/network.h"
+#include "network/text_parts.h"
 
 namespace gradloom {
 
@@ -25,6 +26,7 @@ class Evaluator {
   void prepare();
   void compile();
   int64_t count_parts(int64_t batch) const;
+  TextCutter cutter(const LoadedBatch& loaded) const;
   Batch part_of(const LoadedBatch& loaded, Interval samples) const;
   // `draw` says which random numbers the data's first batch gets.
   void for_each_part(Interval batches, int64_t draw, const std::function<void(const Batch&)>& visit);

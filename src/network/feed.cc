@@ -1,5 +1,6 @@
 #include "network/feed.h"
 
+#include "dataset/texts.h"
 #include "runtime/actor.h"
 
 namespace gradloom {
@@ -64,7 +65,9 @@ Samples reshaped_for(const Port& port, const Samples& array) {
 
 std::string names_in(const data::NamedSamples& arrays) {
   onnx::Names names;
-  for (const auto& [name, array] : arrays) names.push_back(describe(name, array));
+  for (const auto& [name, array] : arrays) {
+    if (name != Texts::kNumbers) names.push_back(describe(name, array));
+  }
   return names.empty() ? "none" : join(names);
 }
 
@@ -123,8 +126,10 @@ class Slot {
 
 }  // namespace
 
-Feed::Feed(const std::vector<Port>& ports, Flags has_samples, const data::NamedSamples& arrays, bool is_whole)
-    : has_samples_(std::move(has_samples)) {
+Feed::Feed(const std::vector<Port>& ports, Flags has_samples, const data::NamedSamples& arrays, bool is_whole,
+           std::shared_ptr<const Texts> texts)
+    : has_samples_(std::move(has_samples)), texts_(std::move(texts)) {
+  if (texts_) numbers_ = arrays.at(Texts::kNumbers);
   const Port* counted = nullptr;
   for (const Port& port : ports) {
     if (!arrays.contains(port.name)) {
@@ -160,7 +165,7 @@ LoadedBatch Feed::whole() const {
 }
 
 LoadedBatch Feed::make_room(int64_t samples, Device& device) const {
-  LoadedBatch room = {.samples = samples, .has_samples = has_samples_};
+  LoadedBatch room = {.samples = samples, .has_samples = has_samples_, .texts = texts_};
   for (size_t i = 0; i < arrays_.size(); ++i) {
     Type type = {dtypes_[i], arrays_[i].shape()};
     if (has_samples_[i]) type.shape[0] = samples;
@@ -177,6 +182,10 @@ LoadedBatch Feed::make_room(int64_t samples, Device& device) const {
 
 void Feed::load(std::span<const int64_t> samples, Interval rows, LoadedBatch& room, int64_t epoch) const {
   room.samples = std::ssize(samples);
+  if (numbers_) {
+    room.numbers.resize(samples.size());
+    numbers_->read(samples, data::kPlain, DType::kI64, room.numbers.data());
+  }
   for (size_t i = 0; i < arrays_.size(); ++i) {
     if (!has_samples_[i]) continue;
     room.batch.types[i].shape[0] = room.samples;
@@ -205,7 +214,8 @@ void for_each_batch(const Feed& feed, data::BatchOrder order, Interval steps, co
   for (int64_t slot = 0; slot < batches.depth(); ++slot)
     slots.emplace_back(feed.make_room(order.batch_size(0), device), device);
   // It is read here, since the other thread may compile.
-  const bool is_shared = workspace.position().mesh[kDataAxis] > 1 && !workspace.reads_batches_whole;
+  const bool is_shared =
+      workspace.position().mesh[kDataAxis] > 1 && !workspace.reads_batches_whole && feed.texts() == nullptr;
   const auto load = [&](int64_t turn) {
     Slot& slot = slots[batches.slot(turn)];
     const std::span<const int64_t> samples = order.samples(steps.begin + turn);

@@ -9,6 +9,8 @@
 
 namespace gradloom {
 
+struct Texts;
+
 // A batch and the memory that it lives in.
 struct LoadedBatch {
   std::vector<Tensor> buffers;
@@ -16,15 +18,21 @@ struct LoadedBatch {
   Batch batch;
   int64_t samples = 0;
   Flags has_samples;  // for each array; the others are whole in every batch
+  // If it is text: the sequences that its padded arrays are made from, and each sample's number among them.
+  std::shared_ptr<const Texts> texts;
+  Ints numbers;
 };
 
 class Feed {
  public:
   // One array for each port, which may leave its type and shape open. Unless `is_whole`, axis 0 counts the samples of
   // every array that `has_samples` and is no scalar. The others go with each batch.
-  Feed(const std::vector<onnx::Port>& ports, Flags has_samples, const data::NamedSamples& arrays, bool is_whole);
+  Feed(const std::vector<onnx::Port>& ports, Flags has_samples, const data::NamedSamples& arrays, bool is_whole,
+       std::shared_ptr<const Texts> texts = nullptr);
 
   int64_t samples() const { return samples_; }
+  // Null unless it is text.
+  const Texts* texts() const { return texts_.get(); }
   const data::Samples& array(size_t port) const { return arrays_[port]; }
 
   // Where a sample came from.
@@ -47,6 +55,8 @@ class Feed {
   std::vector<DType> dtypes_;
   Flags has_samples_;
   int64_t samples_ = 1;
+  std::shared_ptr<const Texts> texts_;
+  std::optional<data::Samples> numbers_;
 };
 
 // Calls `consume(step, batch)` on this thread for each of the steps, while another thread loads the next batch.

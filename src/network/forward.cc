@@ -1,9 +1,12 @@
 // Tracing a network for one shape of batch.
 #include "network/batch_totals.h"
 #include "network/network.h"
+#include "network/packed_import.h"
+#include "network/ranking_loss.h"
 #include "network/rebatching.h"
 #include "ops/ops.h"
 #include "passes/rebatch.h"
+#include "training/ranking.h"
 
 namespace gradloom {
 
@@ -35,6 +38,7 @@ class Network::Tracer {
       if (!imported.statistics.contains(weight.name)) continue;
       forward_.statistics.emplace_back(weight.key(), add_output(imported.statistics.at(weight.name)));
     }
+    for (const auto& [key, term] : terms_of_totals_) forward_.totals.emplace_back(key, add_output(term));
     const BatchPart part = this_part();
     forward_.graph = builder_.finish(outputs_);
     if (network_.has_own_loss()) read_totals(part, step_, forward_);
@@ -96,6 +100,8 @@ class Network::Tracer {
       const Value array = arrays_[port.name] = add_input(port.name, step_.batch()[i]);
       if (i < network_.input_count_) request_.values[port.name] = array;
     }
+    for (const Value array : sublist(step_.batch(), std::ssize(network_.ports_)))
+      of_text_.push_back(add_input("", array));
   }
 
   // Where an input's first axis is fixed at another length than the array's, that is taken for the batch size.
@@ -127,6 +133,9 @@ class Network::Tracer {
   // `first_sample` is empty unless the batch is a part of a larger one.
   onnx::Imported import(Value first_sample) {
     const onnx::Model& model = network_.model_;
+    if (const int64_t longest = step_.longest_packed(); longest > 0) {
+      return {import_packed(model, request_, *network_.texts_, {longest, of_text_[0], of_text_[1]}, step_.compiler())};
+    }
     Rebatching batch = exported_batch();
     batch.first_sample = first_sample ? first_sample : scalar(builder_, DType::kI64, 0);
     const onnx::Names losses = own_losses();
@@ -242,6 +251,41 @@ class Network::Tracer {
     }
   }
 
+  // The same tensor, from the weights as the run began. Those that do not train are shared.
+  Value import_reference(const std::string& tensor) {
+    const Builder::Scope scope(builder_, {});
+    const onnx::ImportRequest own = request_;
+    for (const Weight& weight : network_.weights_) {
+      if (!can_change(weight)) continue;
+      const StateKey key = weight.reference_key();
+      const Value stored = add_input("", step_.read(key, network_.workspace_.whole_type(key)));
+      request_.values[weight.name] = convert(stored, own.values.at(weight.name).dtype());
+    }
+    request_.outputs = {tensor};
+    request_.dropout = request_.batch_norm = onnx::Form::kInference;
+    const Value reference = import(first_sample_).outputs[0];
+    request_ = own;
+    return reference;
+  }
+
+  Value total_of(Value term) {
+    const StateKey key = {StateKey::Kind::kTotal, "", strf("ranked/{}/{}", terms_of_totals_.size(), term.type())};
+    terms_of_totals_.emplace_back(key, term);
+    return add_input("", step_.read(key, term.type()));
+  }
+
+  LossTerms add_ranking(const Loss& loss) {
+    RankedPart part = {.output = tensors_.at(loss.output),
+                       .reference = loss.kind == "dpo" ? import_reference(loss.output) : Value(),
+                       .target = arrays_.at(loss.target),
+                       .slots = of_text_[of_text_.size() - 2],
+                       .members = of_text_.back(),
+                       .sequences = step_.whole_samples(),
+                       .group = network_.texts_->sequences.summary().group};
+    if (is_part() || step_.longest_packed() > 0) part.total_of = std::bind_front(&Tracer::total_of, this);
+    return add_ranking_loss(loss, part);
+  }
+
   void add_losses() {
     const Builder::Scope scope(builder_, {.role = Role::kLoss, .source = "loss"});
     LossContext context = {samples_, network_.top_k_, request_.dropout == onnx::Form::kInference && !is_part()};
@@ -249,6 +293,7 @@ class Network::Tracer {
       const Loss& loss = network_.losses_[i];
       const Positions& positions = network_.positions_[i];
       const LossTerms terms = with_context(strf("the loss on '{}'", loss.output), [&] {
+        if (ranks_sequences(loss) && !of_text_.empty()) return add_ranking(loss);
         Value target = needs_target(loss) ? arrays_.at(loss.target) : Value();
         const Value mask = positions.padding.mask.empty() ? Value() : arrays_.at(positions.padding.mask);
         std::tie(target, context.counted) = positions.apply(loss, target, mask);
@@ -270,6 +315,8 @@ class Network::Tracer {
   int64_t samples_ = 1;
   Value first_sample_;  // empty unless the batch is a part of a larger one
   std::map<std::string, Value> arrays_;
+  Values of_text_;  // the arrays that a TextPart has after the ports
+  std::vector<std::pair<StateKey, Value>> terms_of_totals_;
   std::map<std::string, Value> tensors_;
   Values outputs_;
   Forward forward_;

@@ -4,6 +4,7 @@
 #include "ir/rewrite.h"
 #include "network/evaluator.h"
 #include "network/rebatching.h"
+#include "network/text_parts.h"
 #include "ops/ops.h"
 
 namespace gradloom {
@@ -74,9 +75,16 @@ void Inference::check_rows(const std::vector<Tensor>& outputs, int64_t samples) 
 
 void Inference::stream(const Dataset& data, int64_t batch_size, const Consume& consume) {
   const Feed feed = network_.feed(data, batch_size == 0);
+  // An output for each position must have the same length in every batch.
+  const bool is_by_sample = feed.texts() != nullptr && feed.texts()->sequences.summary().group == 1 &&
+                            std::ranges::all_of(network_.model().graph.outputs, [](const onnx::Port& port) {
+                              return port.shape && port.shape->size() == 2 && port.shape->back() > 0;
+                            });
   const auto run_batch = [&](int64_t step, const LoadedBatch& loaded) {
     workspace_.poll();
-    const std::vector<Tensor>& outputs = program_.run(loaded.batch);
+    const TextPart text =
+        loaded.texts && is_by_sample ? TextCutter(network_, loaded, 1, {1, 1, 1}).trimmed() : TextPart();
+    const std::vector<Tensor>& outputs = program_.run(text.arrays.empty() ? loaded.batch : text.batch);
     check_rows(outputs, loaded.samples);
     consume(feed, step * batch_size, outputs);
   };

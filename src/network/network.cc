@@ -4,11 +4,13 @@
 
 #include "base/suggest.h"
 #include "dataset/dataset_access.h"
+#include "dataset/texts.h"
 #include "files/model_access.h"
 #include "onnx/edit/default_inputs.h"
 #include "onnx/edit/reinitialize.h"
 #include "onnx/evidence/classifier.h"
 #include "onnx/evidence/gradient_paths.h"
+#include "training/ranking.h"
 
 namespace gradloom {
 namespace {
@@ -60,7 +62,7 @@ onnx::Model restore_quietly(const onnx::Model& model, const Tuning& tuning) {
 }
 
 // NOLINTNEXTLINE(modernize-pass-by-value): every caller keeps its model
-Network::Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
+Network::Network(const onnx::Model& model, Objective objective, const std::optional<Tuning>& tuning,
                  const Dataset& data, const RunOptions& options, Workspace& workspace,
                  const Circumstances& circumstances)
     : restored_(model),
@@ -81,8 +83,13 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
     restored_.metadata[data::kRecipeKey] = to_json(recipe);
   }
   if (!precedent_) check_read_alike(data, restored_);
+  const std::optional<data::TextRecipe> text = data::recipe_in(data.metadata()).text;
+  pooling_ = text ? text->pooling : circumstances.pooling;
+  const bool prefers = std::ranges::count(objective.losses, "dpo", &Loss::kind) > 0;
+  require(tuning || !prefers, "dpo compares with the model as a run began, so give `train` this data as --val");
   try {
     if (tuning) prepare_for_training(*tuning, objective, data);
+    if (!tuning && std::ranges::any_of(objective.losses, ranks_sequences)) pool(objective, data);
     if (!tuning && has_loss(objective)) onnx::restore_dropouts(restored_, *inquiry_);
     for (const auto& [key, value] : data.metadata()) restored_.metadata[key] = value;
     bind(objective, data, circumstances);
@@ -91,7 +98,10 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
     throw;
   }
   if (tuning) {
-    choose_what_trains(*tuning, circumstances);
+    Tuning own = *tuning;
+    // As in TRL: with dropout, a model would differ from its reference before it had learnt anything.
+    if (prefers && own.dropout == LayerMode::kAuto) own.dropout = LayerMode::kInference;
+    choose_what_trains(own, circumstances);
   } else {
     for (const onnx::Parameter& parameter : onnx::find_parameters(restored_)) weights_.push_back({parameter});
   }
@@ -102,6 +112,7 @@ Network::Network(const onnx::Model& model, const Objective& objective, const std
   stop_at_questions();
   inquiry_->store_answers(model_);
   add_to_state(weights_, model_, workspace.state());
+  if (prefers) keep_reference();
 }
 
 void Network::collect_questions(const Dataset& data) const {
@@ -151,6 +162,8 @@ void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circ
 }
 
 void Network::bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances) {
+  texts_ = DatasetAccess::content_of(data).texts;
+  can_pack_.reset();
   model_ = restored_;
   adaptation_.apply(model_);
   if (is_training_ && !precedent_) {
@@ -201,7 +214,7 @@ Network Network::rebound(const Objective& objective, const Dataset& data) const 
   return other;
 }
 
-void Network::prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data) {
+void Network::prepare_for_training(const Tuning& tuning, Objective& objective, const Dataset& data) {
   check_tuning(tuning);
   restored_ = onnx::restore_parameters(restored_, tuning, *inquiry_, precedent_);
   stop_gradient_ = tuning.stop_gradient;
@@ -212,9 +225,11 @@ void Network::prepare_for_training(const Tuning& tuning, const Objective& object
                   onnx::kFallbackDeviation));
     }
   }
+  const bool needs_vector = tuning.new_head || std::ranges::count(objective.losses, "contrastive", &Loss::kind) > 0;
+  const int64_t width = needs_vector ? pool(objective, data) : 0;
   if (tuning.new_head) {
     const Loss loss = objective.losses.empty() ? Loss() : objective.losses[0];
-    notify(adaptation_.add_head(restored_, *tuning.new_head, data, loss, options_.seed));
+    notify(adaptation_.add_head(restored_, *tuning.new_head, data, loss, width, options_.seed));
   }
   if (uses_lora(tuning)) notify(adaptation_.add_lora(restored_, tuning, options_.seed));
 }
@@ -231,8 +246,11 @@ void Network::attach_loss(Loss loss, const onnx::ArrayViews& arrays) {
     tensors_.push_back(loss.output);
     return;
   }
+  const std::string kind = loss.kind;
+  if (kind == "dpo") loss.kind = "cross-entropy";
   const onnx::Attachment attached = onnx::attach_to_logits(model_, loss, arrays, *inquiry_);
   losses_.push_back(attached.loss);
+  if (kind == "dpo") losses_.back().kind = kind;
   tensors_.push_back(attached.loss.output);
   if (!attached.labels.empty()) losses_.back().ignore_index = kIgnoredPosition;
   const OwnLabels own = {attached.labels, attached.labels.empty() ? 0 : loss.ignore_index};

@@ -34,6 +34,7 @@ struct Circumstances {
   // False where the tuning has a mode that the user did not choose, which then gets no note if it has no effect.
   bool is_batch_norm_given = true;
   bool is_dropout_given = true;
+  std::string pooling;  // of a run on text whose data is not at hand
 };
 
 // The network for one shape of batch, ready to be replayed or differentiated in a step's graph.
@@ -71,9 +72,8 @@ class Network {
  public:
   // Without losses, it gives the model's outputs. It puts the weights in the workspace's state. An input that `data`
   // lacks takes its default, if it has one. Fails with OpenQuestions.
-  Network(const onnx::Model& model, const Objective& objective, const std::optional<Tuning>& tuning,
-          const Dataset& data, const RunOptions& options, Workspace& workspace,
-          const Circumstances& circumstances = {});
+  Network(const onnx::Model& model, Objective objective, const std::optional<Tuning>& tuning, const Dataset& data,
+          const RunOptions& options, Workspace& workspace, const Circumstances& circumstances = {});
 
   // The model as it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
@@ -105,6 +105,11 @@ class Network {
   int64_t output_axis(size_t output) const;
   // The data's arrays with their samples first.
   data::NamedSamples arranged(const Dataset& data) const;
+  // Whether it is a language model on text whose sequences may lie end to end in one row. The first call tries that.
+  bool can_pack() const;
+  // Whether cutting a batch into parts is known to leave its loss as it is.
+  bool may_cut_batches() const { return !has_own_loss() && modes_.batch_norms.training == 0; }
+
   // The batch size that was asked for, or else the one that suits the model.
   int64_t batch_size() const;
   Feed feed(const Dataset& data, bool is_whole) const;
@@ -137,7 +142,10 @@ class Network {
     onnx::OutputAxis place;
   };
 
-  void prepare_for_training(const Tuning& tuning, const Objective& objective, const Dataset& data);
+  void prepare_for_training(const Tuning& tuning, Objective& objective, const Dataset& data);
+  int64_t pool(Objective& objective, const Dataset& data);
+  void check_suits_texts(const data::NamedSamples& arrays) const;
+  void keep_reference() const;
   void choose_what_trains(const Tuning& tuning, const Circumstances& circumstances);
   void bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances);
   void bind_axes(const Dataset& data, const Circumstances& circumstances);
@@ -175,6 +183,9 @@ class Network {
   bool lists_questions_;
   size_t input_count_ = 0;  // the leading ports are the model's own
   std::vector<Weight> weights_;
+  std::shared_ptr<const Texts> texts_;  // if it is bound to text
+  std::string pooling_;
+  mutable std::optional<bool> can_pack_;
   mutable std::map<size_t, int64_t> classes_;  // of each loss that takes labels, in the last step that was built
   std::shared_ptr<onnx::Inquiry> inquiry_;
 };

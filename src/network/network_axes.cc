@@ -71,6 +71,7 @@ void Network::bind_axes(const Dataset& data, const Circumstances& circumstances)
   for (const auto& [name, axis] : array_axes_) {
     if (axis == kNoSamples) whole.push_back(name);
   }
+  if (texts_) check_suits_texts(arrays);
   positions_.assign(losses_.size(), {});
   for (size_t i = 0; i < losses_.size(); ++i) {
     Loss& loss = losses_[i];
@@ -79,7 +80,7 @@ void Network::bind_axes(const Dataset& data, const Circumstances& circumstances)
     if (trial && has_class_axis(loss) && has_rows(loss)) bind_class_axis(*trial, output, arrays.at(loss.target), loss);
     if (trial && has_classes(loss) && loss.target == "target")
       check_class_names(data, trial->output_type(output), loss);
-    if (!precedent_)
+    if (!precedent_ && !texts_)
       positions_[i] =
           find_positions(model_, loss, trial ? trial->output_type(output).rank() : 0, arrays, whole, *inquiry_);
   }

@@ -1,5 +1,6 @@
 // Fitting a data set to a network.
 #include "dataset/dataset_access.h"
+#include "dataset/texts.h"
 #include "network/network.h"
 #include "onnx/edit/default_inputs.h"
 #include "onnx/evidence/missing_values.h"
@@ -13,6 +14,13 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
   collect_questions(data);
   stop_at_questions();
   check_read_alike(data, model_);
+  const std::shared_ptr<const Texts>& texts = DatasetAccess::content_of(data).texts;
+  const auto form_of = [](const Texts* own) {
+    return own != nullptr ? std::pair(own->fields, own->sequences.summary().group)
+                          : std::pair(decltype(own->fields)(), int64_t{0});
+  };
+  check(form_of(texts.get()) == form_of(texts_.get()),
+        "it has another form than the training data; give both as text of the same kind, or both as arrays");
   const data::NamedSamples arrays = arranged(data);
   data::NamedSamples numbered = arrays;
   for (const auto& [name, own] : labels_) {
@@ -21,11 +29,12 @@ Feed Network::feed(const Dataset& data, bool is_whole) const {
       numbered.at(name) = number_labels(name, arrays.at(name), own.known, own.ignored);
     }
   }
-  Feed feed(ports_, ports_with_samples(), numbered, is_whole);
+  Feed feed(ports_, ports_with_samples(), numbered, is_whole, texts);
   for (const auto& [name, array] : arrays) {
     check(has(onnx::names_of(model_.graph.inputs), name) || !onnx::takes(restored_.graph, name),
           "it has the array '{}', which the training data lacks; give it in both or in neither", name);
-    const bool is_known = name == "target" || has(onnx::names_of(chain(ports_, model_.graph.inputs)), name);
+    const bool is_known =
+        name == "target" || name == Texts::kNumbers || has(onnx::names_of(chain(ports_, model_.graph.inputs)), name);
     if (!is_known) notify(strf("the array '{}' is not used: the model has no such input", name));
   }
   if (losses_.empty() && !loss_model_) return feed;
@@ -76,6 +85,13 @@ void Network::check_targets(const Feed& feed) const {
   for (size_t i = 0; i < ports_.size(); ++i) arrays.emplace(ports_[i].name, feed.array(i));
   for (size_t i = 0; i < losses_.size(); ++i) {
     const Loss& loss = losses_[i];
+    if (const Texts* texts = feed.texts(); texts != nullptr && texts->fields.contains(loss.target)) {
+      const int64_t greatest = texts->sequences.summary().greatest_id;
+      check(classes_[i] == 0 || greatest < classes_[i],
+            "the tokenizer gives the id {}, but the model has {} tokens; give the model's own tokenizer", greatest,
+            classes_[i]);
+      continue;
+    }
     positions_[i].check_labels_of(loss, arrays);
     if (classes_[i] > 0) check_labels(loss.target, arrays.at(loss.target), classes_[i], loss.ignore_index);
     if (loss.kind == "bce" || (loss.kind == "dice" && classes_[i] == 0)) {

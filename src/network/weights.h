@@ -18,6 +18,7 @@ struct Weight : onnx::Parameter {
   StateKey key() const { return {StateKey::Kind::kWeight, name}; }
   StateKey average_key() const { return {StateKey::Kind::kAverage, name}; }
   StateKey best_key() const { return {StateKey::Kind::kBest, name}; }
+  StateKey reference_key() const { return {StateKey::Kind::kReference, name}; }
   // That of what is validated and written: its average, if the state has one.
   StateKey result_key(const State& state) const { return state.contains(average_key()) ? average_key() : key(); }
   // The others are constants of the graph, which can be folded.

@@ -201,6 +201,14 @@ void Request::finish() {
   data.augmentation.seed = options.run.seed;
 }
 
+GenerateOptions Request::generate_options() const {
+  GenerateOptions own = generation;
+  own.run = options.run;
+  own.tokenizer = data.text.tokenizer;
+  own.adapter = options.tuning.lora.adapter;
+  return own;
+}
+
 void Request::assemble_losses() {
   Strings kinds;
   for (const Strings& items : losses) kinds.push_back(items[0]);

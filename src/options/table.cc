@@ -15,7 +15,8 @@ constexpr std::uint32_t kStepping = kLooping | kTrainerCall;
 constexpr std::uint32_t kDifferentiating = kStepping | kGradCommand | kGradientsCall;
 constexpr std::uint32_t kScoring = kDifferentiating | kEvalCommand | kEvaluateCall;
 constexpr std::uint32_t kBatching = kScoring | kRunCommand | kPredictCall;
-constexpr std::uint32_t kRunning = kBatching | kExecutorCall;
+constexpr std::uint32_t kGenerating = kGenerateCommand | kGenerateCall;
+constexpr std::uint32_t kRunning = kBatching | kExecutorCall | kGenerating;
 
 constexpr std::uint32_t kDataCommands = kLoopCommands | kEvalCommand | kRunCommand | kGradCommand;
 constexpr std::uint32_t kReading = kDataCommands | kDatasetCall;
@@ -42,9 +43,10 @@ Section files(Request& r) {
       kMayChange,
       {
           {"data", "[NAME=]FILE", &r.sources,
-           "The samples: named arrays (.npz, .safetensors), a table (.csv, .parquet) or a folder of images. With a "
+           "The samples: named arrays (.npz, .safetensors), a table (.csv, .parquet), text (.jsonl, .txt) or a folder "
+           "of images. With a "
            "name, one array (.npy, IDX, .pb) or folder for that input, or for `target`.",
-           Traits{.resume = kEffect}},
+           Traits{.uses = kDataCommands | kTokenizeCommand, .resume = kEffect}},
           {"val", "[NAME=]FILE", &r.validation, "Validation data, in any form that --data or --tokens takes.",
            Traits{.uses = kLoopCommands}},
           {"val-split", "FRACTION", &r.validation_split,
@@ -53,8 +55,10 @@ Section files(Request& r) {
           {"out", "FILE", &r.out,
            "Where the result goes: a model, or from `run` and `grad` named arrays. `run` also writes a table (.csv, "
            ".parquet), and `grad` a model that computes the gradients (.onnx). `plan` ignores it.",
-           Traits{.uses = kLoopCommands | kRunCommand | kGradCommand | kExportCommand | kExtractCommand}},
-          {"json", "", &r.json, "Prints the result as one JSON object.", Traits{.uses = kPlanCommand | kEvalCommand}},
+           Traits{.uses = kLoopCommands | kRunCommand | kGradCommand | kExportCommand | kExtractCommand |
+                          kTokenizeCommand}},
+          {"json", "", &r.json, "Prints the result as one JSON object.",
+           Traits{.uses = kPlanCommand | kEvalCommand | kGenerateCommand}},
           {"html", "FILE", &r.html, "Writes the plan as a page that shows memory, layers and parameters.",
            Traits{.uses = kPlanCommand}},
           {"emit", "FILE", &r.emit, "Writes the whole training step as a standard ONNX model.",
@@ -71,20 +75,20 @@ Section tables(DataOptions& data) {
   TableOptions& t = data.table;
   return {
       "Classes and tables",
-      kReading,
+      kReading | kTokenizeCommand,
       kEffect,
       {
           {"classes", "NAME,...", &data.classes,
            "The classes' names, in the order of the model's outputs. By default they are the model's own, or else the "
            "data's, sorted.",
-           Traits{.is_list = true}},
+           Traits{.uses = kReading, .is_list = true}},
           {"new-classes", "", &data.new_classes, "Takes the data's classes and not the model's, as a new head needs.",
            Traits{.uses = kDatasetCall}},
           {"target", "COLUMN,...", &t.targets, "The columns to predict. A column of text holds class names.",
-           Traits{.is_list = true}},
+           Traits{.uses = kReading, .is_list = true}},
           {"columns", "COLUMN,...", &t.columns,
            "The features, in order. By default they are those that the model remembers, or else all the other columns.",
-           Traits{.is_list = true}},
+           Traits{.uses = kReading, .is_list = true}},
           {"drop", "COLUMN,...", &t.dropped, "Columns that are no features, such as an id.",
            Traits{.is_list = true, .alias = "drop-columns"}},
           one_of("separator", "comma|semicolon|tab|bar|space", t.separator, {',', ';', '\t', '|', ' '},
@@ -146,19 +150,51 @@ Section images(Request& r) {
 
 Section tokens(Request& r) {
   using enum DType;
-  return {"Tokens",
+  TextOptions& text = r.data.text;
+  constexpr std::uint32_t kTokenizing = kReading | kTokenizeCommand;
+  return {"Text and tokens",
           kReading,
           kEffect,
           {
+              {"tokenizer", "PATH", &text.tokenizer,
+               "A tokenizer.json, or its folder. By default it is looked for beside the model, and then one folder up.",
+               Traits{.uses = kReading | kGenerating}},
+              {"text", "COLUMN,...", &text.columns,
+               "The column that holds each sample's text, or the two that hold a pair.",
+               Traits{.uses = kTokenizing, .is_list = true}},
+              {"pooling", "mean|first", &text.pooling,
+               "How a bare encoder's tokens become one vector. By default it is what 1_Pooling/config.json beside the "
+               "tokenizer says, and otherwise mean."},
               {"tokens", "FILE", &r.tokens,
                "Token ids (.npy, or raw), each of which the model learns to predict from those before it.",
                Traits{.uses = kDataCommands}},
               {"sequence-length", "N", &r.data.tokens.sequence_length,
-               "The tokens of one sample. By default it is the length that the model's input fixes.",
-               Traits{.is_positive = true}},
+               "The tokens of one sample, and for text the most. By default it is the length that the model's input "
+               "fixes, or the limit that the tokenizer's files give.",
+               Traits{.uses = kTokenizing, .is_positive = true}},
               one_of("token-type", "uint8|uint16|uint32|int16|int32|int64", r.data.tokens.raw_type,
                      {kU8, kU16, kU32, kI16, kI32, kI64}, "The type of the ids in a raw file."),
           }};
+}
+
+Section generating(Request& r) {
+  GenerateOptions& g = r.generation;
+  return {
+      "Generating",
+      kGenerating,
+      kMayChange,
+      {
+          {"prompt", "TEXT", &r.prompt, "The text to continue.", Traits{.uses = kGenerateCommand}},
+          {"chat", "", &g.chat, "Makes the prompt a user's turn in the tokenizer's chat template."},
+          {"system", "TEXT", &g.system, "A system message to put before that turn."},
+          {"max-tokens", "N", &g.sampling.max_tokens, "Stops after this many new tokens.", Traits{.is_positive = true}},
+          {"temperature", "X", &g.sampling.temperature,
+           "Divides the logits before a token is drawn. By default it is 0, which takes the likeliest token."},
+          {"top-k", "N", &g.sampling.top_k, "Draws only from this many of the likeliest tokens.",
+           Traits{.is_positive = true}},
+          {"top-p", "X", &g.sampling.top_p,
+           "Draws only from the fewest tokens that together have this much probability."},
+      }};
 }
 
 Section losses(Request& r) {
@@ -171,9 +207,10 @@ Section losses(Request& r) {
       kEffect,
       {
           {"loss", "KIND", add_loss,
-           "cross-entropy, nll, mse, l1, huber, cosine, bce, dice, model or dot. For several heads, repeat it with "
+           "cross-entropy, nll, mse, l1, huber, cosine, bce, dice, model, dot, dpo or contrastive. Text implies its "
+           "own. For several heads, repeat it with "
            "options of its own, as in mse,output=NAME,target=NAME,weight=0.5.",
-           Traits{.uses = kScoring | kDatasetCall, .is_list = true, .repeats = true}},
+           Traits{.uses = kScoring | kDatasetCall | kTokenizeCommand, .is_list = true, .repeats = true}},
           {"output", "NAME", &l.output, "The tensor that the loss reads. By default it is the model's first output.",
            of_each},
           {"target", "NAME", &l.target, "The array that this loss compares the output with.",
@@ -194,6 +231,8 @@ Section losses(Request& r) {
            "Has each position predict the next one's label. By default it does if the labels repeat a causal model's "
            "input.",
            of_each},
+          {"beta", "X", &l.beta, "For dpo: the factor on the gain over the reference. By default it is 0.1.", of_each},
+          {"scale", "X", &l.scale, "For contrastive: the factor on the cosines. By default it is 20.", of_each},
           {"loss-model", "FILE", &r.loss_model,
            "An ONNX graph that computes one more term. Its inputs are named after the model's tensors and the data's "
            "arrays."},
@@ -229,7 +268,8 @@ Section tuning(Request& r) {
            "Scales the factors' product by alpha / rank. By default alpha is the rank."},
           {"lora-target", "GLOB", &t.lora.targets, "Adapts only the matching weights.",
            Traits{.alias = "lora-targets"}},
-          {"adapter", "FILE", &r.adapter, "LoRA factors to start from.", Traits{.resume = kEffect}},
+          {"adapter", "FILE", &r.adapter, "LoRA factors to start from.",
+           Traits{.uses = kDifferentiating | kGenerating, .resume = kEffect}},
           {"save-adapter", "FILE", &r.save_adapter, "Also writes what LoRA trained, without the model.",
            Traits{.uses = kLoopCommands | kExportCommand, .resume = kMayChange}},
           {"tie", "A,B", add_tie, "Trains two tensors as one weight, which starts with A's values.",
@@ -323,7 +363,8 @@ Section batches(TrainOptions& o) {
           {"shuffle", "", &o.shuffle, "Takes the samples in a new order in each epoch."},
           {"drop-last", "", &o.drop_last, "Leaves out an epoch's last batch if it is short.",
            Traits{.resume = kStored}},
-          {"seed", "N", &o.run.seed, "Decides the shuffling, the augmentation, dropout and fresh weights.",
+          {"seed", "N", &o.run.seed,
+           "Decides the shuffling, the augmentation, dropout, fresh weights and drawn tokens.",
            Traits{.uses = kRunning | kDatasetCall, .resume = kStored}},
           {"validate-every", "STEPS", &o.validation.every, "How often to validate. By default it is after each epoch.",
            Traits{.resume = kMayChange}},
@@ -425,9 +466,19 @@ Section watching(Request& r) {
 
 std::vector<Row> table_of(Request& r) {
   TrainOptions& o = r.options;
-  const std::vector sections = {files(r),          losses(r),  tuning(r), optimizer(r),   batches(o),
-                                tables(r.data),    images(r),  tokens(r), machine(o.run), checkpoints(o.checkpoints),
-                                ranks(o.parallel), watching(r)};
+  const std::vector sections = {files(r),
+                                losses(r),
+                                tuning(r),
+                                optimizer(r),
+                                batches(o),
+                                tables(r.data),
+                                images(r),
+                                tokens(r),
+                                generating(r),
+                                machine(o.run),
+                                checkpoints(o.checkpoints),
+                                ranks(o.parallel),
+                                watching(r)};
   std::vector<Row> table;
   for (const Section& section : sections) {
     for (Row row : section.rows) {

@@ -8,8 +8,10 @@
 namespace gradloom {
 namespace {
 
-// With fewer rows, a product spends its time reading the weights. Fewer bytes are not worth saving.
-constexpr int64_t kLeastRows = 512;
+// With fewer rows, a product spends its time reading the weights, and more so if it also adds to their gradient. Fewer
+// bytes are not worth saving.
+constexpr int64_t kLeastRows = 128;
+constexpr int64_t kLeastRowsToSum = 512;
 constexpr int64_t kChunkBytes = int64_t{16} << 20;
 
 // The nodes that make or read the logits and their gradient.
@@ -61,8 +63,11 @@ std::optional<Head> find_head(const Graph& graph, const Node& loss) {
       (stays_inside ? head.is_inside : is_after)[result] = is_member || comes_after;
     if (!is_member) continue;
     head.nodes.push_back(index);
-    if (sums_rows(node, head.is_inside) && node.operands.size() < 3) early_bytes += graph.type(node.results[0]).bytes();
+    if (!sums_rows(node, head.is_inside)) continue;
+    head.chunks = std::min(head.chunks, head.rows / kLeastRowsToSum);
+    if (node.operands.size() < 3) early_bytes += graph.type(node.results[0]).bytes();
   }
+  if (head.chunks < 2) return {};
   // The weights' gradient could otherwise wait until the activations are gone.
   const bool saves = logits.bytes() - logits.bytes() / head.chunks > early_bytes;
   return saves && !any(look_up(head.is_inside, graph.outputs)) ? std::optional(head) : std::nullopt;

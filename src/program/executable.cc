@@ -29,7 +29,10 @@ void Cost::operator+=(const Cost& more) {
 }
 
 Executable::Executable(Workspace& workspace, const Batch& batch, const Build& build, bool is_phased)
-    : workspace_(workspace), types_(batch.types), whole_samples_(batch.whole_samples) {
+    : workspace_(workspace),
+      types_(batch.types),
+      whole_samples_(batch.whole_samples),
+      longest_packed_(batch.longest_packed) {
   const cpu::ThreadScope threads(workspace.threads());
   StepGraph step(workspace, batch);
   const Values values = build(step);
@@ -99,7 +102,7 @@ void Executable::count_costs() {
 }
 
 bool Executable::suits(const Batch& batch) const {
-  return types_ == batch.types && whole_samples_ == batch.whole_samples &&
+  return types_ == batch.types && whole_samples_ == batch.whole_samples && longest_packed_ == batch.longest_packed &&
          std::ranges::all_of(specialized_, [&](const auto& entry) {
            const auto& [array, contents] = entry;
            return std::memcmp(batch.data[array], contents.data(), contents.bytes()) == 0;

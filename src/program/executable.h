@@ -55,6 +55,7 @@ class Executable {
   Workspace& workspace_;
   Types types_;
   int64_t whole_samples_;
+  int64_t longest_packed_;
   std::map<size_t, Tensor> specialized_;
   Compiled compiled_;
   Cost cost_;

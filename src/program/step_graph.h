@@ -11,6 +11,7 @@ struct Batch {
   std::vector<void*> data;
   int64_t whole_samples = 0;    // if it is a part of a batch, the size of that
   std::vector<void*> uploaded;  // the same on the device, if a loader has brought it there
+  int64_t longest_packed = 0;   // if its rows hold several sequences each, the most tokens that one may have
 };
 
 // A step's graph while it is being built, as one device would run it. It maps (batch..., state...) to
@@ -24,6 +25,7 @@ class StepGraph final : public StateAccess {
   Compiler& compiler() { return workspace_.compiler(); }
   const Values& batch() const { return batch_values_; }
   int64_t whole_samples() const { return batch_.whole_samples; }
+  int64_t longest_packed() const { return batch_.longest_packed; }
   // The contents of one of the batch's arrays. The program is then used only for batches that have the same.
   Tensor specialize(size_t array);
   const std::map<size_t, Tensor>& specialized() const { return specialized_; }

@@ -68,6 +68,7 @@ Arrangement arrange(const Network& network, const TrainOptions& options, const B
                     const Workspace& workspace) {
   Arrangement arrangement = {options.parallel, mesh_of(options.parallel), !options.run.memory_budget};
   arrangement.has_samples = network.ports_with_samples();
+  arrangement.has_samples.resize(batch.types.size(), true);  // a part of a batch of text has further arrays
   const std::unique_ptr<Workspace> survey = workspace.trial(options.run, {});
   StepGraph step(*survey, batch);
   Forward forward = network.build(step, network.training_forms(), step.read(kStep, {DType::kI64, {}}));

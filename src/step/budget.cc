@@ -83,12 +83,14 @@ struct Search {
     Trial best = last;
     // Once nothing is recomputed, more parts only take longer.
     while (last.is_exact && last.recomputes && last.fit.parts < loaded.samples) {
+      const auto before = std::pair(last.arena_bytes, last.time);
       try {
         last = try_parts(std::min(2 * last.fit.parts, loaded.samples), in_flight);
       } catch (const Error&) {  // the model runs on the whole batch, but not on such parts
         last.is_exact = false;
       }
       if (last.is_exact && rank(last) < rank(best)) best = last;
+      if (std::pair(last.arena_bytes, last.time) == before) break;  // one sequence fills a part already
       if (best.total() <= budget && last.total() <= budget && last.time > best.time) break;
     }
     is_stuck = !last.is_exact;

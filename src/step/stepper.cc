@@ -161,7 +161,7 @@ Values Stepper::build_whole(StepGraph& step) {
 }
 
 Values Stepper::build_count(StepGraph& step) {
-  const Forward forward = build_forward(step, parts() > 1);
+  const Forward forward = build_forward(step, is_part(step));
   const Values outputs = replay(step.builder(), forward.graph, forward.arguments);
   const Builder::Scope scope(step.builder(), {.role = Role::kLoss});
   loss_count_ = forward.losses.size();
@@ -177,7 +177,7 @@ Values Stepper::build_count(StepGraph& step) {
 Values Stepper::build_part(StepGraph& step) {
   Values counts;
   for (size_t i = 0; i < loss_count_; ++i) counts.push_back(step.read(count_key(i), sum_type()));
-  const Forward forward = build_forward(step, parts() > 1);
+  const Forward forward = build_forward(step, is_part(step));
   const Differentiated result = add_backward(step, forward, counts);
   for (const auto& [key, output] : forward.statistics) step.write(key, result.outputs[output]);
   const Builder::Scope scope(step.builder(), {.role = Role::kOptimize});
@@ -207,8 +207,24 @@ Values Stepper::build_update(StepGraph& step) {
   return add_update(step, take(step, kLossSumKey, sum_type()), gradients, statistics);
 }
 
+bool Stepper::is_part(const StepGraph& step) const {
+  return text_parts_.empty() ? parts() > 1 : step.whole_samples() > step.batch()[0].dim(0);
+}
+
+const Batch* Stepper::begin(const LoadedBatch& loaded) {
+  text_parts_.clear();
+  if (!loaded.texts) return parts() > 1 || is_pipelined() ? nullptr : &loaded.batch;
+  const TextCutter cutter(network_, loaded, parts(), workspace_.position().mesh);
+  text_parts_ = cutter.cut();
+  return cutter.keeps_whole() && !is_pipelined() ? &text_parts_[0].batch : nullptr;
+}
+
 // The parts' sizes differ by one at most, and none is empty.
 const Batch& Stepper::select_part(const LoadedBatch& loaded, int64_t part) {
+  if (loaded.texts) {
+    *first_sample_ = text_parts_[part].first;
+    return text_parts_[part].batch;
+  }
   const Interval samples = Interval::share(loaded.samples, part, count_parts(loaded));
   *first_sample_ = samples.begin;
   Feed::select(loaded, samples.begin, samples.end, part_);
@@ -224,14 +240,20 @@ Stepper::Estimate Stepper::estimate(const LoadedBatch& loaded) {
     network_.notify(
         strf("the data ranks cannot share the work of '{}', so each runs it on all the samples", one->unshared()));
   };
-  if (!is_in_parts()) {
-    add(whole_.prepare(loaded.batch));
+  const Batch* whole = begin(loaded);
+  if (loaded.texts) {  // another batch may need more memory than this one
+    const TextPart largest = TextCutter(network_, loaded, parts(), workspace_.position().mesh).largest();
+    (whole != nullptr ? whole_ : count_).prepare(largest.batch);
+    if (whole == nullptr) accumulate_.prepare(largest.batch, is_pipelined());
+  }
+  if (whole != nullptr) {
+    add(whole_.prepare(*whole));
     return sum;
   }
   part_ = loaded.batch;
   for (int64_t part = 0; part < count_parts(loaded); ++part) {
     add(count_.prepare(select_part(loaded, part)));
-    if (!is_pipelined()) add(accumulate_.prepare(part_));
+    if (!is_pipelined()) add(accumulate_.prepare(select_part(loaded, part)));
   }
   if (is_pipelined()) {
     for (const auto& part :
@@ -295,7 +317,8 @@ const std::vector<Tensor>& Stepper::run_in_parts(const LoadedBatch& loaded) {
 }
 
 StepResult Stepper::step(const LoadedBatch& loaded) {
-  const std::vector<Tensor>& results = is_in_parts() ? run_in_parts(loaded) : whole_.run(loaded.batch);
+  const Batch* whole = begin(loaded);
+  const std::vector<Tensor>& results = whole != nullptr ? whole_.run(*whole) : run_in_parts(loaded);
   const auto result = [&](size_t index) { return *results[index].data<double>(); };
   if (!loss_scale_) return {result(0), result(1)};
   const bool is_skipped = result(3) != 0;

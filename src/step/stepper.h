@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gradloom/train.h"
+#include "network/text_parts.h"
 #include "step/backward.h"
 #include "step/pipelined.h"
 
@@ -55,7 +56,7 @@ class Stepper {
   Estimate estimate(const LoadedBatch& loaded);
   // The ways in which the parts that are prepared may compute something other than the whole batch would.
   const std::set<std::string>& caveats() const { return caveats_; }
-  // Allocates nothing once prepared, unless it is a pipeline's.
+  // Allocates nothing once prepared, unless it is a pipeline's or the batch is text.
   StepResult step(const LoadedBatch& loaded);
 
   // A whole batch's step. Its results are f64 scalars: the loss and the learning rate, and with loss scaling the scale
@@ -79,8 +80,12 @@ class Stepper {
   // Gives the step's results.
   Values add_update(StepGraph& step, Value loss, NamedValues gradients, const Statistics& statistics) const;
   bool is_pipelined() const { return workspace_.position().mesh[kStageAxis] > 1; }
-  bool is_in_parts() const { return parts() > 1 || is_pipelined(); }
-  int64_t count_parts(const LoadedBatch& loaded) const { return std::min(parts(), loaded.samples); }
+  bool is_part(const StepGraph& step) const;
+  // Cuts a batch of text. Returns the batch to run as one program, or null if it is run in parts.
+  const Batch* begin(const LoadedBatch& loaded);
+  int64_t count_parts(const LoadedBatch& loaded) const {
+    return loaded.texts ? std::ssize(text_parts_) : std::min(parts(), loaded.samples);
+  }
   const Batch& select_part(const LoadedBatch& loaded, int64_t part);
   const std::vector<Tensor>& run_in_parts(const LoadedBatch& loaded);
 
@@ -97,6 +102,7 @@ class Stepper {
   std::set<std::pair<std::string, int>> summed_;  // those weights, with each stage that sums a term
   size_t loss_count_ = 0;
   Batch part_;
+  std::vector<TextPart> text_parts_;
   int64_t* first_sample_;  // of that part, in the state
   Program whole_;
   Program count_;

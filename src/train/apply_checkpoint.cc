@@ -1,6 +1,7 @@
 // From a checkpoint to a model, with neither the run's data nor its options at hand.
 #include <filesystem>
 
+#include "data/recipe.h"
 #include "files/model_access.h"
 #include "options/stored.h"
 #include "train/best.h"
@@ -31,9 +32,13 @@ int64_t apply(const Checkpoint& checkpoint, onnx::Model& model) {
 
   Workspace workspace(options.run);
   const Choices choices = choices_of(checkpoint);
+  const std::optional<data::TextRecipe> text = data::recipe_in(metadata_of(checkpoint.identity)).text;
   // What is still open concerns the data, which was there when the run asked.
   const Network network(model, options.objective, choices.applied_to(options).tuning, {}, options.run, workspace,
-                        {.takes_arrays_whole = true, .lists_questions = true, .precedent = choices.precedent});
+                        {.takes_arrays_whole = true,
+                         .lists_questions = true,
+                         .precedent = choices.precedent,
+                         .pooling = text ? text->pooling : ""});
   check_follows(network, choices.precedent);
   for (const Weight& weight : network.weights()) {
     check(can_change(weight) || !checkpoint.state.contains(weight.key()),

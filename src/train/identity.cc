@@ -4,6 +4,7 @@
 
 #include "data/checksum.h"
 #include "dataset/dataset_access.h"
+#include "dataset/texts.h"
 #include "files/model_access.h"
 #include "options/stored.h"
 #include "training/loss_scale.h"
@@ -100,7 +101,10 @@ bool may_hold_labels(size_t array, const onnx::Model& model, const Network& netw
 void add_labels(const std::string& prefix, const onnx::Model& model, const Network& network, const Feed& feed,
                 Identity& identity) {
   const LoadedBatch one = feed.make_room(1);
+  if (one.texts)
+    identity[prefix + "text"] = "tokens with the checksum " + one.texts->sequences.summary().checksum.hex();
   for (size_t i = 0; i < network.ports().size(); ++i) {
+    if (one.texts && one.texts->fields.contains(network.ports()[i].name)) continue;
     if (!one.has_samples[i] || !may_hold_labels(i, model, network, feed)) continue;
     const Type& sample = one.batch.types[i];
     const int64_t block = std::max<int64_t>(kBlockBytes / std::max<int64_t>(sample.bytes(), 8), 1);

@@ -9,6 +9,9 @@
 namespace gradloom {
 namespace {
 
+// Batches of text differ in shape. This many show the usual shapes, and a rare one is compiled when it comes.
+constexpr int64_t kForeseenBatches = 32;
+
 void check_positive(const char* option, std::optional<int64_t> count) {
   require(count.value_or(1) >= 1, "{} is {}; expected at least 1", option, count.value_or(1));
 }
@@ -51,7 +54,9 @@ TrainingSetup::TrainingSetup(const Network& network, const Feed& feed, const Dat
   LoadedBatch room = first_batch(feed);
   if (const Mesh mesh = mesh_of(options.parallel); count_ranks(mesh) > 1) {
     Rank* rank = workspace.rank();
-    workspace.distribute(std::make_shared<Arrangement>(arrange(network, options, room.batch, workspace)),
+    const TextPart text = room.texts ? TextCutter(network, room, options.micro_batches, mesh).largest() : TextPart();
+    const Batch& batch = room.texts ? text.batch : room.batch;
+    workspace.distribute(std::make_shared<Arrangement>(arrange(network, options, batch, workspace)),
                          rank != nullptr ? rank->position() : largest_rank(mesh, 0));
     if (rank != nullptr) unshare_weights(network, workspace, *rank);
   }
@@ -61,6 +66,10 @@ TrainingSetup::TrainingSetup(const Network& network, const Feed& feed, const Dat
   tell_of_idle_ranks(network, options.parallel, room.samples, std::min(stepper.parts(), room.samples));
   feed.load(order.samples(std::clamp<int64_t>(steps, 1, order.batches_per_epoch()) - 1), room);
   stepper.prepare(room);
+  for (int64_t step = 1; room.texts && step < std::min(steps, kForeseenBatches); ++step) {
+    feed.load(order.samples(step), room);
+    stepper.prepare(room);
+  }
   network.check_targets(feed);
 }
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "compile/device_name.h"
+#include "dataset/dataset_access.h"
 #include "files/model_access.h"
 #include "gradloom/files.h"
 #include "network/evaluator.h"
@@ -342,8 +343,10 @@ void write_traces(const std::string& path, const Trace& own, Communicator& world
 
 }  // namespace
 
-TrainResult train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& options,
+TrainResult train(Model& model, const Dataset& data, const Dataset& validation, const TrainOptions& given,
                   const Observer& observer) {
+  TrainOptions options = given;
+  options.objective = with_implied_loss(given.objective, data);
   check_options(options);
   check_has_data(options.validation, validation);
   load_kernels_early(options);

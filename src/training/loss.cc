@@ -4,6 +4,7 @@
 
 #include "ops/ops.h"
 #include "training/classification.h"
+#include "training/ranking.h"
 #include "training/segmentation.h"
 #include "training/usage.h"
 
@@ -81,6 +82,14 @@ LossTerms model(const Operands& n) {
   return {mean_all(n.output) * convert(divisor(count), n.output.dtype()), count};
 }
 
+// On sequences it is built by the network, which alone sees those of a whole batch.
+LossTerms ranking(const Operands& n) {
+  throw UsageError(
+      strf("the loss {} compares texts, so it needs a file of them, and works only in `train`, `eval` and `plan` "
+           "without --emit",
+           n.loss.kind));
+}
+
 struct Kind {
   std::string_view name;
   LossTerms (*add)(const Operands&);
@@ -97,6 +106,8 @@ constexpr auto kKinds = std::to_array<Kind>({
     {"dice", dice},
     {"model", model},
     {"dot", [](const Operands& n) { return LossTerms{sum_all(n.output * like_output(n)), count_of(n.output, 0)}; }},
+    {"dpo", ranking},
+    {"contrastive", ranking},
 });
 
 const Kind& kind_of(const Loss& loss) { return row_named(kKinds, loss.kind, "loss"); }
@@ -118,11 +129,14 @@ void check_loss(const Loss& loss) {
           "--scores belongs to the losses for classes, and the loss is {}", loss.kind);
   require(loss.shift_labels != true || kind_of(loss).add == classification,
           "--shift-labels belongs to cross-entropy and nll, and the loss is {}", loss.kind);
-  const bool has_positions = needs_target(loss) && loss.kind != "dot" && loss.kind != "dice";
+  const bool has_positions = needs_target(loss) && loss.kind != "dot" && loss.kind != "dice" && !ranks_sequences(loss);
   require(loss.padding_mask.empty() || loss.padding_mask == "none" || has_positions,
           "--padding-mask does not apply to the loss {}", loss.kind);
   require(loss.label_smoothing >= 0 && loss.label_smoothing <= 1, "--label-smoothing is {}; expected 0 to 1",
           loss.label_smoothing);
+  require(!loss.beta || loss.kind == "dpo", "--beta belongs to dpo, and the loss is {}", loss.kind);
+  require(!loss.scale || loss.kind == "contrastive", "--scale belongs to contrastive, and the loss is {}", loss.kind);
+  require(loss.beta.value_or(1) > 0 && loss.scale.value_or(1) > 0, "--beta and --scale must be above 0");
   for (const double weight : loss.class_weights) require_range("a class's weight", weight);
 }
 

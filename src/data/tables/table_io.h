@@ -1,6 +1,7 @@
 // CSV and Parquet files. Arrow reads and writes them, in a module that is loaded when a table is first opened.
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
 #include <variant>
 
 #include "base/question.h"
@@ -37,6 +38,8 @@ class TableReader {
   virtual Ints next() = 0;
   // Of those rows. Good until the next call.
   virtual Cells cells(size_t column) = 0;
+  // Those rows as objects, which can hold what is nested.
+  virtual std::vector<nlohmann::ordered_json> records() = 0;
 };
 
 struct OutputColumn {
@@ -63,6 +66,8 @@ struct TableModule {
 
 // These go by the name: .csv, .tsv, .txt, any of them with .gz, .parquet or .pq.
 bool is_table(const std::string& path);
+// .jsonl, .ndjson or .json, or any of them with .gz. These are opened as tables too.
+bool is_json(const std::string& path);
 std::unique_ptr<TableReader> open_table(const std::string& path, const CsvRequest& request);
 // Writes the format that `path` names to a file that stays the caller's.
 std::unique_ptr<TableWriter> create_table(const std::string& path, int descriptor);
@@ -70,4 +75,4 @@ std::unique_ptr<TableWriter> create_table(const std::string& path, int descripto
 }  // namespace gradloom::data
 
 // The module's one symbol. Its number changes with anything above.
-extern "C" [[gnu::visibility("default")]] const gradloom::data::TableModule gradloom_tables_2;
+extern "C" [[gnu::visibility("default")]] const gradloom::data::TableModule gradloom_tables_3;

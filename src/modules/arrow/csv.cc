@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "csv_layout.h"
@@ -63,6 +64,14 @@ class CsvReader : public TableReader {
     cells.texts.reserve(rows_.size());
     for (const CsvRow& row : rows_) cells.texts.push_back(row.cells[column]);
     return cells;
+  }
+
+  std::vector<nlohmann::ordered_json> records() override {
+    std::vector<nlohmann::ordered_json> records(rows_.size());
+    for (size_t row = 0; row < rows_.size(); ++row) {
+      for (size_t i = 0; i < columns().size(); ++i) records[row][columns()[i]] = rows_[row].cells[i];
+    }
+    return records;
   }
 
  private:

@@ -2,10 +2,12 @@
 #include <arrow/compute/cast.h>
 #include <arrow/io/file.h>
 #include <arrow/record_batch.h>
+#include <arrow/scalar.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/file_reader.h>
 
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "formats.h"
 
@@ -19,6 +21,36 @@ constexpr int64_t kBufferBytes = 1024;  // for each column, of which there may b
 
 Array cast(const Array& array, const std::shared_ptr<arrow::DataType>& type) {
   return require(arrow::compute::Cast(*array, type, arrow::compute::CastOptions::Unsafe()));
+}
+
+// A struct has every field that any row needs, so the null ones are left out.
+nlohmann::ordered_json json_of(const arrow::Scalar& scalar) {
+  using Json = nlohmann::ordered_json;
+  const arrow::Type::type kind = scalar.type->id();
+  if (!scalar.is_valid) return nullptr;
+  if (kind == arrow::Type::DICTIONARY) {
+    return json_of(*require(static_cast<const arrow::DictionaryScalar&>(scalar).GetEncodedValue()));
+  }
+  if (kind == arrow::Type::STRUCT) {
+    Json object = Json::object();
+    for (int i = 0; const auto& field : static_cast<const arrow::StructScalar&>(scalar).value) {
+      const std::string& name = scalar.type->field(i++)->name();
+      if (field->is_valid) object[name] = json_of(*field);
+    }
+    return object;
+  }
+  if (arrow::is_list(kind)) {
+    const arrow::Array& items = *static_cast<const arrow::BaseListScalar&>(scalar).value;
+    Json list = Json::array();
+    for (int64_t i = 0; i < items.length(); ++i) list.push_back(json_of(*require(items.GetScalar(i))));
+    return list;
+  }
+  if (arrow::is_base_binary_like(kind) || arrow::is_binary_view_like(kind)) {
+    return static_cast<const arrow::BaseBinaryScalar&>(scalar).view();
+  }
+  if (kind == arrow::Type::DOUBLE) return static_cast<const arrow::DoubleScalar&>(scalar).value;
+  const std::string text = scalar.ToString();
+  return arrow::is_numeric(kind) || kind == arrow::Type::BOOL ? Json::parse(text, nullptr, false) : Json(text);
 }
 
 class ParquetReader : public TableReader {
@@ -51,6 +83,16 @@ class ParquetReader : public TableReader {
 
   Cells cells(size_t column) override {
     return with_context(strf("column '{}'", columns_[column]), [&] { return convert(column); });
+  }
+
+  std::vector<nlohmann::ordered_json> records() override {
+    std::vector<nlohmann::ordered_json> records(batch_->num_rows());
+    for (int column = 0; column < batch_->num_columns(); ++column) {
+      for (int64_t row = 0; row < batch_->num_rows(); ++row) {
+        records[row][columns_[column]] = json_of(*require(batch_->column(column)->GetScalar(row)));
+      }
+    }
+    return records;
   }
 
  private:

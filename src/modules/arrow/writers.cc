@@ -96,5 +96,5 @@ std::unique_ptr<TableWriter> write_parquet(int descriptor) { return std::make_un
 
 }  // namespace gradloom::data
 
-const gradloom::data::TableModule gradloom_tables_2 = {gradloom::data::read_csv, gradloom::data::read_parquet,
+const gradloom::data::TableModule gradloom_tables_3 = {gradloom::data::read_csv, gradloom::data::read_parquet,
                                                        gradloom::data::write_csv, gradloom::data::write_parquet};

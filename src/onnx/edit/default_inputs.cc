@@ -23,6 +23,10 @@ class Binder {
       define(port, editor_.add_ints(Shape(port.shape ? port.shape->size() : 1, 1), {0}));
       return "false";
     }
+    if (port.name.ends_with("logits_to_keep")) {
+      define(port, editor_.add_ints(Shape(port.shape ? port.shape->size() : 0, 1), {0}));
+      return "0, which keeps all,";
+    }
     if (port.shape && port.shape->size() != 2) return "";
     if (port.name == "attention_mask") return bind_rows(port, editor_.add_ints({}, {1}), "ones");
     if (port.name == "token_type_ids") return bind_rows(port, editor_.add_ints({}, {0}), "zeros");

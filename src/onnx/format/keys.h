@@ -19,6 +19,8 @@ constexpr const char* kReplacesKey = "gradloom.replaces";
 // that the branch is added to. The last node makes that tensor, from the layer's own result, which is its first input,
 // and the branch's.
 constexpr const char* kBranchOf = "gradloom.branch_of";
+// In the metadata of a node that is written after the file's own. The model's outputs are then declared anew.
+constexpr const char* kAppendedKey = "gradloom.appended";
 
 // The first opset in which the trigonometric and window operators take bf16, and the IR version that goes with it.
 constexpr int64_t kEmittedOpset = 22;

@@ -26,6 +26,7 @@ class Updater {
 
   Elements update(pb::ModelProto& proto) && {
     update_graph(model_.graph, *proto.mutable_graph());
+    append_nodes(*proto.mutable_graph());
     for (pb::FunctionProto& function : *proto.mutable_functions()) update_function(function);
     for (const auto& [name, external] : added_) add_initializer(name, external, proto);
     return std::move(elements_);
@@ -108,6 +109,17 @@ class Updater {
     }
     proto.mutable_node()->Swap(&nodes);
     erase_value_info(gone, proto);
+  }
+
+  void append_nodes(pb::GraphProto& proto) {
+    const auto appended = nodes_by_metadata(model_.graph, kAppendedKey);
+    if (appended.empty()) return;
+    for (const NodeDef* node : appended.begin()->second) add_node(*node, *proto.add_node());
+    const auto declared = std::exchange(*proto.mutable_output(), {});
+    for (const Port& port : model_.graph.outputs) {
+      const auto found = std::ranges::find(declared, port.name, &pb::ValueInfoProto::name);
+      found != declared.end() ? proto.add_output()->CopyFrom(*found) : store_port(port, *proto.add_output());
+    }
   }
 
   void add_node(const NodeDef& node, pb::NodeProto& proto) {

@@ -74,12 +74,13 @@ class Block {
       mask_ = {mask + sample * s.mask_batch_stride + head * s.mask_head_stride + first * s.mask_query_stride,
                s.mask_query_stride};
     }
-    keys_ = may_skip ? keys_needed() : s.keys;
+    keys_ = s.keys;
+    if (may_skip) skip_hidden_keys();
   }
 
   void forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, FloatPtr out) {
     find_probabilities(q, k);
-    gemm({queries_, shape_.value_depth, keys_, {probabilities_, stride_}, v_.of(v), out + out_.offset, out_.stride},
+    gemm({queries_, shape_.value_depth, keys_, {probabilities_, stride_}, seen(v_, v), out + out_.offset, out_.stride},
          packing_);
   }
 
@@ -89,47 +90,61 @@ class Block {
                 float* dv) {  // NOLINT(*-non-const-parameter)
     const int64_t depth = shape_.depth, value_depth = shape_.value_depth;
     const MatrixView p{probabilities_, stride_}, dscores{gradient_, stride_};
-    if (keys_ < shape_.keys && !are_finite(dout + out_.offset, out_.stride, queries_, value_depth)) keys_ = shape_.keys;
+    if (keys_ < shape_.keys && !are_finite(dout + out_.offset, out_.stride, queries_, value_depth)) skip_no_keys();
     find_probabilities(q, k);
+    dk += first_key_ * depth;
+    dv += first_key_ * value_depth;
     gemm({keys_, value_depth, queries_, p.transposed(), out_.of(dout), dv, value_depth, {dv, value_depth}}, packing_);
-    gemm({queries_, keys_, value_depth, out_.of(dout), v_.of(v).transposed(), gradient_, stride_}, packing_);
+    gemm({queries_, keys_, value_depth, out_.of(dout), seen(v_, v).transposed(), gradient_, stride_}, packing_);
     for (int64_t i = 0; i < queries_; ++i) {
       const float* hiding_mask = shape_.masking.hides ? mask_row(i) : nullptr;
       masked_softmax_grad(probabilities_ + i * stride_, shape_.scale, hiding_mask, gradient_ + i * stride_, keys_);
     }
-    gemm({queries_, depth, keys_, dscores, k_.of(k), dq + q_.offset, q_.stride}, packing_);
+    gemm({queries_, depth, keys_, dscores, seen(k_, k), dq + q_.offset, q_.stride}, packing_);
     gemm({keys_, depth, queries_, dscores.transposed(), q_.of(q), dk, depth, {dk, depth}}, packing_);
   }
 
  private:
-  const float* mask_row(int64_t query) const { return mask_.from(query, 0).data.floats(); }
+  const float* mask_row(int64_t query) const { return mask_.from(query, first_key_).data.floats(); }
+  MatrixView seen(const Rows& rows, ConstFloatPtr tensor) const { return rows.of(tensor).from(first_key_, 0); }
 
-  int64_t keys_needed() const {
-    int64_t keys = 0;
+  // A causal mask hides the last keys, and one between packed sequences the first too.
+  void skip_hidden_keys() {
+    const int64_t rows = mask_.row_stride == 0 ? 1 : queries_;
+    int64_t end = 0;
     // From the last row, which sees the most under a causal mask.
-    for (int64_t i = mask_.row_stride == 0 ? 0 : queries_ - 1; i >= 0 && keys < shape_.keys; --i) {
-      keys = std::max(keys, visible_keys(mask_row(i), shape_.keys));
+    for (int64_t i = rows - 1; i >= 0 && end < keys_; --i) end = std::max(end, visible_keys(mask_row(i), keys_));
+    int64_t first = keys_;
+    for (int64_t i = 0; i < rows && first > 0; ++i) {
+      const int64_t hidden = hidden_keys(mask_row(i), keys_);
+      first = std::min(first, hidden < keys_ ? hidden : 0);  // a row that sees no key weighs them all
     }
-    return std::min(shape_.keys, round_up(keys, kGemmColumnGrain));
+    first_key_ = first - first % kGemmColumnGrain;
+    keys_ = std::min(keys_, round_up(end, kGemmColumnGrain)) - first_key_;
+  }
+
+  void skip_no_keys() {
+    first_key_ = 0;
+    keys_ = shape_.keys;
   }
 
   // A row that is no distribution concerns the skipped keys too.
   void find_probabilities(ConstFloatPtr q, ConstFloatPtr k) {
-    gemm({queries_, keys_, shape_.depth, q_.of(q), k_.of(k).transposed(), probabilities_, stride_}, packing_);
+    gemm({queries_, keys_, shape_.depth, q_.of(q), seen(k_, k).transposed(), probabilities_, stride_}, packing_);
     bool are_distributions = true;
     for (int64_t i = 0; i < queries_; ++i) {
       are_distributions &=
           masked_softmax(probabilities_ + i * stride_, shape_.scale, mask_row(i), shape_.masking, keys_);
     }
     if (are_distributions || keys_ == shape_.keys) return;
-    keys_ = shape_.keys;
+    skip_no_keys();
     find_probabilities(q, k);
   }
 
   const AttentionShape& shape_;
   Rows k_, v_, q_, out_;
   MatrixView mask_;
-  int64_t queries_, keys_;
+  int64_t queries_, first_key_ = 0, keys_;
   int64_t stride_;
   float* probabilities_;
   float* gradient_;

@@ -26,6 +26,15 @@ int64_t visible_keys(const float* mask, int64_t keys) {
   return end > 0 ? end : keys;
 }
 
+int64_t hidden_keys(const float* mask, int64_t keys) {
+  int64_t count = 0;
+  while (count + kLanes <= keys && hn::AllTrue(Floats(), hn::Le(WholeVector{count}.load(mask), splat(kHidden)))) {
+    count += kLanes;
+  }
+  while (count < keys && mask[count] <= kHidden) ++count;
+  return count;
+}
+
 bool is_guarded(const float* mask, Masking::Guard guard, bool are_all_lowest, int64_t keys) {
   if (guard != Masking::Guard::kBlind) return guard == Masking::Guard::kAll;
   return mask != nullptr &&
@@ -69,10 +78,13 @@ HWY_AFTER_NAMESPACE();
 namespace gradloom::cpu {
 
 HWY_EXPORT(visible_keys);
+HWY_EXPORT(hidden_keys);
 HWY_EXPORT(masked_softmax);
 HWY_EXPORT(masked_softmax_grad);
 
 int64_t visible_keys(const float* mask, int64_t keys) { return HWY_DYNAMIC_DISPATCH(visible_keys)(mask, keys); }
+
+int64_t hidden_keys(const float* mask, int64_t keys) { return HWY_DYNAMIC_DISPATCH(hidden_keys)(mask, keys); }
 
 bool masked_softmax(float* scores, float scale, const float* mask, Masking masking, int64_t keys) {
   return HWY_DYNAMIC_DISPATCH(masked_softmax)(scores, scale, mask, masking, keys);

@@ -9,6 +9,8 @@ namespace gradloom::cpu {
 
 // The number of keys before those at the end that `mask` gives a probability of exactly zero.
 int64_t visible_keys(const float* mask, int64_t keys);
+// How many keys at the start of the row are hidden.
+int64_t hidden_keys(const float* mask, int64_t keys);
 
 // Replaces the scores by softmax(scale scores + mask). `mask` may be null. Returns false if that is NaN, or is guarded.
 bool masked_softmax(float* scores, float scale, const float* mask, Masking masking, int64_t keys);
