@@ -13,6 +13,7 @@ endfunction()
 gradloom_test(base gradloom_base)
 gradloom_test(runtime gradloom_runtime gradloom_comm)
 gradloom_test(data gradloom_data libzip::zip ZLIB::ZLIB)
+gradloom_test(tokenizer gradloom_text_tokenizer)
 gradloom_test(kernels gradloom_backends_cpu_kernels hwy::hwy)
 # Highway includes a test again for each instruction set, by its path.
 target_include_directories(kernels_test PRIVATE .)

@@ -18,3 +18,4 @@ target_sources(onnx_fuzzer PRIVATE onnx_mutator.cc)
 # One file means gradloom's namespace by `onnx`, and the other the library's.
 set_target_properties(onnx_fuzzer PROPERTIES UNITY_BUILD OFF)
 gradloom_fuzzer(safetensors gradloom_data)
+gradloom_fuzzer(tokenizer gradloom_text_tokenizer)

@@ -1,8 +1,10 @@
 """Writes the inputs that a fuzz target starts from: seeds.py TARGET FOLDER."""
 
+import base64
 import copy
 import gzip
 import io
+import json
 import re
 import sys
 from pathlib import Path
@@ -251,7 +253,64 @@ def onnx_models():
             yield model.SerializeToString()
 
 
-SEEDS = {"idx": idx, "ir": ir, "npy": npy, "onnx": onnx_models, "safetensors": safetensors_files}
+def step(kind, **fields):
+    return {"type": kind, **fields}
+
+
+TOKENS = ["?", "a", "b", "ab", "##b", "b$", "▁", "Ġ", "é", "<0xC3>", "<0x9F>"]
+VOCAB = {token: number for number, token in enumerate(TOKENS)}
+TOKEN_MODELS = [
+    step("BPE", vocab=VOCAB, merges=["a b"], unk_token="?", fuse_unk=True, byte_fallback=True),
+    step("BPE", vocab=VOCAB, merges=[["a", "##b"]], continuing_subword_prefix="##", end_of_word_suffix="$"),
+    step("Unigram", vocab=[[token, -1.5] for token in TOKENS], unk_id=0, byte_fallback=True),
+    step("WordPiece", vocab=VOCAB, unk_token="?", continuing_subword_prefix="##", max_input_chars_per_word=9),
+    step("WordLevel", vocab=VOCAB, unk_token="?"),
+]
+# A trie whose one key is the byte 1, and its replacement.
+CHARSMAP = np.array([12, 0, 3 << 10 | 1 << 8 | 1, 1 << 31], "<u4").tobytes() + "é\0".encode()
+EXPRESSION = {"Regex": r"(?i:'s)|\b\p{Han}{1,3}|[^\s[\w-]\u00e9]+(?!\S)|\x{41}*$"}
+SLOTS = [{"SpecialToken": {"id": "s", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 1}}]
+METASPACE = step("Metaspace", replacement="▁", prepend_scheme="first")
+TOKENIZER_STEPS = {
+    "normalizer": [
+        *map(step, ["NFC", "NFKD", "BertNormalizer", "ByteLevel", "Nmt", "Strip", "StripAccents"]),
+        step("Precompiled", precompiled_charsmap=base64.b64encode(CHARSMAP).decode()),
+        step("Sequence", normalizers=[step("Prepend", prepend="▁"), step("Replace", pattern=EXPRESSION, content="b")]),
+    ],
+    "pre_tokenizer": [
+        *map(step, ["ByteLevel", "BertPreTokenizer", "Whitespace", "Digits"]),
+        step("Split", pattern=EXPRESSION, behavior="MergedWithNext", invert=True),
+        step("Sequence", pretokenizers=[step("CharDelimiterSplit", delimiter="b"), METASPACE]),
+    ],
+    "post_processor": [
+        step("RobertaProcessing", cls=["a", 1], sep=["b", 2]),
+        step("TemplateProcessing", single=SLOTS, pair=SLOTS, special_tokens={"s": {"ids": [1]}}),
+    ],
+    "decoder": [
+        *[METASPACE, step("ByteLevel"), step("WordPiece", prefix="##"), step("BPEDecoder", suffix="$")],
+        step("Replace", pattern={"String": "▁"}, content=" "),
+        step("Sequence", decoders=[step("ByteFallback"), step("Fuse"), step("Strip", content="a", start=1, stop=1)]),
+    ],
+}
+
+
+def tokenizer_files():
+    """A file, a zero byte and a text."""
+    added = [{"content": "<s>", "special": True, "rstrip": True}, {"content": " ", "lstrip": True, "single_word": True}]
+    for number in range(45):
+        file = {part: steps[number % len(steps)] for part, steps in TOKENIZER_STEPS.items()}
+        file |= {"model": TOKEN_MODELS[number % len(TOKEN_MODELS)], "added_tokens": added}
+        yield (json.dumps(file, ensure_ascii=False) + "\0ab <s>  e\u0301\u0323ß\x01's 12 한字!\r\n").encode()
+
+
+SEEDS = {
+    "idx": idx,
+    "ir": ir,
+    "npy": npy,
+    "onnx": onnx_models,
+    "safetensors": safetensors_files,
+    "tokenizer": tokenizer_files,
+}
 
 if __name__ == "__main__":
     target, folder = sys.argv[1], Path(sys.argv[2])

@@ -57,7 +57,8 @@ void AddedTokens::pick_out(const Piece& piece, Stage stage, Encoding& out, const
     const AddedToken& token = tokens_.at(match->value);
     size_t begin = std::exchange(at, at + match->size), end = at;
     if (token.is_whole_word && !stands_alone(text, begin, end)) continue;
-    if (token.takes_spaces_before) begin = begin < done ? done : done + skip_spaces_back(text.substr(done), begin - done);
+    if (token.takes_spaces_before)
+      begin = begin < done ? done : done + skip_spaces_back(text.substr(done), begin - done);
     if (token.takes_spaces_after) end = end_of_spaces = skip_spaces(text, std::max(end, end_of_spaces));
     if (begin > done) take(piece.part(done, begin));
     if (begin < end) add_token(out, match->value, piece, begin, end);

@@ -149,7 +149,8 @@ class Bpe {
       const Merge* merge = merge_at(left);
       if (!merge || merge->result != candidate.result) continue;
       Symbol &first = symbols[left], &second = symbols[first.next];
-      first = {merge->result, {first.span.begin, std::max(first.span.end, second.span.end)}, first.previous, second.next};
+      first = {
+          merge->result, {first.span.begin, std::max(first.span.end, second.span.end)}, first.previous, second.next};
       second.id = kMergedAway;
       if (first.next < count) symbols[first.next].previous = left;
       offer(first.previous);

@@ -7,8 +7,8 @@
 namespace gradloom::text::tokenizer {
 namespace {
 
-// Outside a class, Oniguruma also takes the superscripts and fractions of Latin-1 for parts of words.
 constexpr std::string_view kWordInClass = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc})";
+// Outside a class, Oniguruma also takes these for parts of words.
 constexpr std::string_view kLatinNumerals = "²³¹¼½¾";
 
 class Translator {

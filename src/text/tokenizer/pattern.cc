@@ -64,6 +64,8 @@ class Searcher {
 }  // namespace
 
 Pattern literal_pattern(std::string literal) {
+  constexpr size_t kLongestLiteral = 4096;  // which bounds the work at each place in a text
+  check(literal.size() <= kLongestLiteral, "the pattern '{:.20}...' is longer than {} bytes", literal, kLongestLiteral);
   return [literal = std::move(literal)](std::string_view text, size_t from) -> std::optional<Span> {
     const size_t begin = text.find(literal, from);
     if (begin == std::string_view::npos) return std::nullopt;

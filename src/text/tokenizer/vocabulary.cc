@@ -14,7 +14,8 @@ Vocabulary::Vocabulary(const Json& vocab) {
       entries_.push_back({entry.at(0).get<std::string>(), static_cast<TokenId>(entries_.size())});
     }
   } else {
-    for (const auto& [token, id] : vocab.get_ref<const Json::object_t&>()) entries_.push_back({token, whole_number(id)});
+    for (const auto& [token, id] : vocab.get_ref<const Json::object_t&>())
+      entries_.push_back({token, whole_number(id)});
     std::ranges::sort(entries_, {}, &Entry::id);
   }
   ids_.reserve(entries_.size());
