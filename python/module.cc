@@ -197,6 +197,27 @@ void add_runs(nb::module_& m) {
       "model"_a, "data"_a, "wrt"_a = Strings(), "options"_a);
 }
 
+void add_text(nb::module_& m) {
+  nb::class_<Generated>(m, "Generated").def_ro("text", &Generated::text).def_ro("ids", &Generated::ids);
+  m.def(
+      "generate",
+      [](nb::handle source, const std::string& prompt, const std::function<void(const std::string&)>& on_text,
+         const nb::kwargs& keywords) {
+        const Borrowed model(source);
+        const GenerateOptions options = request_of(keywords, kGenerateCall).generate_options();
+        return released([&] { return generate(model.get, prompt, options, on_text); });
+      },
+      "model"_a, "prompt"_a, "on_text"_a = nb::none(), "options"_a);
+  m.def(
+      "tokenize",
+      [](const Path& tokenizer, const Path& data, const Path& out, const nb::kwargs& keywords) {
+        DataOptions options = request_of(keywords, kDatasetCall).data;
+        options.text.tokenizer = tokenizer;
+        released([&] { write_tokens(out, data, options); });
+      },
+      "tokenizer"_a, "data"_a, "out"_a, "options"_a);
+}
+
 void add_trainer(nb::module_& m) {
   nb::class_<Trainer>(m, "Trainer")
       .def(
@@ -257,6 +278,7 @@ NB_MODULE(_native, m) {
   add_options(m);
   add_model(m);
   add_runs(m);
+  add_text(m);
   add_trainer(m);
   add_executor(m);
 }

@@ -32,9 +32,10 @@ std::string marked_up(const std::string& help) {
 }
 
 std::string row_of(const Option& option) {
-  const Names kTakers = {{kTrainCommand, "train"},     {kPlanCommand, "plan"}, {kEvalCommand, "eval"},
-                         {kRunCommand, "run"},         {kGradCommand, "grad"}, {kExportCommand, "export"},
-                         {kExtractCommand, "extract"}, {kOptCommand, "opt"}};
+  const Names kTakers = {{kTrainCommand, "train"}, {kPlanCommand, "plan"},         {kEvalCommand, "eval"},
+                         {kRunCommand, "run"},     {kGenerateCommand, "generate"}, {kTokenizeCommand, "tokenize"},
+                         {kGradCommand, "grad"},   {kExportCommand, "export"},     {kExtractCommand, "extract"},
+                         {kOptCommand, "opt"}};
   std::vector<std::string> takers;
   for (const auto& [use, name] : kTakers) {
     if ((option.uses & use) != 0) takers.emplace_back(name);
@@ -100,6 +101,7 @@ constexpr auto kKeywords = std::to_array<Keywords>({
     {.name = "DataOptions", .use = kDatasetCall, .own = "    like: \"Dataset\"\n"},
     {"ExecutorOptions", kExecutorCall},
     {"RunOptions", kPredictCall},
+    {"GenerateOptions", kGenerateCall},
     {"EvaluateOptions", kEvaluateCall, "RunOptions, Loss", kPredictCall | kLossItem, "    losses: Sequence[Loss]\n"},
     {"GradientOptions", kGradientsCall, "EvaluateOptions", kEvaluateCall},
     {"TrainerOptions", kTrainerCall, "GradientOptions", kGradientsCall, "    groups: Sequence[Group]\n"},

@@ -226,7 +226,7 @@ GRADLOOM_API gradloom_error* gradloom_model_output(const gradloom_model* model, 
 typedef struct {
   size_t size;
   const char* const* targets;  ///< a table's columns
-  int64_t sequence_length;     ///< if set, the file holds tokens
+  int64_t sequence_length;     ///< if set, a file that is not text holds tokens
   int64_t image_size;
   const double* mean;  ///< these two have a value for each channel
   const double* std;
@@ -277,6 +277,20 @@ GRADLOOM_API gradloom_error* gradloom_trainer_set_weights(gradloom_trainer* trai
 GRADLOOM_API gradloom_error* gradloom_trainer_save_checkpoint(const gradloom_trainer* trainer, const char* path);
 GRADLOOM_API gradloom_error* gradloom_trainer_load_checkpoint(gradloom_trainer* trainer, const char* path);
 GRADLOOM_API gradloom_error* gradloom_trainer_model(const gradloom_trainer* trainer, gradloom_model** model);
+
+// Text
+
+/// Continues the prompt. Of the options, it takes those that say how a model runs, and by name those of the command
+/// `generate`, such as "chat" and "max-tokens=50". `on_text` may be null, and gets the text as it comes, with the
+/// options' `context`. The result has "text", which is UTF-8 with a 0 after it, and "ids".
+GRADLOOM_API gradloom_error* gradloom_generate(const gradloom_model* model, const char* prompt,
+                                               const gradloom_options* options,
+                                               void (*on_text)(void* context, const char* text),
+                                               gradloom_arrays** result);
+/// As the command `tokenize`. Both kinds of options may be null.
+GRADLOOM_API gradloom_error* gradloom_tokenize(const char* tokenizer, const char* data, const char* out,
+                                               const gradloom_options* options,
+                                               const gradloom_data_options* data_options);
 
 // Forward and backward on the caller's buffers
 

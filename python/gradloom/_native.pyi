@@ -7,6 +7,7 @@ from ._options import (
     DataOptions,
     EvaluateOptions,
     ExecutorOptions,
+    GenerateOptions,
     GradientOptions,
     Options,
     Path,
@@ -122,6 +123,20 @@ def run(model: _Source, data: _Data, **options: Unpack[RunOptions]) -> _Results:
     """As ONNX defines the model."""
 
 def gradients(model: _Source, data: _Data, wrt: Sequence[str] = (), **options: Unpack[GradientOptions]) -> _Results: ...
+
+class Generated:
+    """The new tokens, without the one that ended them."""
+
+    text: str
+    ids: list[int]
+
+def generate(
+    model: _Source, prompt: str, on_text: Callable[[str], object] | None = None, **options: Unpack[GenerateOptions]
+) -> Generated:
+    """Continues the prompt. `on_text` gets the text as it comes."""
+
+def tokenize(tokenizer: Path, data: Path, out: Path, /, **options: Unpack[DataOptions]) -> None:
+    """Writes a line of JSON for each sample, as training would see it."""
 
 class Trainer:
     def __init__(self, model: _Source, **options: Unpack[TrainerOptions]) -> None: ...

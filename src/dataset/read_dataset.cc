@@ -83,6 +83,11 @@ class Reader {
  private:
   // Arrays go first, since the other kinds fill whatever inputs those leave.
   void add_all(std::vector<DataSource> sources) {
+    // C and Python take any file that comes with a length for one of tokens.
+    for (DataSource& source : sources) {
+      const bool may_be_text = data::is_table(source.path) || data::is_json(source.path);
+      if (may_be_text && !options_.tokens.raw_type) source.holds_tokens = false;
+    }
     std::ranges::stable_partition(sources, holds_arrays);
     const auto tables = std::ranges::count_if(
         sources, [](const DataSource& source) { return data::is_table(source.path) && source.name != "target"; });

@@ -53,7 +53,7 @@ OneSequence import_one(const onnx::Model& model, const onnx::ImportRequest& oute
 }  // namespace
 
 Values import_packed(const onnx::Model& model, const onnx::ImportRequest& request, const Texts& texts,
-                     const Packing& packing, Compiler& compiler) {
+                     const PackedRows& packing, Compiler& compiler) {
   const auto [one, arguments] = import_one(model, request, texts, packing.longest, compiler);
   const int64_t rows = packing.positions.dim(0);
   const int64_t wanted = packing.wanted.dim(1);

@@ -8,7 +8,7 @@
 namespace gradloom {
 
 // The arrays of a TextPart that only a packed one has.
-struct Packing {
+struct PackedRows {
   int64_t longest;
   Value positions;
   Value wanted;
@@ -17,6 +17,6 @@ struct Packing {
 // Gives each output for the wanted tokens, as [rows, wanted, ...]. Fails with CannotPack if that could differ from
 // running each sequence alone.
 Values import_packed(const onnx::Model& model, const onnx::ImportRequest& request, const Texts& texts,
-                     const Packing& packing, Compiler& compiler);
+                     const PackedRows& packing, Compiler& compiler);
 
 }  // namespace gradloom

@@ -8,14 +8,13 @@ namespace gradloom {
 namespace {
 
 using text::Field;
-using text::Sequences;
 
 // More tokens at a time take more memory, and make the products no faster.
 constexpr int64_t kPackedTokens = 512;
 constexpr int64_t kPaddedTokens = 1024;
 
 // On average, in a full batch.
-int64_t tokens_in_batch(const Network& network, const Sequences::Summary& all) {
+int64_t tokens_in_batch(const Network& network, const text::Sequences::Summary& all) {
   return std::min(network.batch_size() * all.group, all.count) * ceil_div(all.sum.needed, all.count);
 }
 
@@ -38,7 +37,7 @@ TextCutter::TextCutter(const Network& network, const LoadedBatch& loaded, int64_
       data_ranks_(mesh[kDataAxis]),
       packs_(mesh[kStageAxis] == 1 && network.can_pack()),
       count_(micro_batches) {
-  const Sequences::Summary& all = texts_.sequences.summary();
+  const text::Sequences::Summary& all = texts_.sequences.summary();
   for (const int64_t sample : loaded.numbers) {
     for (int64_t i = 0; i < all.group; ++i) extents_.push_back(texts_.sequences.extent(sample * all.group + i));
   }
@@ -49,7 +48,7 @@ TextCutter::TextCutter(const Network& network, const LoadedBatch& loaded, int64_
 }
 
 BinPacker TextCutter::packer() const {
-  const Sequences::Summary& all = texts_.sequences.summary();
+  const text::Sequences::Summary& all = texts_.sequences.summary();
   const int64_t share = tokens_in_batch(network_, all) * 5 / 4 / data_ranks_;
   return {std::min(share, kPackedTokens) / micro_batches_,
           static_cast<double>(all.sum.counted) / static_cast<double>(all.sum.needed),
