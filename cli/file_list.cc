@@ -15,7 +15,8 @@ namespace {
 namespace fs = std::filesystem;
 
 void add_inputs(const Arguments& arguments, Files& files) {
-  files.reads(arguments.file).reads(arguments.config).reads(arguments.adapter).reads(arguments.options.objective);
+  files.reads(arguments.file).reads(arguments.config).reads(arguments.options.objective);
+  files.reads_adapter(arguments.adapter);
   for (const DataSource& source : all_sources(arguments)) files.reads(source.path);
   if (arguments.use() != kExportCommand) return;
   const std::string& checkpoint = arguments.options.checkpoints.folder;
@@ -37,6 +38,12 @@ void spare_other_format(const char* option, const fs::path& path, const char* ow
   }
 }
 
+// Any other dot may be part of a folder's name, as in "qwen2.5-lora".
+bool has_file_extension(const fs::path& path) {
+  constexpr std::array kFormats = {".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".npy", ".json", ".safetensor"};
+  return std::ranges::count(kFormats, path.extension()) > 0;
+}
+
 void add_training(const Arguments& arguments, Files& files) {
   files.uses(arguments.options).streams("--log", arguments.log);
   files.fills("--tensorboard", arguments.tensorboard, EventFile::kNames);
@@ -54,7 +61,7 @@ void add_outputs(const Arguments& arguments, Files& files) {
         fmt::format("cannot write {}: a compressed table is written as .parquet; leave out .gz", arguments.out));
   }
   if (command != kPlanCommand && !arguments.save_adapter.empty())
-    files.writes("--save-adapter", arguments.save_adapter);
+    files.writes_adapter("--save-adapter", arguments.save_adapter);
   if (command == kTrainCommand) add_training(arguments, files);
   if (!arguments.html.empty()) files.writes("--html", arguments.html);
   if (!arguments.emit.empty()) files.writes("--emit", arguments.emit);
@@ -75,7 +82,8 @@ void check_formats(const Arguments& arguments) {
   } else if (arguments.use() == kGradCommand) {
     expect_arrays("--out", out, !out.has_extension() || out.extension() == ".onnx", ", .safetensors or .onnx");
   } else if (arguments.use() != kPlanCommand) {
-    expect_arrays("--save-adapter", arguments.save_adapter, arguments.save_adapter.empty(), " or .safetensors");
+    expect_arrays("--save-adapter", arguments.save_adapter, !has_file_extension(arguments.save_adapter),
+                  " or .safetensors, or a folder's");
     spare_other_format("--out", out, ".onnx");
   }
   if (arguments.use() == kTrainCommand) spare_other_format("--log", arguments.log);

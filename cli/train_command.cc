@@ -42,6 +42,8 @@ void check_resume(const Arguments& arguments, const RunRecord& record) {
   }
   // A run writes these after its last checkpoint.
   Strings foreign = {arguments.out, arguments.save_adapter, arguments.options.trace_file};
+  if (!arguments.save_adapter.empty())
+    foreign.push_back(fs::path(arguments.save_adapter) / "adapter_model.safetensors");
   std::erase_if(foreign, std::not_fn(holds_something));
   if (is_log_foreign) foreign.push_back(arguments.log);
   if (!record.is_stored()) {
@@ -81,6 +83,7 @@ Results results_so_far(const Arguments& arguments, std::int64_t step) {
   for (int n = 1;; ++n) {
     const auto marked = [&](fs::path path) -> std::string {
       if (path.empty()) return "";
+      if (!path.has_filename()) path = path.parent_path();
       return path.replace_filename(fmt::format("{}.step-{}{}{}", path.stem().string().substr(0, kMaxStemBytes), step,
                                                n > 1 ? fmt::format("-{}", n) : "", path.extension().string()));
     };
@@ -98,7 +101,7 @@ bool save(const Arguments& arguments, const Model& model, const Results& results
   });
   if (results.adapter.empty()) return is_written;
   failures.attempt([&] {
-    write_arrays(results.adapter, model.adapter());
+    model.save_adapter(results.adapter);
     say("wrote", results.adapter);
   });
   return is_written;
@@ -196,6 +199,7 @@ int train_command(const Arguments& arguments, Model& model) {
   if (checkpoints.resume && !checkpoints.folder.empty()) check_resume(arguments, record);
   Reporter reporter(arguments, record, failures);
   const Data data = read_data(arguments, model);
+  check_adapter_names(arguments.save_adapter, model, data.main, arguments.options);
   const std::shared_ptr<void> folders = list_files(arguments).make_folders();  // other outputs may lie in them
   std::optional<DiskReservation> room(std::in_place, arguments.out, expected_bytes(model));
   Observer observer = reporter.observer();

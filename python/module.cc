@@ -132,6 +132,8 @@ void add_model(nb::module_& m) {
       .def("adapter", [](const Model& self) { return to_numpy(self.adapter()); })
       .def(
           "save", [](const Model& self, const Path& path) { self.save(path); }, "path"_a, Released())
+      .def(
+          "save_adapter", [](const Model& self, const Path& path) { self.save_adapter(path); }, "path"_a, Released())
       .def("to_bytes", [](const Model& self) {
         const std::vector<std::byte> bytes = released([&] { return self.to_bytes(); });
         return nb::bytes(bytes.data(), bytes.size());

@@ -55,7 +55,7 @@ gradloom_layer(options USES base LINKS nlohmann_json::nlohmann_json)
 gradloom_layer(report COLD USES base LINKS nlohmann_json::nlohmann_json)
 # Its tables take far longer to optimise than to run.
 target_compile_options(gradloom_options PRIVATE -O0)
-gradloom_layer(files COLD USES onnx/import data)
+gradloom_layer(files COLD USES onnx/import data LINKS ${PCRE2_LIBRARY} nlohmann_json::nlohmann_json)
 gradloom_layer(dataset COLD USES files onnx/evidence training text/samples)
 gradloom_layer(compile COLD USES passes plan)
 gradloom_layer(ranks USES compile shard training backends/cpu/lower backends/cuda)

@@ -80,7 +80,7 @@ std::string python_type(const Option& option) {
   if (kOwn.contains(option.name)) return kOwn.at(option.name);
   if (option.value.find('|') != std::string::npos)
     return strf("Literal[\"{}\"]", replaced(option.value, "|", "\", \""));
-  if (option.value == "FILE" || option.value == "DIR") return "Path";
+  if (option.value == "FILE" || option.value == "DIR" || option.value == "PATH") return "Path";
   const std::string one = std::array{"bool", "int", "float", "str"}.at(static_cast<size_t>(option.type));
   return option.repeats ? strf("{0} | Sequence[{0}]", one) : option.may_lack_value ? one + " | bool" : one;
 }

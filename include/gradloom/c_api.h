@@ -212,6 +212,8 @@ GRADLOOM_API gradloom_error* gradloom_model_load(const char* path, gradloom_mode
 GRADLOOM_API gradloom_error* gradloom_model_from_bytes(const void* bytes, size_t count, gradloom_model** model);
 GRADLOOM_API void gradloom_model_free(gradloom_model* model);
 GRADLOOM_API gradloom_error* gradloom_model_save(const gradloom_model* model, const char* path);
+/// Writes what LoRA trained: a folder that PEFT loads, or one file if the name ends in .safetensors or .npz.
+GRADLOOM_API gradloom_error* gradloom_model_save_adapter(const gradloom_model* model, const char* path);
 /// Gives one array of GRADLOOM_U8, named "model".
 GRADLOOM_API gradloom_error* gradloom_model_to_bytes(const gradloom_model* model, gradloom_arrays** bytes);
 GRADLOOM_API size_t gradloom_model_input_count(const gradloom_model* model);

@@ -2,6 +2,7 @@
 /// target, and axis 0 counts the samples, unless the graph or `RunOptions::sample_axes` says otherwise.
 #pragma once
 
+#include "gradloom/adapter.h"
 #include "gradloom/builder.h"
 #include "gradloom/custom.h"
 #include "gradloom/dataset.h"

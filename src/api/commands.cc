@@ -72,7 +72,7 @@ void write_forward_model(const std::string& path, const Model& step, const Extra
 
 void Request::read_files() {
   if (!loss_model.empty()) options.objective.loss_model = std::make_shared<Model>(loss_model);
-  if (!adapter.empty()) options.tuning.lora.adapter = read_arrays(adapter);
+  if (!adapter.empty()) options.tuning.lora.adapter = read_adapter(adapter);
   if (options.checkpoints.resume) data.resumed = resumed_metadata(options.checkpoints.folder);
 }
 

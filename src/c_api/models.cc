@@ -29,6 +29,10 @@ gradloom_error* gradloom_model_save(const gradloom_model* model, const char* pat
   return guarded([&] { given(model, "model").model.save(text(path, "path")); });
 }
 
+gradloom_error* gradloom_model_save_adapter(const gradloom_model* model, const char* path) {
+  return guarded([&] { given(model, "model").model.save_adapter(text(path, "path")); });
+}
+
 gradloom_error* gradloom_model_to_bytes(const gradloom_model* model, gradloom_arrays** bytes) {
   return produce(bytes, [&] {
     const auto file = std::make_shared<std::vector<std::byte>>(given(model, "model").model.to_bytes());

@@ -125,7 +125,8 @@ Safetensors read_safetensors(const std::string& path) {
   return content;
 }
 
-void write_safetensors(const std::string& path, const Safetensors& content) {
+void write_safetensors(const std::string& path, const Safetensors& content,
+                       const std::function<void()>& before_commit) {
   check(!content.arrays.contains(kMetadataKey), "cannot write {}: safetensors reserves the name {}", path,
         kMetadataKey);
   // With the widest elements first, every tensor is aligned.
@@ -154,6 +155,7 @@ void write_safetensors(const std::string& path, const Safetensors& content) {
   file.write(&length, sizeof length);
   file.write(text);
   for (const auto& [name, array] : arrays) file.write(array.data(), array.bytes());
+  if (before_commit) before_commit();
   file.commit();
 }
 

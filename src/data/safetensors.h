@@ -1,6 +1,8 @@
 // safetensors: the length of a JSON header, the header, and then each tensor's little-endian elements with no gaps.
 #pragma once
 
+#include <functional>
+
 #include "data/stored_array.h"
 
 namespace gradloom::data {
@@ -12,8 +14,10 @@ struct Safetensors {
 
 // Large tensors are mapped, and writing to one leaves the file as it is.
 Safetensors read_safetensors(const std::string& path);
-// Whole or not at all, and with the same bytes for the same content.
-void write_safetensors(const std::string& path, const Safetensors& content);
+// Whole or not at all, and with the same bytes for the same content. `before_commit` runs when all is written, but the
+// file does not have its name yet.
+void write_safetensors(const std::string& path, const Safetensors& content,
+                       const std::function<void()>& before_commit = {});
 
 // The format has no signature, so this goes by the name or else by how the header begins.
 bool is_safetensors(const std::string& path);

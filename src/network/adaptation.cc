@@ -2,8 +2,10 @@
 
 #include "base/suggest.h"
 #include "dataset/dataset_access.h"
+#include "network/peft_names.h"
 #include "onnx/edit/head.h"
 #include "onnx/edit/layers.h"
+#include "onnx/evidence/source_names.h"
 #include "onnx/format/torch_call.h"
 #include "training/usage.h"
 
@@ -13,7 +15,6 @@ namespace {
 using onnx::LayerWeight;
 using onnx::Parameter;
 
-constexpr const char* kAlphaKey = "lora_alpha";
 constexpr int64_t kMaxRank = 4096;
 constexpr int64_t kMaxClasses = int64_t{1} << 22;
 
@@ -21,6 +22,9 @@ constexpr int64_t kMaxClasses = int64_t{1} << 22;
 std::vector<Parameter> as_parameters(const onnx::Model& model, const std::vector<LayerWeight>& weights) {
   std::map<std::string, Parameter> known;
   for (const Parameter& parameter : onnx::find_parameters(model)) known[parameter.name] = parameter;
+  for (const onnx::SourceName& name : onnx::find_source_names(model)) {
+    if (name.is_layer) known[name.tensor].aliases.push_back(name.module);
+  }
   std::vector<Parameter> parameters;
   for (const LayerWeight& weight : weights) {
     Parameter& parameter = parameters.emplace_back(known[weight.name]);
@@ -72,20 +76,32 @@ std::vector<LayerWeight> choose_lora_targets(const onnx::Model& model, const Tun
   return flagged(weights, chosen);
 }
 
-int64_t rank_of(const Lora& lora, const std::vector<LayerWeight>& targets) {
+// With its adapter in the model's own names.
+Tuning in_own_names(Tuning tuning, const onnx::Model& model) {
+  Lora& lora = tuning.lora;
+  if (!has_peft_names(lora.adapter, model)) return tuning;
+  check(lora.alpha || lora.adapter.contains(kAlpha),
+        "the adapter has PEFT's factors without their scale; give the folder that holds {} too", kPeftConfig);
+  lora.adapter = from_peft(lora.adapter, model);
+  return tuning;
+}
+
+// A layer that the adapter has no factors for gets the rank of the first that it has.
+int64_t rank_of(const Lora& lora, const LayerWeight& weight, const std::vector<LayerWeight>& targets) {
   if (lora.rank > 0) return lora.rank;
+  if (const std::optional<int64_t> own = stored_rank(lora.adapter, weight.module)) return *own;
   for (const LayerWeight& target : targets) {
-    const auto a = lora.adapter.find(onnx::factor_name(target, 'A'));
-    if (a != lora.adapter.end() && a->second.size() > 0 && !a->second.shape().empty()) return a->second.shape()[0];
+    if (const std::optional<int64_t> rank = stored_rank(lora.adapter, target.module)) return *rank;
   }
   fail("the adapter does not tell its rank; give --lora RANK");
 }
 
-double alpha_of(const Lora& lora, int64_t rank) {
-  if (lora.alpha || !lora.adapter.contains(kAlphaKey)) return lora.alpha.value_or(static_cast<double>(rank));
-  const Tensor& stored = lora.adapter.at(kAlphaKey);
-  check(stored.size() == 1, "the adapter's '{}' is {}; expected one number", kAlphaKey, type_of(stored));
-  return to_doubles(stored)[0];
+// Takes the alphas of these layers out of the adapter. --lora-alpha replaces them all.
+Arrays take_alphas(Lora& lora, const std::vector<LayerWeight>& targets) {
+  Arrays alphas;
+  alphas.insert(lora.adapter.extract(kAlpha));
+  for (const LayerWeight& target : targets) alphas.insert(lora.adapter.extract(target.module + kOwnAlpha));
+  return lora.alpha ? Arrays{{kAlpha, filled({DType::kF64, {}}, *lora.alpha)}} : alphas;
 }
 
 void load(const std::string& name, const Tensor& value, onnx::GraphDef& graph) {
@@ -124,16 +140,27 @@ std::string Adaptation::add_head(onnx::Model& model, int64_t classes, const Data
 }
 
 std::string Adaptation::add_lora(onnx::Model& model, const Tuning& tuning, std::uint64_t seed) {
-  const Lora& lora = tuning.lora;
-  const std::vector<LayerWeight> targets = choose_lora_targets(model, tuning, head_);
-  const int64_t rank = rank_of(lora, targets);
-  alpha_ = alpha_of(lora, rank);
-  adapter_ = {alpha_ / static_cast<double>(rank), onnx::add_factors(model, targets, rank, seed)};
-  for (const auto& [name, value] : lora.adapter) {
-    if (name != kAlphaKey) load(name, value, model.graph);
+  Tuning own = in_own_names(tuning, model);
+  const std::vector<LayerWeight> targets = choose_lora_targets(model, own, head_);
+  alphas_ = take_alphas(own.lora, targets);
+  std::map<int64_t, std::vector<LayerWeight>> by_rank;
+  for (const LayerWeight& target : targets) by_rank[rank_of(own.lora, target, targets)].push_back(target);
+  for (const auto& [rank, weights] : by_rank) {
+    adapter_.factors.merge(onnx::add_factors(model, weights, rank, seed));
+    for (const LayerWeight& weight : weights) {
+      const std::optional<double> alpha = stored_alpha(alphas_, weight.module);
+      if (alpha) adapter_.factors.at(weight.name).scale = *alpha / static_cast<double>(rank);
+    }
   }
+  if (std::ranges::all_of(adapter_.factors, [](const auto& one) { return one.second.scale == 1; })) alphas_.clear();
+  for (const auto& [name, value] : own.lora.adapter) {
+    load(name, value, model.graph);
+    saved_.insert(name);
+  }
+  const int64_t lowest = by_rank.begin()->first;
   const auto apart = std::ranges::count_if(adapter_.factors, [](const auto& one) { return !one.second.is_mergeable; });
-  return strf("LoRA adapts {} {} at rank {}{}", targets.size(), targets.size() == 1 ? "weight" : "weights", rank,
+  return strf("LoRA adapts {} {} at {}{}", targets.size(), targets.size() == 1 ? "weight" : "weights",
+              by_rank.size() == 1 ? strf("rank {}", lowest) : strf("ranks {} to {}", lowest, by_rank.rbegin()->first),
               apart == 0 ? "" : strf("; for {} quantized or shared, the factors are written as further nodes", apart));
 }
 
@@ -155,8 +182,7 @@ void Adaptation::choose(std::vector<Weight>& weights, const Tuning& tuning, cons
     } else if (adapter_.factors.contains(weight.name) && !weight.is_trainable) {
       weight.reason = "adapted by LoRA";
     }
-    const bool is_loaded = tuning.lora.adapter.contains(weight.name);
-    if (weight.is_trainable || is_loaded || adapted.contains(weight.name)) saved_.insert(weight.name);
+    if (weight.is_trainable || adapted.contains(weight.name)) saved_.insert(weight.name);
   }
 }
 
@@ -166,11 +192,16 @@ void Adaptation::save_statistics(const std::vector<Weight>& weights) {
   }
 }
 
+Arrays Adaptation::arrays(const onnx::Model& model) const {
+  Arrays arrays = alphas_;
+  for (const std::string& name : saved_) arrays[name] = model.graph.initializers.at(name).value;
+  return arrays;
+}
+
 void Adaptation::finish(onnx::Model& model) const {
   model.adapter.clear();
   if (adapter_.factors.empty()) return;
-  for (const std::string& name : saved_) model.adapter[name] = model.graph.initializers.at(name).value.clone();
-  if (adapter_.scale != 1) model.adapter[kAlphaKey] = filled({DType::kF64, {}}, alpha_);
+  model.adapter = cloned(arrays(model));
   onnx::merge_adapter(model, adapter_);
 }
 

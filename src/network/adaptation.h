@@ -19,12 +19,14 @@ class Adaptation {
   void choose(std::vector<Weight>& weights, const Tuning& tuning, const std::set<std::string>& needed);
   // Adds the running statistics to the adapter, for a run that changes them.
   void save_statistics(const std::vector<Weight>& weights);
+  // The adapter of a model that holds the factors. It shares their elements.
+  Arrays arrays(const onnx::Model& model) const;
   // Makes a model that holds the trained factors the one to write, and fills in its adapter.
   void finish(onnx::Model& model) const;
 
  private:
   onnx::Names head_;
-  double alpha_ = 0;
+  Arrays alphas_;  // empty if every scale is 1
   onnx::Adapter adapter_;
   std::set<std::string> saved_;  // the tensors that make up the adapter
 };

@@ -77,6 +77,9 @@ class Network {
 
   // The model as it is imported, with the defaults and whatever the losses need added.
   const onnx::Model& model() const { return model_; }
+  // The same before those additions, with LoRA's factors as tensors that no node reads.
+  const onnx::Model& restored() const { return restored_; }
+  const Adaptation& adaptation() const { return adaptation_; }
   // The model to write: without those additions, and with the weights that the state holds, or their averages. Unless
   // it is a copy, LoRA's factors are merged in place, so nothing may be run after this.
   onnx::Model trained_model(bool is_copy = false) const;

@@ -11,8 +11,7 @@ namespace gradloom::onnx {
 namespace {
 
 // The nodes that add the factors' share to one layer's result.
-std::vector<NodeDef> branch_beside(const Layer& layer, const Factors& factors, double scale, Model& model,
-                                   FreshNames& fresh) {
+std::vector<NodeDef> branch_beside(const Layer& layer, const Factors& factors, Model& model, FreshNames& fresh) {
   const NodeDef& node = *layer.use.node;
   Patch patch = {model, fresh, layer.result + "_lora", {{kBranchOf, layer.result}}};
   const auto in_layers_type = [&](const std::string& name) {
@@ -26,7 +25,7 @@ std::vector<NodeDef> branch_beside(const Layer& layer, const Factors& factors, d
 
   std::string change;
   if (layer.use.is({"Conv", "ConvInteger"})) {
-    change = patch.add("Conv", {scaled(patch.add("Conv", {layer.data, a}, node.attributes), scale), b});
+    change = patch.add("Conv", {scaled(patch.add("Conv", {layer.data, a}, node.attributes), factors.scale), b});
   } else {
     // The change to the matrix that multiplies is B A, or its transpose. The data meets the nearer factor first.
     const bool is_transposed = factors.is_transposed != layer.is_transposed;
@@ -36,7 +35,7 @@ std::vector<NodeDef> branch_beside(const Layer& layer, const Factors& factors, d
     const bool transposes_data = attribute_or<int64_t>(node, is_data_first ? "transA" : "transB", 0) != 0;
     const std::string x = transposes_data ? patch.add("Transpose", {layer.data}) : layer.data;
     const std::string narrow = scaled(patch.add("MatMul", is_data_first ? Names{x, left} : Names{right, x}),
-                                      scale * attribute_or(node, "alpha", 1.0));
+                                      factors.scale * attribute_or(node, "alpha", 1.0));
     change = patch.add("MatMul", is_data_first ? Names{narrow, right} : Names{left, narrow});
   }
   patch.add("Add", {fresh.take(layer.result + "_base"), change});
@@ -102,7 +101,7 @@ void add_branches(Model& model, const Adapter& adapter) {
     for (const Layer& layer : weight.layers) {
       std::vector<NodeDef>& nodes = branches[{layer.use.graph, layer.result}];
       check(nodes.empty(), "both operands of '{}' are weights; choose one with --lora-target", layer.use.node->label());
-      nodes = branch_beside(layer, adapter.factors.at(weight.name), adapter.scale, model, fresh);
+      nodes = branch_beside(layer, adapter.factors.at(weight.name), model, fresh);
     }
   }
   edit_graphs(model.graph, [&](GraphDef& graph, const GraphDef& original) {
@@ -124,7 +123,7 @@ void merge_adapter(Model& model, Adapter adapter) {
       continue;
     }
     merge(initializers.at(name).value, initializers.at(factors.a).value, initializers.at(factors.b).value,
-          factors.is_transposed, adapter.scale);
+          factors.is_transposed, factors.scale);
     initializers.erase(factors.a);
     initializers.erase(factors.b);
   }

@@ -14,10 +14,10 @@ struct Factors {
   bool is_transposed = false;  // whether the weight is [inputs, outputs]
   // A weight cannot be merged if it is quantized, or if something other than its layers reads it.
   bool is_mergeable = false;
+  double scale = 1;
 };
 
 struct Adapter {
-  double scale = 1;
   std::map<std::string, Factors> factors;  // by weight
 };
 
