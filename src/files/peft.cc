@@ -108,19 +108,27 @@ class PeftConfig {
   Json values_;
 };
 
-// Under the names that the module has without PEFT.
-Arrays unwrapped(const Arrays& stored) {
+// The name that a tensor has without PEFT's wrappers.
+std::string unwrapped(std::string key) {
+  if (key.starts_with(kPeftPrefix)) key.erase(0, kPeftPrefix.size());
+  const size_t base = key.rfind(kBaseLayer);
+  if (base != std::string::npos && base + kBaseLayer.size() == key.rfind('.')) key.erase(base, kBaseLayer.size());
+  for (const std::string_view copy : {".modules_to_save.default.", ".modules_to_save."}) {
+    if (const size_t at = key.find(copy); at != std::string::npos) key.replace(at, copy.size(), ".");
+  }
+  return key;
+}
+
+// With bias="all", PEFT also stores a saved module's biases a second time, and those of the original that it replaces.
+Arrays tensors_in_use(const Arrays& stored) {
   Arrays arrays;
   for (const auto& [key, value] : stored) {
-    std::string name = key.starts_with(kPeftPrefix) ? key.substr(kPeftPrefix.size()) : key;
+    if (key.find(".original_module.") != std::string::npos) continue;
+    const std::string name = unwrapped(key);
     const bool is_factor = name.ends_with(kFactorA) || name.ends_with(kFactorB);
-    check(is_factor || name.find("lora_") == std::string::npos,
+    check(is_factor || ("." + name).find(".lora_") == std::string::npos,
           "it has '{}', which is not supported; only the factors of linear layers and convolutions are", name);
-    const size_t wrapper = name.rfind(kBaseLayer);
-    if (wrapper != std::string::npos && wrapper + kBaseLayer.size() == name.rfind('.')) {
-      name.erase(wrapper, kBaseLayer.size());
-    }
-    check(arrays.emplace(name, value).second, "it has '{}' twice", name);
+    check(identical(arrays.emplace(name, value).first->second, value), "it has two values for '{}'", name);
   }
   for (const std::string& module : adapted_modules(arrays)) {
     check(arrays.contains(module + kFactorB), "it has '{}{}' without its other factor", module, kFactorA);
@@ -169,7 +177,7 @@ Arrays read_peft_folder(const std::string& folder) {
   const PeftConfig config = with_context(config_path, [&] { return PeftConfig(config_path); });
   if (!fs::exists(tensors_path, error) && fs::exists(pickle_path, error)) refuse_pickle(pickle_path);
   const Arrays stored = data::read_safetensors(tensors_path).arrays;
-  Arrays arrays = with_context(tensors_path, [&] { return unwrapped(stored); });
+  Arrays arrays = with_context(tensors_path, [&] { return tensors_in_use(stored); });
 
   Arrays adapter;
   with_context(config_path, [&] {

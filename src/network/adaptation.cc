@@ -22,9 +22,6 @@ constexpr int64_t kMaxClasses = int64_t{1} << 22;
 std::vector<Parameter> as_parameters(const onnx::Model& model, const std::vector<LayerWeight>& weights) {
   std::map<std::string, Parameter> known;
   for (const Parameter& parameter : onnx::find_parameters(model)) known[parameter.name] = parameter;
-  for (const onnx::SourceName& name : onnx::find_source_names(model)) {
-    if (name.is_layer) known[name.tensor].aliases.push_back(name.module);
-  }
   std::vector<Parameter> parameters;
   for (const LayerWeight& weight : weights) {
     Parameter& parameter = parameters.emplace_back(known[weight.name]);
@@ -35,6 +32,14 @@ std::vector<Parameter> as_parameters(const onnx::Model& model, const std::vector
     }
   }
   return parameters;
+}
+
+// --lora-target also takes the names that PEFT's target_modules would.
+void add_module_names(const onnx::Model& model, std::vector<Parameter>& parameters) {
+  for (const onnx::SourceName& name : onnx::find_source_names(model)) {
+    const auto parameter = std::ranges::find(parameters, name.tensor, &Parameter::name);
+    if (name.is_layer && parameter != parameters.end()) parameter->aliases.push_back(name.module);
+  }
 }
 
 // As PEFT's "all-linear". A branch beside a language model's head would double its logits, and the factors of a tied
@@ -59,7 +64,8 @@ std::vector<LayerWeight> choose_lora_targets(const onnx::Model& model, const Tun
   const Lora& lora = tuning.lora;
   std::vector<LayerWeight> weights = onnx::find_layer_weights(model);
   std::erase_if(weights, [&](const LayerWeight& weight) { return onnx::has(new_head, weight.name); });
-  const std::vector<Parameter> parameters = as_parameters(model, weights);
+  std::vector<Parameter> parameters = as_parameters(model, weights);
+  if (!lora.targets.empty()) add_module_names(model, parameters);
   check_patterns("--lora-target", lora.targets, parameters, "weight of a matrix product or an ungrouped convolution");
   Flags chosen;
   for (size_t i = 0; i < weights.size(); ++i) {

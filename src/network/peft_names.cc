@@ -32,7 +32,7 @@ SourceNames names_of_tensor(const SourceNames& names, const std::string& tensor)
   return names_where(names, [&](const SourceName& name) { return name.tensor == tensor; });
 }
 
-// The one module that multiplies by this weight. PEFT gives each module factors of its own, and we each weight.
+// The one module that multiplies by this weight. PEFT has factors for each module, and gradloom for each weight.
 SourceName layer_of(const SourceNames& names, const std::string& weight) {
   const SourceNames layers = names_where(names_of_tensor(names, weight), std::mem_fn(&SourceName::is_layer));
   check(!layers.empty(), "the file does not tell which module its weight '{}' belongs to", weight);

@@ -3,11 +3,12 @@
 #include "onnx/edit/layers.h"
 #include "onnx/evidence/exporter.h"
 #include "onnx/evidence/pytorch.h"
+#include "onnx/format/file.h"
 
 namespace gradloom::onnx {
 namespace {
 
-// Both parts of a dotted path, which meet at its last dot.
+// These two give the parts of a path before and after its last dot.
 std::string parent_in(const std::string& path) {
   const size_t dot = path.rfind('.');
   return dot == std::string::npos ? "" : path.substr(0, dot);
@@ -57,13 +58,13 @@ class SourceNamer {
       if (!is_lora_factor(weight.name)) add_layers(weight);
       if (!weight.has_other_uses) done.insert(weight.name);
     }
-    doubt_compound_modules();
     for (const auto& [name, initializer] : model_.graph.initializers) {
       if (!done.contains(name) && !is_lora_factor(name) && is_float(initializer.value.dtype())) add_other(name);
     }
+    doubt_compound_modules();
     const bool is_genai = is_from_genai(model_);
     for (SourceName& name : names_) {
-      if (folded_.contains(name.tensor)) name.doubt = "the exporter folded a BatchNorm into it";
+      if (name.doubt.empty() && folded_.contains(name.tensor)) name.doubt = "the exporter folded a BatchNorm into it";
       if (is_genai) undo_genai(name);
     }
     return names_;
@@ -93,16 +94,26 @@ class SourceNamer {
 
   std::string module_of_bias(const std::string& product) const {
     const UseList next = uses_.direct(product);
-    if (next.size() != 1 || !next[0].is({"Add"})) return "";
+    if (next.size() != 1 || !next[0].is({"Add"}) || next[0].node->outputs.empty()) return "";
     const std::string bias = uses_.stored(next[0].other());
     if (bias.ends_with(".bias")) return parent_in(bias);
     return next[0].node->metadata.contains(kBranchOf) ? module_of_bias(next[0].node->outputs[0]) : "";
   }
 
+  // ONNX Runtime's quantizers drop a node's metadata, but only add to the weight's name, and leave its record behind.
+  std::string recorded_name(const LayerWeight& weight) const {
+    const std::string& name = weight.name;
+    const std::string original =
+        name.substr(0, std::min({name.find("_Q"), name.find("_DQ"), name.find("_Bnb4"), name.find("_quantized")}));
+    const bool is_replaced = original != name && records_.contains(original);
+    return pytorch_.of(original, is_replaced ? records_.at(original) : model_.graph.initializers.at(name).metadata)
+        .name;
+  }
+
   // The node knows best, since a shared weight is named after only one of its modules.
   std::string module_applying(const LayerWeight& weight, const Layer& layer) const {
     if (std::string module = module_around(*layer.use.node); !module.empty()) return module;
-    const std::string own = pytorch_.of(weight.name, model_.graph.initializers.at(weight.name).metadata).name;
+    const std::string own = recorded_name(weight);
     const std::string& name = own.empty() ? weight.name : own;
     const bool is_named = leaf_in(name).starts_with("weight") && !weight.has_other_uses;
     return is_named ? parent_in(name) : module_of_bias(layer.result);
@@ -110,8 +121,8 @@ class SourceNamer {
 
   // Folding leaves a convolution without its weight's name, or a node without the record of its call.
   bool is_folded(const LayerWeight& weight, const NodeDef& node) const {
-    if (!pytorch_.empty()) return has_folded_norms_ && !node.is("MatMul") && torch_call(node).result.empty();
-    return weight.name.starts_with("onnx::Conv");
+    if (pytorch_.empty()) return weight.name.starts_with("onnx::Conv");
+    return has_folded_norms_ && is_any(node, {"Conv", "ConvInteger", "Gemm"}) && torch_call(node).result.empty();
   }
 
   // A Linear holds [outputs, inputs], and GPT-2's Conv1D the transpose. An exporter that transposes a weight gives it
@@ -133,8 +144,7 @@ class SourceNamer {
       name.has_inputs_first = weight.shape.size() == 2 && (layer->use.input == 1) != layer->is_transposed;
       name.is_transposed = was_transposed(name, node);
       names_.push_back(name);
-      if (!is_folded(weight, node)) continue;
-      folded_.insert({weight.name, input_of(node, 2)});
+      if (is_folded(weight, node)) folded_.insert({weight.name, input_of(node, 2)});
     }
   }
 
@@ -142,10 +152,13 @@ class SourceNamer {
   void doubt_compound_modules() {
     std::multiset<std::string> owners;
     for (const SourceName& name : names_) {
+      if (name.field != "weight") continue;
       for (std::string module = name.module; !module.empty(); module = parent_in(module)) owners.insert(module);
     }
     for (SourceName& name : names_) {
+      if (!name.is_layer) continue;
       if (owners.count(name.module) > 1) name.doubt = "that module has several weights, so it is no plain layer";
+      if (pytorch_.lists(parent_in(name.module) + ".in_proj_weight")) name.doubt = "MultiheadAttention never calls it";
     }
   }
 
@@ -167,6 +180,7 @@ class SourceNamer {
   Uses uses_;
   Exporter exporter_;
   PyTorchRecord pytorch_;
+  std::map<std::string, Metadata> records_ = tensor_metadata(model_);
   bool has_folded_norms_ = false;
   std::map<std::string, std::string> modules_by_scope_;
   std::set<std::string> folded_;

@@ -16,6 +16,8 @@ Model parse_model(const std::string& text);
 Tensor read_tensor(const std::string& path);
 // The metadata of the top-level graph, in the file that `model` was read from.
 Metadata graph_metadata(const Model& model);
+// The same of that graph's tensors, by name. It outlasts a tensor that a quantizer has replaced.
+std::map<std::string, Metadata> tensor_metadata(const Model& model);
 
 // Writes the file that `model` was read from, atomically, with the values that its initializers have now, and with
 // BatchNormalization and Dropout in inference form. Data that was external, or that would take the file past 2 GiB,

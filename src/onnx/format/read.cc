@@ -242,6 +242,15 @@ Metadata graph_metadata(const Model& model) {
   return model.source ? read_metadata(model.source->proto.graph().metadata_props()) : Metadata();
 }
 
+std::map<std::string, Metadata> tensor_metadata(const Model& model) {
+  std::map<std::string, Metadata> found;
+  if (!model.source) return found;
+  for (const pb::ValueInfoProto& info : model.source->proto.graph().value_info()) {
+    if (!info.metadata_props().empty()) found[info.name()] = read_metadata(info.metadata_props());
+  }
+  return found;
+}
+
 Model parse_model(const std::string& text) {
   const auto source = std::make_shared<Source>();
   const auto status = pb::OnnxParser::Parse(source->proto, text.c_str());
