@@ -2,6 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "../library/support.h"
@@ -106,6 +107,26 @@ TEST_F(CApi, ReturnsQuestionsAsData) {
   const std::array answers = {"scores=logits", static_cast<const char*>(nullptr)};
   options_.named = answers.data();
   EXPECT_EQ(outcome(gradloom_train(model_.get(), data_.get(), nullptr, &options_)), "");
+}
+
+TEST_F(CApi, SavesAnAdapterForPeftAndReadsItBack) {
+  const std::string folder = testing::TempDir() + "c_api_adapter";
+  EXPECT_THAT(outcome(gradloom_model_save_adapter(model_.get(), folder.c_str())), testing::HasSubstr("no adapter"));
+  options_.lora = 2;
+  const auto first = trainer();
+  loss_after(first.get(), 2);
+  const auto trained = made(gradloom_model_free, gradloom_trainer_model, first.get());
+  EXPECT_EQ(outcome(gradloom_model_save_adapter(trained.get(), folder.c_str())), "");
+
+  const std::string option = "adapter=" + folder;
+  const std::array named = {option.c_str(), static_cast<const char*>(nullptr)};
+  options_.named = named.data();
+  gradloom_metrics saved = {};
+  gradloom_metrics read = {};
+  EXPECT_EQ(outcome(gradloom_trainer_evaluate(first.get(), data_.get(), &saved)), "");
+  EXPECT_EQ(outcome(gradloom_trainer_evaluate(trainer().get(), data_.get(), &read)), "");
+  EXPECT_EQ(read.loss, saved.loss);
+  std::filesystem::remove_all(folder);
 }
 
 TEST_F(CApi, RefusesAnOptionThatWouldHaveNoEffect) {

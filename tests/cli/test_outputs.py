@@ -201,6 +201,26 @@ def test_a_kill_at_any_point_leaves_the_old_model_or_the_new(cli, faults, comman
     assert predict("out.onnx") == new and not list(Path().glob("*.partial"))
 
 
+def test_a_kill_leaves_no_configuration_beside_the_factors_of_another_run(cli, faults):
+    cli.model('g (float[N,3] x) => (float[N,3] y) { y = MatMul(x, "fc.weight") }', **{"fc.weight": X[:3]})
+    files = [Path("peft/adapter_config.json"), Path("peft/adapter_model.safetensors")]
+
+    def contents():
+        return tuple(path.read_bytes() if path.exists() else None for path in files)
+
+    cli(f"{TRAIN} --lora 1 --save-adapter peft")
+    old, seen = contents(), set()
+    for call in itertools.count(1):
+        for path, content in zip(files, old, strict=True):
+            path.write_bytes(content)
+        status, _ = attempt(cli, f"{TRAIN} --lora 2 --save-adapter peft", env=faults | {"KILL_AT": str(call)})
+        seen.add(contents())
+        if status != -signal.SIGKILL:
+            break
+    new = contents()
+    assert status == 0 and seen == {old, (None, old[1]), (None, new[1]), new}
+
+
 def test_a_renamed_model_keeps_its_data_and_a_note_names_that(cli):
     cli(f"{TRAIN} --steps 1")
     assert "older data" not in cli(f"{TRAIN} --steps 1").stderr

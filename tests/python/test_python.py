@@ -67,6 +67,15 @@ def test_a_trainer_steps_as_the_whole_loop_does(model, tmp_path):
     np.testing.assert_allclose(trainer.predict(X)["y"], expected, atol=1e-5)
 
 
+def test_an_adapter_is_saved_for_peft_and_read_back(tmp_path):
+    text = 'g (float[N,2] x) => (float[N,2] y) <float[2,2] "fc.weight" = {1, 0, 0, 1}> { y = Gemm(x, "fc.weight") }'
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> {text}').SerializeToString()
+    trained = gradloom.train(model, DATA, lora=1, lora_alpha=3, steps=3, **OPTIONS)
+    trained.save_adapter(tmp_path / "adapter")
+    merged = gradloom.Trainer(model, adapter=tmp_path / "adapter", **OPTIONS).model()
+    assert (merged.weights()["fc.weight"] == trained.weights()["fc.weight"]).all()
+
+
 @pytest.mark.parametrize("form", [np.asfortranarray, lambda x: x.astype(">f8"), np.ndarray.tolist, OnlyDlpack])
 def test_any_form_of_array_gives_the_same_step(model, form):
     expected = gradloom.Trainer(model, **OPTIONS).step(DATA).loss
