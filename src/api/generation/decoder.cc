@@ -103,7 +103,7 @@ std::vector<Tensor> Decoder::run(const Network& network, Program& program, const
   }
   inputs.push_back(from_ints({DType::kI64, {1}}, {position}));
   Batch batch;
-  for (const Tensor& input : inputs) {
+  for (Tensor& input : inputs) {
     batch.types.push_back(type_of(input));
     batch.data.push_back(input.data());
   }
