@@ -12,6 +12,7 @@ endfunction()
 
 gradloom_test(base gradloom_base)
 gradloom_test(runtime gradloom_runtime gradloom_comm)
+gradloom_test(jinja gradloom_text_jinja nlohmann_json::nlohmann_json)
 gradloom_test(data gradloom_data libzip::zip ZLIB::ZLIB)
 gradloom_test(kernels gradloom_backends_cpu_kernels hwy::hwy)
 # Highway includes a test again for each instruction set, by its path.
