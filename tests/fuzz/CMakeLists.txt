@@ -12,6 +12,7 @@ endfunction()
 
 gradloom_fuzzer(idx gradloom_data)
 gradloom_fuzzer(ir gradloom_ops)
+gradloom_fuzzer(jinja gradloom_text_jinja nlohmann_json::nlohmann_json)
 gradloom_fuzzer(npy gradloom_data)
 gradloom_fuzzer(onnx gradloom_onnx_evidence ONNX::onnx protobuf::libprotobuf)
 target_sources(onnx_fuzzer PRIVATE onnx_mutator.cc)

@@ -107,6 +107,34 @@ def ir():
         yield f"version 1 graph({inputs}) {{ {node} return %r }}".encode()
 
 
+JINJA_TAGS = [
+    "  {%- if n > 4 -%} a {%+ elif s is string +%}\n{# b #}{% else %}{% raw %}{{ c }}{% endraw %}{% endif %}",
+    "{% for m in messages[::-1] if m.role %}{{ loop.nextitem }}{{ loop.revindex }}{% break %}{% else %}x{% endfor %}",
+    "{% for m in messages %}{% generation %}{{ m.content ~ loop.cycle(1, 2) }}{% endgeneration %}{% endfor %}",
+    "{% set ns = namespace(a=[]) %}{% for i in range(n) %}{% set ns.a = ns.a + [ns.a, loop.last] %}{% endfor %}",
+    "{% macro f(a, b=1) %}{{ f(a - b) if a else b }}{% endmacro %}{{ f(n, **dict(b=1)) }}",
+    "{% set a, (b, c) = 1, 'xy' %}{% set d | upper %}{{ b }}{% endset %}{% filter trim %}{{ d }}{% endfilter %}",
+]
+JINJA_EXPRESSIONS = [
+    "-7 // 2 % n ** 2 * 1.5e3 / 4 - 9223372036854775807 < 1 <= n and not u or none",
+    "{'a': (1,), 2: ['\\u00e9\\x41\\101' * 400]} != s[1:-1:2] not in [true]",
+    "'%s %r %d' % (s, s, n) ~ '{} {0} {a}'.format(1, a=2) ~ strftime_now('%-d %b')",
+    "raise_exception(s | safe + '<')",
+    *(f"s.{name}('a')" for name in "strip split rsplit rpartition endswith removeprefix rfind count join".split()),
+    *(f"s.{name}()" for name in "splitlines title upper lower islower isdigit".split()),
+    *(f"messages[1].{call} | list" for call in ["items()", "values()", "get('calls', 1)"]),
+    *(f"s | {name}" for name in "title indent(2) replace('',n) int float reverse length default(1,true) e".split()),
+    *(f"[n, 1.5] | {name} | string" for name in "sum min sort last first|abs|round(1) join(',') unique|list".split()),
+    "messages | tojson(indent=2, sort_keys=true, ensure_ascii=true, separators=(',', ':'))",
+    "messages | selectattr('role', 'in', s) | map(attribute='calls.0', default=1) | map('dictsort') | list",
+]
+
+
+def jinja():
+    for source in JINJA_TAGS + ["{{ " + expression + " }}" for expression in JINJA_EXPRESSIONS]:
+        yield source.encode()
+
+
 # What ONNX's own tests lack: other domains, functions, and the patterns that restoring parameters looks for.
 ONNX_HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1, "ai.onnx.ml": 3, "my": 1]>'
 ONNX_INPUTS = {
@@ -251,7 +279,7 @@ def onnx_models():
             yield model.SerializeToString()
 
 
-SEEDS = {"idx": idx, "ir": ir, "npy": npy, "onnx": onnx_models, "safetensors": safetensors_files}
+SEEDS = {"idx": idx, "ir": ir, "jinja": jinja, "npy": npy, "onnx": onnx_models, "safetensors": safetensors_files}
 
 if __name__ == "__main__":
     target, folder = sys.argv[1], Path(sys.argv[2])
