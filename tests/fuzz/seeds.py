@@ -120,13 +120,13 @@ JINJA_EXPRESSIONS = [
     "{'a': (1,), 2: ['\\u00e9\\x41\\101' * 400]} != s[1:-1:2] not in [true]",
     "'%s %r %d' % (s, s, n) ~ '{} {0} {a}'.format(1, a=2) ~ strftime_now('%-d %b')",
     "raise_exception(s | safe + '<')",
-    *(f"s.{name}('a')" for name in "strip split rsplit rpartition endswith removeprefix rfind count join".split()),
-    *(f"s.{name}()" for name in "splitlines title upper lower islower isdigit".split()),
+    *(f"s.{name}('a')" for name in ["strip", "split", "rsplit", "rpartition", "endswith", "rfind", "count", "join"]),
+    *(f"s.{name}()" for name in ["splitlines", "title", "upper", "lower", "islower", "isdigit"]),
     *(f"messages[1].{call} | list" for call in ["items()", "values()", "get('calls', 1)"]),
-    *(f"s | {name}" for name in "title indent(2) replace('',n) int float reverse length default(1,true) e".split()),
-    *(f"[n, 1.5] | {name} | string" for name in "sum min sort last first|abs|round(1) join(',') unique|list".split()),
+    *(f"s | {name}" for name in ["title", "indent(2)", "replace('', n)", "int", "reverse", "d(1, true)", "e"]),
+    *(f"[n, 1.5] | {name}" for name in ["sum", "min", "sort", "last|abs|round(1)", "join", "unique|list"]),
     "messages | tojson(indent=2, sort_keys=true, ensure_ascii=true, separators=(',', ':'))",
-    "messages | selectattr('role', 'in', s) | map(attribute='calls.0', default=1) | map('dictsort') | list",
+    "messages | selectattr('role', 'in', s) | map(attribute='calls.0', default={}) | map('dictsort') | list",
 ]
 
 

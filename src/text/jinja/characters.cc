@@ -8,6 +8,8 @@
 namespace gradloom::text::jinja {
 namespace {
 
+constexpr int32_t kFeminineOrdinal = 0xaa;
+constexpr int32_t kMasculineOrdinal = 0xba;
 constexpr int32_t kCapitalDottedI = 0x130;
 constexpr int32_t kCapitalSigma = 0x3a3;
 
@@ -110,7 +112,7 @@ bool is_printable(int32_t code) {
 bool is_letter(int32_t code) { return has_category(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LO); }
 bool is_decimal(int32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_ND; }
 bool is_lower_case(int32_t code) {
-  return utf8proc_category(code) == UTF8PROC_CATEGORY_LL || code == U'ª' || code == U'º';
+  return utf8proc_category(code) == UTF8PROC_CATEGORY_LL || code == kFeminineOrdinal || code == kMasculineOrdinal;
 }
 bool is_upper_case(int32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_LU; }
 bool is_cased(int32_t code) {

@@ -219,7 +219,7 @@ Value unique_filter(const Call& call) {
   const std::span<Entry> entries = keyed(call, case_sensitive, path);
   std::vector<Value> firsts;
   for (size_t i = 0; i < entries.size(); ++i) {
-    if (!find_key(call.space, entries.first(i), entries[i].key)) firsts.push_back(entries[i].value);
+    if (find_key(call.space, entries.first(i), entries[i].key) == nullptr) firsts.push_back(entries[i].value);
   }
   return call.space.generator(firsts);
 }

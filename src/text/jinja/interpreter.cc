@@ -113,7 +113,7 @@ class Interpreter {
 
   Jump execute(const Branches& branches) {
     for (const Branch& branch : branches) {
-      if (!branch.condition || evaluate(*branch.condition).truth()) return execute(branch.statements);
+      if (branch.condition == nullptr || evaluate(*branch.condition).truth()) return execute(branch.statements);
     }
     return Jump::kNone;
   }

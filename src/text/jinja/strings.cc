@@ -64,9 +64,9 @@ size_t find_first(Workspace& space, std::string_view text, std::string_view part
 
 size_t find_last(Workspace& space, std::string_view text, std::string_view part) {
   for (int64_t at = std::ssize(text) - std::ssize(part); at >= 0; --at) {
-    const auto differs = std::ranges::mismatch(part, text.substr(at)).in1;
-    space.spend(1 + (differs - part.begin()));
-    if (differs == part.end()) return at;
+    const int64_t matched = std::ranges::mismatch(part, text.substr(at)).in1 - part.begin();
+    space.spend(1 + matched);
+    if (matched == std::ssize(part)) return at;
   }
   return std::string_view::npos;
 }
