@@ -8,6 +8,7 @@
 #include "ir/verify.h"
 #include "ops/host.h"
 #include "ops/ops.h"
+#include "ops/quantized.h"
 #include "passes/loss_scale.h"
 #include "passes/recompute.h"
 
@@ -141,9 +142,20 @@ Compiled Compiler::plan(Graph lowered, const StateUpdates& updates, const Overla
 
 void Compiler::choose_kernels(Graph& graph) {
   // Nothing is merged after this: decompositions repeat cheap work on purpose, so that it need not be stored.
-  const KeepsComposite keeps = [&](const Graph& owner, const Node& node) { return backend_.keeps(owner, node); };
-  apply({"legalize", [&](const Graph& old) { return legalize(old, keeps); }}, graph);
+  const auto legalize_with = [&](const KeepsComposite& keeps) {
+    apply({"legalize", [&](const Graph& old) { return legalize(old, keeps); }}, graph);
+  };
+  // Quantized weights stay whole until each product has its own. Without a kernel, it then unpacks just before it runs.
+  bool is_quantized = false;
+  legalize_with([&](const Graph& owner, const Node& node) {
+    is_quantized = is_quantized || node.is(op::kDequantize);
+    return node.is(op::kDequantize) || backend_.keeps(owner, node);
+  });
   apply({"fuse-addends", "chunk-logits"}, graph);
+  if (is_quantized) {
+    apply({"fuse-dequantize"}, graph);
+    legalize_with(std::bind_front(&Backend::keeps, &backend_));
+  }
   if (precision_ != Precision::kFp32) apply({precision_ == Precision::kBf16 ? "bf16" : "fp16"}, graph);
   verify_loss_scale(graph);
 }

@@ -1,6 +1,7 @@
 #include "ops/flops.h"
 
 #include "ops/ops.h"
+#include "ops/quantized.h"
 
 namespace gradloom {
 namespace {
@@ -16,6 +17,7 @@ double multiply_adds(const Graph& graph, const Node& node) {
     const int64_t depth = operand(0).shape[operand(0).rank() - (node.attributes[attr::kTransposeA] ? 2 : 1)];
     return size(result()) * static_cast<double>(depth);
   }
+  if (node.is(op::kQuantizedMatmul)) return size(result()) * static_cast<double>(operand(0).shape[1]);
   if (node.is(op::kConv)) return convolution(result(), operand(1));
   if (node.is(op::kConvInputGrad)) return convolution(operand(0), operand(1));
   if (node.is(op::kConvWeightGrad)) return convolution(operand(1), result());

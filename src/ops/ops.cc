@@ -1,12 +1,14 @@
 #include "ops/ops.h"
 
+#include "ops/quantized.h"
+
 namespace gradloom {
 
 const std::vector<const Op*>& all_ops() {
   static const std::vector<const Op*> table = [] {
     using namespace op;
     auto ops = chain(std::vector<const Op*>(), kConstantOps, kMovementOps, kReduceOps, kIndexingOps, kMatmulOps,
-                     kWindowOps, kSoftmaxOps, kAttentionOps, kNormOps, kControlOps);
+                     kQuantizedOps, kWindowOps, kSoftmaxOps, kAttentionOps, kNormOps, kControlOps);
     for (const Op& row : elementwise_ops()) ops.push_back(&row);
     return ops;
   }();

@@ -1,6 +1,7 @@
 // Computes at compile time what depends on no input. Parameters are inputs, so nothing folds across one.
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "ops/quantized.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "reference/evaluate.h"
@@ -26,13 +27,26 @@ bool is_cheap(const Graph& graph, const Node& node) {
 // These cost nothing once fused, so their results are better not stored.
 bool is_free(const Node& node) { return node.is(op::kConstant) || node.is(op::kBroadcast); }
 
+// The quantized weights, and all that they are made from. Each program would keep its own copy of what it folded.
+Flags quantized_values(const Graph& graph) {
+  Flags is_quantized(graph.values.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (node->is(op::kDequantize)) is_quantized[node->results[0]] = true;
+    if (!is_quantized[node->results[0]]) continue;
+    for (const ValueId operand : node->is(op::kGather) ? sublist(node->operands, 0, 1) : node->operands)
+      is_quantized[operand] = true;
+  }
+  return is_quantized;
+}
+
 }  // namespace
 
 Graph fold_constants(const Graph& graph) {
+  const Flags is_quantized = quantized_values(graph);
   Flags known(graph.values.size());
   for (const Node& node : graph.nodes) {
-    const bool flag =
-        std::ranges::all_of(node.operands, [&](ValueId id) { return known[id]; }) && is_cheap(graph, node);
+    const bool flag = std::ranges::all_of(node.operands, [&](ValueId id) { return known[id]; }) &&
+                      is_cheap(graph, node) && (node.is(op::kConstant) || !is_quantized[node.results[0]]);
     for (const ValueId result : node.results) known[result] = flag;
   }
   // Only the values that the rest of the graph reads are folded.

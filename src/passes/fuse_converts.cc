@@ -8,11 +8,6 @@
 namespace gradloom {
 namespace {
 
-Value before_widening(Value x) {
-  const bool widens = x.is(ScalarOp::kConvert) && x.dtype() == DType::kF32 && is_half(x.operand(0).dtype());
-  return widens ? x.operand(0) : x;
-}
-
 // A product with one 16-bit factor rounds the other as it reads it, so a weight needs no copy.
 Values with_weight_in_place(const Node& node, Values operands) {
   for (size_t i = 2; sums_products(node) && i-- > 0;) {

@@ -2,6 +2,7 @@
 // sum of products. The last is a recurrent weight's gradient, which becomes one large product after the loop.
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "ops/quantized.h"
 #include "passes/passes.h"
 
 namespace gradloom {
@@ -67,14 +68,15 @@ class Hoister {
     if (std::ranges::count(outer_operands, Value()) == 0) {
       const Values results = outer_.copy(node, outer_operands);
       assign(outside_, node.results, results);
-      // These cost nothing inside, and would take memory outside.
-      const bool is_free = node.operands.empty() || is_view(node);
+      // These cost next to nothing inside, and would take memory outside.
+      const bool is_free = node.operands.empty() || is_view(node) || node.is(op::kDequantize);
       for (size_t i = 0; !is_free && i < results.size(); ++i) inside_[node.results[i]] = capture(results[i]);
       if (!is_free) return;
     }
     Values operands = look_up(inside_, node.operands);
     Attributes attributes = node.attributes;
-    if (node.is(op::kMatmul) && attributes[attr::kTransposeB] && outer_operands[1] && !outer_operands[0]) {
+    if (node.is(op::kMatmul) && attributes[attr::kTransposeB] && outer_operands[1] && !outer_operands[0] &&
+        !operands[1].is(op::kDequantize)) {
       operands[1] = capture(matrix_transpose(outer_operands[1]));
       attributes = attributes.with(attr::kTransposeB, false);
     }

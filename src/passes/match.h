@@ -10,6 +10,8 @@ bool only_moves(const Node& node);
 // A matrix product, or a pass of a convolution.
 bool sums_products(const Node& node);
 
+// The 16-bit floats that x is converted from, or else x.
+Value before_widening(Value x);
 Value before_reshapes(Value x);
 // Looks only through the reshapes that leave the last two axes as they are.
 Value before_batch_reshapes(Value x);

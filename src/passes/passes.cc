@@ -41,6 +41,7 @@ std::span<const Pass> all_passes() {
       {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},
       {"fuse-addends", fuse_addends},
       {"chunk-logits", chunk_logits},
+      {"fuse-dequantize", fuse_dequantize},
       {"bf16", [](const Graph& graph) { return narrow(graph, DType::kBF16); }, false},
       {"fp16", [](const Graph& graph) { return narrow(graph, DType::kF16); }, false},
       {"fuse-converts", [](const Graph& graph) { return fuse_converts(graph, [](const auto&...) { return true; }); }},

@@ -22,6 +22,7 @@ Graph recognize_composites(const Graph& graph);
 Graph sink_transposes(const Graph& graph);
 Graph fuse_addends(const Graph& graph);
 Graph chunk_logits(const Graph& graph);
+Graph fuse_dequantize(const Graph& graph);
 Graph fuse_elementwise(const Graph& graph);
 Graph join_updates(const Graph& graph);
 // For each value but views, whether it would be in memory once the graph is fused.

@@ -1,6 +1,7 @@
 // Computes in f32 all that a graph computes in 16 bits. Without loss scaling, 16-bit gradients underflow.
 #include "ir/rewrite.h"
 #include "ops/ops.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 
 namespace gradloom {
@@ -22,6 +23,9 @@ Values replay_wide(Builder& builder, const Graph& graph, const Values& inputs) {
     const DType result = widened(graph.type(node.results[0]).dtype);
     if (node.is(op::kConstant)) return {convert(builder.copy(node, {})[0], result)};
     if (node.is(elementwise_op(ScalarOp::kConvert))) return {convert(operands[0], result)};
+    // A table is often far larger than the rows that are taken from it.
+    if (node.is(op::kGather))
+      return {convert(builder.copy(node, {before_widening(operands[0]), operands[1]})[0], result)};
     Regions regions;
     for (const Region& region : node.regions) regions.push_back(wide_region(*region));
     return builder.add_multiple(*node.op, operands, node.attributes, regions);

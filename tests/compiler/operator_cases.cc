@@ -117,6 +117,25 @@ Cases matmul_and_conv_cases() {
   };
 }
 
+Cases quantized_cases() {
+  const std::string two_bits = "bits=2, levels=f32[4]{-1,0.25,0.5,2}, high_first=1";
+  return {
+      {"dequantize", {{"u8[3,4]", 0, 256}, {"T[3,2]"}}, "{bits=4, columns=7, block=[1,4], offset=8}"},
+      {"dequantize",
+       {{"u8[3,2]", 0, 256}, {"T[2,5]"}, {"u8[2,2]", 0, 256}},
+       "{columns=5, block=[2,1], " + two_bits + "}"},
+      {"dequantize", {{"i8[2,19]", -3, 3}, {"T[1,1]"}, {"T[1,1]"}}, "{bits=8, columns=19, block=[2,19]}"},
+      {"dequantize", {{"u8[0,4]"}, {"T[0,1]"}}, "{bits=4, columns=8, block=[1,8]}"},
+      {"dequantize", {{"u8[131,520]", 0, 256}, {"f32[131,33]"}}, "{bits=4, columns=1039, block=[1,32]}"},
+      {"quantized_matmul",
+       {{"T[3,7]"}, {"u8[5,4]", 0, 256}, {"T[5,2]"}, {"T[5]"}},
+       "{bits=4, columns=7, block=[1,4], offset=8, has_zeros=0, transpose_b=1}"},
+      {"quantized_matmul",
+       {{"T[2,3]"}, {"u8[3,2]", 0, 256}, {"T[2,5]"}, {"u8[2,2]", 0, 256}, {"T[2,5]"}},
+       "{columns=5, block=[2,1], has_zeros=1, transpose_b=0, " + two_bits + "}"},
+  };
+}
+
 Cases composite_cases() {
   const std::string epsilon = "{epsilon=0.1}";
   const Input q = {"T[2,3,4,5]"}, k = {"T[2,7,2,5]"}, v = {"T[2,7,2,3]"}, dy = {"T[2,3,4,3]"};
@@ -210,7 +229,7 @@ Tensors OperatorCase::inputs(const Graph& graph, std::mt19937& random) const {
 
 const Cases& operator_cases() {
   static const Cases cases = chain(elementwise_cases(), movement_cases(), reduction_cases(), matmul_and_conv_cases(),
-                                   composite_cases(), control_cases());
+                                   quantized_cases(), composite_cases(), control_cases());
   return cases;
 }
 

@@ -182,6 +182,33 @@ TEST(FuseBias, TakesOnlyARowAddedToAProductWithNoOtherUse) {
   expect_no_rewrite("fuse-addends", inputs, biased(0) + " return %y, %p");
 }
 
+const std::string kPacking = "bits=4, columns=4, block=[1,4]";
+
+TEST(FuseDequantize, GivesEachProductTheCodes) {
+  const std::string inputs = "%x: f32[2,4], %q: u8[3,2], %h: f16[3,1], %b: f32[3]";
+  const std::string weight = "%s = convert(%h) {to=f32} %w = dequantize(%q, %s) {" + kPacking + "} ";
+  expect_rewrite("fuse-dequantize", inputs,
+                 weight +
+                     "%t = transpose(%w) {permutation=[1,0]} %y = matmul(%x, %t, %b) {transpose_a=0, transpose_b=0} "
+                     "%d = matmul(%y, %w) {transpose_a=0, transpose_b=0} role=backward return %d",
+                 "%y = quantized_matmul(%x, %q, %h, %b) {has_zeros=0, transpose_b=1, " + kPacking +
+                     "} %d = quantized_matmul(%y, %q, %h) {has_zeros=0, transpose_b=0, " + kPacking +
+                     "} role=backward return %d");
+  expect_no_rewrite("fuse-dequantize", inputs, weight + "%y = matmul(%w, %x) {transpose_a=0, transpose_b=1} return %y");
+}
+
+TEST(FoldConstants, CopiesNoQuantizedWeight) {
+  expect_no_rewrite("fold-constants", kX,
+                    "%q = constant() {value=u8[2,2]{1,2,3,4}} %h = constant() {value=f16[2,1]{1,2}} "
+                    "%s = convert(%h) {to=f32} %w = dequantize(%q, %s) {" +
+                        kPacking + "} return %w");
+}
+
+TEST(Widen, ConvertsOnlyTheRowsThatAreGathered) {
+  const std::string rows = "%i = iota() {shape=[2]} %r = gather(%x, %i) {axis=0} %y = convert(%r) {to=f32} return %y";
+  expect_no_rewrite("widen", "%x: f16[9,3]", rows);
+}
+
 TEST(Fuse, GroupsAChainWithItsViewsAndItsReduction) {
   expect_rewrite("fuse", kX, kTransposed + "%e = exp(%t) %y = reduce_sum(%e) {axes=[1]} return %y, %e",
                  "%e, %y = fused(%x) graph(%x: f32[2,3]) {" + kTransposed +

@@ -3,13 +3,15 @@
 #include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/strided.h"
 #include "backends/cpu/lower/lowering.h"
+#include "ops/quantized.h"
 
 namespace gradloom::cpu {
 namespace {
 
 // Its `lower` is null if there is no kernel.
 Lowering lowering_for(const Op& op) {
-  static const std::vector<Lowering> table = chain(movement_lowerings(), product_lowerings(), composite_lowerings());
+  static const std::vector<Lowering> table =
+      chain(movement_lowerings(), product_lowerings(), composite_lowerings(), quantized_lowerings());
   if (op.kind != OpKind::kOther || &op == &op::kFused || &op == &op::kIota) return {&op, lower_fused};
   const auto row = std::ranges::find(table, is_scatter(op) ? &op::kScatter : &op, &Lowering::op);
   return row != table.end() ? *row : Lowering{&op, nullptr};
@@ -18,7 +20,9 @@ Lowering lowering_for(const Op& op) {
 class CpuBackend final : public Backend {
  public:
   bool keeps(const Graph& graph, const Node& node) const override {
-    const bool is_f32 = graph.type(node.operands[0]).dtype == DType::kF32;
+    const auto is_double = [&](ValueId operand) { return graph.type(operand).dtype == DType::kF64; };
+    const bool is_f32 = std::ranges::none_of(node.operands, is_double) &&
+                        (node.is(op::kDequantize) || graph.type(node.operands[0]).dtype == DType::kF32);
     return node.op->kind == OpKind::kElementwise || (is_f32 && lowering_for(*node.op).lower != nullptr);
   }
 

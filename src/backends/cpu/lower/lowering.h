@@ -37,6 +37,7 @@ struct Lowering {
 std::vector<Lowering> movement_lowerings();
 std::vector<Lowering> product_lowerings();
 std::vector<Lowering> composite_lowerings();
+std::vector<Lowering> quantized_lowerings();
 
 // A fused region, or any operator that one could hold.
 PreparedKernel lower_fused(const KernelSpec& n);
