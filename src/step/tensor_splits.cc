@@ -24,10 +24,10 @@ std::optional<int64_t> axis_in(const std::string& text, const std::string& name,
 Wishes wishes_of(const Network& network, const onnx::Names& splits) {
   Wishes wishes;
   for (const Weight& weight : network.weights()) {
-    const auto& [value, metadata] = network.model().graph.initializers.at(weight.name);
+    const onnx::Initializer& stored = network.model().graph.initializers.at(weight.name);
     // A scope takes in a layer's bias too, which follows its matrix.
-    if (metadata.contains(onnx::kShardAxisKey) && squeezed(value.shape()).size() > 1) {
-      wishes[weight.name] = axis_in(metadata.at(onnx::kShardAxisKey), weight.name, value.shape());
+    if (stored.metadata.contains(onnx::kShardAxisKey) && squeezed(stored.value.shape()).size() > 1) {
+      wishes[weight.name] = axis_in(stored.metadata.at(onnx::kShardAxisKey), weight.name, stored.value.shape());
     }
   }
   for (const std::string& split : splits) {

@@ -53,6 +53,7 @@ struct NodeDef {
 
   // Whether it is this operator of the standard domain.
   bool is(std::string_view standard_op) const { return domain.empty() && op_type == standard_op; }
+  bool is_microsoft(std::string_view op) const { return domain == "com.microsoft" && op_type == op; }
   // Its name, or failing that its first output's.
   const std::string& label() const;
   bool defines_any(const std::set<std::string>& names) const;
@@ -73,9 +74,16 @@ struct Port {
   Metadata metadata;
 };
 
+// The type of a tensor of int4 or uint4.
+struct Nibbles {
+  Shape shape;
+  bool is_signed = false;
+};
+
 struct Initializer {
   Tensor value;
   Metadata metadata;
+  std::optional<Nibbles> nibbles;  // if it holds those, its value is the file's bytes, with two of them in each
 };
 
 // An input that has an initializer as its default.

@@ -3,6 +3,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include "base/os/file.h"
 #include "onnx/format/model.h"
 
 namespace gradloom::onnx {
@@ -13,23 +14,47 @@ struct Source {
   pb::ModelProto proto;
 };
 
+// Where in a model's file the raw data lies that its messages were parsed without.
+struct FilePart {
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+using RawData = std::map<const pb::TensorProto*, FilePart>;
+
 // Reads the tensors of one file, wherever their bytes are.
 class TensorReader {
  public:
   explicit TensorReader(std::string model_path) : model_path_(std::move(model_path)) {}
 
-  Tensor read(const pb::TensorProto& proto);
+  // The file must outlive the reader.
+  void find_raw_data(const File& file, RawData places);
+  // From now on, maps large tensors from their files, if this graph's weights are quantized. Others are copied, since
+  // training writes to them, and they are faster in aligned, huge pages.
+  void map_if_quantized(const pb::GraphProto& graph);
+
+  // A tensor of int4 or uint4 is read as its bytes if `takes_nibbles`, and is otherwise refused.
+  Tensor read(const pb::TensorProto& proto, bool takes_nibbles = false);
   // An external tensor of any element type, as bytes.
   Tensor read_bytes(const pb::TensorProto& proto);
+  // Gives a message the raw data that it was parsed without.
+  void restore_raw_data(pb::TensorProto& proto) const;
   const Names& data_files() const { return data_files_; }
 
  private:
   Tensor read_external(const pb::TensorProto& proto, const std::optional<Type>& expected);
+  Tensor read_embedded(const FilePart& part, const Type& type) const;
+  Tensor load(const File& file, int64_t offset, const Type& type) const;
   std::string locate(const std::string& location) const;
 
   std::string model_path_;
   Names data_files_;
+  const File* file_ = nullptr;
+  RawData raw_data_;
+  bool maps_ = false;
 };
+
+// None unless it holds int4 or uint4.
+std::optional<Nibbles> nibbles_of(const pb::TensorProto& proto);
 
 inline bool is_external(const pb::TensorProto& proto) { return proto.data_location() == pb::TensorProto::EXTERNAL; }
 

@@ -4,7 +4,9 @@
 #include <fstream>
 
 #include "base/affordable.h"
+#include "base/os/system.h"
 #include "onnx/format/file.h"
+#include "onnx/format/outline.h"
 #include "onnx/format/proto.h"
 
 namespace gradloom::onnx {
@@ -153,15 +155,16 @@ GraphDef read_graph(pb::GraphProto& proto, TensorReader& tensors, bool is_top) {
   make_initializers_dense(proto, tensors, graph);
   for (pb::TensorProto& tensor : *proto.mutable_initializer()) {
     const std::string context = strf("initializer '{}'", tensor.name());
-    if (const std::optional<Unreadable> refused = refusal(tensor.data_type())) {
+    if (const std::optional<Unreadable> refused = refusal(tensor.data_type()); refused && !nibbles_of(tensor)) {
       graph.unreadable_initializers[tensor.name()] = *refused;
+      tensors.restore_raw_data(tensor);
       // Its bytes will be copied to the output, so a fault in them must show now.
       if (is_external(tensor)) with_context(context, [&] { tensors.read_bytes(tensor); });
       continue;
     }
     check(!graph.initializers.contains(tensor.name()), "the initializer '{}' is defined twice", tensor.name());
-    graph.initializers[tensor.name()] = {with_context(context, [&] { return tensors.read(tensor); }),
-                                         read_metadata(tensor.metadata_props())};
+    graph.initializers[tensor.name()] = {with_context(context, [&] { return tensors.read(tensor, true); }),
+                                         read_metadata(tensor.metadata_props()), nibbles_of(tensor)};
     if (is_top) drop_elements(tensor);  // one at a time, so that the weights are never held twice
   }
   for (const pb::ValueInfoProto& input : proto.input()) {
@@ -194,11 +197,11 @@ FunctionDef read_function(pb::FunctionProto& proto, TensorReader& tensors) {
   return function;
 }
 
-Model read_source(std::shared_ptr<Source> source, const std::string& path) {
+Model read_source(std::shared_ptr<Source> source, const std::string& path, TensorReader tensors) {
   pb::ModelProto& proto = source->proto;
   check(proto.has_graph() && proto.graph().output_size() > 0 && proto.opset_import_size() > 0,
         "it is not a whole ONNX model: it lacks a graph, its outputs or its opset; export or download it again");
-  TensorReader tensors(path);
+  tensors.map_if_quantized(proto.graph());
   Model model = {.path = path,
                  .producer = proto.producer_name(),
                  .metadata = read_metadata(proto.metadata_props()),
@@ -227,15 +230,23 @@ void parse_file(const std::string& path, const char* expected, google::protobuf:
 
 Model read_model(const std::string& path) {
   const auto source = std::make_shared<Source>();
-  parse_file(path, "an ONNX model", source->proto);
-  return with_context(path, [&] { return read_source(source, path); });
+  TensorReader tensors(path);
+  // A pipe is parsed whole, and so is a faulty file, to learn what is wrong with it.
+  std::optional<File> file;
+  if (os::file_id(path) && os::is_readable(path)) with_context(path, [&] { file.emplace(path); });
+  if (std::optional<RawData> places = file ? parse_outline(*file, source->proto) : std::nullopt) {
+    tensors.find_raw_data(*file, std::move(*places));
+  } else {
+    parse_file(path, "an ONNX model", source->proto);
+  }
+  return with_context(path, [&] { return read_source(source, path, std::move(tensors)); });
 }
 
 Model read_model(std::span<const std::byte> bytes) {
   const auto source = std::make_shared<Source>();
   check(bytes.size() <= INT_MAX && source->proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
         "the {} bytes are not an ONNX model, or it is cut short", bytes.size());
-  return read_source(source, "");
+  return read_source(source, "", TensorReader(""));
 }
 
 Metadata graph_metadata(const Model& model) {
@@ -246,7 +257,7 @@ Model parse_model(const std::string& text) {
   const auto source = std::make_shared<Source>();
   const auto status = pb::OnnxParser::Parse(source->proto, text.c_str());
   check(status.IsOK(), "{}", status.ErrorMessage());
-  return read_source(source, "");
+  return read_source(source, "", TensorReader(""));
 }
 
 }  // namespace gradloom::onnx

@@ -1,7 +1,6 @@
 #include <bit>
 #include <charconv>
 #include <filesystem>
-#include <fstream>
 
 #include "onnx/format/file.h"
 #include "onnx/format/proto.h"
@@ -12,6 +11,9 @@ namespace {
 namespace fs = std::filesystem;
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores elements little-endian");
+
+// A smaller tensor is not worth a mapping of its own.
+constexpr int64_t kLeastMappedBytes = int64_t{1} << 16;
 
 template <class Field>
 Tensor from_field(const Type& type, DType stored, const Field& field) {
@@ -59,15 +61,58 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 
 }  // namespace
 
-Tensor TensorReader::read(const pb::TensorProto& proto) {
-  const Type type = {dtype_from_code(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
-  Tensor tensor = is_external(proto)     ? read_external(proto, type)
-                  : proto.has_raw_data() ? from_bytes(proto.raw_data(), type)
-                                         : from_fields(proto, type);
+std::optional<Nibbles> nibbles_of(const pb::TensorProto& proto) {
+  if (proto.data_type() != pb::TensorProto::INT4 && proto.data_type() != pb::TensorProto::UINT4) return std::nullopt;
+  return Nibbles{{proto.dims().begin(), proto.dims().end()}, proto.data_type() == pb::TensorProto::INT4};
+}
+
+void TensorReader::find_raw_data(const File& file, RawData places) {
+  file_ = &file;
+  raw_data_ = std::move(places);
+}
+
+void TensorReader::map_if_quantized(const pb::GraphProto& graph) {
+  maps_ = std::ranges::any_of(graph.initializer(), [&](const pb::TensorProto& tensor) {
+    const bool is_large =
+        is_external(tensor) || (raw_data_.contains(&tensor) && raw_data_.at(&tensor).bytes >= kLeastMappedBytes);
+    const int type = tensor.data_type();
+    return is_large && (type == pb::TensorProto::UINT8 || type == pb::TensorProto::INT8 || nibbles_of(tensor));
+  });
+}
+
+Tensor TensorReader::read(const pb::TensorProto& proto, bool takes_nibbles) {
+  const Shape shape = {proto.dims().begin(), proto.dims().end()};
+  const Type type = takes_nibbles && nibbles_of(proto) ? Type{DType::kU8, {ceil_div(element_count(shape), 2)}}
+                                                       : Type{dtype_from_code(proto.data_type()), shape};
+  Tensor tensor = is_external(proto)           ? read_external(proto, type)
+                  : raw_data_.contains(&proto) ? read_embedded(raw_data_.at(&proto), type)
+                  : proto.has_raw_data()       ? from_bytes(proto.raw_data(), type)
+                                               : from_fields(proto, type);
   // Any byte but 0 is true in a file, and only 1 is in memory.
   if (type.dtype == DType::kBool) {
     convert_elements(DType::kU8, tensor.data(), DType::kBool, tensor.data(), tensor.size());
   }
+  return tensor;
+}
+
+void TensorReader::restore_raw_data(pb::TensorProto& proto) const {
+  if (!raw_data_.contains(&proto)) return;
+  const auto [offset, bytes] = raw_data_.at(&proto);
+  proto.mutable_raw_data()->resize(bytes);
+  file_->read(offset, bytes, proto.mutable_raw_data()->data());
+}
+
+Tensor TensorReader::read_embedded(const FilePart& part, const Type& type) const {
+  check_bytes(part.bytes, type);
+  return load(*file_, part.offset, type);
+}
+
+// Protobuf aligns nothing, so floats inside a model's file often have to be copied.
+Tensor TensorReader::load(const File& file, int64_t offset, const Type& type) const {
+  if (maps_ && type.bytes() >= kLeastMappedBytes && offset % size_of(type.dtype) == 0)
+    return {type.dtype, type.shape, file.map(offset, type.bytes())};
+  Tensor tensor = uninitialized(type);
+  file.read(offset, type.bytes(), tensor.data());
   return tensor;
 }
 
@@ -107,16 +152,13 @@ Tensor TensorReader::read_external(const pb::TensorProto& proto, const std::opti
   if (expected && length) check_bytes(*length, *expected);
   const std::string path = locate(location);
   if (!has(data_files_, path)) data_files_.push_back(path);
-  std::ifstream file(path, std::ios::binary | std::ios::ate);
-  const int64_t size = file.tellg();
-  check(file.good(), "cannot read {}", path);
+  const File file = with_context(strf("cannot read {}", path), [&] { return File(path); });
+  const int64_t size = file.size();
   const Type type = expected.value_or(Type{DType::kU8, {length.value_or(std::max<int64_t>(size - offset, 0))}});
   check(offset <= size && type.bytes() <= size - offset,
         "its {} bytes at offset {} lie past the end of {}, which has {}; is that file cut short?", type.bytes(), offset,
         path, size);
-  Tensor tensor = uninitialized(type);
-  check(file.seekg(offset).read(tensor.data<char>(), type.bytes()).good(), "cannot read {}", path);
-  return tensor;
+  return load(file, offset, type);
 }
 
 void drop_elements(pb::TensorProto& proto) {

@@ -139,7 +139,7 @@ class Updater {
 
   void set(pb::TensorProto& proto, const Tensor& value) {
     drop_elements(proto);
-    store_type(value, proto);
+    if (!nibbles_of(proto)) store_type(value, proto);
     elements_[&proto] = value;
   }
 

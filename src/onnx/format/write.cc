@@ -191,7 +191,8 @@ void write_model(const Model& model, const std::string& path, const std::functio
       data.add(*tensor, [value = found->second] { return value; });
       elements.erase(found);
     } else if (!top_level.contains(tensor)) {
-      store_tensor(found->second, *tensor);
+      tensor->clear_data_location();
+      tensor->set_raw_data(found->second.data<char>(), found->second.bytes());
       elements.erase(found);
     }
   }
