@@ -106,7 +106,8 @@ std::string types_section() {
     }
   }
   return "## Element types\n\n" + paragraph(strf("Supported: {}.", join(supported))) +
-         paragraph(strf("Refused where an output or the loss depends on them: {}.", join(refused)));
+         paragraph(strf("Refused where an output or the loss depends on them: {}.", join(refused))) +
+         paragraph("DequantizeLinear and GatherBlockQuantized do read initializers of UINT4 and INT4.");
 }
 
 std::string value_of(const Limit& limit) {

@@ -6,6 +6,7 @@
 #include "dataset/dataset_access.h"
 #include "files/model_access.h"
 #include "onnx/edit/default_inputs.h"
+#include "onnx/edit/dynamic_int8.h"
 #include "onnx/edit/reinitialize.h"
 #include "onnx/evidence/classifier.h"
 #include "onnx/evidence/gradient_paths.h"
@@ -153,6 +154,7 @@ void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circ
 void Network::bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances) {
   model_ = restored_;
   adaptation_.apply(model_);
+  if (is_training_) onnx::multiply_in_floats(model_, true);
   if (is_training_ && !precedent_) {
     detached_ = onnx::restore_gradient_paths(model_, stop_gradient_, *inquiry_);
     onnx::restore_recorded_dropouts(model_);

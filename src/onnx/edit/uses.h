@@ -12,6 +12,8 @@ struct Use {
 
   // Whether the node is one of these standard operators.
   bool is(std::initializer_list<std::string_view> operators) const { return is_any(*node, operators); }
+  // Whether the node multiplies its first input by a matrix of packed codes, which is its second.
+  bool is_packed_product() const { return node->is_microsoft("MatMulNBits") || node->is_microsoft("MatMulBnb4"); }
   bool is_statistic() const { return node->is("BatchNormalization") && input >= 3; }
   // Whether the input configures the node, or loses its fraction there.
   bool is_setting() const;

@@ -10,7 +10,7 @@ constexpr int kLongestSpread = 8;
 
 bool is_product(const Use& use) {
   return use.is({"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose", "DeformConv", "MatMulInteger", "ConvInteger"}) ||
-         use.node->op_type == "FusedMatMul";
+         use.node->op_type == "FusedMatMul" || use.is_packed_product();
 }
 
 bool is_norm(const Use& use) { return use.node->op_type.ends_with("Normalization"); }
@@ -106,6 +106,7 @@ Role Roles::of_use(const Use& use, const Tensor& value) const {
   if (takes_weights(use) && !(is_vector(value) && uses_.leads_to(use, {"Sin", "Cos"}, 2))) {
     const bool is_bias = use.is({"Conv", "ConvTranspose", "Gemm"}) ? use.input == 2
                          : use.is({"LSTM", "GRU", "RNN"})          ? use.input >= 3
+                         : use.is_packed_product()                 ? use.input == 5
                                                                    : !is_product(use) && is_vector(value);
     return is_bias ? Role{kLayerVector, "a bias of " + op} : Role{kLayerWeight, "a weight of " + op};
   }
@@ -174,6 +175,7 @@ bool Roles::fits_as_bias(const Use& product, const Tensor& value) const {
   if (product.is({"Einsum"})) return value.size() > 1;
   const bool has_bias = product.is({"Conv", "ConvTranspose", "Gemm"}) && !input_of(*product.node, 2).empty();
   if (has_bias || !is_vector(value) || value.shape().empty()) return false;
+  if (product.is_packed_product()) return value.size() == attribute_or<int64_t>(*product.node, "N", 0);
   const std::string weight = uses_.stored(product);
   if (weight.empty()) return value.size() > 1;
   const Shape& shape = model_.graph.initializers.at(weight).value.shape();

@@ -39,6 +39,10 @@ class Context {
   const Items& items() const { return inputs_; }
   const Item& item(size_t input) const;
   const Values& sequence(size_t input) const;
+  // Null unless the input is an initializer of int4 or uint4.
+  const Initializer* nibbles(size_t input) const {
+    return has(input) ? scope_.find_nibbles(node_.inputs[input]) : nullptr;
+  }
 
   bool wants(size_t output) const { return output < node_.outputs.size() && !node_.outputs[output].empty(); }
   int64_t output_count() const { return std::ssize(node_.outputs); }

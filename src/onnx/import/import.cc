@@ -5,6 +5,7 @@
 #include "base/affordable.h"
 #include "onnx/import/custom.h"
 #include "onnx/import/operators.h"
+#include "onnx/import/operators/packed_weights.h"
 #include "ops/constant.h"
 #include "ops/control.h"
 
@@ -55,10 +56,14 @@ Items expand_node(Scope& scope, const NodeDef& node) {
   const auto custom = customs.find(function_key(node.domain, node.op_type, ""));
   check(known != nullptr || function != functions.end() || custom != customs.end(), "the operator is not supported");
   check(scope.opsets.contains(node.domain), "the model does not say which version of its domain it uses");
-  if (function == functions.end() && custom == customs.end()) check_version(node.domain, scope.opsets.at(node.domain));
+  const bool is_builtin = function == functions.end() && custom == customs.end();
+  if (is_builtin) check_version(node.domain, scope.opsets.at(node.domain));
 
   Items inputs;
-  for (const std::string& name : node.inputs) inputs.push_back(scope.find(name));
+  for (const std::string& name : node.inputs) {
+    const Initializer* nibbles = is_builtin && reads_nibbles(node) ? scope.find_nibbles(name) : nullptr;
+    inputs.push_back(nibbles != nullptr ? unpack_nibbles(scope.frame.builder(), *nibbles) : scope.find(name));
+  }
   if (std::ranges::any_of(inputs, is_blocked)) throw Blocked();
   Context context(scope, node, std::move(inputs));
   Items outputs = custom != customs.end()
@@ -116,7 +121,12 @@ Item Scope::find(const std::string& name) {
   if (name.empty()) return {};
   if (const auto known = items.find(name); known != items.end()) return known->second;
   if (graph.initializers.contains(name)) {
-    return items[name] = constant(frame.builder(), graph.initializers.at(name).value);
+    const Initializer& stored = graph.initializers.at(name);
+    if (stored.nibbles) {
+      fail("'{}': the element type {} is not supported, but in DequantizeLinear and GatherBlockQuantized", name,
+           stored.nibbles->is_signed ? "int4" : "uint4");
+    }
+    return items[name] = constant(frame.builder(), stored.value);
   }
   if (graph.unreadable_initializers.contains(name)) {
     fail("'{}': {}", name, graph.unreadable_initializers.at(name).reason);
@@ -125,6 +135,13 @@ Item Scope::find(const std::string& name) {
   Item item = outer->find(name);
   for (Value& value : item.values) value = frame.capture(value);
   return items[name] = item;
+}
+
+const Initializer* Scope::find_nibbles(const std::string& name) const {
+  if (name.empty() || items.contains(name)) return nullptr;
+  const auto found = graph.initializers.find(name);
+  if (found != graph.initializers.end()) return found->second.nibbles ? &found->second : nullptr;
+  return outer != nullptr ? outer->find_nibbles(name) : nullptr;
 }
 
 Items Scope::run(const Names& outputs) {

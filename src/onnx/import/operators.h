@@ -63,6 +63,8 @@ Operators matmul_operators();
 
 Operators norm_operators();
 
+Operators packed_weights_operators();
+
 Operators packing_operators();
 
 Operators pad_operators();

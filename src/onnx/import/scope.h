@@ -86,6 +86,8 @@ struct Scope {
   Items run(const Names& outputs);
   // What a name stands for, in this scope's frame.
   Item find(const std::string& name);
+  // The initializer of int4 or uint4 that a name stands for, which `find` refuses. Null if it is anything else.
+  const Initializer* find_nibbles(const std::string& name) const;
 };
 
 // Thrown to abandon a node whose subgraph has a blocker, which is recorded already.

@@ -1,6 +1,7 @@
 // Operators that read or write at indices. The indices stay data, and one out of range fails the run.
 #include "onnx/format/torch_call.h"
 #include "onnx/import/operators/expansion.h"
+#include "onnx/import/operators/packed_weights.h"
 
 namespace gradloom::onnx {
 namespace {
@@ -12,6 +13,7 @@ Value merge_leading(Value x, int64_t count) {
 
 Results gather_slices(Context& n) {
   const int64_t axis = n.axis(n[0].rank(), 0);
+  if (const Value rows = axis == 0 ? gather_packed_rows(n[0], n[1]) : Value()) return rows;
   const Value slices = gather(n[0], n[1], axis);
   const std::optional<int64_t> padding = padding_index(n.node());
   if (!padding || axis != 0 || n[0].rank() != 2) return slices;

@@ -4,6 +4,7 @@
 
 #include "onnx/import/operators/expansion.h"
 #include "onnx/import/operators/levels.h"
+#include "onnx/import/operators/packed_weights.h"
 #include "onnx/import/operators/window_attributes.h"
 
 namespace gradloom::onnx {
@@ -93,6 +94,7 @@ Results quantize_linear(Context& n) {
 
 Results dequantize_linear(Context& n) {
   const DType dtype = dtype_attribute(n, "output_dtype", n[1].dtype());
+  if (const Value matrix = dequantize_stored_matrix(n)) return convert(matrix, dtype);
   const Value x = centred(n[0], setting_of(n, 2), DType::kF32);
   return convert(x * convert(setting_of(n, 1), DType::kF32), dtype);
 }
@@ -148,19 +150,20 @@ Results qlinear_conv(Context& n) {
   return move_axis(requantize(n, sums, per_tensor(n[1], sums), per_axis(n[4], sums, -1)), -1, 1);
 }
 
-constexpr std::string_view kLimits = "levels of fewer than 8 bits, and 8-bit floats";
-
 }  // namespace
 
 Operators quantization_operators() {
   return {
       {"ConvInteger", [](Context& n) -> Results { return move_axis(as_integers(exact_conv(n, 2, 1, 3)), -1, 1); }},
-      {"DequantizeLinear", dequantize_linear, {1, 2}, kLimits},
+      {"DequantizeLinear",
+       dequantize_linear,
+       {1, 2},
+       "levels of 2 bits, those of 4 that are no initializer, and 8-bit floats"},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"MatMulInteger", [](Context& n) -> Results { return as_integers(exact_matmul(n, 2, 1, 3)); }},
       {"QLinearConv", qlinear_conv, {1, 4, 6}},
       {"QLinearMatMul", qlinear_matmul, {1, 4, 6}, "8-bit floats"},
-      {"QuantizeLinear", quantize_linear, {1, 2}, kLimits},
+      {"QuantizeLinear", quantize_linear, {1, 2}, "levels of fewer than 8 bits, and 8-bit floats"},
   };
 }
 
