@@ -2,6 +2,7 @@
 
 #include "gradloom/adapter.h"
 
+#include "dataset/dataset_access.h"
 #include "files/model_access.h"
 #include "gradloom/files.h"
 #include "network/network.h"
@@ -34,12 +35,13 @@ void Model::save_adapter(const std::string& path) const {
 void check_adapter_names(const std::string& path, const Model& model, const Dataset& data,
                          const TrainOptions& options) {
   if (path.empty() || is_one_file(path)) return;
-  check_objective(options.objective);
+  const Objective objective = with_implied_loss(options.objective, data);
+  check_objective(objective);
   RunOptions quiet = options.run;
   quiet.notify = {};
   quiet.dump_folder.clear();
   Workspace workspace(quiet, Workspace::Purpose::kPlanning);
-  const Network network(ModelAccess::of(model), options.objective, options.tuning, data, quiet, workspace,
+  const Network network(ModelAccess::of(model), objective, options.tuning, data, quiet, workspace,
                         {.lists_questions = true});
   named_for_peft(path, network.adaptation().arrays(network.restored()), network.restored());
 }

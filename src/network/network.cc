@@ -167,7 +167,8 @@ void Network::bind(const Objective& objective, const Dataset& data, const Circum
   can_pack_.reset();
   model_ = restored_;
   adaptation_.apply(model_);
-  if (is_training_) onnx::multiply_in_floats(model_, true);
+  // The range that activations are rounded to is the batch's, so padding and packing would change a text's result.
+  if (is_training_ || texts_) onnx::multiply_in_floats(model_, !texts_);
   if (is_training_ && !precedent_) {
     detached_ = onnx::restore_gradient_paths(model_, stop_gradient_, *inquiry_);
     onnx::restore_recorded_dropouts(model_);

@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "files/model_access.h"
 #include "gradloom/text.h"
+#include "onnx/edit/dynamic_int8.h"
 #include "onnx/evidence/restore.h"
 #include "text/samples/chat.h"
 
@@ -54,6 +55,7 @@ onnx::Model runnable(const onnx::Model& file, const Arrays& adapter) {
     adaptation.add_lora(model, tuning, 0);
     adaptation.apply(model);
   }
+  onnx::multiply_in_floats(model, false);
   return model;
 }
 
