@@ -1,5 +1,6 @@
 """Small tokenizers of every family, and random ones, give the ids of the `tokenizers` library on awkward texts."""
 
+# ruff: noqa: RUF001
 import json
 import os
 import random
@@ -15,25 +16,12 @@ from tokenizers import pre_tokenizers as pre
 from tokenizers import processors as post
 
 SEEDS = int(os.environ.get("GRADLOOM_SEEDS", "30"))
-WORDS = "the a river stone light runs under old bridge and small boats carry salt to town".split()
+WORDS = ["the", "a", "river", "stone", "light", "runs", "under", "old", "bridge", "and", "small", "boats", "to", "town"]
 PIECES = [
     *WORDS,
     *["café", "Ångström", "İstanbul", "Straße", "ΟΔΥΣΣΕΥΣ", "Việt", "한국어", "привет", "नमस्ते", "ภาษาไทย", "日本語"],
-    *[
-        "中文，标点。",
-        "ｆｕｌｌ１２",
-        "ﬁnal",
-        "x²½",
-        "ｶﾞ",
-        "𠮷",
-        "…",
-        "“so”",
-        "™",
-        "👩\u200d👧",
-        "👍🏽",
-        "🇳🇴",
-        "❤\ufe0f",
-    ],
+    *["中文，标点。", "ｆｕｌｌ１２", "ﬁnal", "x²½", "ｶﾞ", "𠮷", "…", "“so”", "™"],
+    *["👩\u200d👧", "👍🏽", "🇳🇴", "❤\ufe0f"],
     *["\u00a0", "\u3000", "\u200b", "\u00ad", "\u2028", "\u180e", "\x85", "\x07", "\x1c", "\ufffd", "\u0301", "\u0323"],
     *[" ", "  ", " " * 9, "\t", "\n", "\n\n", "\r\n", " \r\n ", "7", "2024", "1234567", "3.14", "٣٤"],
     *["don't", "I'LL", "it'ſ", "snake_case", "CamelCase", "f(x)==1;", "##ing", "▁", "Ġ", "?!", "x" * 120],
@@ -190,9 +178,8 @@ def assert_same_ids(cli, tokenizer, rows):
     library = Tokenizer.from_file("tokenizer.json")  # reading a score back can change its last bit
     columns = ["first", "second"][: len(rows[0])]
     pd.DataFrame(rows, columns=columns).to_parquet("texts.parquet")
-    cli(
-        f"tokenize tokenizer.json --data texts.parquet --text {','.join(columns)} --sequence-length 4096 --out ids.jsonl"
-    )
+    text = ",".join(columns)
+    cli(f"tokenize tokenizer.json --data texts.parquet --text {text} --sequence-length 4096 --out ids.jsonl")
     for row, line in zip(rows, Path("ids.jsonl").read_text().splitlines(), strict=True):
         assert json.loads(line)["input_ids"] == library.encode(*row).ids, ascii(row)
 

@@ -67,6 +67,12 @@ TEST(Bpe, MergesByRankAndThenFromTheLeft) {
   }
 }
 
+TEST(Bpe, MergesAnywhereInALongWord) {
+  const Tokenizer tokenizer = tokenizer_of(model_of({"a", "é", "aé"}, R"("merges": ["a é"])"));
+  // A character that has no token is dropped, so its neighbours meet.
+  for (const char* pair : {"aé", "axé"}) EXPECT_EQ(tokenizer.encode(join(Texts(99, pair), "")).ids, TokenIds(99, 2));
+}
+
 TEST(Bpe, TakesAWholeWordOnlyIfItIgnoresMerges) {
   const Texts tokens = {"a", "aa"};
   EXPECT_THAT(tokenizer_of(model_of(tokens, R"("merges": [])")).encode("aa").ids, ElementsAre(0, 0));

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <memory_resource>
 #include <queue>
+#include <variant>
 
 #include "text/tokenizer/model.h"
 #include "text/tokenizer/pair_map.h"
@@ -42,13 +43,9 @@ class Bpe {
     if (prefers_whole_words_) {
       if (const auto id = vocabulary_.id_of(word.text)) return add_token(out, *id, word, 0, word.text.size());
     }
-    std::array<std::byte, 4096> room;  // so that an ordinary word allocates nothing
-    std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
-    Symbols symbols(&memory);
-    spell(word.text, symbols);
-    merge(symbols);
-    for (const Symbol& symbol : symbols) {
-      if (symbol.id != kMergedAway) add_token(out, symbol.id, word, symbol.span.begin, symbol.span.end);
+    for (size_t begin = 0, end = 0; begin < word.text.size(); begin = end) {
+      end = next_seam(word.text, begin);
+      add_tokens(word.part(begin, end), out);
     }
   }
 
@@ -91,6 +88,37 @@ class Bpe {
       const auto [left, right] = sides_of(merge);
       joined.assign(left).append(right.substr(std::min(prefix_.size(), right.size())));
       merges_.find_or_add(id_of(left), id_of(right)) = {rank++, id_of(joined)};
+      if (left.empty() || right.empty()) continue;
+      joins_.find_or_add(character_at(left, previous_character(left, left.size())), character_at(right, 0));
+    }
+  }
+
+  bool has_affixes() const { return !prefix_.empty() || !suffix_.empty(); }
+
+  std::optional<TokenId> id_of_character(char32_t c) const {
+    return c < kTabledCharacters ? character_ids_[c] : vocabulary_.id_of(utf8_of(c));
+  }
+
+  // To Llama 2 and its like a whole text is one word. Nothing merges across two characters that no merge joins, so the
+  // word is taken in parts that end at such places, which keeps the queue of merges short.
+  size_t next_seam(std::string_view word, size_t begin) const {
+    constexpr size_t kShortestPart = 24;
+    for (size_t at = begin + kShortestPart; at < word.size() && !has_affixes(); ++at) {
+      if (is_continuation(word[at])) continue;
+      const char32_t before = character_at(word, previous_character(word, at)), after = character_at(word, at);
+      if (joins_.find(before, after) == nullptr && id_of_character(before) && id_of_character(after)) return at;
+    }
+    return word.size();
+  }
+
+  void add_tokens(const Piece& part, Encoding& out) const {
+    std::array<std::byte, 4096> room;  // so that an ordinary word allocates nothing
+    std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+    Symbols symbols(&memory);
+    spell(part.text, symbols);
+    merge(symbols);
+    for (const Symbol& symbol : symbols) {
+      if (symbol.id != kMergedAway) add_token(out, symbol.id, part, symbol.span.begin, symbol.span.end);
     }
   }
 
@@ -106,14 +134,13 @@ class Bpe {
       if (unknown) add(vocabulary_.id_for_unknown(*unknown_), *unknown);
       unknown.reset();
     };
-    const bool has_affixes = !prefix_.empty() || !suffix_.empty();
     std::string affixed;
     for_each_character(word, [&](char32_t c, size_t begin, size_t end) {
       std::string_view token = word.substr(begin, end - begin);
-      if (has_affixes) {
+      if (has_affixes()) {
         token = affixed.assign(begin > 0 ? prefix_ : "").append(token).append(end == word.size() ? suffix_ : "");
       }
-      if (const auto id = !has_affixes && c < kTabledCharacters ? character_ids_[c] : vocabulary_.id_of(token)) {
+      if (const auto id = has_affixes() ? vocabulary_.id_of(token) : id_of_character(c)) {
         add_unknown();
         add(*id, {begin, end});
       } else if (falls_back_on_bytes_ && vocabulary_.can_spell(token)) {
@@ -167,6 +194,7 @@ class Bpe {
   std::optional<std::string> unknown_;
   std::vector<std::optional<TokenId>> character_ids_;
   PairMap<Merge> merges_;
+  PairMap<std::monostate> joins_;  // the pairs of characters that meet in some merge
 };
 
 }  // namespace

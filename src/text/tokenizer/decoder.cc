@@ -90,7 +90,8 @@ Decoder::Step word_piece_decoder(const Json& step) {
   return [tidyings, prefix = text_field(step, "prefix")](Tokens& tokens, size_t limit) {
     for (size_t i = 0; i < tokens.size(); ++i) {
       std::string& token = tokens[i];
-      if (i > 0) token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
+      const bool continues = token.starts_with(prefix);
+      if (i > 0) token.replace(0, continues ? prefix.size() : 0, continues ? "" : " ");
       for (const auto& [untidy, tidy] : tidyings) replace_in(token, untidy, tidy, limit);
     }
   };

@@ -124,7 +124,7 @@ class Translator {
   // By a script's bare name, PCRE2 also means the punctuation that the script shares with others.
   std::string property(bool is_negated) {
     check(take("{"), "a property must be named in braces");
-    is_negated ^= take("^");
+    if (take("^")) is_negated = !is_negated;
     const std::string name = take_until('}');
     return strf("\\{}{{{}{}}}", is_negated ? 'P' : 'p', is_script_(name) ? "sc=" : "", name);
   }
