@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/dequantize.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -20,6 +22,8 @@ using Words = hn::RebindToUnsigned<Floats>;
 template <class Byte>
 struct ByteDecoder {
   static constexpr int kBits = 8;
+
+  explicit ByteDecoder(const QuantizedFormat& /*format*/) {}
 
   HWY_INLINE Vec levels(const std::uint8_t* bytes) const {
     const auto codes = hn::LoadU(hn::Rebind<Byte, Floats>(), reinterpret_cast<const Byte*>(bytes));
@@ -86,7 +90,14 @@ HWY_INLINE Vec load_levels(const Decoder& decoder, const std::uint8_t* row, Part
 
 template <class Decoder>
 HWY_INLINE Vec load_levels(const Decoder& decoder, const std::uint8_t* row, WholeVector at) {
-  return decoder.levels(row + static_cast<std::uint64_t>(at.begin) * Decoder::kBits / 8);
+  return decoder.levels(row + static_cast<std::uint64_t>(at.begin) / (8 / Decoder::kBits));
+}
+
+constexpr int64_t kRowsAhead = 16;
+
+HWY_INLINE void prefetch_bytes(const void* first, int64_t bytes) {
+  constexpr int64_t kLineBytes = 64;
+  for (int64_t i = 0; i < bytes + kLineBytes - 1; i += kLineBytes) hwy::Prefetch(static_cast<const char*>(first) + i);
 }
 
 // The scales and the zeros, as f32, of the blocks that one row of a tile crosses.
@@ -110,6 +121,10 @@ class BlockRow {
     for (int64_t i = 0; i < count_; ++i) zero_buffer_[i] = decoder.level(codes, first_ + i);
   }
 
+  HWY_INLINE void prefetch(int64_t block_row) const {
+    prefetch_bytes((matrix_.scales + (block_row * stride_ + first_)).as<void>(), count_ * matrix_.scales.width());
+  }
+
   const float* scales() const { return scales_; }
   const float* zeros() const { return zeros_; }
 
@@ -121,61 +136,88 @@ class BlockRow {
   std::array<float, QuantizedTile::kMaxColumns> scale_buffer_, zero_buffer_;
 };
 
-// Calls `decode(codes, scales, zeros, to)` for each row of a tile.
-template <class Decoder, class Decode>
-HWY_INLINE void for_each_row(const Decoder& decoder, const QuantizedMatrix& matrix, const QuantizedTile& tile,
-                             float* to, int64_t stride, const Decode& decode) {
-  const int64_t block_rows = matrix.format.block_rows, row_bytes = matrix.format.row_bytes;
-  const std::uint8_t* codes = matrix.codes + tile.row * row_bytes + tile.column * Decoder::kBits / 8;
-  BlockRow blocks(matrix, tile);
-  for (int64_t i = 0, block = tile.row / block_rows; i < tile.rows; ++block) {
-    blocks.load(decoder, block);
-    for (const int64_t end = std::min(tile.rows, (block + 1) * block_rows - tile.row); i < end; ++i) {
-      decode(codes + i * row_bytes, blocks.scales(), blocks.zeros(), to + i * stride);
-    }
+// One row of a tile. Its first block begins `lead` columns before it.
+struct Row {
+  const std::uint8_t* codes;
+  const float* scales;
+  const float* zeros;
+  float* to;
+  int64_t columns, width, lead;
+};
+
+template <class Decoder, class At>
+HWY_INLINE void decode_vector(const Decoder& decoder, const Row& row, At at, Vec zero, Vec scale) {
+  at.store(hn::Mul(hn::Sub(load_levels(decoder, row.codes, at), zero), scale), row.to);
+}
+
+// Each column has a scale of its own.
+template <class Decoder>
+HWY_INLINE void decode_by_columns(const Decoder& decoder, const Row& row) {
+  for_each_vector(row.columns,
+                  [&](auto at) HWY_ATTR { decode_vector(decoder, row, at, at.load(row.zeros), at.load(row.scales)); });
+}
+
+// Each vector lies in one block.
+template <class Decoder>
+HWY_INLINE void decode_by_blocks(const Decoder& decoder, const Row& row) {
+  int64_t j = 0, block = 0;
+  // The usual block is so short that a loop over its vectors would cost more than they do.
+  constexpr int64_t kUsual = 32;
+  for (; row.width == kUsual && row.lead == 0 && j + kUsual <= row.columns; j += kUsual, ++block) {
+    const Vec zero = splat(row.zeros[block]), scale = splat(row.scales[block]);
+    for (int64_t v = 0; v < kUsual; v += kLanes) decode_vector(decoder, row, WholeVector{j + v}, zero, scale);
+  }
+  for (; j < row.columns; ++block) {
+    const Vec zero = splat(row.zeros[block]), scale = splat(row.scales[block]);
+    const int64_t end = std::min(row.columns, (block + 1) * row.width - row.lead);
+    for (; j + kLanes <= end; j += kLanes) decode_vector(decoder, row, WholeVector{j}, zero, scale);
+    if (j < end) return decode_vector(decoder, row, PartialVector{j, static_cast<size_t>(end - j)}, zero, scale);
   }
 }
 
 template <class Decoder>
-HWY_NOINLINE void decode_tile(const Decoder decoder, const QuantizedMatrix& matrix, const QuantizedTile& tile,
-                              float* first, int64_t stride) {
+HWY_INLINE void decode_one_by_one(const Decoder& decoder, const Row& row) {
+  for (int64_t j = 0, block = 0; j < row.columns; ++block) {
+    for (const int64_t end = std::min(row.columns, (block + 1) * row.width - row.lead); j < end; ++j)
+      row.to[j] = (decoder.level(row.codes, j) - row.zeros[block]) * row.scales[block];
+  }
+}
+
+// The decoder and the sizes are local, or else every store would force them to be loaded again.
+template <class Decoder>
+HWY_NOINLINE HWY_FLATTEN void decode_tile(const QuantizedMatrix& matrix, const QuantizedTile& tile, float* to,
+                                          int64_t stride) {
+  const Decoder decoder(matrix.format);
+  const int64_t block_rows = matrix.format.block_rows, row_bytes = matrix.format.row_bytes;
   const int64_t columns = tile.columns, width = matrix.format.block_columns, lead = tile.column % width;
-  const auto each_row = [&](const auto& decode)
-                            HWY_ATTR { for_each_row(decoder, matrix, tile, first, stride, decode); };
+  const std::uint8_t* codes = matrix.codes + tile.row * row_bytes + tile.column * Decoder::kBits / 8;
   constexpr bool kFillsBytes = kLanes * Decoder::kBits >= 8;
-  if (kFillsBytes && width == 1) {
-    each_row([&](const std::uint8_t* codes, const float* scales, const float* zeros, float* to) HWY_ATTR {
-      for_each_vector(columns, [&](auto at) HWY_ATTR {
-        at.store(hn::Mul(hn::Sub(load_levels(decoder, codes, at), at.load(zeros)), at.load(scales)), to);
-      });
-    });
-  } else if (kFillsBytes && (width % kLanes == 0 || lead + columns <= width)) {  // each vector lies in one block
-    each_row([&](const std::uint8_t* codes, const float* scales, const float* zeros, float* to) HWY_ATTR {
-      int64_t block = 0, end = width - lead;
-      for_each_vector(columns, [&](auto at) HWY_ATTR {
-        if (at.begin == end) {
-          ++block;
-          end += width;
-        }
-        at.store(hn::Mul(hn::Sub(load_levels(decoder, codes, at), splat(zeros[block])), splat(scales[block])), to);
-      });
-    });
-  } else {
-    each_row([&](const std::uint8_t* codes, const float* scales, const float* zeros, float* to) HWY_ATTR {
-      for (int64_t j = 0, block = 0; j < columns; ++block) {
-        for (const int64_t end = std::min(columns, (block + 1) * width - lead); j < end; ++j)
-          to[j] = (decoder.level(codes, j) - zeros[block]) * scales[block];
+  // The processor's own prefetcher follows a few long rows, but not many short ones.
+  const bool looks_ahead = tile.rows > kRowsAhead;
+  BlockRow blocks(matrix, tile);
+  for (int64_t i = 0, block = tile.row / block_rows; i < tile.rows; ++block) {
+    if (looks_ahead) blocks.prefetch(block + kRowsAhead);
+    blocks.load(decoder, block);
+    for (const int64_t end = std::min(tile.rows, (block + 1) * block_rows - tile.row); i < end; ++i) {
+      if (looks_ahead) prefetch_bytes(codes + (i + kRowsAhead) * row_bytes, columns * Decoder::kBits / 8);
+      const Row row = {codes + i * row_bytes, blocks.scales(), blocks.zeros(), to + i * stride, columns, width, lead};
+      if (kFillsBytes && width == 1) {
+        decode_by_columns(decoder, row);
+      } else if (kFillsBytes && (width % kLanes == 0 || lead + columns <= width)) {
+        decode_by_blocks(decoder, row);
+      } else {
+        decode_one_by_one(decoder, row);
       }
-    });
+    }
   }
 }
 
 void decode_any_tile(const QuantizedMatrix& matrix, const QuantizedTile& tile, float* to, int64_t stride) {
   const QuantizedFormat& format = matrix.format;
-  if (format.bits == 2) return decode_tile(TableDecoder<2>(format), matrix, tile, to, stride);
-  if (format.bits == 4) return decode_tile(TableDecoder<4>(format), matrix, tile, to, stride);
-  if (format.is_signed) return decode_tile(ByteDecoder<std::int8_t>(), matrix, tile, to, stride);
-  decode_tile(ByteDecoder<std::uint8_t>(), matrix, tile, to, stride);
+  if (format.bits == 2) return decode_tile<TableDecoder<2>>(matrix, tile, to, stride);
+  if (format.bits == 4) return decode_tile<TableDecoder<4>>(matrix, tile, to, stride);
+  if (format.is_signed) return decode_tile<ByteDecoder<std::int8_t>>(matrix, tile, to, stride);
+  decode_tile<ByteDecoder<std::uint8_t>>(matrix, tile, to, stride);
 }
 
 }  // namespace

@@ -8,7 +8,8 @@
 namespace gradloom::cpu {
 namespace {
 
-constexpr int64_t kTileGrain = QuantizedTile::kColumnGrain;
+// A whole number of the usual blocks of codes.
+constexpr int64_t kTermGrain = 2 * QuantizedTile::kColumnGrain;
 // A whole number of gemm's register tiles, on every instruction set.
 constexpr int64_t kPanelGrain = 64;
 // A tile and gemm's packed copy of it fit the L2 cache together.
@@ -68,7 +69,7 @@ void QuantizedMatmul::choose_tiles() {
   const bool is_thin = shape_.m <= kFewRows;
   const int64_t longest = is_thin ? QuantizedTile::kMaxColumns : kTileSide;
   tile_n_ = is_thin && shape_.transpose_b ? kThinTileRows : even(piece_n_, longest, kPanelGrain);
-  tile_k_ = is_thin && !shape_.transpose_b ? kThinTileRows : even(shape_.k, longest, kTileGrain);
+  tile_k_ = is_thin && !shape_.transpose_b ? kThinTileRows : even(shape_.k, longest, kTermGrain);
 }
 
 void QuantizedMatmul::multiply_panel(const Gemm& panel, const QuantizedMatrix& b, int64_t column,
