@@ -114,6 +114,7 @@ HWY_INLINE auto compute(At at, const A& a, const B& b, const C& c) {
   if constexpr (kOp == kGeluTanh) return hn::Mul(a(at), gelu_tanh_gate(a(at)));
   if constexpr (kOp == kNeg) return hn::Neg(a(at));
   if constexpr (kOp == kAbs) return hn::Abs(a(at));
+  if constexpr (kOp == kRound) return hn::CopySign(hn::Round(a(at)), a(at));  // SSE2 would turn -0 into 0
   if constexpr (kOp == kRelu) return hn::IfThenZeroElse(hn::Le(a(at), splat(0)), a(at));
   if constexpr (kOp == kAdd) return hn::Add(a(at), b(at));
   if constexpr (kOp == kSub) return hn::Sub(a(at), b(at));
@@ -237,6 +238,7 @@ ScalarLoop find_loop(ScalarOp op, DType operand, DType result, unsigned uniform)
     case kGeluTanhGrad: return float_loop<kGeluTanhGrad>;
     case kNeg: return float_loop<kNeg>;
     case kAbs: return float_loop<kAbs>;
+    case kRound: return float_loop<kRound>;
     case kRelu: return float_loop<kRelu>;
     case kAdd: return variant<kAdd, 1, 2>(uniform);
     case kSub: return variant<kSub, 1, 2>(uniform);
