@@ -29,6 +29,7 @@ void read_totals(const BatchPart& part, StepGraph& step, Forward& forward) {
 void add_to(StepGraph& step, const StateKey& key, Value term) { step.write(key, step.read(key, term.type()) + term); }
 
 void add_to_totals(StepGraph& step, const Forward& forward, const Values& outputs) {
+  const Builder::Scope scope(step.builder(), {.role = Role::kLoss});
   for (const auto& [key, output] : forward.totals) add_to(step, key, outputs[output]);
 }
 

@@ -32,6 +32,7 @@ class Network::Tracer {
     if (first_sample) first_sample_ = add_input("", first_sample);
     const onnx::Imported imported = with_context(network_.model_.label(), [&] { return import(first_sample_); });
     for (size_t i = 0; i < imported.outputs.size(); ++i) tensors_[request_.outputs[i]] = imported.outputs[i];
+    import_references();
     add_losses();
     if (forward_.losses.empty()) outputs_ = imported.outputs;
     for (const Weight& weight : network_.weights_) {
@@ -251,9 +252,9 @@ class Network::Tracer {
     }
   }
 
-  // The same tensor, from the weights as the run began. Those that do not train are shared.
-  Value import_reference(const std::string& tensor) {
-    const Builder::Scope scope(builder_, {});
+  // The same tensors, from the weights as the run began. Those that do not train are shared.
+  void import_references() {
+    if (of_text_.empty() || std::ranges::count(network_.losses_, "dpo", &Loss::kind) == 0) return;
     const onnx::ImportRequest own = request_;
     for (const Weight& weight : network_.weights_) {
       if (!can_change(weight)) continue;
@@ -261,11 +262,10 @@ class Network::Tracer {
       const Value stored = add_input("", step_.read(key, network_.workspace_.whole_type(key)));
       request_.values[weight.name] = convert(stored, own.values.at(weight.name).dtype());
     }
-    request_.outputs = {tensor};
     request_.dropout = request_.batch_norm = onnx::Form::kInference;
-    const Value reference = import(first_sample_).outputs[0];
+    const Values outputs = import(first_sample_).outputs;
+    for (size_t i = 0; i < outputs.size(); ++i) references_[own.outputs[i]] = outputs[i];
     request_ = own;
-    return reference;
   }
 
   Value total_of(Value term) {
@@ -276,7 +276,7 @@ class Network::Tracer {
 
   LossTerms add_ranking(const Loss& loss) {
     RankedPart part = {.output = tensors_.at(loss.output),
-                       .reference = loss.kind == "dpo" ? import_reference(loss.output) : Value(),
+                       .reference = loss.kind == "dpo" ? references_.at(loss.output) : Value(),
                        .target = arrays_.at(loss.target),
                        .slots = of_text_[of_text_.size() - 2],
                        .members = of_text_.back(),
@@ -318,6 +318,7 @@ class Network::Tracer {
   Values of_text_;  // the arrays that a TextPart has after the ports
   std::vector<std::pair<StateKey, Value>> terms_of_totals_;
   std::map<std::string, Value> tensors_;
+  std::map<std::string, Value> references_;
   Values outputs_;
   Forward forward_;
 };

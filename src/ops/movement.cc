@@ -288,7 +288,10 @@ Value pad(Value x, int64_t axis, int64_t before, int64_t after, double fill) {
 Value concat(const Values& parts, int64_t axis) {
   check(!parts.empty(), "there is nothing to concatenate");
   if (parts.size() == 1) return parts[0];
-  return parts[0].builder().add(op::kConcat, parts, {{attr::kAxis, from_start(parts[0], axis)}});
+  const Value whole = parts[0].builder().add(op::kConcat, parts, {{attr::kAxis, from_start(parts[0], axis)}});
+  // The others are then empty, as a cache is before its first token.
+  const auto alone = std::ranges::find(parts, whole.type(), &Value::type);
+  return alone != parts.end() ? *alone : whole;
 }
 
 }  // namespace gradloom

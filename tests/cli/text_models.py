@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 WORDS = ["the", "river", "stone", "light", "runs", "under", "old", "bridge", "and", "boats", "carry", "salt", "é", "雨"]
 SPECIALS = ["<bos>", "<eos>", "<turn>", "<done>"]
 BOS, EOS, TURN, DONE = range(4)
-VOCABULARY, WIDTH = 300, 16
+VOCABULARY, WIDTH = 320, 16
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<done>\n{% endfor %}"
     "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"

@@ -14,8 +14,9 @@ constexpr int64_t kBytesAtATime = 1 << 20;
 constexpr size_t kRowsAtATime = 512;
 
 // Whether the lines that the row spans would be rows of the table if quotes meant nothing. Prose may look like a row
-// of words by chance, so then every line must.
+// of words by chance, so then every line must. With one column, any line would.
 bool may_hide_rows(const CsvRow& row, char separator) {
+  if (row.cells.size() == 1) return false;
   const bool has_numbers = std::ranges::any_of(row.cells, is_number);
   int64_t alike = 0;
   int64_t others = 0;
