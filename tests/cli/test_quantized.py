@@ -154,6 +154,18 @@ def test_other_ways_to_run_give_the_same_losses(cli, options, tolerance):
     assert cli.train(f"{BOTH} {options}").losses == approx(plain, rel=tolerance)
 
 
+def test_a_memory_budget_computes_quantized_products_again(cli):
+    nodes, k, n, stored = n_bits(n=64)
+    layers = [nodes.replace("h =", f"p{i} =").replace("(x,", f"(t{i},") + f"  t{i + 1} = Tanh(p{i})" for i in range(12)]
+    write_layer(cli, f"t0 = Identity(x)  {'  '.join(layers)}  h = Identity(t12)", k, n, stored)
+    options = f"{LORA} --lora-target first --micro-batches 1"
+    memory = json.loads(cli(f"plan model.onnx --data data.npz {options} --json").stdout)["memory"]
+    losses = cli.train(f"{options} --memory-budget {memory['total'] - memory['arena'] // 8} --dump passes").losses
+    graphs = "".join(path.read_text() for path in Path("passes").glob("*-recompute.ir"))
+    assert any("quantized_matmul" in line and "role=recompute" in line for line in graphs.splitlines())
+    assert losses == cli.train(options).losses
+
+
 def test_a_written_step_unpacks_the_weights_itself(cli):
     u = write_layer(cli, *LAYERS["packed zero points"])
     cli(f"plan model.onnx --data data.npz {LORA} --emit step.onnx")

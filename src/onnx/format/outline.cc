@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include <climits>
+#include <utility>
 
 namespace gradloom::onnx {
 namespace {
@@ -35,7 +36,7 @@ bool parse_all_but(int field, Encoded bytes, google::protobuf::MessageLite& mess
     const std::uint32_t tag = input.ReadTag();
     const int length = tag == 0 ? -1 : read_field_length(input, tag % 8);
     if (length < 0 || !input.Skip(length)) return false;
-    if (tag != static_cast<std::uint32_t>(8 * field + kDelimited)) continue;
+    if (std::cmp_not_equal(tag, 8 * field + kDelimited)) continue;
     if (!merge_until(start) || !take(bytes.subspan(input.CurrentPosition() - length, length))) return false;
     merged = input.CurrentPosition();
   }
