@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from pytest import approx
+from test_cuda import install
 
 HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 LORA = "--loss mse --lora 2 --optimizer sgd --lr 0.2 --steps 4 --batch-size 16"
@@ -164,6 +165,14 @@ def test_a_memory_budget_computes_quantized_products_again(cli):
     graphs = "".join(path.read_text() for path in Path("passes").glob("*-recompute.ir"))
     assert any("quantized_matmul" in line and "role=recompute" in line for line in graphs.splitlines())
     assert losses == cli.train(options).losses
+
+
+def test_without_the_kernel_each_product_unpacks_for_itself(cli):
+    write_layer(cli, *bnb4(1))
+    losses = cli.train(BOTH).losses
+    found = install(cli, "tests/gradloom-cuda.so").train(f"{BOTH} --device cuda --dump passes")
+    assert found.losses == approx(losses, rel=1e-5)
+    assert (count_kernels("quantized_matmul"), count_kernels("gather")) == (0, 2)  # of the levels
 
 
 def test_a_written_step_unpacks_the_weights_itself(cli):
