@@ -12,3 +12,5 @@ dependencies:
   - jaxlib=*=*cpu*
   - optax
   - time
+  - pip
+  - pip: [peft==0.22.0, sentence-transformers==6.3.0]

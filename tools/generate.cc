@@ -16,7 +16,7 @@ constexpr std::string_view kEnd = "End of the generated part.";
 
 std::string path_of(const char* file) { return strf("{}/{}", GRADLOOM_ROOT, file); }
 
-void update(const Generated& part, bool only_checks) {
+void update(const GeneratedPart& part, bool only_checks) {
   const std::string old = contents_of(part.file);
   const size_t begin = old.find(kBegin);
   const size_t end = old.find(kEnd, begin);
@@ -47,7 +47,7 @@ int main(int count, char** arguments) {
     return 2;
   }
   try {
-    for (const Generated& part : chain(option_pages(), std::vector{operators_page()})) update(part, only_checks);
+    for (const GeneratedPart& part : chain(option_pages(), std::vector{operators_page()})) update(part, only_checks);
     return 0;
   } catch (const std::exception& error) {
     std::cerr << error.what() << "\n";

@@ -6,13 +6,13 @@
 namespace gradloom {
 
 // The part of a file that lies between the comments that mark it as generated.
-struct Generated {
+struct GeneratedPart {
   const char* file;
   std::string text;
 };
 
-Generated operators_page();
-std::vector<Generated> option_pages();
+GeneratedPart operators_page();
+std::vector<GeneratedPart> option_pages();
 
 // Of a file of the project's.
 std::string contents_of(const char* file);

@@ -133,6 +133,6 @@ std::string limits_section() {
 }  // namespace
 }  // namespace gradloom::onnx
 
-gradloom::Generated gradloom::operators_page() {
+gradloom::GeneratedPart gradloom::operators_page() {
   return {"docs/operators.md", "\n" + onnx::operator_sections() + onnx::types_section() + onnx::limits_section()};
 }

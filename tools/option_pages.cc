@@ -125,7 +125,7 @@ std::string type_hints() {
 
 }  // namespace
 
-std::vector<Generated> option_pages() {
+std::vector<GeneratedPart> option_pages() {
   return {{"docs/options.md", reference_page()}, {"python/gradloom/_options.py", type_hints()}};
 }
 

@@ -40,6 +40,7 @@ requirements:
     - libprotobuf
     - libtiff >=4.5
     - libutf8proc
+    - pcre2
     - libwebp-base
     - libzip
     - mpich

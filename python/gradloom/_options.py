@@ -24,6 +24,8 @@ class Loss(TypedDict, total=False):
     scores: Literal["logits", "probabilities"]
     padding_mask: str
     shift_labels: bool
+    beta: float
+    scale: float
 
 
 class Group(TypedDict, total=False):
@@ -61,6 +63,9 @@ class DataOptions(TypedDict, total=False):
     crop_scale: float
     random_flip: bool
     flip: bool
+    tokenizer: Path
+    text: str | Sequence[str]
+    pooling: Literal["mean", "first"]
     sequence_length: int
     token_type: Literal["uint8", "uint16", "uint32", "int16", "int32", "int64"]
     checkpoint: Path
@@ -89,6 +94,24 @@ class RunOptions(TypedDict, total=False):
     tf32: bool
     precision: Literal["fp32", "bf16", "fp16"]
     memory_budget: int | str
+    dump: Path
+    disable_pass: str | Sequence[str]
+
+
+class GenerateOptions(TypedDict, total=False):
+    adapter: Mapping[str, Any] | Path
+    seed: int
+    tokenizer: Path
+    chat: bool
+    system: str
+    max_tokens: int
+    temperature: float
+    top_k: int
+    top_p: float
+    device: str
+    threads: int
+    tf32: bool
+    precision: Literal["fp32", "bf16", "fp16"]
     dump: Path
     disable_pass: str | Sequence[str]
 

@@ -4,8 +4,10 @@
 #include <filesystem>
 
 #include "base/os/atomic_file.h"
+#include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/verify.h"
+#include "ops/constant.h"
 #include "ops/host.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
@@ -21,6 +23,23 @@ constexpr int kPackingAttempts = 4;
 bool verifies() {
   static const bool is_set = std::getenv("GRADLOOM_VERIFY") != nullptr;
   return is_set;
+}
+
+// Quantized weights are constants, and as text they would fill a disk.
+std::string dump_of(const Graph& graph) {
+  constexpr int64_t kMostElements = 1 << 22;
+  constexpr int64_t kLargeElements = 1 << 10;
+  const auto elements = [&](const Node& node) {
+    return node.is(op::kConstant) ? graph.type(node.results[0]).size() : 0;
+  };
+  int64_t total = 0;
+  for (const Node& node : graph.nodes) total += elements(node);
+  if (total <= kMostElements) return to_text(graph);
+  const Graph outline = rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {
+    return elements(node) > kLargeElements ? Values{full(builder, graph.type(node.results[0]), 0)}
+                                           : builder.copy(node, operands);
+  });
+  return to_text(outline) + "# Zeros stand for the large constants.\n";
 }
 
 void add_host_ops(const Graph& graph, std::vector<const Op*>& operators) {
@@ -178,7 +197,7 @@ void Compiler::inspect(std::string_view stage, const Graph& graph) {
   if (!dump_folder_.empty()) {
     try {
       AtomicFile file(strf("{}/{:03}-{}.ir", dump_folder_, dumps_++, stage));
-      file.write(to_text(graph));
+      file.write(dump_of(graph));
       file.commit();
     } catch (const Error& error) {
       if (!report_dump_) throw;

@@ -78,7 +78,7 @@ std::vector<LayerWeight> choose_lora_targets(const onnx::Model& model, const Tun
         "the adapter has no factors for this model's layers, such as '{}'; give the model that it was trained on",
         weights.empty() ? "NAME.lora_A.weight" : onnx::factor_name(weights[0], 'A'));
   check(any(chosen),
-        "--lora finds no weight to adapt; it needs a MatMul, a Gemm or an ungrouped Conv, or a dynamically quantized "
+        "--lora finds no weight to adapt; it needs a MatMul, a Gemm or an ungrouped Conv, or a quantized "
         "form of one, that neither --freeze nor --trainable matches");
   return flagged(weights, chosen);
 }

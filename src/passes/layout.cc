@@ -74,7 +74,11 @@ Value sink(const Node& node, const NodeSlots& slots, const Values& operands, Val
 
 Graph sink_transposes(const Graph& graph) {
   return rewrite(graph, [&](Builder& builder, const Node& node, const Values& operands) {
-    const auto transposed = std::ranges::find_if(operands, [](Value x) { return x.is(op::kTranspose); });
+    // A small table that is only repeated, as rotary angles are, does not decide the layout of what it meets.
+    const auto is_repeated = [](Value x) { return (x.is(op::kTranspose) ? x.operand(0) : x).is(op::kBroadcast); };
+    const bool are_repeated = std::ranges::all_of(operands, is_repeated);
+    const auto transposed = std::ranges::find_if(
+        operands, [&](Value x) { return x.is(op::kTranspose) && (are_repeated || !is_repeated(x)); });
     const Value sunk =
         transposed == operands.end() ? Value() : sink(node, slots_in(graph, node), operands, *transposed);
     return sunk ? Values{sunk} : builder.copy(node, operands);

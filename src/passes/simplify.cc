@@ -72,6 +72,21 @@ Value simplify_matmul(const Node& node, Values operands) {
   return attributes == node.attributes ? Value() : operands[0].builder().add(op::kMatmul, operands, attributes);
 }
 
+// Exporters repeat each head of the keys and values for its run of queries, which attention does without a copy.
+Value simplify_attention(const Node& node, Values operands) {
+  for (const size_t i : {1, 2}) {
+    const Value x = operands[i];
+    const Value repeated = x.is(op::kReshape) ? x.operand(0) : x;
+    if (!repeated.is(op::kBroadcast) || repeated.attributes()[attr::kAxes].size() != 1) return {};
+    const int64_t axis = repeated.attributes()[attr::kAxes][0];
+    const int64_t run = repeated.dim(axis);
+    if (run < 2 || x.dim(2) % run != 0 || element_count(repeated.shape(), axis + 1, repeated.rank()) != x.dim(3))
+      return {};
+    operands[i] = reshape(repeated.operand(0), {x.dim(0), x.dim(1), x.dim(2) / run, x.dim(3)});
+  }
+  return operands[1].dim(2) == operands[2].dim(2) ? operands[0].builder().copy(node, operands)[0] : Value();
+}
+
 // The powers that PyTorch also computes without pow.
 Value simplify_pow(Value x, double exponent) {
   if (exponent == 1) return x;
@@ -142,6 +157,7 @@ Value simplify_node(const Node& node, const Values& operands, const Type& result
   if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes[attr::kAxes]);
   if (node.is(op::kSlice)) return simplify_slice(operands[0], attributes);
   if (node.is(op::kMatmul)) return simplify_matmul(node, operands);
+  if (node.is(op::kAttention)) return simplify_attention(node, operands);
   if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size()) {
     return reshape(operands[0], result.shape);
   }

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import text_models
 from conftest import PROGRAM
 
 ROOT = Path(__file__).parents[2]
@@ -79,6 +80,11 @@ def wording(line):
 def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     subprocess.run([sys.executable, ROOT / "examples/make_samples.py", folder], check=True)
+    # These stand in for the models that the guides download.
+    text_models.write_model(folder / "smollm2/onnx/model_q4.onnx", cache=True)
+    text_models.write_model(folder / "minilm/onnx/model.onnx", causal=False, head=False)
+    for name in ("smollm2", "minilm"):
+        text_models.write_tokenizer(folder / name)
     return folder
 
 

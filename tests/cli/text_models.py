@@ -70,9 +70,12 @@ def write_model(path="model.onnx", *, causal=True, head=True, cache=False, posit
         tokens = Gather(embedding, input_ids)
         places = Gather(placing, {"position_ids" if cache and positions else "own"})
         x = Add(tokens, places)
-        q1 = MatMul(x, wq)  q2 = Reshape(q1, heads)  queries = Transpose<perm=[0,2,1,3]>(q2)
-        k1 = MatMul(x, wk)  k2 = Reshape(k1, heads)  keys = Transpose<perm=[0,2,1,3]>(k2)
-        v1 = MatMul(x, wv)  v2 = Reshape(v1, heads)  values = Transpose<perm=[0,2,1,3]>(v2)
+        ["/q_proj/MatMul"] q1 = MatMul(x, wq)
+        q2 = Reshape(q1, heads)  queries = Transpose<perm=[0,2,1,3]>(q2)
+        ["/k_proj/MatMul"] k1 = MatMul(x, wk)
+        k2 = Reshape(k1, heads)  keys = Transpose<perm=[0,2,1,3]>(k2)
+        ["/v_proj/MatMul"] v1 = MatMul(x, wv)
+        v2 = Reshape(v1, heads)  values = Transpose<perm=[0,2,1,3]>(v2)
         {joined.format("key")}  {joined.format("value")}
         turned = Transpose<perm=[0,1,3,2]>(present_key)  scores = MatMul(queries, turned)
         column = Unsqueeze(own, last)  is_earlier = LessOrEqual(all, column)
@@ -80,7 +83,7 @@ def write_model(path="model.onnx", *, causal=True, head=True, cache=False, posit
         is_seen = {"And(is_key, is_earlier)" if causal else "Identity(is_key)"}
         bias = Where(is_seen, nothing, lowest)  biased = Add(scores, bias)  shares = Softmax(biased)
         o1 = MatMul(shares, present_value)  o2 = Transpose<perm=[0,2,1,3]>(o1)  o3 = Reshape(o2, merged)
-        o4 = MatMul(o3, wo)  h = Add(x, o4)
+        ["/o_proj/MatMul"] o4 = MatMul(o3, wo)  h = Add(x, o4)
         {mixing or "mixed = Identity(h)"}
         last_hidden_state = LayerNormalization(mixed, gain)
         {"logits = MatMul(last_hidden_state, scoring)" * head}

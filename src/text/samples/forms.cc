@@ -79,7 +79,8 @@ class RowEncoder {
   Sequence completed(const std::string& prompt, const std::string& completion) const {
     const Encoding encoding = language_.begin(prompt + completion);
     Sequence sequence = {encoding.ids};
-    for (const Interval span : encoding.spans) sequence.marks.push_back(prompt.empty() || span.end > std::ssize(prompt) ? 1 : 0);
+    for (const Interval span : encoding.spans)
+      sequence.marks.push_back(prompt.empty() || span.end > std::ssize(prompt) ? 1 : 0);
     if (sequence.ids.size() < 2 || sequence.ids.back() != language_.end_token() || sequence.marks.back() == 0) {
       sequence.ids.push_back(language_.end_token());
       sequence.marks.push_back(1);
