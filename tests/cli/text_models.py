@@ -81,6 +81,7 @@ def write_model(path="model.onnx", *, causal=True, head=True, cache=False, posit
         column = Unsqueeze(own, last)  is_earlier = LessOrEqual(all, column)
         is_real = Cast<to=9>(attention_mask)  is_key = Unsqueeze(is_real, middle)
         is_seen = {"And(is_key, is_earlier)" if causal else "Identity(is_key)"}
+        nothing = Constant<value=float {{0}}>()  lowest = Constant<value=float {{-3e38}}>()
         bias = Where(is_seen, nothing, lowest)  biased = Add(scores, bias)  shares = Softmax(biased)
         o1 = MatMul(shares, present_value)  o2 = Transpose<perm=[0,2,1,3]>(o1)  o3 = Reshape(o2, merged)
         ["/o_proj/MatMul"] o4 = MatMul(o3, wo)  h = Add(x, o4)
@@ -95,7 +96,6 @@ def write_model(path="model.onnx", *, causal=True, head=True, cache=False, posit
     )
     tensors = {name: draw.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()}
     tensors |= {"zero": 0, "one": 1, "last": [1], "middle": [1, 2], "heads": [0, 0, 2, 8], "merged": [0, 0, WIDTH]}
-    tensors |= {"nothing": np.float32(0), "lowest": np.finfo(np.float32).min}
     model.graph.initializer.extend(numpy_helper.from_array(np.array(value), name) for name, value in tensors.items())
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)
