@@ -33,7 +33,7 @@ class Network::Tracer {
     const onnx::Imported imported = with_context(network_.model_.label(), [&] { return import(first_sample_); });
     for (size_t i = 0; i < imported.outputs.size(); ++i) tensors_[request_.outputs[i]] = imported.outputs[i];
     import_references();
-    add_losses();
+    add_losses(forms.is_averaged);
     if (forward_.losses.empty()) outputs_ = imported.outputs;
     for (const Weight& weight : network_.weights_) {
       if (!imported.statistics.contains(weight.name)) continue;
@@ -286,7 +286,7 @@ class Network::Tracer {
     return add_ranking_loss(loss, part);
   }
 
-  void add_losses() {
+  void add_losses(bool is_evaluation) {
     const Builder::Scope scope(builder_, {.role = Role::kLoss, .source = "loss"});
     LossContext context = {samples_, network_.top_k_, request_.dropout == onnx::Form::kInference && !is_part()};
     for (size_t i = 0; i < network_.losses_.size(); ++i) {
@@ -295,6 +295,8 @@ class Network::Tracer {
       const LossTerms terms = with_context(strf("the loss on '{}'", loss.output), [&] {
         if (ranks_sequences(loss) && !of_text_.empty()) return add_ranking(loss);
         Value target = needs_target(loss) ? arrays_.at(loss.target) : Value();
+        if (is_evaluation && step_.longest_packed() > 0)
+          return measure_in_chunks(loss, tensors_.at(loss.output), target, context);
         const Value mask = positions.padding.mask.empty() ? Value() : arrays_.at(positions.padding.mask);
         std::tie(target, context.counted) = positions.apply(loss, target, mask);
         return add_loss(loss, tensors_.at(loss.output), target, context);

@@ -74,4 +74,23 @@ Values import_packed(const onnx::Model& model, const onnx::ImportRequest& reques
   return outputs;
 }
 
+LossTerms measure_in_chunks(const Loss& loss, Value logits, Value target, const LossContext& context) {
+  constexpr int64_t kChunkTokens = 128;
+  const int64_t tokens = target.dim(1);
+  const int64_t chunks = ceil_div(tokens, kChunkTokens);
+  LossTerms sum;
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
+    const Interval own = Interval::share(tokens, chunk, chunks);
+    const Value indices = constant(logits.builder(), from_ints({DType::kI64, {own.size()}}, iota(own.begin, own.end)));
+    const Value part = take_positions(logits, 1, indices, is_in_head);
+    const LossTerms terms = add_loss(loss, part, slice(target, 1, own.begin, own.end), context);
+    for (const auto term : {&LossTerms::total, &LossTerms::count, &LossTerms::correct, &LossTerms::predictions,
+                            &LossTerms::among_top, &LossTerms::surprise}) {
+      sum.*term = sum.*term ? sum.*term + terms.*term : terms.*term;
+    }
+    sum.classes = terms.classes;
+  }
+  return sum;
+}
+
 }  // namespace gradloom

@@ -4,6 +4,7 @@
 #include "compile/compiler.h"
 #include "dataset/texts.h"
 #include "onnx/import/import.h"
+#include "training/loss.h"
 
 namespace gradloom {
 
@@ -18,5 +19,9 @@ struct PackedRows {
 // running each sequence alone.
 Values import_packed(const onnx::Model& model, const onnx::ImportRequest& request, const Texts& texts,
                      const PackedRows& packing, Compiler& compiler);
+
+// As add_loss for such an output, on some tokens at a time. It is for evaluation, whose metrics would otherwise need
+// all the logits at once. For training, the pass `chunk-logits` does that.
+LossTerms measure_in_chunks(const Loss& loss, Value logits, Value target, const LossContext& context);
 
 }  // namespace gradloom

@@ -28,7 +28,18 @@ bool sums_rows(const Node& node, const Flags& is_inside) {
   return is_inside[node.operands[1]] || node.attributes[attr::kTransposeA];
 }
 
+bool is_one_number(const Graph& graph, ValueId value) {
+  const Node* node = graph.producer(value);
+  return node != nullptr && node->is(op::kBroadcast) && graph.type(node->operands[0]).size() == 1;
+}
+
+// Whether its result is the logits or their gradient in another form, as where a model scales or caps them.
+bool keeps_form(const Node& node) { return node.is(op::kReshape) || node.op->kind == OpKind::kElementwise; }
+
 bool can_chunk(const Graph& graph, const Node& node, const Flags& is_inside, const Type& logits) {
+  if (node.op->kind == OpKind::kElementwise) {
+    return std::ranges::all_of(node.operands, [&](ValueId id) { return is_inside[id] || is_one_number(graph, id); });
+  }
   const Flags inside = look_up(is_inside, node.operands);
   if (std::ranges::count(inside, true) != 1) return false;
   const Type& read = graph.type(flagged(node.operands, inside)[0]);
@@ -42,7 +53,10 @@ bool can_chunk(const Graph& graph, const Node& node, const Flags& is_inside, con
 
 std::optional<Head> find_head(const Graph& graph, const Node& loss) {
   const Node* projection = graph.producer(loss.operands[0]);
-  while (projection != nullptr && projection->is(op::kReshape)) projection = graph.producer(projection->operands[0]);
+  while (projection != nullptr && keeps_form(*projection)) {
+    const ValueIds& operands = projection->operands;
+    projection = graph.producer(is_one_number(graph, operands[0]) ? operands.back() : operands[0]);
+  }
   if (projection == nullptr || !projection->is(op::kMatmul) || projection->attributes[attr::kTransposeA]) return {};
   const Type& logits = graph.type(projection->results[0]);
   if (logits != graph.type(loss.operands[0]) || logits.size() == 0) return {};
@@ -58,7 +72,7 @@ std::optional<Head> find_head(const Graph& graph, const Node& loss) {
     const bool comes_after = any(look_up(is_after, node.operands));
     const bool is_member = any(look_up(head.is_inside, node.operands));
     if (is_member && (comes_after || !can_chunk(graph, node, head.is_inside, logits))) return {};
-    const bool stays_inside = is_member && (node.is(op::kReshape) || node.is(op::kCrossEntropyGrad));
+    const bool stays_inside = is_member && (keeps_form(node) || node.is(op::kCrossEntropyGrad));
     for (const ValueId result : node.results)
       (stays_inside ? head.is_inside : is_after)[result] = is_member || comes_after;
     if (!is_member) continue;
@@ -114,6 +128,13 @@ class Chunker {
       if (!head_.is_inside[node.operands[operand]]) operands[operand] = slice(operands[operand], axis, begin, end);
     };
     if (node.is(op::kReshape)) return operands[0];
+    if (node.op->kind == OpKind::kElementwise) {
+      const Shape shape = flagged(operands, look_up(head_.is_inside, node.operands))[0].shape();
+      for (size_t i = 0; i < operands.size(); ++i) {
+        if (!head_.is_inside[node.operands[i]]) operands[i] = broadcast_to(reshape(operands[i].operand(0), {}), shape);
+      }
+      return builder_.copy(node, operands)[0];
+    }
     if (node.is(op::kReduceSum)) return sum ? sum + reduce_sum(operands[0], {0}) : reduce_sum(operands[0], {0});
     if (!node.is(op::kMatmul)) {
       for (size_t i = 0; i < operands.size(); ++i) cut(i, 0);

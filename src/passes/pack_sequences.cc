@@ -187,4 +187,8 @@ Value take_positions(Value x, int64_t axis, Value indices, const std::function<b
   return PositionTaker(indices, may_repeat).take(x, axis);
 }
 
+bool is_in_head(const Node& node) {
+  return !node.is(op::kAttention) && !node.is(op::kLayerNorm) && !node.is(op::kRmsNorm);
+}
+
 }  // namespace gradloom

@@ -25,4 +25,7 @@ Graph pack_sequences(const Graph& graph, int64_t tokens, int64_t rows);
 // `may_repeat` allows, only those positions are computed.
 Value take_positions(Value x, int64_t axis, Value indices, const std::function<bool(const Node&)>& may_repeat);
 
+// Seen from a language model's logits, its head ends at the last norm.
+bool is_in_head(const Node& node);
+
 }  // namespace gradloom

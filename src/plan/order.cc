@@ -41,9 +41,15 @@ std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>&
   const auto producer = [&](ValueId value) { return graph.values[views[value].root].producer; };
   const auto is_work = [&](int node) { return node != Graph::kNoProducer && needs_kernel(graph.nodes[node], views); };
   std::vector<int> overwriter(graph.values.size(), Graph::kNoProducer);
+  // A product that adds to a gradient's sum ends its operands' lives, just as an update does.
+  std::vector<bool> sums_gradient(graph.nodes.size());
   for (const StateUpdate& update : updates) {
-    overwriter[graph.inputs[update.input]] = producer(graph.outputs[update.output]);
+    const int writer = overwriter[graph.inputs[update.input]] = producer(graph.outputs[update.output]);
+    if (is_work(writer)) sums_gradient[writer] = graph.nodes[writer].origin.role == Role::kBackward;
   }
+  const auto is_urgent = [&](int node) {
+    return graph.nodes[node].origin.role == Role::kOptimize || sums_gradient[node];
+  };
 
   std::vector<Waits> waits(graph.nodes.size());
   for (int node = 0; node < std::ssize(waits); ++node) {
@@ -62,7 +68,6 @@ std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>&
 
   for (int node = static_cast<int>(waits.size()); node-- > 0;) {
     const std::vector<int>& consumers = waits[node].consumers;
-    const auto is_urgent = [&](int consumer) { return graph.nodes[consumer].origin.role == Role::kOptimize; };
     waits[node].turn = node;
     if (consumers.empty() || std::ranges::any_of(consumers, is_urgent) || !grows(graph, views, graph.nodes[node])) {
       continue;
@@ -74,7 +79,7 @@ std::vector<const Node*> order_work(const Graph& graph, const std::vector<View>&
   // A node that waits only for readers goes when nothing else can: one of them needs its result.
   enum Urgency : std::uint8_t { kAtOnce, kInTurn, kLastResort };
   const auto entry = [&](int node) {
-    const Urgency urgency = graph.nodes[node].origin.role == Role::kOptimize ? kAtOnce : kInTurn;
+    const Urgency urgency = is_urgent(node) ? kAtOnce : kInTurn;
     return std::tuple(phases[node], waits[node].for_readers > 0 ? kLastResort : urgency, waits[node].turn, node);
   };
   std::set<std::tuple<int, Urgency, int, int>> ready;

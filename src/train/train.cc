@@ -139,6 +139,7 @@ class TrainingLoop {
     rank_.join_flags(is_saved);
     TrainResult result = {*ending, done_, best_ ? best_->finish(done_) : std::nullopt, is_saved[0] != 0};
     collect_weights(network_, workspace_, rank_);
+    workspace_.release_arena();  // writing the model reads weights that training may not have touched
     return result;
   }
 

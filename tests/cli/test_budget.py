@@ -130,3 +130,14 @@ def test_a_refusal_says_what_fills_the_least_budget(cli):
 def test_a_budget_must_be_a_size(cli, size):
     chain(cli, 1)
     cli.fails(f"plan model.onnx --memory-budget='{size}'", "budget", status=2)
+
+
+def test_micro_batches_add_each_gradient_to_its_sum_as_soon_as_it_exists(cli):
+    layers = " ".join(f"m{i} = MatMul(h{i}, w{i}) h{i + 1} = Tanh(m{i})" for i in range(16))
+    weights = {f"w{i}": np.full((32, 32), 0.01 * (i + 1), np.float32) for i in range(16)}
+    cli.model(f"g (float[N,32] h0) => (float[N,32] h16) {{ {layers} }}", **weights)
+
+    def arena(options):
+        return json.loads(cli(f"plan model.onnx --loss mse --threads 1 --json {options}").stdout)["memory"]["arena"]
+
+    assert arena("--batch-size 4096 --micro-batches 2") <= 1.1 * arena("--batch-size 2048")

@@ -112,6 +112,23 @@ def test_a_budget_is_kept(cli, tokenizer):
     assert_same(cli.train(f"{options} {budget}", data="data.jsonl"), plain_run(cli, options))
 
 
+@pytest.mark.parametrize("cap", ["Identity(raw)", "Tanh(raw)"])
+def test_the_logits_of_a_large_vocabulary_are_never_whole(cli, tokenizer, cap):
+    model = write_model()
+    model.graph.node[-1].output[0] = "raw"
+    model.graph.node.append(onnx.parser.parse_node(f"logits = {cap}"))
+    model.graph.output[0].type.tensor_type.shape.dim[2].dim_value = 40000
+    (head,) = (tensor for tensor in model.graph.initializer if tensor.name == "scoring")
+    head.CopyFrom(onnx.numpy_helper.from_array(np.random.default_rng(0).normal(size=(16, 40000)).astype("f"), "scoring"))
+    onnx.save(model, "model.onnx")
+    write_rows([{"text": " salt" * 100}] * 5)
+    options = "--lora 2 --lr 0.01 --steps 2 --threads 1 --val data.jsonl"
+    memory = json.loads(cli(f"plan model.onnx --data data.jsonl {options} --json").stdout)["memory"]
+    assert memory["arena"] < 0.7 * 500 * 40000 * 4
+    whole = cli.train(f"{options} --disable-pass chunk-logits", data="data.jsonl")
+    assert_same(cli.train(options, data="data.jsonl"), whole)
+
+
 def test_a_model_that_sees_ahead_is_refused(cli, tokenizer):
     write_model(causal=False)
     cli.fails(f"train model.onnx --data {write_rows(rows_of(['text']))} --out a.onnx", "is not causal")

@@ -29,9 +29,7 @@ Values build_step(const Network& network, StepGraph& step) {
   const int64_t length = step.batch()[ids - network.ports().begin()].dim(1);
   check(outputs[0].rank() == 3 && outputs[0].dim(1) == length, "{} gives {}; expected logits for each token",
         network.model().label(), outputs[0].type());
-  outputs[0] = take_positions(outputs[0], 1, step.batch().back(), [](const Node& node) {
-    return !node.is(op::kAttention) && !node.is(op::kLayerNorm) && !node.is(op::kRmsNorm);
-  });
+  outputs[0] = take_positions(outputs[0], 1, step.batch().back(), is_in_head);
   return outputs;
 }
 
