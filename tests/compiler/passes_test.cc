@@ -226,5 +226,15 @@ TEST(Fuse, EndsAGroupWhereItsResultIsNeededWhole) {
                  first + "%y = fused(%e) graph(%e: f32[3,3]) {" + symmetric + "} return %y");
 }
 
+TEST(Simplify, AttentionSharesTheHeadsThatAnExporterRepeats) {
+  const auto repeating = [](const std::string& axis, const std::string& shape) {
+    return "%b = broadcast(%k) {axes=[" + axis + "], shape=" + shape + "} %r = reshape(%b) {shape=[1,5,6,4]} " +
+           "%y = attention(%q, %r, %r) {scale=0.5} return %y";
+  };
+  const std::string inputs = "%q: f32[1,5,6,4], %k: f32[1,5,2,4]";
+  expect_rewrite("simplify", inputs, repeating("3", "[1,5,2,3,4]"), "%y = attention(%q, %k, %k) {scale=0.5} return %y");
+  expect_rewrite("simplify", inputs, repeating("2", "[1,5,3,2,4]"), repeating("2", "[1,5,3,2,4]"));
+}
+
 }  // namespace
 }  // namespace gradloom::test

@@ -113,6 +113,15 @@ TEST(Attention, CausalMask) {
   }
 }
 
+// Sequences of 37 lie end to end, so whole blocks of queries skip the first keys. One row among those sees nothing.
+TEST(Attention, PackedSequences) {
+  for (const float hidden : {-kInf, kLowest}) {
+    std::vector<float> mask = mask_of(190, 190, hidden, [](int64_t i) { return i == 150 ? 0 : i + 1; });
+    for (int64_t i = 0; i < 190; ++i) std::fill_n(&mask[i * 190], i - i % 37, hidden);
+    check_attention({1, 4, 2, 190, 190, 4, 3, 0.5F, 0, 0, 190}, mask);
+  }
+}
+
 TEST(Attention, PaddingMask) {
   check_attention({4, 2, 1, 9, 50, 8, 8, 0.35F, 50, 0, 0},
                   mask_of(4, 50, kLowest, [](int64_t i) { return 1 + 16 * i; }));
