@@ -13,20 +13,20 @@ namespace {
 std::string line_of(const std::vector<text::Sequence>& sample, const text::Form& form) {
   data::Strings entries;
   for (size_t i = 0; i < sample.size(); ++i) {
-    const auto& [ids, marks] = sample[i];
-    const std::string prefix = form.kind == text::Form::Kind::kPreference ? std::array{"chosen_", "rejected_"}[i]
-                               : form.kind == text::Form::Kind::kContrast
-                                   ? std::array{"anchor_", "positive_", "negative_"}[i]
-                                   : "";
+    const text::TokenIds& ids = sample[i].ids;
+    const std::string prefix = form.kind == text::Form::Kind::kPreference
+                                   ? std::string(i == 0 ? "chosen_" : "rejected_")
+                               : form.kind == text::Form::Kind::kContrast ? data::lowercase(form.columns[i]) + "_"
+                                                                          : "";
     const auto add = [&](const char* key, const auto& value_at) {
-      std::string& entry = entries.emplace_back(strf(R"("{}{}": [)", prefix, key));
+      std::string& entry = entries.emplace_back(strf("{:?}: [", prefix + key));
       for (size_t token = 0; token < ids.size(); ++token)
         entry.append(token > 0 ? ", " : "") += std::to_string(value_at(token));
       entry += ']';
     };
     add("input_ids", [&](size_t token) { return ids[token]; });
     if (form.predicts_tokens())
-      add("labels", [&](size_t token) { return marks[token] != 0 ? ids[token] : text::kUncounted; });
+      add("labels", [&](size_t token) { return sample[i].marks[token] != 0 ? ids[token] : text::kUncounted; });
   }
   return "{" + join(entries) + "}\n";
 }

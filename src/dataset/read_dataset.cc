@@ -359,11 +359,21 @@ class Reader {
     recipe_.text = read.recipe;
     is_remembered_ = true;
     const bool has_labels = form.kind == text::Form::Kind::kEncoded;
-    const bool may_imply = has_labels && options_.losses.empty() && options_.new_classes;
+    const bool may_imply =
+        has_labels && options_.losses.empty() && (options_.new_classes || !options_.table.targets.empty());
     if (!has_labels && options_.losses.empty()) recipe_.loss = form.loss();
     if (may_imply) loss_ = &kClassification;
     if (has_labels && lacks_target()) add_table(source, false);
     if (may_imply && !content_.classes.empty()) content_.implied_loss = kClassification.kind;
+    const bool is_renumbered =
+        !std::ranges::equal(content_.classes, read.classes, {}, data::case_folded, data::case_folded);
+    if (content_.numbering == DatasetAccess::Content::Numbering::kSorted && !options_.new_classes &&
+        !content_.classes.empty() && !read.classes.empty() && is_renumbered) {
+      ask({strf("Are the model's classes {}, as its config.json says? Sorted, those of {} are {}.",
+                data::list_some(read.classes), source.path, data::list_some(content_.classes)),
+           {},
+           {data::spell_classes(read.classes), "--new-head"}});
+    }
   }
 
   void add_tokens(const DataSource& source) {

@@ -30,7 +30,8 @@ bool may_take_text(const onnx::Model& model, const data::Recipe& known, const Da
 bool is_for_encoder(const onnx::Model& model, const data::Recipe& known, const DataOptions& options) {
   const onnx::Port& output = model.graph.outputs[0];
   return !options.table.targets.empty() || options.new_classes || (known.text && !known.text->columns.empty()) ||
-         (output.shape && output.shape->size() == 2) || (options.losses.empty() && output.name != "logits");
+         (output.shape && output.shape->size() == 2) ||
+         (options.losses.empty() && !onnx::has(onnx::names_of(model.graph.outputs), "logits"));
 }
 
 data::CsvRequest csv_request(const data::Strings& columns, const DataOptions& options, const Ask& ask) {
@@ -60,6 +61,17 @@ void check_losses_suit(const Form& form, const std::string& path, const DataOpti
     require(form.kind == Form::Kind::kEncoded || (loss.target == Loss().target && !loss.shift_labels &&
                                                   loss.ignore_index == text::kUncounted && loss.padding_mask.empty()),
             "text says itself what counts; leave out --shift-labels, --ignore-index, --padding-mask and target=");
+  }
+}
+
+// A label beside a pair may say that it is a bad one, which would otherwise be learnt as a good one.
+void check_other_columns(const Form& form, const data::Strings& columns, const std::string& path) {
+  const bool takes_pairs_as_good = form.kind == Form::Kind::kCompletion || form.kind == Form::Kind::kContrast;
+  for (const size_t column : data::Header(columns).find({"label", "score"})) {
+    require(!takes_pairs_as_good,
+            "{0} has a '{1}', but each of its pairs would be learnt as a good one; remove the bad ones, and give "
+            "--drop {1}",
+            path, columns[column]);
   }
 }
 
@@ -162,6 +174,7 @@ std::optional<Form> find_form(const std::string& path, const onnx::Model* model,
   if (form.kind == Form::Kind::kText && is_encoded) form.kind = Form::Kind::kEncoded;
   require(form.kind == Form::Kind::kEncoded || options.table.targets.empty(),
           "--target needs --text, to name the column of {} that holds the texts", path);
+  check_other_columns(form, columns, path);
   return form;
 }
 
@@ -226,17 +239,19 @@ ReadText read_text(const std::string& path, const Form& form, const onnx::Model&
 
   read.files = language.files();
   read.recipe = {.tokenizer = language.checksum()};
-  const bool pools = form.kind == Form::Kind::kContrast || options.new_classes;
-  require(!options.text.pooling || (pools && !form.predicts_tokens()),
-          "--pooling needs --new-head or --loss contrastive");
-  require(!options.text.pooling || !onnx::has(onnx::names_of(model.graph.outputs), onnx::kEmbeddingName),
+  read.classes = language.classes();
+  const std::optional<Shape>& output = model.graph.outputs[0].shape;
+  const bool names_output = !options.losses.empty() && !options.losses[0].output.empty();
+  const bool pools = !form.predicts_tokens() && (names_output || !output || output->size() != 2);
+  require(!options.text.pooling || pools, "--pooling is for a bare encoder, with --new-head or --loss contrastive");
+  const bool has_embedding = onnx::has(onnx::names_of(model.graph.outputs), onnx::kEmbeddingName);
+  require(!options.text.pooling || !has_embedding,
           "the model has its own pooling, which gives '{}'; leave out --pooling", onnx::kEmbeddingName);
   if (form.predicts_tokens()) return read;
   if (form.kind == Form::Kind::kEncoded) read.recipe.columns = form.columns;
   read.recipe.length = file.length;
-  read.recipe.pooling = options.text.pooling              ? *options.text.pooling
-                        : pools && learnt.pooling.empty() ? language.pooling()
-                                                          : learnt.pooling;
+  read.recipe.pooling = options.text.pooling.value_or(learnt.pooling);
+  if (read.recipe.pooling.empty()) read.recipe.pooling = pools && !has_embedding ? language.pooling() : "mean";
   return read;
 }
 

@@ -37,7 +37,8 @@ struct ReadText {
   std::shared_ptr<const Texts> texts;
   data::NamedSamples arrays;  // of each sample's first sequence, padded to the longest
   data::TextRecipe recipe;
-  onnx::Names files;  // the tokenizer's
+  onnx::Names files;      // the tokenizer's
+  data::Strings classes;  // that those give the model's head
 };
 
 ReadText read_text(const std::string& path, const text::Form& form, const onnx::Model& model, const data::Recipe& known,

@@ -165,6 +165,7 @@ void Network::choose_what_trains(const Tuning& tuning, const Circumstances& circ
 void Network::bind(const Objective& objective, const Dataset& data, const Circumstances& circumstances) {
   texts_ = DatasetAccess::content_of(data).texts;
   can_pack_.reset();
+  depends_on_length_.clear();
   model_ = restored_;
   adaptation_.apply(model_);
   // The range that activations are rounded to is the batch's, so padding and packing would change a text's result.
@@ -176,6 +177,7 @@ void Network::bind(const Objective& objective, const Dataset& data, const Circum
   const Names given = data.names();
   const Names defaults = onnx::bind_default_inputs(model_, {given.begin(), given.end()});
   if (!defaults.empty()) notify(strf("the data leaves out some inputs; using {}", join(defaults)));
+  if (texts_ && has_loss(objective)) onnx::keep_whole_cache(model_);
   const onnx::ArrayViews arrays = views_of(data);
   std::vector<Port> targets;
   for (const Loss& loss : objective.losses) {
@@ -239,7 +241,9 @@ void Network::prepare_for_training(const Tuning& tuning, Objective& objective, c
 
 void Network::attach_loss(Loss loss, const onnx::ArrayViews& arrays) {
   const Names outputs = onnx::names_of(model_.graph.outputs);
-  if (loss.output.empty()) loss.output = outputs[0];
+  const bool has_scores_later =
+      outputs[0] == "hidden_states" && has(outputs, "logits") && (has_classes(loss) || loss.kind == "dpo");
+  if (loss.output.empty()) loss.output = has_scores_later ? "logits" : outputs[0];
   if (!has(outputs, loss.output) && !is_computed(model_.graph, loss.output)) {
     fail("it has no tensor '{}'{}; its outputs are {}", loss.output,
          suggest(loss.output, onnx::tensor_names(model_.graph)), join(outputs));

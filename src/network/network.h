@@ -110,6 +110,8 @@ class Network {
   data::NamedSamples arranged(const Dataset& data) const;
   // Whether it is a language model on text whose sequences may lie end to end in one row. The first call tries that.
   bool can_pack() const;
+  // Whether padding these texts beyond their batch's longest would change the results.
+  bool needs_exact_length(const Texts& texts) const;
   // Whether cutting a batch into parts is known to leave its loss as it is.
   bool may_cut_batches() const { return !has_own_loss() && modes_.batch_norms.training == 0; }
 
@@ -189,6 +191,7 @@ class Network {
   std::shared_ptr<const Texts> texts_;  // if it is bound to text
   std::string pooling_;
   mutable std::optional<bool> can_pack_;
+  mutable std::map<int64_t, bool> depends_on_length_;  // by the longest
   mutable std::map<size_t, int64_t> classes_;  // of each loss that takes labels, in the last step that was built
   std::shared_ptr<onnx::Inquiry> inquiry_;
 };

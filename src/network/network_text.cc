@@ -2,6 +2,7 @@
 
 #include "dataset/texts.h"
 #include "network/influence.h"
+#include "network/length_dependence.h"
 #include "network/network.h"
 #include "onnx/edit/default_inputs.h"
 #include "onnx/edit/layers.h"
@@ -45,6 +46,10 @@ int64_t Network::pool(Objective& objective, const Dataset& data) {
     tensor = outputs[0].name;
   }
   const Shape shape = shape_of(tensor, restored_, data);
+  const bool is_contrastive = std::ranges::count(objective.losses, "contrastive", &Loss::kind) > 0;
+  check(
+      !is_contrastive || tensor != "logits",
+      "'logits' are a head's scores, and no embedding; give the bare encoder, or name its hidden states with --output");
   if (shape.size() != 3) return tensor == onnx::kEmbeddingName && shape.size() == 2 ? shape[1] : 0;
 
   onnx::Model body = restored_;
@@ -73,11 +78,26 @@ void Network::check_suits_texts(const data::NamedSamples& arrays) const {
         "with one",
         model_.label());
   for (size_t i = 0; i < losses_.size() && all.predicts_tokens; ++i) {
-    check(try_causality(model_, losses_[i].output, arrays, ids, mask, true).value_or(true),
-          "{} is not causal: each position sees the next token, so there is nothing to predict. To classify texts, "
-          "give --text, --target and --new-head",
-          model_.label());
+    check(
+        try_causality(model_, losses_[i].output, arrays, ids, mask, true).value_or(true),
+        "{} is not causal, or does not give logits for each token, so it cannot learn to predict the next. To classify "
+        "texts, give --text, --target and --new-head",
+        model_.label());
   }
+}
+
+bool Network::needs_exact_length(const Texts& texts) const {
+  constexpr int64_t kShort = 4;
+  const int64_t longest = texts.sequences.summary().most.length;
+  const auto [entry, is_new] = depends_on_length_.emplace(longest, false);
+  if (is_new && !texts.fixed_length && longest > kShort &&
+      depends_on_length(model_, tensors_, texts.fields, kShort, longest)) {
+    entry->second = true;
+    notify(
+        "the model's results depend on the length of its input, so each batch is padded to its own longest sample, "
+        "which is slower");
+  }
+  return entry->second;
 }
 
 bool Network::can_pack() const {

@@ -4,6 +4,7 @@
 #include "network/rebatching.h"
 #include "ops/ops.h"
 #include "passes/pack_sequences.h"
+#include "passes/passes.h"
 #include "passes/rebatch.h"
 
 namespace gradloom {
@@ -45,7 +46,8 @@ OneSequence import_one(const onnx::Model& model, const onnx::ImportRequest& oute
                                       ? import_rebatched(builder, model, request, rebatching, compiler)
                                       : onnx::import_model(builder, model, request);
   if (!imported.statistics.empty()) throw CannotPack("it keeps statistics of its batches");
-  one.graph = compiler.prepare_forward(builder.finish(imported.outputs));
+  // Conversions from and to 16 bits would hide the attention.
+  one.graph = compiler.prepare_forward(run_pass(find_pass("widen"), builder.finish(imported.outputs)));
   if (live_values(one.graph)[one.graph.inputs.back()]) throw CannotPack("it draws random numbers, as dropout does");
   return one;
 }

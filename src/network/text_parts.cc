@@ -35,7 +35,8 @@ TextCutter::TextCutter(const Network& network, const LoadedBatch& loaded, int64_
       texts_(*loaded.texts),
       micro_batches_(micro_batches),
       data_ranks_(mesh[kDataAxis]),
-      packs_(mesh[kStageAxis] == 1 && network.can_pack()),
+      is_exact_(network.needs_exact_length(texts_)),
+      packs_(mesh[kStageAxis] == 1 && !is_exact_ && network.can_pack()),
       count_(micro_batches) {
   const text::Sequences::Summary& all = texts_.sequences.summary();
   for (const int64_t sample : loaded.numbers) {
@@ -58,6 +59,7 @@ BinPacker TextCutter::packer() const {
 // 8, 16, 24, 32, 48, 64, 96 and so on, but no more than the longest, which is known to suit the model.
 int64_t TextCutter::padded_length(int64_t tokens) const {
   const auto step = static_cast<int64_t>(std::max<std::uint64_t>(std::bit_floor<std::uint64_t>(tokens) / 2, 8));
+  if (is_exact_) return std::max(tokens, std::ranges::max(extents_, {}, &text::Sequences::Extent::length).length);
   return texts_.fixed_length.value_or(std::min(round_up(tokens, step), texts_.sequences.summary().most.length));
 }
 
@@ -84,7 +86,7 @@ std::vector<TextPart> TextCutter::cut() const {
 
 TextPart TextCutter::largest() const {
   if (packs_) return packed({packer().largest(), std::vector<Ints>(data_ranks_)});
-  return padded(Ints(ceil_div(std::ssize(extents_), count_), 0), texts_.sequences.summary().most.needed);
+  return padded(Ints(ceil_div(std::ssize(extents_), count_), 0), texts_.sequences.summary().most.length);
 }
 
 TextPart TextCutter::padded(const Ints& sequences, int64_t length) const {

@@ -44,6 +44,7 @@ class TextCutter {
   const Texts& texts_;
   int64_t micro_batches_;
   int64_t data_ranks_;
+  bool is_exact_;  // every part has the length of the batch's longest
   bool packs_;
   int64_t count_;  // of the parts, unless it packs
   std::vector<text::Sequences::Extent> extents_;

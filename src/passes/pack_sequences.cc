@@ -47,7 +47,8 @@ class PositionTaker {
     Value& taken = taken_[{x.id(), axis}];
     if (taken) return taken;
     const Node* node = x.producer();
-    const bool is_repeated = node != nullptr && node->results.size() == 1 && may_repeat_(*node);
+    const bool is_repeated =
+        node != nullptr && node->results.size() == 1 && !node->operands.empty() && may_repeat_(*node);
     const std::optional<Ints> axes =
         is_repeated ? axes_with_result(slots_in(x.builder().graph(), *node), axis) : std::nullopt;
     if (!axes) return taken = gather(x, indices_, axis);

@@ -87,6 +87,17 @@ Value simplify_attention(const Node& node, Values operands) {
   return operands[1].dim(2) == operands[2].dim(2) ? operands[0].builder().copy(node, operands)[0] : Value();
 }
 
+// A norm of each head is sometimes written with the heads merged into the positions, where they cannot be told apart.
+Value simplify_norm(const Node& node, Values operands) {
+  const Value x = operands[0];
+  if (!x.is(op::kReshape) || x.size() == 0 || x.operand(0).rank() != x.rank() || x.rank() < 3) return {};
+  const Value rows = x.operand(0);
+  if (rows.dim(-1) == x.dim(-1) || rows.dim(-1) % x.dim(-1) != 0) return {};
+  operands[0] =
+      reshape(rows, chain(sublist(rows.shape(), 0, rows.rank() - 1), Shape{rows.dim(-1) / x.dim(-1), x.dim(-1)}));
+  return reshape(x.builder().copy(node, operands)[0], x.shape());
+}
+
 // The powers that PyTorch also computes without pow.
 Value simplify_pow(Value x, double exponent) {
   if (exponent == 1) return x;
@@ -157,6 +168,7 @@ Value simplify_node(const Node& node, const Values& operands, const Type& result
   if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes[attr::kAxes]);
   if (node.is(op::kSlice)) return simplify_slice(operands[0], attributes);
   if (node.is(op::kMatmul)) return simplify_matmul(node, operands);
+  if (node.is(op::kRmsNorm) || node.is(op::kLayerNorm)) return simplify_norm(node, operands);
   if (node.is(op::kAttention)) return simplify_attention(node, operands);
   if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size()) {
     return reshape(operands[0], result.shape);

@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 import pytest
-from text_models import EOS, log_softmax, runner, write_model, write_rows, write_tokenizer
+from text_models import BY_LENGTH, EOS, log_softmax, runner, write_model, write_rows, write_tokenizer
 
 
 @pytest.fixture
@@ -33,6 +33,13 @@ def test_greedy_tokens_are_the_models(cli, tokenizer, how, prompt):
     assert len(wanted) > (130 if prompt else 9)  # with a prompt, the cache has to grow
     assert json.loads(done.stdout)["ids"] == wanted
     assert ("cache is not used" in done.stderr) == ("positions" in how)
+
+
+@pytest.mark.parametrize("count", [10, 30])
+def test_the_cache_does_not_lengthen_the_input_of_a_model_that_reads_its_length(cli, tokenizer, count):
+    write_model(cache=True, mixing=BY_LENGTH)
+    wanted = greedy(tokenizer.encode("the old").ids, count)
+    assert generate(cli, f"--prompt 'the old' --max-tokens {count}")["ids"] == wanted
 
 
 def test_a_fixed_length_is_the_limit(cli, tokenizer):

@@ -64,6 +64,66 @@ def test_earlier_turns_count_as_the_template_rewrote_them(cli):
     assert counted(tokenizer, lines(cli)[0]) == "salt<done>light|stone<done>"
 
 
+def counted_in(cli, template, messages, **more):
+    tokenizer = write_tokenizer(template=template)
+    write_rows([{"messages": messages, **more}])
+    return counted(tokenizer, lines(cli)[0])
+
+
+def test_what_the_prompt_gives_does_not_count(cli):
+    template = TEMPLATE.replace("{{ m.content", "{{ 'think:' if loop.last }}{{ m.content")
+    assert counted_in(cli, template, chat("a", "b")) == "think:b<done>"
+    template = THINKING.replace("{{ m.content", "{{ 'think:' if loop.last and m.role != 'user' }}{{ m.content")
+    assert counted_in(cli, template, chat("a", "b", "c", "d")) == "b<done>d<done>"
+
+
+def test_a_turn_that_only_the_next_one_ends_is_ended_at_the_last_too(cli):
+    template = "{% for m in messages %}{{ '<done>' if m.role == 'user' else '<turn>' }}{{ m.content }}{% endfor %}"
+    assert counted_in(cli, template, chat("a", "b", "c", "d")) == "b<done>d<done>"
+
+
+CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "look"}}]}
+
+
+def test_a_tools_result_inside_the_turn_does_not_count(cli):
+    template = (
+        "{% for m in messages if m.role != 'tool' %}<turn>{{ m.role }}\n{% if m.tool_calls %}"
+        "{{ m.tool_calls[0].function.name }}<eos>{{ messages[2].content if messages[2] }}"
+        "{% else %}{{ m.content }}{% endif %}<done>{% endfor %}"
+    )
+    messages = [*chat("a"), CALL, {"role": "tool", "content": "secret"}, chat("", "b")[1]]
+    assert counted_in(cli, template, messages) == "look<eos>b<done>"
+
+
+def test_a_call_that_the_template_leaves_out_is_refused(cli, tokenizer):
+    write_rows([{"messages": [*chat("a"), CALL | {"content": ""}]}])
+    cli.fails(f"{TOKENIZE} data.jsonl", 'line 1: the chat template leaves out the call of "look"')
+
+
+def test_weights_system_messages_and_labels_are_not_passed_over(cli):
+    messages = chat("a", "b", "c", "d")
+    messages[1]["weight"] = 0
+    assert counted_in(cli, TEMPLATE, messages) == "d<done>"
+    counted_in(cli, TEMPLATE, chat("a", "b"), system="rules")
+    apart = read_rows("ids.jsonl")
+    assert lines(cli, write_rows([{"messages": [{"role": "system", "content": "rules"}, *chat("a", "b")]}])) == apart
+    write_rows([{"prompt": "a", "completion": "b", "label": False}])
+    cli.fails(f"{TOKENIZE} data.jsonl", "would be learnt as a good one", "--drop label", status=2)
+
+
+def test_a_preference_may_hold_its_prompt(cli, tokenizer):
+    wanted = lines(cli, write_rows([{"prompt": "the old", "chosen": " stone", "rejected": " salt"}]))
+    assert lines(cli, write_rows([{"chosen": "the old stone", "rejected": "the old salt"}])) == wanted
+
+
+@pytest.mark.parametrize("length", [5, 8, 13])
+def test_an_encoders_texts_are_cut_inside_its_special_tokens(cli, tokenizer, length):
+    rows = rows_of(["one", "other"], 30)
+    tokenizer.enable_truncation(length)
+    wanted = [{"input_ids": tokenizer.encode(*row.values()).ids} for row in rows]
+    assert lines(cli, write_rows(rows), f"--text one,other --sequence-length {length}") == wanted
+
+
 def test_prompts_and_preferences_may_be_chats(cli, tokenizer):
     prompt, better, worse = chat("a", "b", "c"), chat("", "salt")[1:], chat("", "stone")[1:]
     write_rows([{"prompt": prompt, "completion": better}])
@@ -74,8 +134,8 @@ def test_prompts_and_preferences_may_be_chats(cli, tokenizer):
         "salt<done>",
         "stone<done>",
     ]
-    write_rows([{"chosen": prompt + better, "rejected": prompt + worse}])
-    assert lines(cli) == [apart]
+    for repeated in ({}, {"prompt": prompt}):
+        assert lines(cli, write_rows([{"chosen": prompt + better, "rejected": prompt + worse} | repeated])) == [apart]
 
 
 def test_every_way_of_saving_gives_the_same_tokens(cli, tokenizer):

@@ -9,6 +9,7 @@ import onnx
 import pandas
 import pytest
 from text_models import (
+    BY_LENGTH,
     log_probability,
     log_softmax,
     read_rows,
@@ -103,6 +104,16 @@ def test_a_model_that_mixes_positions_otherwise_is_padded(cli, tokenizer):
     assert_same(got, plain_run(cli, SGD))
 
 
+def test_padding_never_reaches_a_model_that_reads_its_length(cli, tokenizer):
+    write_model(mixing=BY_LENGTH)
+    write_rows([{"text": " salt" * count} for count in (3, 17, 18, 19, 40)])
+    run, lines = runner("model.onnx"), tokens(cli)
+    total = sum(log_probability(run, line["input_ids"], line["labels"]) for line in lines)
+    wanted = -total / sum(len(line["labels"]) - 1 for line in lines)
+    assert cli.eval("--batch-size 1", data="data.jsonl")["loss"] == pytest.approx(wanted, rel=1e-5)
+    assert_same(cli.train(f"{SGD} --micro-batches 3", data="data.jsonl"), plain_run(cli, SGD))
+
+
 def test_a_budget_is_kept(cli, tokenizer):
     write_model()
     write_rows(rows_of(["text"], 40))
@@ -119,7 +130,9 @@ def test_the_logits_of_a_large_vocabulary_are_never_whole(cli, tokenizer, cap):
     model.graph.node.append(onnx.parser.parse_node(f"logits = {cap}"))
     model.graph.output[0].type.tensor_type.shape.dim[2].dim_value = 40000
     (head,) = (tensor for tensor in model.graph.initializer if tensor.name == "scoring")
-    head.CopyFrom(onnx.numpy_helper.from_array(np.random.default_rng(0).normal(size=(16, 40000)).astype("f"), "scoring"))
+    head.CopyFrom(
+        onnx.numpy_helper.from_array(np.random.default_rng(0).normal(size=(16, 40000)).astype("f"), "scoring")
+    )
     onnx.save(model, "model.onnx")
     write_rows([{"text": " salt" * 100}] * 5)
     options = "--lora 2 --lr 0.01 --steps 2 --threads 1 --val data.jsonl"
@@ -255,3 +268,16 @@ def test_pooling_needs_hidden_states(cli, tokenizer):
     cli.train(f"{options} --loss cross-entropy --output last_hidden_state --steps 1", data="data.jsonl")
     cli("run trained.onnx --data data.jsonl --out predictions.csv")
     assert set(pandas.read_csv("predictions.csv")["prediction"]) <= {"a", "b"}
+
+
+def test_a_classifiers_head_is_not_taken_for_something_else(cli, tokenizer):
+    cli.train(f"{write_task('classes')} --steps 0", data="data.jsonl")
+    model = onnx.load("trained.onnx")
+    del model.metadata_props[:]
+    onnx.save(model, "model.onnx")
+    Path("config.json").write_text('{"id2label": {"0": "b", "1": "a"}}')
+    call = "train model.onnx --data data.jsonl --text review --target stars --out a.onnx"
+    cli.fails(call, "as its config.json says", "--classes b,a", status=2)
+    cli.fails(f"{call} --new-head --pooling first", "--pooling is for a bare encoder", status=2)
+    cli(f"{call} --classes b,a")
+    cli.fails(f"train model.onnx --data {write_rows(rows_of(['anchor', 'positive']))} --out b.onnx", "no embedding")

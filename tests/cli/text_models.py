@@ -18,6 +18,9 @@ TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<turn>{{ m.role }}\n{{ m.content }}<done>\n{% endfor %}"
     "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
 )
+# As a model that changes its rotary table at some length.
+BY_LENGTH = """limit = Constant<value=int64 {20}>()  is_long = Greater(total, limit)
+    shift = Cast<to=1>(is_long)  scaled = Mul(x, shift)  mixed = Add(h, scaled)"""
 
 
 def write_tokenizer(folder=".", template=TEMPLATE, **settings):

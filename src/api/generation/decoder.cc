@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "ir/rewrite.h"
+#include "network/length_dependence.h"
+#include "onnx/edit/default_inputs.h"
 #include "ops/ops.h"
 #include "passes/pack_sequences.h"
 
@@ -15,9 +17,10 @@ constexpr int64_t kLeastCache = 128;
 
 int64_t power_of_two(int64_t least) { return static_cast<int64_t>(std::bit_ceil<std::uint64_t>(least)); }
 
-// Of a cache: its last open axis.
+// Of a cache: its last open axis, unless that is the heads' width.
 int64_t position_axis(const onnx::Port& past) {
   const Shape shape = past.shape.value_or(Shape());
+  if (shape.size() == 4 && shape[2] == kDynamic) return 2;
   return shape.rend() - std::find(shape.rbegin(), shape.rend(), kDynamic) - 1;
 }
 
@@ -43,13 +46,14 @@ bool agree(const Tensor& a, const Tensor& b, double tolerance) {
 
 }  // namespace
 
-Decoder::Decoder(onnx::Model model, int64_t limit, const RunOptions& options)
+Decoder::Decoder(onnx::Model model, int64_t start, int64_t limit, const RunOptions& options)
     : options_(options),
       limit_(limit),
       fields_(with_context(model.label(), [&] { return token_fields(model.graph); })),
       workspace_(options),
       plain_program_(workspace_, [this](StepGraph& step) { return build_step(plain_.value(), step); }),
       cached_program_(workspace_, [this](StepGraph& step) { return build_step(cached_.value(), step); }) {
+  onnx::keep_whole_cache(model);
   onnx::GraphDef& graph = model.graph;
   if (const std::optional<Shape>& shape = token_input(graph)->shape; shape && (*shape)[1] > 0)
     fixed_length_ = (*shape)[1];
@@ -68,7 +72,13 @@ Decoder::Decoder(onnx::Model model, int64_t limit, const RunOptions& options)
   Arrays arrays = token_arrays({0}, 1);
   const Circumstances whole = {.takes_arrays_whole = true};
   plain_.emplace(model, Objective(), std::nullopt, arrays, options, workspace_, whole);
-  if (pasts_.empty()) return;
+  start = std::max<int64_t>(start, 2);
+  is_exact_ =
+      !fixed_length_ && start < limit && depends_on_length(plain_->model(), {outputs[0].name}, fields_, start, limit);
+  if (is_exact_)
+    plain_->notify(
+        "the model's results depend on the length of its input, so it is compiled anew for each token, which is slow");
+  if (pasts_.empty() || is_exact_) return;
   for (const onnx::Port& port : std::vector(graph.inputs)) {
     if (port.name.starts_with("past") || port.name == "position_ids") arrays[port.name] = Tensor(DType::kF32, {0});
     if (port.name != "use_cache_branch" && !port.name.ends_with("logits_to_keep")) continue;
@@ -112,7 +122,7 @@ std::vector<Tensor> Decoder::run_all(const Ints& ids) {
   const int64_t count = std::ssize(ids);
   // With a cache this runs only once, so its length need not serve later tokens.
   const int64_t length =
-      cache_ == Cache::kNone ? power_of_two(std::max(count, kLeastLength)) : std::max<int64_t>(count, 2);
+      cache_ == Cache::kNone && !is_exact_ ? power_of_two(std::max(count, kLeastLength)) : std::max<int64_t>(count, 2);
   return run(plain_.value(), plain_program_, token_arrays(ids, fixed_length_.value_or(std::min(length, limit_))),
              count - 1);
 }
@@ -133,7 +143,7 @@ std::vector<Tensor> Decoder::run_last(const Ints& ids) {
 // Makes those positions of the outputs the cache.
 void Decoder::keep(const std::vector<Tensor>& outputs, Interval positions) {
   const int64_t count = positions.size();
-  const int64_t capacity = std::min(power_of_two(std::max(count + 2, kLeastCache)), std::max(limit_, count + 2)) - 1;
+  const int64_t capacity = std::min(power_of_two(std::max(count + 2, kLeastCache)), std::max(limit_, count + 1)) - 1;
   if (std::exchange(capacity_, capacity) != capacity) past_.clear();
   for (size_t i = 0; i < pasts_.size(); ++i) {
     const Tensor& present = outputs[i + 1];

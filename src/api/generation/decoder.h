@@ -12,8 +12,8 @@ namespace gradloom {
 // known.
 class Decoder {
  public:
-  // No sequence will have more tokens than `limit`.
-  Decoder(onnx::Model model, int64_t limit, const RunOptions& options);
+  // The sequences will have from `start` to `limit` tokens.
+  Decoder(onnx::Model model, int64_t start, int64_t limit, const RunOptions& options);
 
   // The logits of the token after these. Each call has the tokens of the last, and one more.
   std::vector<double> next(const Ints& ids);
@@ -38,6 +38,7 @@ class Decoder {
   std::optional<Network> cached_;
   Program plain_program_;
   Program cached_program_;
+  bool is_exact_ = false;  // padding would change its results
   Cache cache_ = Cache::kNone;
   Arrays past_;
   int64_t capacity_ = 0;  // in positions

@@ -120,7 +120,7 @@ Generated generate(const Model& model, const std::string& prompt, const Generate
   const int64_t longest = is_fixed ? (*input->shape)[1] : language.longest().value_or(INT64_MAX);
   require(std::ssize(start) <= longest, "the prompt has {} tokens, and the model takes {}", start.size(), longest);
   const int64_t limit = std::min(std::ssize(start) + options.sampling.max_tokens, longest);
-  Decoder decoder(runnable(file, options.adapter), limit, options.run);
+  Decoder decoder(runnable(file, options.adapter), std::ssize(start), limit, options.run);
 
   TextStream stream(language.tokenizer(), options.chat ? text::TokenIds() : start, on_text);
   Ints ids(start.begin(), start.end());

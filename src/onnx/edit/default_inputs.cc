@@ -55,7 +55,9 @@ class Binder {
   // A cache's open axes must be the batch, if that is open, and then the past positions.
   bool bind_cache(const Port& port) {
     const Shape shape = port.shape.value_or(Shape());
-    const auto open = std::ranges::count(shape, Port::kDynamic);
+    // ONNX Runtime's builder leaves the heads' width open too, and its attention does not read that of an empty cache.
+    const auto open = std::count(shape.begin(), shape.end() - (shape.size() == 4 && shape[2] == Port::kDynamic ? 1 : 0),
+                                 Port::kDynamic);
     const auto first = std::ranges::find(shape, Port::kDynamic) - shape.begin();
     const bool has_open_batch = !ids_.shape || (*ids_.shape)[0] == Port::kDynamic;
     if (open != (has_open_batch ? 2 : 1)) return false;
@@ -98,6 +100,12 @@ void override_initializers(Model& model, const Names& given) {
       graph.initializers[port.name] = *std::exchange(set_aside, std::nullopt);
       std::erase_if(graph.inputs, [&](const Port& input) { return input.name == port.name; });
     }
+  }
+}
+
+void keep_whole_cache(Model& model) {
+  for (NodeDef& node : model.graph.nodes) {
+    if (node.op_type == "GroupQueryAttention") node.attributes.erase("sliding_window_cache");
   }
 }
 

@@ -17,4 +17,7 @@ void override_initializers(Model& model, const Names& given);
 // default from the shape of `input_ids`. Returns what each became, in words.
 Names bind_default_inputs(Model& model, const std::set<std::string>& given);
 
+// For a caller that needs only the logits: attention with a window keeps all its keys, as any other does.
+void keep_whole_cache(Model& model);
+
 }  // namespace gradloom::onnx

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "data/text.h"
+#include "gradloom/words.h"
 
 namespace gradloom::text {
 namespace {
@@ -44,11 +45,25 @@ void check_roles(const Json& messages) {
   for (const Json& message : messages) {
     const auto& role = message["role"].get_ref<const std::string&>();
     const std::string plain = data::lowercase(data::trimmed(role));
-    const bool may_be_assistant = plain == "assistant" || plain == "gpt" || plain == "model" || plain == "bot";
+    const bool may_be_assistant =
+        !nearest_word(plain, {"assistant"}).empty() || plain == "gpt" || plain == "model" || plain == "bot";
     check(
         role == "assistant" || role == "user" || role == "system" || (has_answer && !may_be_assistant),
         "found the role '{:.40}', but only what the role 'assistant' says counts; call them system, user and assistant",
         role);
+  }
+}
+
+// A template that knows no tools would turn a call into an empty answer.
+void check_calls_are_written(const Json& message, std::string_view turn) {
+  Json calls = message.value("tool_calls", Json::array());
+  if (message.contains("function_call")) calls = Json::array({message["function_call"]});
+  for (const Json& call : calls) {
+    const Json& function = call.contains("function") ? call["function"] : call;
+    const Json name = function.contains("name") ? function["name"] : Json();
+    check(!name.is_string() || turn.find(name.get_ref<const std::string&>()) != std::string::npos,
+          "the chat template leaves out the call of {:.60}; use one that has tools, or write the call in the content",
+          name.dump(-1, ' ', false, Json::error_handler_t::replace));
   }
 }
 
@@ -110,6 +125,52 @@ void ChatFormat::try_answers() {
   for (int64_t token = trailer.begin; token < trailer.end; ++token) {
     if (language_.tokenizer().is_special(encoding.ids[token])) end_of_turn_ = encoding.ids[token];
   }
+  const int64_t next = tokens_over(encoding, turn_in(whole, chat, 1)).end;
+  if (!end_of_turn_ && language_.tokenizer().is_special(encoding.ids[next])) start_of_next_ = encoding.ids[next];
+}
+
+// A turn, less what the model is given and so need not write. Rendering a prompt for every turn would take quadratic
+// time, so that is done only where the usual header may not be all.
+Interval ChatFormat::answer_in(const Rendering& whole, const Json& chat, size_t message) const {
+  const Json& messages = chat["messages"];
+  const Interval turn = turn_in(whole, chat, message);
+  Interval answer = {turn.begin + static_cast<int64_t>(common_prefix(part_of(whole, turn), header_)), turn.end};
+  const bool is_last = message + 1 == messages.size();
+  if (message > 0 && (is_last || messages[message - 1]["role"] != "user")) {
+    const std::string prompt = render(first_messages(chat, message), true).text;
+    if (whole.text.starts_with(prompt) && std::ssize(prompt) < turn.end)
+      answer.begin = std::max(answer.begin, std::ssize(prompt));
+  }
+  // Some templates write a tool's result inside the turn that called it.
+  if (!is_last && messages[message + 1]["role"] == "tool" && whole.turns[message + 1].end <= turn.end) {
+    const auto own =
+        static_cast<int64_t>(common_prefix(whole.text, render(first_messages(chat, message + 1), false).text));
+    if (own > answer.begin) answer.end = std::min(answer.end, own);
+  }
+  check_calls_are_written(messages[message], part_of(whole, turn));
+  return answer;
+}
+
+// A turn ends with its end token, or else with its last special one. In a template that gives it none, the next turn's
+// first token ends it.
+Interval ChatFormat::counted_tokens(const Encoding& encoding, Interval bytes) const {
+  const Tokenizer& tokenizer = language_.tokenizer();
+  Interval tokens = tokens_over(encoding, bytes);
+  // A header's token may take in the space after it.
+  if (!tokens.empty() && encoding.spans[tokens.begin].begin < bytes.begin &&
+      tokenizer.is_added(encoding.ids[tokens.begin]))
+    ++tokens.begin;
+  if (!end_of_turn_) {
+    if (tokens.end < std::ssize(encoding.ids) && tokenizer.is_special(encoding.ids[tokens.end])) ++tokens.end;
+    return tokens;
+  }
+  for (const bool takes_any : {false, true}) {
+    for (int64_t end = tokens.end; end > tokens.begin; --end) {
+      const TokenId id = encoding.ids[end - 1];
+      if (id == end_of_turn_ || (takes_any && tokenizer.is_special(id))) return {tokens.begin, end};
+    }
+  }
+  return tokens;
 }
 
 Sequence ChatFormat::encode(const Json& chat, size_t first) const {
@@ -117,19 +178,19 @@ Sequence ChatFormat::encode(const Json& chat, size_t first) const {
   check_roles(messages);
   const Rendering whole = with_context("the chat template", [&] { return render(chat, false); });
   const Encoding encoding = language_.tokenizer().encode(whole.text);
-  const auto is_special = [&](int64_t token) { return language_.tokenizer().is_special(encoding.ids[token]); };
   Sequence sequence = {encoding.ids, TokenIds(encoding.ids.size())};
   for (size_t message = first; message < messages.size(); ++message) {
-    if (messages[message]["role"] != "assistant") continue;
-    Interval bytes = turn_in(whole, chat, message);
-    bytes.begin += static_cast<int64_t>(common_prefix(part_of(whole, bytes), header_));
-    const Interval tokens = tokens_over(encoding, bytes);
-    int64_t end = tokens.end;
-    // A turn ends with its last special token. In a template that gives it none, the next turn's first one ends it.
-    while (end_of_turn_ && end > tokens.begin && !is_special(end - 1)) --end;
-    if (end == tokens.begin) end = tokens.end;
-    if (!end_of_turn_ && end < std::ssize(encoding.ids) && is_special(end)) ++end;
-    std::fill(sequence.marks.begin() + tokens.begin, sequence.marks.begin() + end, 1);
+    // A weight of 0 is how OpenAI's format keeps a turn from counting.
+    if (messages[message]["role"] != "assistant" || messages[message].value("weight", Json()) == 0) continue;
+    const Interval tokens = counted_tokens(encoding, answer_in(whole, chat, message));
+    std::fill(sequence.marks.begin() + tokens.begin, sequence.marks.begin() + tokens.end, 1);
+    // Without it, a chat of one exchange would never teach the model to stop.
+    const bool is_open = message + 1 == messages.size() && tokens.end == std::ssize(encoding.ids) &&
+                         !messages[message].contains("tool_calls");
+    if (is_open && start_of_next_ && sequence.ids.back() != start_of_next_) {
+      sequence.ids.push_back(*start_of_next_);
+      sequence.marks.push_back(1);
+    }
   }
   return sequence;
 }

@@ -57,8 +57,9 @@ Row messages_in(const Row& row, const std::string& column) {
 
 class RowEncoder {
  public:
-  RowEncoder(const Form& form, const Language& language) : form_(form), language_(language) {
-    if (form.kind == kChat) chat_.emplace(language);
+  RowEncoder(const TextFile& file, const Language& language)
+      : form_(file.form), length_(file.length), language_(language) {
+    if (form_.kind == kChat) chat_.emplace(language);
   }
 
   std::vector<Sequence> encode(const Row& row) {
@@ -91,6 +92,11 @@ class RowEncoder {
   Sequence chat(const Row& row, Row messages, size_t first) {
     Row variables = row.value("chat_template_kwargs", Row());
     check(variables.is_null() || variables.is_object(), "'chat_template_kwargs' is no object");
+    if (const Row system = row.value("system", Row());
+        system.is_string() && system != "" && messages[0].value("role", Row()) != "system") {
+      messages.insert(messages.begin(), Row{{"role", "system"}, {"content", system}});
+      ++first;
+    }
     variables["messages"] = std::move(messages);
     for (const char* name : {"tools", "documents"}) {
       const Row value = row.value(name, Row());
@@ -107,7 +113,10 @@ class RowEncoder {
     if (!cell(row, prompt).is_array()) return completed(text_in(row, prompt), text_in(row, column));
     Row messages = messages_in(row, prompt);
     const size_t first = messages.size();
-    for (Row& message : messages_in(row, column)) messages.push_back(std::move(message));
+    Row rest = messages_in(row, column);
+    // An answer may repeat its prompt.
+    if (rest.size() > first && std::equal(messages.begin(), messages.end(), rest.begin())) messages.clear();
+    for (Row& message : rest) messages.push_back(std::move(message));
     return chat(row, std::move(messages), first);
   }
 
@@ -118,7 +127,15 @@ class RowEncoder {
     if (form_.columns.size() == 3 && (cell(row, form_.columns[0]).is_array() || !cell(row, chosen).is_array())) {
       return {answer(row, chosen), answer(row, rejected)};
     }
-    check(cell(row, chosen).is_array(), "found no 'prompt' for '{}' and '{}' to answer", chosen, rejected);
+    if (!cell(row, chosen).is_array()) {
+      const std::string& better = text_in(row, chosen);
+      const std::string& worse = text_in(row, rejected);
+      const size_t shared = better.find_last_of(" \n", std::ranges::mismatch(better, worse).in1 - better.begin() - 1);
+      check(!better.empty() && worse.starts_with(better[0]) && shared != std::string::npos,
+            "found no 'prompt', and '{}' and '{}' do not begin with the same words", chosen, rejected);
+      const std::string prompt = better.substr(0, shared);
+      return {completed(prompt, better.substr(shared)), completed(prompt, worse.substr(shared))};
+    }
     const Row better = messages_in(row, chosen);
     const Row worse = messages_in(row, rejected);
     const auto shared = static_cast<size_t>(std::ranges::mismatch(better, worse).in1 - better.begin());
@@ -128,18 +145,32 @@ class RowEncoder {
   }
 
   std::vector<Sequence> contrast(const Row& row) const {
-    check(form_.columns.size() == 3 || !row.contains("negative"),
+    check(form_.columns.size() > 2 || !row.contains("negative"),
           "found a 'negative', which the first sample lacks; give one in all or in none");
     std::vector<Sequence> texts;
-    for (const std::string& column : form_.columns) texts.push_back(encoded(text_in(row, column), nullptr));
+    for (const std::string& column : form_.columns) {
+      check(!text_in(row, column).empty(), "'{}' is empty", column);
+      texts.push_back(encoded(text_in(row, column), nullptr));
+    }
     return texts;
   }
 
+  // An encoder needs the special tokens around its texts, so the texts are cut inside those, the longer one first.
   Sequence encoded(const std::string& first, const std::string* second) const {
     const Tokenizer& tokenizer = language_.tokenizer();
-    const TokenIds other = second != nullptr ? tokenizer.encode(*second).ids : TokenIds();
-    const Framed framed = tokenizer.frame(tokenizer.encode(first).ids, second != nullptr ? &other : nullptr);
-    return {framed.ids, framed.type_ids};
+    TokenIds one = tokenizer.encode(first).ids;
+    TokenIds other = second != nullptr ? tokenizer.encode(*second).ids : TokenIds();
+    const TokenIds* pair = second != nullptr ? &other : nullptr;
+    const int64_t whole = std::ssize(tokenizer.frame(one, pair).ids);
+    const bool is_first_longer = std::min(std::ssize(one), length_) > std::min(std::ssize(other), length_);
+    TokenIds& longer = is_first_longer ? one : other;
+    TokenIds& shorter = is_first_longer ? other : one;
+    const int64_t room =
+        std::max<int64_t>(std::ssize(one) + std::ssize(other) - std::max<int64_t>(whole - length_, 0), 0);
+    shorter.resize(std::min(std::ssize(shorter), room / 2));
+    longer.resize(room - std::ssize(shorter));
+    const Framed framed = tokenizer.frame(one, pair);
+    return {framed.ids, framed.type_ids, whole - std::ssize(framed.ids)};
   }
 
   static bool is_shallow(int depth, Row::parse_event_t /*event*/, const Row& /*value*/) {
@@ -148,6 +179,7 @@ class RowEncoder {
   }
 
   const Form& form_;
+  int64_t length_;
   const Language& language_;
   std::optional<ChatFormat> chat_;
 };
@@ -162,7 +194,7 @@ class Cutter {
     bool has_idle = false;
     for (Sequence& sequence : sample) {
       const int64_t length = std::min(std::ssize(sequence.ids), file_.length);
-      lost_tokens_ += std::ssize(sequence.ids) - length;
+      lost_tokens_ += std::ssize(sequence.ids) - length + sequence.left_out;
       sequence.ids.resize(length);
       sequence.marks.resize(length);
       // Nothing predicts a first token.
@@ -240,6 +272,9 @@ std::vector<Form> forms_among(const Strings& columns) {
     if (found.size() < form.columns.size() || std::ranges::count(forms, form.kind, &Form::kind) > 0) continue;
     Form& own = forms.emplace_back(Form{form.kind});
     for (const size_t column : found) own.columns.push_back(columns[column]);
+    for (const std::string& column : columns) {
+      if (form.kind == kContrast && data::lowercase(column).starts_with("negative_")) own.columns.push_back(column);
+    }
   }
   return forms;
 }
@@ -251,7 +286,7 @@ Strings form_columns() {
 }
 
 void read_samples(const TextFile& file, const Language& language, const TakeSample& take) {
-  RowEncoder encoder(file.form, language);
+  RowEncoder encoder(file, language);
   Cutter cutter(file);
   const auto cut_and_take = [&](std::vector<Sequence> sample, int64_t row) {
     cutter.cut(sample);

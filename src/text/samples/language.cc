@@ -70,6 +70,9 @@ void Language::read_settings() {
       if (is_limit && value.is_number() && value > 1 && value < 1e9) {
         longest_ = std::min(longest_.value_or(INT64_MAX), value.get<int64_t>());
       }
+      for (size_t i = 0; key == "id2label" && i < value.size() && value.value("0", "LABEL_0") != "LABEL_0"; ++i) {
+        classes_.push_back(value.value(std::to_string(i), ""));
+      }
       if (key.starts_with("pooling_mode") && value == true) poolings_.push_back(key);
       if (key == "pooling_mode" && value.is_string()) poolings_.push_back(value);
     }
@@ -81,12 +84,21 @@ void Language::read_settings() {
   }
   if (std::string source = read("chat_template.jinja"); !source.empty()) templates_["default"] = std::move(source);
 
-  // GPT-2's files name no end token, and it has only this one special token.
-  const std::string end = special_tokens_.contains("eos_token")            ? special_tokens_.at("eos_token")
-                          : special_tokens_.empty() && end_tokens_.empty() ? "<|endoftext|>"
-                                                                           : "";
-  if (const std::optional<TokenId> id = tokenizer_.id_of(end); id && !end.empty()) {
-    end_tokens_.insert(end_tokens_.begin(), *id);
+  if (std::string source = read("additional_chat_templates/tool_use.jinja"); !source.empty())
+    templates_["tool_use"] = std::move(source);
+  if (read("modules.json").find(".Dense") != std::string::npos)
+    poolings_.emplace_back("the Dense layer in modules.json");
+
+  if (special_tokens_.contains("eos_token")) {
+    if (const auto id = tokenizer_.id_of(special_tokens_.at("eos_token"))) end_tokens_.insert(end_tokens_.begin(), *id);
+  }
+  if (!end_tokens_.empty()) return;
+  // The files of RoBERTa and GPT-2 name none. One ends each text with it, and the other has no other special token.
+  const std::optional<TokenId> of_gpt2 = tokenizer_.id_of("<|endoftext|>");
+  if (const Framed frame = tokenizer_.frame({0}); !frame.ids.empty() && frame.texts.back() < 0) {
+    end_tokens_ = {frame.ids.back()};
+  } else if (of_gpt2 && tokenizer_.is_special(*of_gpt2) && special_tokens_.empty() && templates_.empty()) {
+    end_tokens_ = {*of_gpt2};
   }
 }
 

@@ -31,6 +31,8 @@ class Language {
 
   // The most tokens that the model takes, if a file says.
   std::optional<int64_t> longest() const { return longest_; }
+  // The names of a classifier's classes, if a file gives any but LABEL_0 and so on.
+  const std::vector<std::string>& classes() const { return classes_; }
   // As sentence-transformers has it: "mean" or "first". Fails on any other.
   std::string pooling() const;
 
@@ -48,6 +50,7 @@ class Language {
   std::map<std::string, std::string> templates_;
   std::optional<int64_t> longest_;
   std::vector<std::string> poolings_;
+  std::vector<std::string> classes_;
 };
 
 // The tokenizer.json beside a model's file or one folder up, or "" if there is none.

@@ -46,7 +46,8 @@ Sequences::Extent Sequences::extent(int64_t number) const {
 void Sequences::read(const Extent& extent, int64_t length, Field field, std::span<int64_t> row) const {
   std::ranges::fill(row, field == Field::kNextIds ? kUncounted : 0);
   if (field == Field::kIds) ids_.read(extent.begin, length, DType::kI64, row.data());
-  if (field == Field::kMask) std::fill_n(row.begin(), length, 1);
+  // A causal model cannot see the padding anyway, and with a window a mask would leave it no key to attend to.
+  if (field == Field::kMask) std::fill_n(row.begin(), summary_.predicts_tokens ? std::ssize(row) : length, 1);
   if (field == Field::kTypes && !summary_.predicts_tokens) marks_.read(extent.begin, length, DType::kI64, row.data());
   if (field != Field::kNextIds) return;
   std::vector<std::uint8_t> counts(std::min(length, extent.length - 1));

@@ -14,6 +14,7 @@ struct Sequence {
   TokenIds ids;
   // For each token: whether it is to be predicted, or for an encoder its type.
   TokenIds marks;
+  int64_t left_out = 0;  // the tokens that have been cut from it
 };
 
 // What an array that is made from sequences holds at each position.
