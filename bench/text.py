@@ -228,7 +228,7 @@ def embeddings() -> None:
 
 
 def tokenizer() -> None:
-    """The whole command, which reads and writes JSON on one thread, beside the library's encoding alone on all threads."""
+    """The whole command, on its one thread, beside the library's encoding alone, on all threads."""
     text = "".join(path.read_text(errors="replace") for path in sorted(LIBRARY.rglob("*.py"))[:3000])[:20_000_000]
     parts = [text[start : start + 4000] for start in range(0, len(text), 4000)]
     write([{"text": part} for part in parts], "parts.jsonl")

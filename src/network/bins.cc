@@ -68,7 +68,8 @@ class BinPacker::Search {
     const auto holds_all = [&](const Load& size) {
       return std::ranges::all_of(left, [&](int64_t i) { return size.holds(sequences_[i]); });
     };
-    for (size_t size = largest + 1; size-- > 0 && holds_all(sizes_[size]);) {
+    for (size_t size = largest + 1; size-- > 0;) {
+      if (!holds_all(sizes_[size])) return;
       Ints rest = left;
       bins_.push_back(fill(sizes_[size], rest));
       try_sizes(rest, size, cost + sizes_[size].tokens + kCostOfBin);

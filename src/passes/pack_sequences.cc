@@ -65,7 +65,7 @@ class PositionTaker {
   std::map<std::pair<ValueId, int64_t>, Value> taken_;
 };
 
-bool is_cheap(const Node& node) { return is_view(node) || node.op->kind == OpKind::kElementwise; }
+bool is_view_or_elementwise(const Node& node) { return is_view(node) || node.op->kind == OpKind::kElementwise; }
 
 class SequencePacker {
  public:
@@ -76,8 +76,8 @@ class SequencePacker {
         is_late_(graph.values.size(), true),
         positions_(add_inputs(tokens)),
         rows_(builder_.input({DType::kI64, {rows}}, "rows")),
-        at_tokens_(positions_, is_cheap),
-        at_rows_(gather(positions_, rows_, 0), is_cheap) {}
+        at_tokens_(positions_, is_view_or_elementwise),
+        at_rows_(gather(positions_, rows_, 0), is_view_or_elementwise) {}
 
   Graph run() {
     find_late_values();

@@ -50,7 +50,7 @@ def padded(rows, fill, length=0):
 
 def plain_run(cli, options, length=0):
     lines = tokens(cli)
-    ids, labels = [line["input_ids"] for line in lines], [line["labels"][1:] + [-100] for line in lines]
+    ids, labels = [line["input_ids"] for line in lines], [[*line["labels"][1:], -100] for line in lines]
     mask = padded([[1] * len(row) for row in ids], 0, length)
     cli.data(input_ids=padded(ids, 0, length), attention_mask=mask, target=padded(labels, -100, length))
     return cli.train(f"--loss cross-entropy {options}")

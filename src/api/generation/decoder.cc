@@ -21,7 +21,9 @@ int64_t power_of_two(int64_t least) { return static_cast<int64_t>(std::bit_ceil<
 int64_t position_axis(const onnx::Port& past) {
   const Shape shape = past.shape.value_or(Shape());
   if (shape.size() == 4 && shape[2] == kDynamic) return 2;
-  return shape.rend() - std::find(shape.rbegin(), shape.rend(), kDynamic) - 1;
+  int64_t axis = std::ssize(shape) - 1;
+  while (axis >= 0 && shape[axis] != kDynamic) --axis;
+  return axis;
 }
 
 // The batch's last array is the position whose logits are wanted. The head computes no others.

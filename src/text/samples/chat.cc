@@ -37,7 +37,7 @@ void check_roles(const Json& messages) {
   };
   for (size_t i = 0; i < messages.size(); ++i) {
     check(messages[i].is_object() && messages[i].value("role", Json()).is_string(),
-          "message {} has no role; expected {{\"role\": ..., \"content\": ...}}", i + 1);
+          R"(message {} has no role; expected {{"role": ..., "content": ...}})", i + 1);
     check(messages[i].contains("tool_calls") || !messages[i].value("content", Json()).is_null(),
           "message {} has no content", i + 1);
   }

@@ -93,7 +93,7 @@ class RowEncoder {
     Row variables = row.value("chat_template_kwargs", Row());
     check(variables.is_null() || variables.is_object(), "'chat_template_kwargs' is no object");
     if (const Row system = row.value("system", Row());
-        system.is_string() && system != "" && messages[0].value("role", Row()) != "system") {
+        system.is_string() && !system.get<std::string>().empty() && messages[0].value("role", Row()) != "system") {
       messages.insert(messages.begin(), Row{{"role", "system"}, {"content", system}});
       ++first;
     }

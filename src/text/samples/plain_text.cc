@@ -3,6 +3,8 @@
 
 #include "text/samples/plain_text.h"
 
+#include <utility>
+
 #include "base/lists.h"
 #include "data/byte_stream.h"
 
