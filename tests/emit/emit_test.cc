@@ -6,6 +6,7 @@
 #include "emit/round_trip.h"
 #include "onnx/emit/lowering.h"
 #include "ops/ops.h"
+#include "ops/quantized.h"
 #include "reference/evaluate.h"
 #include "support/onnx_cases.h"
 
@@ -126,12 +127,22 @@ Values composites(const Values& x) {
       x[0].builder().add_multiple(op::kMoments, {x[0]}));
 }
 
+Values quantized(const Values& x) {
+  Builder& builder = x[0].builder();
+  const Coding coding = {.bits = 4, .columns = 4, .block = {1, 2}, .offset = 8};
+  const Value codes = constant(builder, from_ints({kU8, {2, 2}}, {0x1f, 0x80, 0x37, 0xc4}));
+  const Value scales = constant(builder, from_doubles({kF32, {2, 2}}, {0.5, -1, 0.25, 2}));
+  const Attributes fused = coding.attributes().with(attr::kHasZeros, false).with(attr::kTransposeB, true);
+  return {x[0] * dequantize(coding, codes, scales), builder.add(op::kQuantizedMatmul, {x[0], codes, scales}, fused)};
+}
+
 TEST(Emit, HasEveryOtherOperator) {
   std::set<const Op*> seen = check_twice({{kF32, {2}}}, control_flow);
   seen.merge(check_twice({{kF32, {2, 3}}}, movement));
   seen.merge(check_twice({{kF32, {2, 3}}, {kF32, {2, 2, 2}}}, indexing));
   seen.merge(check_twice({{kF32, {2, 7, 7, 4}}, {kF32, {6, 2, 3, 2}}}, windows));
   seen.merge(check_twice({{kF32, {1, 3, 2, 4}}, {kF32, {4}}}, composites));
+  seen.merge(check_twice({{kF32, {2, 4}}}, quantized));
   for (const Op* op : all_ops()) {
     EXPECT_TRUE(op->kind == OpKind::kElementwise || seen.contains(op)) << op->name << " has no case here";
   }
