@@ -12,7 +12,7 @@ constexpr int kVersion = 1;
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageRecipe, height, width, channels, channels_last, resize, stretch, white, mean,
                                    deviation)
 // NOLINTNEXTLINE(misc-use-internal-linkage)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TextRecipe, tokenizer, columns, length, pooling)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TextRecipe, tokenizer, columns, length, pooling, day)
 
 namespace {
 

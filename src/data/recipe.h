@@ -35,6 +35,7 @@ struct TextRecipe {
   Strings columns;        // if each sample is a text or a pair with a label
   int64_t length = 0;     // at which those were cut
   std::string pooling;
+  std::int32_t day = 0;  // from 1970, if the chat template wrote the date
 };
 
 struct Recipe {

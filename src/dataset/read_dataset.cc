@@ -159,6 +159,7 @@ class Reader {
   void follow_resumed_run() {
     const data::Recipe begun = data::recipe_in(options_.resumed);
     if (begun.image) recipe_.image = begun.image;
+    if (begun.text) recipe_.text = begun.text;
     if (!begun.classes.empty() && options_.classes.empty()) recipe_.classes = begun.classes;
   }
 

@@ -155,6 +155,9 @@ std::optional<Form> find_form(const std::string& path, const onnx::Model* model,
   const auto ignore = [](const Question& /*question*/) {};  // which reading the file asks again
   data::Strings columns =
       with_context(path, [&] { return data::open_table(path, csv_request(expected, options, ignore))->columns(); });
+  // A table that has been tokenized often keeps its texts too.
+  const onnx::Port* ids = model != nullptr ? token_input(model->graph) : nullptr;
+  if (ids != nullptr && options.text.columns.empty() && onnx::has(columns, ids->name)) return std::nullopt;
   for (const size_t column : data::Header(columns).find(options.table.dropped)) columns[column].clear();
   std::vector<Form> forms = text::forms_among(columns);
   const bool is_contrast = !options.losses.empty() && options.losses[0].kind == "contrastive";
@@ -199,8 +202,9 @@ ReadText read_text(const std::string& path, const Form& form, const onnx::Model&
   std::map<std::string, Field> fields = with_context(path, [&] { return token_fields(model.graph); });
   const onnx::Port& ids = *token_input(model.graph);
   const std::optional<int64_t> fixed = ids.shape && (*ids.shape)[1] > 0 ? std::optional((*ids.shape)[1]) : std::nullopt;
-  const text::Language language = language_for(model, options.text.tokenizer);
+  text::Language language = language_for(model, options.text.tokenizer);
   const data::TextRecipe learnt = known.text.value_or(data::TextRecipe());
+  if (learnt.day > 0) language.set_today(learnt.day);
   const bool is_cut_alike = learnt.length > 0 && !form.predicts_tokens();
   const text::TextFile file = text_file(path, form,
                                         fixed          ? fixed
@@ -238,7 +242,7 @@ ReadText read_text(const std::string& path, const Form& form, const onnx::Model&
   if (form.kind == Form::Kind::kContrast) read.arrays.emplace("target", counting(count, locate));
 
   read.files = language.files();
-  read.recipe = {.tokenizer = language.checksum()};
+  read.recipe = {.tokenizer = language.checksum(), .day = static_cast<std::int32_t>(language.today())};
   read.classes = language.classes();
   const std::optional<Shape>& output = model.graph.outputs[0].shape;
   const bool names_output = !options.losses.empty() && !options.losses[0].output.empty();

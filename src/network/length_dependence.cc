@@ -22,7 +22,7 @@ constexpr int64_t kLargestFactor = 256;
 
 // The operands that do not depend on the tokens, of the nodes that do, in order.
 Values import_terms(Builder& builder, const onnx::Model& model, const onnx::Names& outputs,
-                    const std::map<std::string, text::Field>& fields, int64_t length) {
+                    const std::map<std::string, text::Field>& fields, bool is_masked, int64_t length) {
   onnx::ImportRequest request = {
       .outputs = outputs, .key = scalar(builder, DType::kU64, 0), .dropout = onnx::Form::kInference};
   request.specialize = [](Value /*input*/) -> Tensor { fail("a shape depends on the tokens"); };
@@ -31,13 +31,14 @@ Values import_terms(Builder& builder, const onnx::Model& model, const onnx::Name
     if (!fields.contains(port.name)) continue;
     const Type type = {port.dtype.value_or(DType::kI64), {declared ? std::max<int64_t>((*declared)[0], 1) : 1, length}};
     const text::Field field = fields.at(port.name);
-    request.values[port.name] =
-        field == text::Field::kIds ? builder.input(type) : full(builder, type, field == text::Field::kMask ? 1 : 0);
+    request.values[port.name] = field == text::Field::kIds || is_masked
+                                    ? builder.input(type)
+                                    : full(builder, type, field == text::Field::kMask ? 1 : 0);
   }
   onnx::import_model(builder, model, request);
   const Graph& graph = builder.graph();
   Flags has_tokens(graph.values.size());
-  has_tokens[graph.inputs[0]] = true;
+  for (const ValueId input : graph.inputs) has_tokens[input] = true;
   has_tokens = followers_of(graph, has_tokens);
   Values terms;
   for (const Node& node : graph.nodes) {
@@ -57,10 +58,11 @@ std::vector<double> corner_of(Value x, const Ints& axes, int64_t count, referenc
 }  // namespace
 
 bool depends_on_length(const onnx::Model& model, const onnx::Names& outputs,
-                       const std::map<std::string, text::Field>& fields, int64_t shorter, int64_t longer) try {
+                       const std::map<std::string, text::Field>& fields, bool is_masked, int64_t shorter,
+                       int64_t longer) try {
   std::array<Builder, 2> builders = {Builder(), Builder()};
-  const Values of_short = import_terms(builders[0], model, outputs, fields, shorter);
-  const Values of_long = import_terms(builders[1], model, outputs, fields, longer);
+  const Values of_short = import_terms(builders[0], model, outputs, fields, is_masked, shorter);
+  const Values of_long = import_terms(builders[1], model, outputs, fields, is_masked, longer);
   if (of_short.size() != of_long.size()) return true;
   std::array evaluators = {reference::LazyEvaluator(builders[0].graph()),
                            reference::LazyEvaluator(builders[1].graph())};

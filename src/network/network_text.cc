@@ -91,7 +91,7 @@ bool Network::needs_exact_length(const Texts& texts) const {
   const int64_t longest = texts.sequences.summary().most.length;
   const auto [entry, is_new] = depends_on_length_.emplace(longest, false);
   if (is_new && !texts.fixed_length && longest > kShort &&
-      depends_on_length(model_, tensors_, texts.fields, kShort, longest)) {
+      depends_on_length(model_, tensors_, texts.fields, !texts.sequences.summary().predicts_tokens, kShort, longest)) {
     entry->second = true;
     notify(
         "the model's results depend on the length of its input, so each batch is padded to its own longest sample, "

@@ -1,10 +1,12 @@
 """Which tokens each form of text gives, and which of them count."""
 
+import datetime
 import gzip
 import json
 import random
 from pathlib import Path
 
+import onnx
 import pandas
 import pytest
 from text_models import BOS, EOS, TEMPLATE, read_rows, rows_of, sentence, write_model, write_rows, write_tokenizer
@@ -218,3 +220,23 @@ def test_a_trained_model_knows_its_tokenizer(cli, tokenizer):
     tokenizer.add_tokens(["other"])
     tokenizer.save("tokenizer.json")
     cli.fails("generate trained.onnx --prompt a", "is not the tokenizer that trained.onnx was trained with", status=2)
+
+
+def test_a_template_writes_todays_date_and_a_model_remembers_it(cli):
+    tokenizer = write_tokenizer(template="{{ strftime_now('%F') }}" + TEMPLATE)
+    days = [datetime.datetime.now(datetime.UTC).date().isoformat()]
+    (line,) = lines(cli, write_rows([{"messages": chat("a", "b")}]))
+    days.append(datetime.datetime.now(datetime.UTC).date().isoformat())
+    assert tokenizer.decode(line["input_ids"])[:10] in days
+
+    write_model()
+    cli.train("--steps 0", data="data.jsonl")
+    model = onnx.load("trained.onnx")
+    (entry,) = (entry for entry in model.metadata_props if entry.key == "gradloom.data")
+    recipe = json.loads(entry.value)
+    recipe["text"]["day"] = 365
+    entry.value = json.dumps(recipe)
+    onnx.save(model, "trained.onnx")
+    remembered = cli.eval(model="trained.onnx", data="data.jsonl")
+    write_tokenizer(template="1971-01-01" + TEMPLATE)
+    assert cli.eval(data="data.jsonl") == remembered

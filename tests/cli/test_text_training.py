@@ -114,6 +114,15 @@ def test_padding_never_reaches_a_model_that_reads_its_length(cli, tokenizer):
     assert_same(cli.train(f"{SGD} --micro-batches 3", data="data.jsonl"), plain_run(cli, SGD))
 
 
+def test_a_tokenized_table_is_not_tokenized_again(cli, tokenizer):
+    write_model()
+    arrays = {"input_ids": [[5, 6, 7], [8, 9, 10]], "target": [[6, 7, 1], [9, 10, 1]]}
+    cli.data(**arrays)
+    pandas.DataFrame(arrays | {"text": ["a", "b"]}).to_parquet("data.parquet")
+    options = "--loss cross-entropy"
+    assert cli.eval(f"{options} --drop text", data="data.parquet") == cli.eval(options)
+
+
 def test_a_budget_is_kept(cli, tokenizer):
     write_model()
     write_rows(rows_of(["text"], 40))
@@ -197,6 +206,7 @@ def test_contrastive_loss_has_the_whole_batch_as_negatives(cli, tokenizer, colum
     write_rows(rows_of(columns, 6))
     lines = tokens(cli)
     trained = cli.train("--optimizer sgd --lr 0.02 --steps 1 --micro-batches 4", data="data.jsonl")
+    assert "slower" not in trained.stderr
     assert trained.losses == [pytest.approx(contrastive_loss("model.onnx", lines), rel=1e-5)]
     assert_descends(trained, lambda model: contrastive_loss(model, lines), 0.02)
     wanted = contrastive_loss("trained.onnx", lines, pool=lambda embedding: embedding)

@@ -224,7 +224,7 @@ TEST(Jinja, WritesJson) {
 
 TEST(Jinja, AlwaysTellsTheSameTime) {
   expect_texts({
-      {"{{ strftime_now('%d %b %Y, %A %-d %B %H:%M:%S %%') }}", "01 Jan 2025, Wednesday 1 January 00:00:00 %"},
+      {"{{ strftime_now('%d %b %Y, %A %-d %B %H:%M:%S %%') }}", "01 Jan 1970, Thursday 1 January 00:00:00 %"},
   });
 }
 

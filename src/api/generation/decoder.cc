@@ -75,8 +75,8 @@ Decoder::Decoder(onnx::Model model, int64_t start, int64_t limit, const RunOptio
   const Circumstances whole = {.takes_arrays_whole = true};
   plain_.emplace(model, Objective(), std::nullopt, arrays, options, workspace_, whole);
   start = std::max<int64_t>(start, 2);
-  is_exact_ =
-      !fixed_length_ && start < limit && depends_on_length(plain_->model(), {outputs[0].name}, fields_, start, limit);
+  is_exact_ = !fixed_length_ && start < limit &&
+              depends_on_length(plain_->model(), {outputs[0].name}, fields_, false, start, limit);
   if (is_exact_)
     plain_->notify(
         "the model's results depend on the length of its input, so it is compiled anew for each token, which is slow");

@@ -1,4 +1,7 @@
 // The functions that every template has: Jinja's, and those that `transformers` adds.
+
+#include <array>
+#include <ctime>
 #include <vector>
 
 #include "base/error.h"
@@ -31,21 +34,16 @@ Value dict_function(const Call& call) {
   return make_dict(call.space, entries);
 }
 
-// A resumed run has to see the same tokens, so the moment is always 2025-01-01 00:00:00, and the locale is C's.
-std::string_view part_of_now(std::string_view code) {
-  constexpr std::pair<std::string_view, std::string_view> kParts[] = {
-      {"Y", "2025"},     {"y", "25"},       {"m", "01"},         {"-m", "1"},
-      {"b", "Jan"},      {"B", "January"},  {"d", "01"},         {"-d", "1"},
-      {"e", " 1"},       {"j", "001"},      {"a", "Wed"},        {"A", "Wednesday"},
-      {"w", "3"},        {"u", "3"},        {"H", "00"},         {"-H", "0"},
-      {"I", "12"},       {"-I", "12"},      {"p", "AM"},         {"M", "00"},
-      {"S", "00"},       {"f", "000000"},   {"z", ""},           {"Z", ""},
-      {"%", "%"},        {"R", "00:00"},    {"F", "2025-01-01"}, {"D", "01/01/25"},
-      {"x", "01/01/25"}, {"T", "00:00:00"}, {"X", "00:00:00"},   {"c", "Wed Jan  1 00:00:00 2025"}};
-  for (const auto& [known, text] : kParts) {
-    if (known == code) return text;
-  }
-  fail("the format %{} of 'strftime_now' is not supported", code);
+std::string part_of_now(std::string_view code, int64_t today) {
+  if (code == "f") return "000000";
+  if (code == "z" || code == "Z") return "";
+  constexpr std::string_view kKnown = "YymbBdejaAwuHIpMSRFDxTXc%";
+  check(!code.empty() && kKnown.find(code.back()) != std::string_view::npos,
+        "the format %{} of 'strftime_now' is not supported", code);
+  const std::time_t midnight = today * 24 * 60 * 60;
+  std::tm parts = {};
+  std::array<char, 64> text = {};
+  return {text.data(), std::strftime(text.data(), text.size(), strf("%{}", code).c_str(), gmtime_r(&midnight, &parts))};
 }
 
 Value strftime_now(const Call& call) {
@@ -54,7 +52,7 @@ Value strftime_now(const Call& call) {
     for (size_t at = format.find('%'); at != std::string_view::npos; at = format.find('%')) {
       const std::string_view code = format.substr(at + 1, format.substr(at).starts_with("%-") ? 2 : 1);
       call.space.write(format.substr(0, at));
-      call.space.write(part_of_now(code));
+      call.space.write(part_of_now(code, call.space.today));
       format.remove_prefix(at + 1 + code.size());
     }
     call.space.write(format);

@@ -72,9 +72,10 @@ struct Template::Tree {
 
 Template::Template(std::string_view source) : tree_(std::make_shared<const Tree>(source)) {}
 
-Rendering Template::render(const nlohmann::ordered_json& variables) const {
+Rendering Template::render(const nlohmann::ordered_json& variables, int64_t today) const {
   check(variables.is_object(), "the variables of a template must be an object");
   jinja::Workspace space;
+  space.today = today;
   std::vector<jinja::Value> slots = tree_->initial_slots;
   int64_t messages = 0;
   for (const auto& [name, json] : variables.get_ref<const jinja::Json::object_t&>()) {

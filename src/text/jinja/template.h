@@ -25,8 +25,9 @@ class Template {
   // Fails, with the line, on bad syntax and on a tag that it lacks.
   explicit Template(std::string_view source);
 
-  // `variables` is an object. `raise_exception` fails with the template's own message.
-  Rendering render(const nlohmann::ordered_json& variables) const;
+  // `variables` is an object. `raise_exception` fails with the template's own message. For `strftime_now` it is
+  // the start of the day `today`, which counts from 1970.
+  Rendering render(const nlohmann::ordered_json& variables, int64_t today = 0) const;
 
  private:
   struct Tree;

@@ -69,6 +69,8 @@ class Workspace {
   }
   std::string take_output() { return std::move(output_); }
 
+  int64_t today = 0;  // as Template::render has it
+
  private:
   static constexpr int kMaxDepth = 512;
 

@@ -87,7 +87,7 @@ Rendering ChatFormat::render(Json chat, bool prompts) const {
   chat.emplace("documents", nullptr);
   chat["add_generation_prompt"] = prompts;
   const bool uses_tools = !chat["tools"].is_null() && templates_.contains("tool_use");
-  return templates_.at(uses_tools ? "tool_use" : "default").render(chat);
+  return templates_.at(uses_tools ? "tool_use" : "default").render(chat, language_.today());
 }
 
 // Where no loop shows it, it is what the message adds to the chat before it.

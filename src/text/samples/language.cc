@@ -1,5 +1,6 @@
 #include "text/samples/language.h"
 
+#include <chrono>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -86,6 +87,10 @@ void Language::read_settings() {
 
   if (std::string source = read("additional_chat_templates/tool_use.jinja"); !source.empty())
     templates_["tool_use"] = std::move(source);
+  if (std::ranges::any_of(templates_,
+                          [](const auto& named) { return named.second.find("strftime_now") != std::string::npos; })) {
+    today_ = std::chrono::floor<std::chrono::days>(std::chrono::system_clock::now()).time_since_epoch().count();
+  }
   if (read("modules.json").find(".Dense") != std::string::npos)
     poolings_.emplace_back("the Dense layer in modules.json");
 

@@ -29,6 +29,11 @@ class Language {
   // By name. The usual one is "default".
   const std::map<std::string, std::string>& templates() const { return templates_; }
 
+  // For a template that writes the date: the day, from 1970. It is 0 for any other.
+  int64_t today() const { return today_; }
+  // A run must see the same tokens when it is resumed on another day.
+  void set_today(int64_t day) { today_ = day; }
+
   // The most tokens that the model takes, if a file says.
   std::optional<int64_t> longest() const { return longest_; }
   // The names of a classifier's classes, if a file gives any but LABEL_0 and so on.
@@ -49,6 +54,7 @@ class Language {
   std::map<std::string, std::string> special_tokens_;
   std::map<std::string, std::string> templates_;
   std::optional<int64_t> longest_;
+  int64_t today_ = 0;
   std::vector<std::string> poolings_;
   std::vector<std::string> classes_;
 };
