@@ -164,9 +164,9 @@ def docstrings() -> tuple[list[Row], list[Row]]:
                 rows[node.name] = {"anchor": node.name, "positive": text[:160], "package": package}
     distinct = list({row["positive"]: row for row in rows.values()}.values())
     random.Random(0).shuffle(distinct)
-    write(distinct[384:], "known.jsonl")
+    write(distinct[384:1408], "known.jsonl")
     write(distinct[:384], "held.jsonl")
-    return distinct[384:], distinct[:384]
+    return distinct[384:1408], distinct[:384]
 
 
 def published_encoder() -> str:
@@ -184,7 +184,7 @@ def classify_in_pytorch(known: list[Row], held: list[Row], seed: int) -> float:
         return head(pooled), torch.tensor([PACKAGES.index(row["package"]) for row in batch])
 
     both = torch.nn.ModuleList([encoder, head])
-    descend(both, lambda batch: functional.cross_entropy(*scored(batch)), batches(known, 16, 2, seed), 1e-4)
+    descend(both, lambda batch: functional.cross_entropy(*scored(batch)), batches(known, 16, 1, seed), 1e-4)
     with torch.no_grad():
         scores, labels = scored(held)
     return float((scores.argmax(1) == labels).float().mean())
@@ -198,7 +198,7 @@ def classifier() -> None:
         gradloom(*call, "--new-head", "--lr", 1e-4, "--batch-size", 16, *options, "--out", "tuned.onnx")
         return float(measure("tuned.onnx", "--loss", "cross-entropy")["accuracy"])
 
-    ours = [accuracy("--epochs", 2, "--seed", seed) for seed in SEEDS]
+    ours = [accuracy("--seed", seed) for seed in SEEDS]
     theirs = [classify_in_pytorch(known, held, seed) for seed in SEEDS]
     report(f"accuracy after {len(known)} texts", accuracy("--steps", 0), ours, theirs)
 
@@ -210,7 +210,7 @@ def embed_in_pytorch(known: list[Row], held: list[Row], seed: int) -> float:
     def loss(batch: list[Row]) -> Any:
         return ranking([model.preprocess([row[column] for row in batch]) for column in columns], None)
 
-    descend(model, loss, batches(known, 32, 2, seed), 5e-5)
+    descend(model, loss, batches(known, 32, 1, seed), 5e-5)
     anchors, positives = (model.encode([row[column] for row in held]) for column in columns)
     return float(np.mean((anchors @ positives.T).argmax(1) == np.arange(len(held))))
 
@@ -222,7 +222,7 @@ def embeddings() -> None:
         gradloom("train", path, "--data", "known.jsonl", "--lr", 5e-5, *options, "--out", "tuned.onnx")
         return float(measure("tuned.onnx", "--batch-size", len(held))["accuracy"])
 
-    ours = [accuracy("--epochs", 2, "--seed", seed) for seed in SEEDS]
+    ours = [accuracy("--seed", seed) for seed in SEEDS]
     theirs = [embed_in_pytorch(known, held, seed) for seed in SEEDS]
     report(f"first of {len(held)} after {len(known)} pairs", accuracy("--steps", 0), ours, theirs)
 

@@ -11,7 +11,8 @@ using text::Field;
 
 // More tokens at a time take more memory, and make the products no faster.
 constexpr int64_t kPackedTokens = 512;
-constexpr int64_t kPaddedTokens = 1024;
+// Fewer, since the texts of a smaller part are more alike in length.
+constexpr int64_t kPaddedTokens = 384;
 
 // On average, in a full batch.
 int64_t tokens_in_batch(const Network& network, const text::Sequences::Summary& all) {
