@@ -18,9 +18,12 @@ void add_multiple(double factor, const float* x, double* sum, int64_t length) {
   for (int64_t i = 0; i < length; ++i) sum[i] += factor * x[i];
 }
 
-// Random inputs, and what the formula makes of them.
+struct Case;
+using Edit = std::function<void(Case&)>;
+
+// Random inputs, which `edit` may change, and what the formula makes of them.
 struct Case {
-  Case(const AttentionShape& shape, const float* mask, DType dtype)
+  Case(const AttentionShape& shape, const float* mask, DType dtype, const Edit& edit)
       : s(shape),
         q(rounded(uniform_floats(s.batch * s.queries * s.heads * s.depth, 1), dtype)),
         k(rounded(uniform_floats(s.batch * s.keys * s.kv_heads * s.depth, 2), dtype)),
@@ -30,6 +33,7 @@ struct Case {
         dq(q.size()),
         dk(k.size()),
         dv(v.size()) {
+    if (edit) edit(*this);
     for (int64_t row = 0; row < s.batch * s.queries * s.heads; ++row) attend(row, mask);
   }
 
@@ -61,12 +65,12 @@ struct Case {
   std::vector<double> out, dq, dk, dv;
 };
 
-void check_attention(const AttentionShape& shape, const std::vector<float>& mask_values = {}) {
+void check_attention(const AttentionShape& shape, const std::vector<float>& mask_values = {}, const Edit& edit = {}) {
   SCOPED_TRACE(strf("{} heads of {} queries and {} keys", shape.heads, shape.queries, shape.keys));
   const float* mask = mask_values.empty() ? nullptr : mask_values.data();
   for (const DType dtype : {DType::kF32, DType::kBF16, DType::kF16}) {
     SCOPED_TRACE(to_string(dtype));
-    const Case c(shape, mask, dtype);
+    const Case c(shape, mask, dtype, edit);
     const Stored q(c.q, dtype), k(c.k, dtype), v(c.v, dtype), dout(c.dout, dtype);
     on_every_target([&] {
       const Attention attention(shape);
@@ -99,6 +103,7 @@ TEST(Attention, WithoutAMask) {
   check_attention({2, 3, 3, 7, 19, 5, 9, 0.5F});
   check_attention({1, 2, 2, 70, 33, 32, 16, 0.2F});
   check_attention({1, 2, 2, 1, 600, 20, 3, -0.3F});
+  check_attention({1, 1, 1, 11, 197, 130, 83, 0.1F});
 }
 
 TEST(Attention, HeadsShareKeysAndValues) {
@@ -136,6 +141,27 @@ TEST(Attention, AMaskForEachHead) {
 TEST(Attention, RowsThatAreWhollyHidden) {
   for (const float hidden : {-kInf, kLowest}) {
     check_attention({1, 2, 2, 9, 53, 4, 6, 0.5F, 0, 0, 53}, mask_of(9, 53, hidden, [](int64_t i) { return i % 4; }));
+  }
+}
+
+// The second sample is padded from within its first block of queries, and so has two more that are all padding.
+void pad_dout(Case& c) {
+  std::fill(c.dout.begin() + (c.s.queries + 20) * c.s.heads * c.s.value_depth, c.dout.end(), 0);
+}
+
+TEST(Attention, QueriesWhoseGradientIsZero) {
+  check_attention({2, 2, 1, 100, 21, 4, 5, 0.5F}, {}, pad_dout);
+  check_attention({2, 2, 2, 100, 40, 4, 5, 0.5F, 40, 0, 0}, mask_of(2, 40, -kInf, [](int64_t) { return 20; }),
+                  pad_dout);
+}
+
+TEST(Attention, WhatIsNotFiniteIsNeverSkipped) {
+  const std::vector<float> mask = mask_of(2, 40, -kInf, [](int64_t) { return 20; });
+  for (const auto operand : {&Case::q, &Case::k, &Case::v, &Case::dout}) {
+    check_attention({2, 1, 1, 60, 40, 4, 5, 0.5F, 40, 0, 0}, mask, [&](Case& c) {
+      pad_dout(c);
+      (c.*operand).back() = kNaN;
+    });
   }
 }
 

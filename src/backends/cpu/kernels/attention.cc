@@ -1,34 +1,60 @@
 #include "backends/cpu/kernels/attention.h"
 
 #include <algorithm>
-#include <cstddef>
+#include <array>
+#include <optional>
+#include <utility>
 
 #include "backends/cpu/kernels/attention_rows.h"
+#include "backends/cpu/kernels/cached_product.h"
 #include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/parallel.h"
 
 namespace gradloom::cpu {
 namespace {
 
-// Longer blocks pack k and v less often, and shorter ones skip more of a causal mask.
-constexpr int64_t kBlockQueries = 48;
 constexpr int64_t kFloatBytes = sizeof(float);
 
-int64_t blocks_per_head(const AttentionShape& s) { return ceil_div(s.queries, kBlockQueries); }
+// Blocks are about equally long, and whole register tiles.
+int64_t blocks_per_head(const AttentionShape& s) { return ceil_div(s.queries, kMostBlockQueries); }
+int64_t block_queries(const AttentionShape& s) {
+  return std::min(s.queries, round_up(ceil_div(s.queries, blocks_per_head(s)), kGemmRowGrain));
+}
 int64_t blocks_per_kv_head(const AttentionShape& s) { return s.heads / s.kv_heads * blocks_per_head(s); }
+
+int64_t padded(int64_t length) { return round_up(length, kGemmColumnGrain); }
 
 // An odd number of cache lines, so that a column of scores spreads over all the cache's sets.
 int64_t score_stride(const AttentionShape& s) { return (ceil_div(s.keys, kGemmColumnGrain) | 1) * kGemmColumnGrain; }
-int64_t score_size(const AttentionShape& s) { return std::min(s.queries, kBlockQueries) * score_stride(s); }
 
-// One head's dk, and then its dv.
-int64_t sums_size(const AttentionShape& s) { return round_up(s.keys * (s.depth + s.value_depth), kGemmColumnGrain); }
+// One head's dk, and then its dv, in padded rows.
+int64_t sums_size(const AttentionShape& s) { return s.keys * (padded(s.depth) + padded(s.value_depth)); }
 
-// Two blocks of scores, and room for gemm with any type.
-int64_t thread_bytes(const AttentionShape& s) {
-  const int64_t longest = std::max({s.keys, s.depth, s.value_depth, kBlockQueries});
-  return 2 * score_size(s) * kFloatBytes + gemm_scratch_bytes(kBlockQueries, longest, longest, DType::kF16);
-}
+// Whether enough queries use a kv head to repay copies of it.
+bool repays_copies(const AttentionShape& s) { return s.heads / s.kv_heads * s.queries > kGemmRowGrain; }
+
+// Where things lie in one thread's scratch, in floats.
+struct Layout {
+  explicit Layout(const AttentionShape& s) {
+    const auto take = [&](int64_t floats) { return std::exchange(size, size + floats); };
+    const int64_t rows = block_queries(s), widest = padded(std::max(s.depth, s.value_depth));
+    const int64_t copies = repays_copies(s) ? 1 : 0, longest = std::max({s.keys, widest, rows});
+    scores = take(rows * score_stride(s));
+    gradient = take(rows * score_stride(s));
+    q = take(rows * widest);
+    dout = take(rows * widest);
+    result = take(rows * widest);
+    // gemm's room is needed only when the copies are not.
+    packing = size;
+    k_transposed = take(copies * s.depth * score_stride(s));
+    v_transposed = take(copies * s.value_depth * score_stride(s));
+    k_or_v = take(copies * s.keys * widest);
+    size = std::max(size, packing + gemm_scratch_bytes(longest, longest, longest, DType::kF32) / kFloatBytes);
+  }
+
+  int64_t size = 0;
+  int64_t scores, gradient, q, dout, result, packing, k_transposed, v_transposed, k_or_v;
+};
 
 // One head's rows in a tensor of [batch,positions,heads,depth].
 struct Rows {
@@ -42,117 +68,197 @@ Rows kv_rows(const AttentionShape& s, int64_t group, int64_t depth) {
   return {(group / s.kv_heads * s.keys * s.kv_heads + group % s.kv_heads) * depth, s.kv_heads * depth};
 }
 
-// Whether keys that the mask hides can be skipped for this kv head.
-bool may_skip_keys(const AttentionShape& s, int64_t group, ConstFloatPtr k, ConstFloatPtr v, const float* mask) {
-  const auto is_finite = [&](ConstFloatPtr tensor, int64_t depth) {
-    const Rows rows = kv_rows(s, group, depth);
-    return are_finite(tensor + rows.offset, rows.stride, s.keys, depth);
-  };
-  return mask != nullptr && s.keys > kGemmColumnGrain && is_finite(k, s.depth) && is_finite(v, s.value_depth);
+Rows query_rows(const AttentionShape& s, int64_t row, int64_t depth) { return {row * depth, s.heads * depth}; }
+
+// Some consecutive queries of one head.
+struct Block {
+  int64_t row;  // the first query's, in [batch,queries,heads]
+  int64_t queries;
+  int64_t mask_offset;
+};
+
+// Block `index` of those that use the kv head `group`.
+Block place_block(const AttentionShape& s, int64_t group, int64_t index) {
+  const int64_t sample = group / s.kv_heads, first = index % blocks_per_head(s) * block_queries(s);
+  const int64_t head = group % s.kv_heads * (s.heads / s.kv_heads) + index / blocks_per_head(s);
+  return {(sample * s.queries + first) * s.heads + head, std::min(block_queries(s), s.queries - first),
+          sample * s.mask_batch_stride + head * s.mask_head_stride + first * s.mask_query_stride};
 }
 
-// Some consecutive queries of one head, and the keys that they can see.
-class Block {
+struct Operands {
+  ConstFloatPtr q, k, v;
+  const float* mask;
+};
+
+struct Gradients {
+  FloatPtr dq, dk, dv;
+};
+
+// One thread's work on one kv head, a block of queries at a time. Factors are copied into the form in which
+// multiply_cached reads them, or else are left where they lie for gemm, which alone multiplies in bf16.
+class KvHead {
  public:
-  // Block `index` of those that use the kv head `group`.
-  Block(const AttentionShape& s, int64_t group, int64_t index, const float* mask, bool may_skip, std::byte* scratch)
+  KvHead(const AttentionShape& s, int64_t group, const Operands& in, float* scratch)
       : shape_(s),
-        k_(kv_rows(s, group, s.depth)),
-        v_(kv_rows(s, group, s.value_depth)),
-        stride_(score_stride(s)),
-        probabilities_(reinterpret_cast<float*>(scratch)),
-        gradient_(probabilities_ + score_size(s)),
-        packing_(gradient_ + score_size(s)) {
-    const int64_t sample = group / s.kv_heads;
-    const int64_t head = group % s.kv_heads * (s.heads / s.kv_heads) + index / blocks_per_head(s);
-    const int64_t first = index % blocks_per_head(s) * kBlockQueries;
-    const int64_t row = (sample * s.queries + first) * s.heads + head;
-    q_ = {row * s.depth, s.heads * s.depth};
-    out_ = {row * s.value_depth, s.heads * s.value_depth};
-    queries_ = std::min(kBlockQueries, s.queries - first);
-    if (mask != nullptr) {
-      mask_ = {mask + sample * s.mask_batch_stride + head * s.mask_head_stride + first * s.mask_query_stride,
-               s.mask_query_stride};
+        layout_(s),
+        group_(group),
+        in_(in),
+        k_(kv_rows(s, group, s.depth).of(in.k)),
+        v_(kv_rows(s, group, s.value_depth).of(in.v)),
+        scratch_(scratch),
+        copies_(repays_copies(s) && (in.k.dtype() != DType::kBF16 || !has_bf16_products())) {}
+
+  void forward(int64_t index, FloatPtr out) {
+    const int64_t value_depth = shape_.value_depth, stride = padded(value_depth);
+    if (!k_transposed_.data) {
+      k_transposed_ = transposed(k_, shape_.depth, layout_.k_transposed);
+      v_ = in_rows(v_, shape_.keys, value_depth, layout_.k_or_v);
     }
-    keys_ = s.keys;
-    if (may_skip) skip_hidden_keys();
+    select_block(index);
+    look_ahead(index, {in_.q}, {out}, {in_.k}, {in_.v});
+    skip_hidden_keys();
+    find_exponentials(in_rows(block_rows(shape_.depth).of(in_.q), rows_.queries, shape_.depth, layout_.q));
+    float* result = scratch_ + layout_.result;
+    multiply({rows_.queries, value_depth, rows_.keys, scores(), v_.from(first_key_, 0), result, stride});
+    const Rows to = block_rows(value_depth);
+    store_scaled_rows(result, stride, factors_.data(), out + to.offset, to.stride, rows_.queries, value_depth);
   }
 
-  void forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, FloatPtr out) {
-    find_probabilities(q, k);
-    gemm({queries_, shape_.value_depth, keys_, {probabilities_, stride_}, seen(v_, v), out + out_.offset, out_.stride},
-         packing_);
-  }
-
-  // Sets this block's rows of dq, and adds to its kv head's dk and dv, which are dense.
-  // NOLINTNEXTLINE(*-non-const-parameter)
-  void backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, ConstFloatPtr dout, FloatPtr dq, float* dk,
-                float* dv) {  // NOLINT(*-non-const-parameter)
+  // Sets the block's rows of dq, and adds to `sums`.
+  void backward(int64_t index, ConstFloatPtr all_dout, const Gradients& to, float* sums) {
     const int64_t depth = shape_.depth, value_depth = shape_.value_depth;
-    const MatrixView p{probabilities_, stride_}, dscores{gradient_, stride_};
-    if (keys_ < shape_.keys && !are_finite(dout + out_.offset, out_.stride, queries_, value_depth)) skip_no_keys();
-    find_probabilities(q, k);
-    dk += first_key_ * depth;
-    dv += first_key_ * value_depth;
-    gemm({keys_, value_depth, queries_, p.transposed(), out_.of(dout), dv, value_depth, {dv, value_depth}}, packing_);
-    gemm({queries_, keys_, value_depth, out_.of(dout), seen(v_, v).transposed(), gradient_, stride_}, packing_);
-    for (int64_t i = 0; i < queries_; ++i) {
-      const float* hiding_mask = shape_.masking.hides ? mask_row(i) : nullptr;
-      masked_softmax_grad(probabilities_ + i * stride_, shape_.scale, hiding_mask, gradient_ + i * stride_, keys_);
+    if (!k_transposed_.data) {
+      k_ = in_rows(k_, shape_.keys, depth, layout_.k_or_v);
+      k_transposed_ = transposed(k_, depth, layout_.k_transposed);
+      v_transposed_ = transposed(v_, value_depth, layout_.v_transposed);
     }
-    gemm({queries_, depth, keys_, dscores, seen(k_, k), dq + q_.offset, q_.stride}, packing_);
-    gemm({keys_, depth, queries_, dscores.transposed(), q_.of(q), dk, depth, {dk, depth}}, packing_);
+    select_block(index);
+    look_ahead(index, {in_.q, to.dq}, {all_dout}, {in_.k, to.dk}, {in_.v, to.dv});
+    const int64_t queries = rows_.queries, k_stride = padded(depth), v_stride = padded(value_depth);
+    const MatrixView q = in_rows(block_rows(depth).of(in_.q), queries, depth, layout_.q);
+    const MatrixView dout = in_rows(block_rows(value_depth).of(all_dout), queries, value_depth, layout_.dout);
+    if (in_.mask != nullptr && are_finite(dout.data, dout.row_stride, queries, value_depth)) skip_hidden_keys();
+    const bool are_distributions = find_exponentials(q);
+    // Padding has a dout of zero, and then adds nothing to any gradient.
+    const int64_t live = rows_before_zeros(dout.data, dout.row_stride, queries, value_depth);
+    if (live < queries && are_distributions && is_finite()) rows_.queries = live;
+
+    float* result = scratch_ + layout_.result;
+    if (const int64_t m = rows_.queries, keys = rows_.keys; m > 0) {
+      float* gradient = scratch_ + layout_.gradient;
+      float* dk = sums + first_key_ * k_stride;
+      float* dv = sums + shape_.keys * k_stride + first_key_ * v_stride;
+      const MatrixView dscores{gradient, rows_.stride};
+      multiply({m, keys, value_depth, dout, v_transposed_.from(0, first_key_), gradient, rows_.stride});
+      masked_softmax_grad(rows_, scratch_ + layout_.scores, factors_.data(), gradient);
+      multiply({keys, value_depth, m, scores().transposed(), dout, dv, v_stride, {dv, v_stride}});
+      multiply({keys, depth, m, dscores.transposed(), q, dk, k_stride, {dk, k_stride}});
+      multiply({m, depth, keys, dscores, k_.from(first_key_, 0), result, k_stride});
+    }
+    std::fill(result + rows_.queries * k_stride, result + queries * k_stride, 0.0F);
+    const Rows rows = block_rows(depth);
+    copy_rows(result, k_stride, to.dq + rows.offset, rows.stride, queries, depth);
   }
 
  private:
-  const float* mask_row(int64_t query) const { return mask_.from(query, first_key_).data.floats(); }
-  MatrixView seen(const Rows& rows, ConstFloatPtr tensor) const { return rows.of(tensor).from(first_key_, 0); }
+  using Tensors = std::initializer_list<ConstFloatPtr>;
+
+  MatrixView in_rows(MatrixView matrix, int64_t rows, int64_t columns, int64_t place) const {
+    if (!copies_) return matrix;
+    lay_out_rows(matrix, rows, columns, scratch_ + place, padded(columns));
+    return {scratch_ + place, padded(columns)};
+  }
+
+  MatrixView transposed(MatrixView keys, int64_t depth, int64_t place) const {
+    if (!copies_) return keys.transposed();
+    lay_out_transposed(keys, shape_.keys, depth, scratch_ + place, score_stride(shape_));
+    return {scratch_ + place, score_stride(shape_)};
+  }
+
+  void multiply(const Gemm& product) {
+    copies_ ? multiply_cached(product, upcoming_) : gemm(product, scratch_ + layout_.packing);
+  }
+
+  // Asks for this block's share of the next kv head, in tensors that are shaped like q, out, k and v.
+  void look_ahead(int64_t index, Tensors like_q, Tensors like_out, Tensors like_k, Tensors like_v) {
+    const AttentionShape& s = shape_;
+    upcoming_.size = 0;
+    if (!copies_ || group_ + 1 == s.batch * s.kv_heads) return;
+    const int64_t row = place_block(s, group_ + 1, index).row, share = ceil_div(s.keys, blocks_per_kv_head(s));
+    const auto add = [&](Tensors tensors, Rows rows, int64_t first, int64_t count, int64_t depth) {
+      for (const ConstFloatPtr tensor : tensors) upcoming_.add(rows.of(tensor).from(first, 0), count, depth);
+    };
+    const int64_t keys = std::min(share, s.keys - index * share);
+    add(like_out, query_rows(s, row, s.value_depth), 0, block_.queries, s.value_depth);
+    add(like_q, query_rows(s, row, s.depth), 0, block_.queries, s.depth);
+    if (keys <= 0) return;
+    add(like_v, kv_rows(s, group_ + 1, s.value_depth), index * share, keys, s.value_depth);
+    add(like_k, kv_rows(s, group_ + 1, s.depth), index * share, keys, s.depth);
+  }
+
+  MatrixView scores() const { return {scratch_ + layout_.scores, rows_.stride}; }
+  Rows block_rows(int64_t depth) const { return query_rows(shape_, block_.row, depth); }
+
+  bool is_finite() {
+    if (!is_finite_) {
+      is_finite_ = are_finite(k_.data, k_.row_stride, shape_.keys, shape_.depth) &&
+                   are_finite(v_.data, v_.row_stride, shape_.keys, shape_.value_depth);
+    }
+    return *is_finite_;
+  }
+
+  void select_block(int64_t index) {
+    const AttentionShape& s = shape_;
+    block_ = place_block(s, group_, index);
+    first_key_ = 0;
+    const float* mask = in_.mask != nullptr ? in_.mask + block_.mask_offset : nullptr;
+    rows_ = {block_.queries, s.keys, score_stride(s), s.scale, mask, s.mask_query_stride, s.masking};
+  }
+
+  void select_keys(int64_t begin, int64_t end) {
+    rows_.mask += begin - first_key_;
+    rows_.keys = end - begin;
+    first_key_ = begin;
+  }
 
   // A causal mask hides the last keys, and one between packed sequences the first too.
   void skip_hidden_keys() {
-    const int64_t rows = mask_.row_stride == 0 ? 1 : queries_;
-    int64_t end = 0;
-    // From the last row, which sees the most under a causal mask.
-    for (int64_t i = rows - 1; i >= 0 && end < keys_; --i) end = std::max(end, visible_keys(mask_row(i), keys_));
-    int64_t first = keys_;
-    for (int64_t i = 0; i < rows && first > 0; ++i) {
-      const int64_t hidden = hidden_keys(mask_row(i), keys_);
-      first = std::min(first, hidden < keys_ ? hidden : 0);  // a row that sees no key weighs them all
-    }
-    first_key_ = first - first % kGemmColumnGrain;
-    keys_ = std::min(keys_, round_up(end, kGemmColumnGrain)) - first_key_;
+    if (in_.mask == nullptr) return;
+    const KeyRange visible = visible_keys(rows_);
+    const int64_t begin = visible.begin - visible.begin % kGemmColumnGrain;
+    if (visible.end - begin < shape_.keys && is_finite()) select_keys(begin, visible.end);
   }
 
-  void skip_no_keys() {
-    first_key_ = 0;
-    keys_ = shape_.keys;
-  }
-
-  // A row that is no distribution concerns the skipped keys too.
-  void find_probabilities(ConstFloatPtr q, ConstFloatPtr k) {
-    gemm({queries_, keys_, shape_.depth, q_.of(q), seen(k_, k).transposed(), probabilities_, stride_}, packing_);
-    bool are_distributions = true;
-    for (int64_t i = 0; i < queries_; ++i) {
-      are_distributions &=
-          masked_softmax(probabilities_ + i * stride_, shape_.scale, mask_row(i), shape_.masking, keys_);
-    }
-    if (are_distributions || keys_ == shape_.keys) return;
-    skip_no_keys();
-    find_probabilities(q, k);
+  // Returns whether every row is a distribution. One that is not concerns the skipped keys too.
+  bool find_exponentials(MatrixView q) {
+    float* scores = scratch_ + layout_.scores;
+    multiply({rows_.queries, rows_.keys, shape_.depth, q, k_transposed_.from(0, first_key_), scores, rows_.stride});
+    if (exponentiate_scores(rows_, scores, factors_.data())) return true;
+    if (rows_.keys == shape_.keys) return false;
+    select_keys(0, shape_.keys);
+    return find_exponentials(q);
   }
 
   const AttentionShape& shape_;
-  Rows k_, v_, q_, out_;
-  MatrixView mask_;
-  int64_t queries_, first_key_ = 0, keys_;
-  int64_t stride_;
-  float* probabilities_;
-  float* gradient_;
-  void* packing_;
+  Layout layout_;
+  int64_t group_;
+  Operands in_;
+  MatrixView k_, v_, k_transposed_, v_transposed_;
+  float* scratch_;
+  bool copies_;
+  std::optional<bool> is_finite_;  // k and v, once it matters
+
+  // The block in hand.
+  Block block_{};
+  int64_t first_key_ = 0;
+  ScoreRows rows_{};
+  Upcoming upcoming_;
+  std::array<float, kMostBlockQueries> factors_{};
 };
 
 int attention_threads(const AttentionShape& s) {
-  const int64_t scores = s.batch * s.heads * s.queries * s.keys;
+  // Reading a key and its value takes as long as a few queries' work on them.
+  const int64_t scores = s.batch * (s.heads * s.queries + 4 * s.kv_heads) * s.keys;
   const int64_t worthwhile = std::min(s.batch * s.heads * blocks_per_head(s), 8 * scores / kWorkPerThread);
   return static_cast<int>(std::clamp<int64_t>(worthwhile, 1, thread_count()));
 }
@@ -165,43 +271,39 @@ Attention::Attention(const AttentionShape& shape)
       parts_(std::clamp<int64_t>(threads_ / (shape.batch * shape.kv_heads), 1, blocks_per_kv_head(shape))) {}
 
 // Each thread's own space, and then its sums for dk and dv. If there are several parts, no thread has more than one.
-int64_t Attention::scratch_bytes() const { return threads_ * (thread_bytes(shape_) + sums_size(shape_) * kFloatBytes); }
+int64_t Attention::scratch_bytes() const { return threads_ * (Layout(shape_).size + sums_size(shape_)) * kFloatBytes; }
 
 void Attention::forward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, FloatPtr out,
                         void* scratch) const {
-  const int64_t per_group = blocks_per_kv_head(shape_), blocks = shape_.batch * shape_.kv_heads * per_group;
-  auto* bytes = static_cast<std::byte*>(scratch);
-  auto* all_sums = reinterpret_cast<float*>(bytes + threads_ * thread_bytes(shape_));
-  parallel_jobs(threads_, blocks, [&](int64_t i, int64_t previous, int thread) {
-    const int64_t group = i / per_group;
-    // The sums' space is idle here, and keeps the answer for as long as a thread stays with one kv head.
-    float& may_skip = all_sums[thread * sums_size(shape_)];
-    if (previous < 0 || previous / per_group != group) may_skip = may_skip_keys(shape_, group, k, v, mask) ? 1 : 0;
-    Block(shape_, group, i % per_group, mask, may_skip != 0, bytes + thread * thread_bytes(shape_))
-        .forward(q, k, v, out);
+  const AttentionShape& s = shape_;
+  const int64_t groups = s.batch * s.kv_heads, own = Layout(s).size;
+  // Enough jobs to even out the threads' loads, but each copies its kv head.
+  const int64_t parts = std::min(threads_ > 1 ? ceil_div(4 * int64_t{threads_}, groups) : 1, blocks_per_kv_head(s));
+  parallel_jobs(threads_, groups * parts, [&](int64_t job, int64_t /*previous*/, int thread) {
+    KvHead head(s, job / parts, {q, k, v, mask}, static_cast<float*>(scratch) + thread * own);
+    for (int64_t index = job % parts; index < blocks_per_kv_head(s); index += parts) head.forward(index, out);
   });
 }
 
 void Attention::backward(ConstFloatPtr q, ConstFloatPtr k, ConstFloatPtr v, const float* mask, ConstFloatPtr dout,
                          FloatPtr dq, FloatPtr dk, FloatPtr dv, void* scratch) const {
   const AttentionShape& s = shape_;
-  auto* bytes = static_cast<std::byte*>(scratch);
-  auto* all_sums = reinterpret_cast<float*>(bytes + threads_ * thread_bytes(s));
+  const int64_t groups = s.batch * s.kv_heads, own = Layout(s).size;
+  float* all_sums = static_cast<float*>(scratch) + threads_ * own;
   const auto store = [&](int64_t group, const float* sums) {
     const Rows k_rows = kv_rows(s, group, s.depth), v_rows = kv_rows(s, group, s.value_depth);
-    copy_rows(sums, s.depth, dk + k_rows.offset, k_rows.stride, s.keys, s.depth);
-    copy_rows(sums + s.keys * s.depth, s.value_depth, dv + v_rows.offset, v_rows.stride, s.keys, s.value_depth);
+    copy_rows(sums, padded(s.depth), dk + k_rows.offset, k_rows.stride, s.keys, s.depth);
+    copy_rows(sums + s.keys * padded(s.depth), padded(s.value_depth), dv + v_rows.offset, v_rows.stride, s.keys,
+              s.value_depth);
   };
-  const int64_t groups = s.batch * s.kv_heads, tasks = groups * parts_;
-  parallel_jobs(threads_, tasks, [&](int64_t task, int64_t /*previous*/, int thread) {
-    float* sums = all_sums + (parts_ > 1 ? task : thread) * sums_size(s);
+  parallel_jobs(threads_, groups * parts_, [&](int64_t job, int64_t /*previous*/, int thread) {
+    float* sums = all_sums + (parts_ > 1 ? job : thread) * sums_size(s);
     std::fill_n(sums, sums_size(s), 0.0F);
-    const bool may_skip = may_skip_keys(s, task / parts_, k, v, mask);
-    for (int64_t index = task % parts_; index < blocks_per_kv_head(s); index += parts_) {
-      Block(s, task / parts_, index, mask, may_skip, bytes + thread * thread_bytes(s))
-          .backward(q, k, v, dout, dq, sums, sums + s.keys * s.depth);
+    KvHead head(s, job / parts_, {q, k, v, mask}, static_cast<float*>(scratch) + thread * own);
+    for (int64_t index = job % parts_; index < blocks_per_kv_head(s); index += parts_) {
+      head.backward(index, dout, {dq, dk, dv}, sums);
     }
-    if (parts_ == 1) store(task, sums);
+    if (parts_ == 1) store(job, sums);
   });
   for (int64_t group = 0; group < groups && parts_ > 1; ++group) {
     float* sums = all_sums + group * parts_ * sums_size(s);

@@ -18,8 +18,8 @@ struct AttentionShape {
 // out = softmax(scale q k^T + mask) v, a block of queries at a time. The mask may be null. Scores and
 // their softmax are f32, and the products round as gemm.h says.
 //
-// Trailing keys that the mask hides from a whole block, with -1e30 or less, are skipped while all is finite. Otherwise
-// their probability of zero may be a factor of a NaN.
+// The first and last keys that the mask hides from a whole block, with -1e30 or less, are skipped while all is finite,
+// and so are the gradients of a block's last queries if their dout is zero. Otherwise a zero may be a factor of a NaN.
 class Attention {
  public:
   explicit Attention(const AttentionShape& shape);
