@@ -143,6 +143,10 @@ TEST(Conv, Depthwise) {
   for (int trial = 0; trial < 40; ++trial) check_convolution(dice, random_shape(dice, dice.roll(1, 70), 1, 1));
   check_convolution(dice, {3, 48, 48, 48, {19, 30}, {{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}});
   check_convolution(dice, {1, 21, 21, 21, {9, 25}, {{7, 7}, {1, 1}, {1, 1}, {3, 3}, {3, 3}}});
+  // Rows of taps that take every length of run, some of them wholly in the padding.
+  for (const int64_t taps : {4, 5, 13, 38}) {
+    check_convolution(dice, {2, 35, 35, 35, {3, 11}, {{2, taps}, {1, 1}, {1, 1}, {1, taps + 1}, {0, taps / 2}}});
+  }
   check_convolution(dice, {3, 37, 37, 37, {20, 41}, {{3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}});
 }
 

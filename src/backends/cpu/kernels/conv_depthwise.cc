@@ -2,6 +2,7 @@
 // pair of loops serves every window and the input gradient too. 16-bit images are converted a band of rows at a time.
 #include <algorithm>
 
+#include "backends/cpu/kernels/cached_product.h"
 #include "backends/cpu/kernels/conv_methods.h"
 #include "backends/cpu/kernels/depthwise_strips.h"
 #include "backends/cpu/kernels/parallel.h"
@@ -20,10 +21,11 @@ class DepthwiseConv final : public Conv {
  public:
   DepthwiseConv(const ConvShape& shape, ConvPass pass, const Sweep& sweep, bool converts)
       : writes_weights_(pass == ConvPass::kWeightGrad),
-        stencil_(sweep, shape.groups, shape.groups, /*backward=*/pass == ConvPass::kInputGrad),
+        tap_size_((ceil_div(shape.groups, kLineFloats) | 1) * kLineFloats),
+        stencil_(sweep, shape.groups, tap_size_, /*backward=*/pass == ConvPass::kInputGrad),
         channels_(shape.groups),
         taps_(sweep.taps()),
-        partial_size_(round_up(taps_ * channels_, kLineFloats)) {
+        partial_size_(taps_ * tap_size_) {
     const int64_t floats = shape.batch * (sweep.inputs() + sweep.outputs()) * channels_;
     const int64_t work = shape.batch * (sweep.inputs() + sweep.outputs() * taps_) * channels_;
     const int64_t rows = shape.batch * stencil_.rows_per_image();
@@ -84,9 +86,7 @@ class DepthwiseConv final : public Conv {
   }
 
   void filter(ConstFloatPtr source, const float* w, FloatPtr target, float* weights) const {
-    for (int64_t tap = 0; tap < taps_; ++tap) {
-      for (int64_t c = 0; c < channels_; ++c) weights[tap * channels_ + c] = w[c * taps_ + tap];
-    }
+    lay_out_transposed({w, taps_}, channels_, taps_, weights, tap_size_);
     for_each_band(source, weights, [&](int, const Band& band, const float* from, float* buffer) {
       write_f32(target + band.target.begin, band.target.size(), buffer, [&](float* to) {
         filter_strips(stencil_, band.strips, channels_, prefetch_, from, weights, to - band.target.begin);
@@ -102,7 +102,7 @@ class DepthwiseConv final : public Conv {
     });
     parallel_for(channels_, parts_ * taps_, [&](int64_t begin, int64_t end, int) {
       for (int64_t tap = 0; tap < taps_; ++tap) {
-        float* total = partials + tap * channels_;
+        float* total = partials + tap * tap_size_;
         for (int part = 1; part < parts_; ++part) {
           for (int64_t c = begin; c < end; ++c) total[c] += total[part * partial_size_ + c];
         }
@@ -112,6 +112,7 @@ class DepthwiseConv final : public Conv {
   }
 
   bool writes_weights_;
+  int64_t tap_size_;  // an odd number of cache lines, so that the taps spread over all the cache's sets
   Stencil stencil_;
   int64_t channels_;
   int64_t taps_;

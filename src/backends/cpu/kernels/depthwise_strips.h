@@ -1,5 +1,5 @@
 // The loops of a depthwise convolution, on one thread. Vectors lie along the channels, and weights are [taps,
-// channels].
+// channels], in rows that are padded to whole vectors.
 #pragma once
 
 #include "backends/cpu/kernels/stencil.h"

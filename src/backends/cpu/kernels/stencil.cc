@@ -24,7 +24,9 @@ std::vector<Tap> taps_at(const SweepAxis& axis, bool backward, int64_t target, i
 }
 
 Stencil::Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool backward)
-    : source_size_((backward ? sweep.outputs() : sweep.inputs()) * channels),
+    : taps_across_(sweep.width.taps),
+      slides_(sweep.width.stride == 1 && sweep.width.dilation == 1 && taps_across_ >= 3),
+      source_size_((backward ? sweep.outputs() : sweep.inputs()) * channels),
       source_row_size_(source_length(sweep.width, backward) * channels),
       source_step_((backward ? 1 : sweep.width.stride) * channels),
       target_row_size_(target_length(sweep.width, backward) * channels),
@@ -41,13 +43,33 @@ Stencil::Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool ba
       }
     }
   }
+  if (slides_) {
+    cut_evenly(sweep.width, backward, channels, tap_size);
+  } else {
+    cut_where_taps_change(sweep.width, backward, channels, tap_size);
+  }
+}
 
+void Stencil::cut_evenly(const SweepAxis& axis, bool backward, int64_t channels, int64_t tap_size) {
+  const int64_t width = target_length(axis, backward), strips = ceil_div(width, kStripPixels);
+  for (int64_t strip = 0; strip < strips; ++strip) {
+    const int64_t x = width * strip / strips, source = backward ? x + axis.pad - (axis.taps - 1) : x - axis.pad;
+    std::vector<Tap> taps(axis.taps);
+    for (int64_t i = 0; i < axis.taps; ++i) {
+      taps[i] = {(backward ? axis.taps - 1 - i : i) * tap_size, (source + i) * channels};
+    }
+    const Interval inside = {-source, source_length(axis, backward) - source};
+    columns_.push_back({x * channels, width * (strip + 1) / strips - x, std::move(taps), inside});
+  }
+}
+
+void Stencil::cut_where_taps_change(const SweepAxis& axis, bool backward, int64_t channels, int64_t tap_size) {
   // Going backward, only pixels that are a stride apart can have the same taps.
-  const int64_t phases = backward ? sweep.width.stride : 1;
-  const int64_t width = target_length(sweep.width, backward);
+  const int64_t phases = backward ? axis.stride : 1;
+  const int64_t width = target_length(axis, backward);
   for (int64_t phase = 0; phase < std::min(phases, width); ++phase) {
     for (int64_t x = phase; x < width; x += phases) {
-      std::vector<Tap> taps = taps_at(sweep.width, backward, x, tap_size, channels);
+      std::vector<Tap> taps = taps_at(axis, backward, x, tap_size, channels);
       if (x > phase && columns_.back().count < kStripPixels &&
           std::ranges::equal(columns_.back().taps, taps, {}, &Tap::weights, &Tap::weights)) {
         ++columns_.back().count;

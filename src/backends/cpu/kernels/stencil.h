@@ -1,4 +1,4 @@
-// Tables of which source pixels, under which taps, contribute to each target pixel. Padding never appears in them.
+// Tables of which source pixels, under which taps, contribute to each target pixel. Padding is never read.
 // Offsets and steps count floats, in images of [pixels, channels] and weights of [taps, tap_size].
 #pragma once
 
@@ -21,7 +21,8 @@ std::vector<Tap> taps_at(const SweepAxis& axis, bool backward, int64_t target, i
 // Few enough that a vector for each stays in a register.
 constexpr int kStripPixels = 8;
 
-// Evenly spaced pixels of one row of the target, which all use the same taps.
+// Evenly spaced pixels of one row of the target. If the stencil slides, they have every column tap, and skip the source
+// pixels that are padding. Otherwise they all use the same taps, and none of those meets padding.
 struct Strip {
   int64_t pixels;
   int64_t target;  // the first pixel
@@ -31,6 +32,7 @@ struct Strip {
   // The first pixel's taps are every pair of one from each list. Each list is in order of source.
   std::span<const Tap> row_taps;
   std::span<const Tap> column_taps;
+  Interval inside;  // if sliding, the source pixels that exist, counted from the first pixel's first tap
 };
 
 class Stencil {
@@ -38,6 +40,9 @@ class Stencil {
   // The target is the sweep's output and the source is its input or, if `backward`, the other way round.
   Stencil(const Sweep& sweep, int64_t channels, int64_t tap_size, bool backward);
 
+  // Whether the taps across a row are as far apart as the pixels, so that one source pixel serves many.
+  bool slides() const { return slides_; }
+  int64_t taps_across() const { return taps_across_; }
   int64_t rows_per_image() const { return std::ssize(rows_); }
   int64_t strips_per_row() const { return std::ssize(columns_); }
   // The elements that these rows of the target read, and those that they are. Rows are numbered through the batch.
@@ -60,7 +65,8 @@ class Stencil {
                     .image = image,
                     .source_step = source_step_,
                     .row_taps = row_taps,
-                    .column_taps = columns.taps});
+                    .column_taps = columns.taps,
+                    .inside = columns.inside});
       }
     }
   }
@@ -70,8 +76,14 @@ class Stencil {
     int64_t first;
     int64_t count;
     std::vector<Tap> taps;
+    Interval inside;
   };
 
+  void cut_evenly(const SweepAxis& axis, bool backward, int64_t channels, int64_t tap_size);
+  void cut_where_taps_change(const SweepAxis& axis, bool backward, int64_t channels, int64_t tap_size);
+
+  int64_t taps_across_;
+  bool slides_;
   int64_t source_size_;
   int64_t source_row_size_;
   int64_t source_step_;
