@@ -1,5 +1,6 @@
 #include "autodiff/control_flow.h"
 
+#include "autodiff/checkpoints.h"
 #include "ir/rewrite.h"
 #include "ops/ops.h"
 
@@ -142,27 +143,24 @@ Linearization linearize_scan(const Site& site) {
   return {results, pullback};
 }
 
-// Runs a while node's region for as long as its own condition holds, or exactly `limit` times if that is given.
-// Returns the number of iterations, then the carried values.
-Values run_counted(const Graph& body, Value condition, Value limit, const Values& arguments) {
+// Runs a while node's region. Returns the number of iterations, then the carried values.
+Values run_counted(const Graph& body, Value condition, const Values& arguments) {
   Builder& builder = condition.builder();
   const Value zero = scalar(builder, DType::kI64, 0);
   Builder step(builder.origin());
   const Value count = step.input(zero.type()) + 1;
   const Values outputs = replay(step, body, step.inputs_like(body));
-  const Value again = limit ? count < step.input(zero.type()) : outputs[0];
-  const Region region = make_region(step.finish(chain(Values{again, count}, sublist(outputs, 1))));
-  return builder.add_multiple(op::kWhile, chain(Values{condition, zero}, arguments, Values(limit ? 1 : 0, limit)), {},
-                              {region});
+  const Region region = make_region(step.finish(chain(Values{outputs[0], count}, sublist(outputs, 1))));
+  return builder.add_multiple(op::kWhile, chain(Values{condition, zero}, arguments), {}, {region});
 }
 
-// Nothing bounds the iterations, so nothing can be saved for each in a static plan. The backward loop reaches each
-// iteration's inputs by running the loop again from its start, which takes time quadratic in the count.
+// Nothing bounds the iterations, so a static plan cannot save something for each. The backward loop computes each
+// iteration's inputs again, from checkpoints.
 Linearization linearize_while(const Site& site) {
   const Graph& body = *site.node.regions[0];
   const int64_t carried = std::ssize(site.seeded);
   const Values arguments = sublist(site.operands, 1);
-  const Values counted = run_counted(body, site.operands[0], {}, arguments);
+  const Values counted = run_counted(body, site.operands[0], arguments);
   const Values results = sublist(counted, 1);
 
   const Pullback pullback = [=, &body](const Values& cotangents) {
@@ -171,22 +169,14 @@ Linearization linearize_while(const Site& site) {
     const Stitched parts = site.stitcher->stitch({site.node.regions[0], wrt, seeded, Flags(wrt.size())});
     const Values dcarried = dense_cotangents(cotangents, results, wrt);
     const Values sums = zeros_for(flagged(sublist(arguments, carried), sublist(wrt, carried)));
-
-    Builder step(site.builder.origin());
-    const Value iteration = step.input(counted[0].type()) - 1;
-    const Values step_dcarried = step.inputs(types_of(dcarried));
-    const Values step_sums = step.inputs(types_of(sums));
-    const Values initial = step.inputs(types_of(arguments));
-    const Value is_later = iteration > 0;
-    const Values state = sublist(run_counted(body, is_later, iteration, initial), 1);
-    Cursor gradients(replay(step, *parts.backward, chain(state, sublist(initial, carried), step_dcarried)));
-    const Values next_dcarried = gradients.take(dcarried.size());
-    const Region region = make_region(
-        step.finish(chain(Values{is_later, iteration}, next_dcarried, pairwise_sums(step_sums, gradients.rest()))));
-
-    const Values totals = site.builder.add_multiple(
-        op::kWhile, chain(Values{counted[0] > 0, counted[0]}, dcarried, sums, arguments), {}, {region});
-    return chain(Values{Value()}, unflagged(sublist(totals, 1), wrt));
+    const IterationVisitor step_back = [&](const Values& inputs, const Values& totals) {
+      Cursor before(totals);
+      Cursor gradients(replay(inputs[0].builder(), *parts.backward, chain(inputs, before.take(dcarried.size()))));
+      const Values next_dcarried = gradients.take(dcarried.size());
+      return chain(next_dcarried, pairwise_sums(before.rest(), gradients.rest()));
+    };
+    const Values totals = visit_in_reverse(body, arguments, counted[0], chain(dcarried, sums), step_back);
+    return chain(Values{Value()}, unflagged(totals, wrt));
   };
   return {results, pullback};
 }

@@ -38,7 +38,7 @@ struct Body {
              size_t first_output) {
     std::ranges::copy(arguments, inputs.begin());
     for (size_t i = 0; i < carried.size(); ++i) {
-      backend.copy(carried[i], arguments[i], input_bytes[i]);
+      if (carried[i] != arguments[i]) backend.copy(carried[i], arguments[i], input_bytes[i]);
       inputs[i] = outputs[first_output + i] = carried[i];
     }
   }
@@ -79,7 +79,10 @@ PreparedKernel prepare_while(const KernelSpec& spec, const Backend& backend) {
       body->plan.task.run(body->inputs, body->outputs, buffers.scratch);
     }
   };
-  return {.kernel = kernel, .scratch_bytes = body->plan.task.arena_bytes() + 1, .waits = true};
+  PreparedKernel prepared = {.kernel = kernel, .scratch_bytes = body->plan.task.arena_bytes() + 1, .waits = true};
+  // So a loop inside another can change a few rows of a large value without copying the rest.
+  for (int i = 0; i < std::ssize(spec.results); ++i) prepared.in_place.push_back({i, 1 + i});
+  return prepared;
 }
 
 PreparedKernel prepare_call_or_if(const KernelSpec& spec, const Backend& backend) {
