@@ -71,13 +71,16 @@ class Network::Tracer {
 
   BatchPart this_part() const {
     BatchPart part = {static_cast<double>(samples_) / static_cast<double>(std::max<int64_t>(whole_samples(), 1))};
+    std::set<std::string_view> learned;
+    for (const Weight& weight : network_.weights_) {
+      if (weight.is_trainable || !network_.is_training_) learned.insert(weight.name);
+    }
     for (size_t i = 0; i < forward_.names.size(); ++i) {
       const Value input = forward_.arguments[i];
       const bool is_cut = i < network_.ports_.size() && network_.has_samples(network_.ports_[i].name) &&
                           input.rank() > 0 && input.dim(0) == samples_;
       part.by_sample.push_back(is_cut || (first_sample_ && builder_.graph().inputs[i] == first_sample_.id()));
-      const auto weight = std::ranges::find(network_.weights_, forward_.names[i], &Weight::name);
-      part.learned.push_back(weight != network_.weights_.end() && (weight->is_trainable || !network_.is_training_));
+      part.learned.push_back(learned.contains(forward_.names[i]));
     }
     return part;
   }

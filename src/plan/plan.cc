@@ -181,13 +181,17 @@ class Planner {
   // For the outputs that no kernel wrote where they belong. One that is the old value of some state is set aside
   // first, because another of these copies may replace that.
   void add_output_copies() {
+    Flags is_replaced(graph_.values.size());
+    for (const ValueId state : replaces_) {
+      if (state != kNever) is_replaced[state] = true;
+    }
     std::vector<std::pair<int, Address>> copies;
     for (int output = 0; output < std::ssize(graph_.outputs); ++output) {
       const ValueId value = graph_.outputs[output];
       const ValueId root = views_[value].root;
       Address source = address_of(value);
       if ((source.space == Space::kOutput && source.index == output) || root == replaces_[output]) continue;
-      if (std::ranges::find(replaces_, root) != replaces_.end()) {
+      if (is_replaced[root]) {
         const Address aside = new_buffer(bytes(value), end(), end());
         add_copy(aside, source, bytes(value));
         source = aside;

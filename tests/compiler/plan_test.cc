@@ -185,5 +185,15 @@ TEST(Arena, PacksWithoutOverlapAndNeverBelowItsBound) {
   }
 }
 
+TEST(Arena, TakesTheSmallestGapThatIsFreeForAllOfALife) {
+  // The four largest lie side by side. Once the first and the third have ended, they leave gaps of 9 and 7 units.
+  const auto buffer = [](int64_t units, int first, int last) { return Allocation{units * kAlignment, first, last}; };
+  const Packing packing = pack({buffer(9, 0, 2), buffer(8, 0, 9), buffer(7, 1, 4), buffer(6, 1, 9), buffer(5, 5, 8),
+                                buffer(4, 3, 6), buffer(2, 6, 9), buffer(1, 2, 3)});
+  Ints units = packing.offsets;
+  for (int64_t& offset : units) offset /= kAlignment;
+  EXPECT_EQ(units, (Ints{0, 9, 17, 24, 17, 0, 22, 30}));
+}
+
 }  // namespace
 }  // namespace gradloom::test
