@@ -7,15 +7,29 @@ namespace {
 // tried several at a time: one for this many steps.
 constexpr int64_t kEffortPerValue = 64;
 
+// The time to compute a value again while all the other saved ones are kept. Transients may lead back through the whole
+// model, as a frozen residual stream does, and the nearest ones are enough to show that such a value is dear.
+double cost_alone(const Recipes& recipes, ValueId value) {
+  constexpr size_t kMostFollowed = 64;
+  double cost = 0;
+  std::vector<int> needed = {recipes.roots[value].recipe};
+  for (size_t i = 0; i < std::min(needed.size(), kMostFollowed); ++i) {
+    const Recipes::Step& step = recipes.steps[needed[i]];
+    cost += step.cost;
+    for (const ValueId operand : step.reads) {
+      const int recipe = recipes.roots[operand].recipe;
+      if (recipes.is_transient(operand, step) && std::ranges::count(needed, recipe) == 0) needed.push_back(recipe);
+    }
+  }
+  return cost;
+}
+
 class Dropping {
  public:
   explicit Dropping(const Recipes& recipes) : recipes_(recipes), whole_(recipes), cheapest_(recipes.saved) {
     std::vector<double> price(recipes.roots.size());
-    Footprint trial = whole_;
     for (const ValueId value : recipes.saved) {
-      const double cost = trial.toggle({&value, 1}, 0).added_cost;
-      trial.toggle({&value, 1}, 0);
-      price[value] = cost / static_cast<double>(recipes.roots[value].bytes + 1);
+      price[value] = cost_alone(recipes, value) / static_cast<double>(recipes.roots[value].bytes + 1);
     }
     std::ranges::stable_sort(cheapest_, {}, [&](ValueId value) { return price[value]; });
   }

@@ -43,7 +43,6 @@ Footprint::Footprint(const Recipes& recipes)
 }
 
 Footprint::Effect Footprint::toggle(std::span<const ValueId> values, int64_t limit) {
-  Effect effect;
   std::vector<int> touched;  // works
   ValueIds disturbed;
   // The last first, since a recipe's place follows from those of its readers.
@@ -58,7 +57,6 @@ Footprint::Effect Footprint::toggle(std::span<const ValueId> values, int64_t lim
     const int work = needed_at(step.recomputed);
     const int before = std::exchange(work_of_[recipe], work);
     if (work == before) continue;
-    if (before == kNever) effect.added_cost += step.cost;
     if (work != kNever) recipes_before_[work].push_back(recipe);
     touched.insert(touched.end(), {before, work});
     disturbed.push_back(step.recomputed);
@@ -71,8 +69,7 @@ Footprint::Effect Footprint::toggle(std::span<const ValueId> values, int64_t lim
   for (const ValueId value : disturbed) find_ends(value, touched);
   std::erase(touched, kNever);
   sort_distinct(touched);
-  simulate_again(touched, limit, effect);
-  return effect;
+  return simulate_again(touched, limit);
 }
 
 int64_t Footprint::peak_without(ValueId value) const {
@@ -141,7 +138,8 @@ LoadTree::Load Footprint::simulate(int work) {
 }
 
 // Between two of these works, every other rises or falls by the same amount.
-void Footprint::simulate_again(const std::vector<int>& works, int64_t limit, Effect& effect) {
+Footprint::Effect Footprint::simulate_again(const std::vector<int>& works, int64_t limit) {
+  Effect effect;
   int64_t in_use = 0;  // as it was
   int64_t shift = 0;
   const auto pass = [&](const LoadTree::Load& before, const LoadTree::Load& after) {
@@ -162,6 +160,7 @@ void Footprint::simulate_again(const std::vector<int>& works, int64_t limit, Eff
     loads_.set(work, load);
     next = work + 1;
   }
+  return effect;
 }
 
 }  // namespace gradloom

@@ -36,7 +36,6 @@ class Footprint {
   struct Effect {
     bool helps = false;  // it lowers some work that was over the limit
     bool harms = false;  // it takes some work over the limit, or further over
-    double added_cost = 0;
   };
 
   // Nothing is dropped at first. The recipes must outlive this.
@@ -62,7 +61,7 @@ class Footprint {
   int needed_at(ValueId value) const;
   void find_ends(ValueId value, std::vector<int>& touched);
   LoadTree::Load simulate(int work);
-  void simulate_again(const std::vector<int>& works, int64_t limit, Effect& effect);
+  Effect simulate_again(const std::vector<int>& works, int64_t limit);
 
   const Recipes* recipes_;
   Flags is_dropped_;

@@ -71,7 +71,7 @@ Recipes::Recipes(const Graph& graph, const std::vector<Work>& order)
 }
 
 bool Recipes::is_transient(ValueId operand, const Step& reader) const {
-  return reader.recomputed != kNone && !roots[operand].is_saved &&
+  return reader.recomputed != kNone && roots[operand].recipe != kNone && !roots[operand].is_saved &&
          roots[operand].bytes * kSmallRatio > reader.made_bytes;
 }
 

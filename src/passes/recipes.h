@@ -31,6 +31,9 @@ struct Recipes {
 
   // The graph must outlive this.
   Recipes(const Graph& graph, const std::vector<Work>& order);
+  Recipes(const Recipes&) = delete;
+  Recipes& operator=(const Recipes&) = delete;
+  ~Recipes() = default;
 
   int work_count() const { return static_cast<int>(steps.size()) - recipe_count; }
   // Whether this step, if it runs, has `operand` computed again for it, though that is not saved.
