@@ -122,7 +122,8 @@ Graph Compiler::tidy(Graph graph) {
   const bool has_gradients =
       std::ranges::any_of(graph.nodes, [](const Node& node) { return node.origin.role == Role::kBackward; });
   if (has_gradients || precision_ != Precision::kFp32) apply({"widen"}, graph);
-  apply({"inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
+  // Each weight's update repeats the same numbers, which are most of the graph until they are merged.
+  apply({"cse", "inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
   return graph;
 }
 

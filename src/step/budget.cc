@@ -1,4 +1,6 @@
 // Keeping a training step within a memory budget.
+#include <limits>
+
 #include "network/evaluator.h"
 #include "program/shortfall.h"
 #include "ranks/arrangement.h"
@@ -6,6 +8,8 @@
 
 namespace gradloom {
 namespace {
+
+constexpr double kEndless = std::numeric_limits<double>::infinity();
 
 // One way to run the step.
 struct Trial {
@@ -28,7 +32,8 @@ struct Search {
   const Workspace& workspace;
   int64_t budget = options.run.memory_budget.value_or(INT64_MAX);
 
-  Trial try_rank(const Position& position, int64_t parts, int64_t in_flight) const {
+  // Recomputing only adds time, so it is not tried where the step takes longer than `time_to_beat` without it.
+  Trial try_rank(const Position& position, int64_t parts, int64_t in_flight, double time_to_beat) const {
     TrainOptions own = options;
     own.run.memory_budget.reset();
     own.micro_batches = parts;
@@ -51,19 +56,19 @@ struct Search {
       trial.recomputes = is_limited;
       trial.state = count_state(network, *room, largest_rank(position.mesh, position.stage()));
       trial.arena_bytes = room->arena_bytes();
-      if (trial.total() <= budget) break;
+      if (trial.total() <= budget || trial.time > time_to_beat) break;
     }
     return trial;
   }
 
   // The step takes the memory of the fullest rank, and the time of the slowest.
-  Trial try_parts(int64_t parts, int64_t in_flight) const {
+  Trial try_parts(int64_t parts, int64_t in_flight, double time_to_beat) const {
     const Mesh& mesh = workspace.position().mesh;
     std::vector<Trial> ranks;
     std::vector<StateBytes> states;
     for (int stage = 0; stage < mesh[kStageAxis]; ++stage) {
       for (const Position& position : telling_ranks(mesh, stage)) {
-        ranks.push_back(try_rank(position, parts, in_flight));
+        ranks.push_back(try_rank(position, parts, in_flight, time_to_beat));
         if (std::ssize(states) == stage) states.push_back(ranks.back().state);
       }
     }
@@ -79,13 +84,14 @@ struct Search {
   // `is_stuck` says that more parts would change what is computed.
   Trial best_parts(int64_t in_flight, bool& is_stuck) const {
     const auto rank = [&](const Trial& trial) { return std::pair(std::max(trial.total(), budget), trial.time); };
-    Trial last = try_parts(options.micro_batches, in_flight);
+    Trial last = try_parts(options.micro_batches, in_flight, kEndless);
     Trial best = last;
     // Once nothing is recomputed, more parts only take longer.
     while (last.is_exact && last.recomputes && last.fit.parts < loaded.samples) {
       const auto before = std::pair(last.arena_bytes, last.time);
       try {
-        last = try_parts(std::min(2 * last.fit.parts, loaded.samples), in_flight);
+        last = try_parts(std::min(2 * last.fit.parts, loaded.samples), in_flight,
+                         best.total() <= budget ? best.time : kEndless);
       } catch (const Error&) {  // the model runs on the whole batch, but not on such parts
         last.is_exact = false;
       }
