@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/pool.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -14,39 +16,62 @@ HWY_BEFORE_NAMESPACE();
 namespace gradloom::cpu::HWY_NAMESPACE {
 namespace {
 
-// One output pixel, from channel `c`: as many vectors of D as fit, and then ever narrower ones.
-template <class D, class T>
+// A window's rows are read in turns, which the processor's own prefetcher follows badly.
+constexpr int64_t kAheadElements = 512;
+
+// One output pixel, from channel `c`: as many runs of kVectors of D as fit, and then ever narrower ones. A run shares
+// one walk through the window.
+template <int kVectors, class D, class T>
 HWY_INLINE void pool_channels(D d, const Sweep& sweep, const Sweep::Place& place, int64_t c, int64_t channels,
                               const T* image, T* y, std::int32_t* where) {
   constexpr int64_t kCount = hn::MaxLanes(D());
   const hn::RebindToSigned<D> integers;
-  for (; c + kCount <= channels; c += kCount) {
-    auto best = hn::Set(d, -std::numeric_limits<Arithmetic<T>>::infinity());
-    auto winner = hn::Set(integers, sweep.first_source(place));
+  const hn::Rebind<std::int32_t, D> positions;
+  for (; c + kVectors * kCount <= channels; c += kVectors * kCount) {
+    hn::Vec<D> best[kVectors];
+    hn::Vec<decltype(integers)> winner[kVectors];
+    for (int v = 0; v < kVectors; ++v) {
+      best[v] = hn::Set(d, -std::numeric_limits<Arithmetic<T>>::infinity());
+      winner[v] = hn::Set(integers, sweep.first_source(place));
+    }
     sweep.for_each_tap(place, [&](int64_t, int64_t source) HWY_ATTR {
-      const auto value = load_stored(d, image + source * channels + c);
-      const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
-      best = hn::IfThenElse(wins, value, best);
-      winner = hn::IfThenElse(hn::RebindMask(integers, wins), hn::Set(integers, source), winner);
+      for (int v = 0; v < kVectors; ++v) {
+        const T* from = image + source * channels + c + v * kCount;
+        hwy::Prefetch(from + kAheadElements);
+        const auto value = load_stored(d, from);
+        const auto wins = hn::Or(hn::Gt(value, best[v]), hn::IsNaN(value));
+        best[v] = hn::IfThenElse(wins, value, best[v]);
+        winner[v] = hn::IfThenElse(hn::RebindMask(integers, wins), hn::Set(integers, source), winner[v]);
+      }
     });
-    store_stored(best, d, y + c);
-    if (where == nullptr) continue;
-    const hn::Rebind<std::int32_t, D> positions;
-    if constexpr (sizeof(Arithmetic<T>) == sizeof(std::int32_t)) {
-      hn::StoreU(winner, positions, where + c);
-    } else {
-      hn::StoreU(hn::DemoteTo(positions, winner), positions, where + c);
+    for (int v = 0; v < kVectors; ++v) {
+      store_stored(best[v], d, y + c + v * kCount);
+      if (where == nullptr) continue;
+      if constexpr (sizeof(Arithmetic<T>) == sizeof(std::int32_t)) {
+        hn::StoreU(winner[v], positions, where + c + v * kCount);
+      } else {
+        hn::StoreU(hn::DemoteTo(positions, winner[v]), positions, where + c + v * kCount);
+      }
     }
   }
-  if constexpr (kCount > 1) pool_channels(hn::Half<D>(), sweep, place, c, channels, image, y, where);
+  if (c == channels) return;
+  if constexpr (kVectors > 1) {
+    pool_channels<1>(d, sweep, place, c, channels, image, y, where);
+  } else if constexpr (kCount > 1) {
+    pool_channels<1>(hn::Half<D>(), sweep, place, c, channels, image, y, where);
+  }
 }
 
 template <class T>
 HWY_FLATTEN void pool_pixels(Sweep sweep, Interval pixels, int64_t channels, const T* x, T* y, std::int32_t* where) {
-  for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-    pool_channels(hn::ScalableTag<Arithmetic<T>>(), sweep, sweep.place(pixel % sweep.outputs()), 0, channels,
-                  x + pixel / sweep.outputs() * sweep.inputs() * channels, y + pixel * channels,
-                  where != nullptr ? where + pixel * channels : nullptr);
+  for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
+    const T* image = x + pixel / sweep.outputs() * sweep.inputs() * channels;
+    for (Sweep::Place place = sweep.place(pixel % sweep.outputs()); place.x < sweep.width.output && pixel < pixels.end;
+         ++place.x, ++pixel) {
+      place.across = sweep.width.taps_inside(place.x);
+      pool_channels<2>(hn::ScalableTag<Arithmetic<T>>(), sweep, place, 0, channels, image, y + pixel * channels,
+                       where != nullptr ? where + pixel * channels : nullptr);
+    }
   }
 }
 
@@ -66,13 +91,13 @@ void pool(const PoolShape& shape, const T* x, T* y, std::int32_t* where) {
   });
 }
 
-// Windows overlap, so threads share out images and slices of their channels, never positions. A 16-bit dx is summed in
-// the scratch, which is kept small.
+// Windows overlap, so threads share out images and slices of their channels, never positions. A slice is whole pairs
+// of cache lines, which are fetched together. A 16-bit dx is summed in the scratch, which is kept small.
 int64_t slice_width(const UnpoolShape& shape, DType dx) {
-  constexpr int64_t kGrain = 16, kMostSums = 1 << 18;
+  constexpr int64_t kGrain = 32, kMostSums = 1 << 18;
   const int64_t share = ceil_div(shape.channels, ceil_div(thread_count(), shape.batch));
   const int64_t width = is_half(dx) ? std::min(share, ceil_div(kMostSums, shape.input_positions)) : share;
-  return std::min(shape.channels, round_up(width, is_half(dx) ? 2 * kGrain : kGrain));
+  return std::min(shape.channels, round_up(width, kGrain));
 }
 
 }  // namespace
