@@ -7,6 +7,7 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -65,6 +66,16 @@ std::shared_ptr<void> allocate(int64_t bytes, int64_t alignment) {
 void release_pages(void* first, size_t bytes) {
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   if (std::align(page, page, first, bytes) != nullptr) madvise(first, bytes / page * page, MADV_DONTNEED);
+}
+
+// Linux refuses if it is older than 5.16, or if a thread's stack for signals is too small to save them on.
+bool request_tile_registers() {
+#ifdef __x86_64__
+  constexpr int64_t kRequestPermission = 0x1023, kTileData = 18;  // which older headers lack
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
 }
 
 bool matches_glob(const std::string& pattern, const std::string& name) {

@@ -21,6 +21,9 @@ std::shared_ptr<void> allocate(int64_t bytes, int64_t alignment);
 // Gives back the pages that lie within this memory, whose contents are then unspecified.
 void release_pages(void* first, size_t bytes);
 
+// Asks that all the process's threads may use the tile registers of Intel's AMX, and returns whether they may.
+bool request_tile_registers();
+
 // As a shell matches a name, but that * takes in slashes too.
 bool matches_glob(const std::string& pattern, const std::string& name);
 
