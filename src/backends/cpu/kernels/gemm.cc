@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/gemm.h"
 
+#include "backends/cpu/kernels/amx_gemm.h"
 #include "backends/cpu/kernels/bf16_products.h"
 #include "backends/cpu/kernels/gemm_dots.h"
 #include "base/tensor.h"
@@ -50,7 +51,8 @@ HWY_EXPORT(scratch_floats);
 HWY_EXPORT(pack_f32_panels);
 
 int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, DType c) {
-  return round_up(HWY_DYNAMIC_DISPATCH(scratch_floats)(m, n, k, c) * int64_t{sizeof(float)}, kAlignment);
+  const int64_t bytes = round_up(HWY_DYNAMIC_DISPATCH(scratch_floats)(m, n, k, c) * int64_t{sizeof(float)}, kAlignment);
+  return has_amx() ? std::max(bytes, amx_gemm_scratch_bytes(m, n, k, c)) : bytes;
 }
 
 bool has_bf16_products() { return bf16_products() != nullptr; }
