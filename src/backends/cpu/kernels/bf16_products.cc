@@ -1,5 +1,7 @@
 #include "backends/cpu/kernels/bf16_products.h"
 
+#include "backends/cpu/kernels/amx_gemm.h"
+
 #define HWY_DISABLED_TARGETS (~(HWY_BASELINE_TARGETS | GRADLOOM_BF16_TARGETS))
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/bf16_products.cc"
 #include "backends/cpu/kernels/conv_product-inl.h"
@@ -28,7 +30,11 @@ namespace gradloom::cpu {
 
 HWY_EXPORT(find_products);
 
-const Bf16Products* bf16_products() { return HWY_DYNAMIC_DISPATCH(find_products)(); }
+const Bf16Products* bf16_products() {
+  static constexpr Bf16Products kAmx = {
+      [](const Gemm& product, void* scratch) { amx_gemm(*amx_unit(), product, scratch); }};
+  return amx_unit() != nullptr ? &kAmx : HWY_DYNAMIC_DISPATCH(find_products)();
+}
 
 }  // namespace gradloom::cpu
 #endif

@@ -159,7 +159,7 @@ class IndirectConv final : public Conv {
 
 bool suits_pairs(const ConvShape& shape, ConvPass pass) {
   const int64_t sources = pass == ConvPass::kInputGrad ? shape.out_channels : shape.in_channels;
-  return pass != ConvPass::kWeightGrad && sources / shape.groups % 2 == 0;
+  return pass != ConvPass::kWeightGrad && sources / shape.groups % 2 == 0 && bf16_products()->multiply != nullptr;
 }
 
 std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types) {

@@ -19,7 +19,8 @@ std::shared_ptr<const Conv> make_summing_conv(const ConvShape& shape, ConvPass p
 bool suits_patches(const ConvShape& shape);
 std::shared_ptr<const Conv> make_patch_weight_grad(const ConvShape& shape);
 
-// For any shape. Its first operand is f32, or else bf16 that is multiplied as it is, in pairs of channels.
+// For any shape. Its first operand is f32, or else bf16 that is multiplied as it is, in pairs of channels. Only
+// a processor with products of bf16 may ask whether pairs suit.
 bool suits_pairs(const ConvShape& shape, ConvPass pass);
 std::shared_ptr<const Conv> make_indirect_conv(const ConvShape& shape, ConvPass pass, const ConvTypes& types);
 std::shared_ptr<const Conv> make_indirect_weight_grad(const ConvShape& shape);
