@@ -19,12 +19,20 @@ ConvShape in_words(ConvShape shape, bool backward, int64_t per_word) {
   return shape;
 }
 
+// Whether each patch is new to the cache: it overlaps no neighbour, in an input that is too large to be there already.
+bool reads_from_memory(const ConvShape& shape) {
+  constexpr int64_t kCachedElements = 1 << 19;
+  return shape.window.strides.back() >= shape.window.size.back() &&
+         shape.batch * element_count(shape.input) * shape.in_channels > kCachedElements;
+}
+
 // The scratch holds the weights as [panels, taps, source channels, panel width], and then a space for each thread. If
 // the source is bf16, a pair of its channels is one 32-bit word, and counts as one channel.
 class IndirectConv final : public Conv {
  public:
   IndirectConv(const ConvShape& shape, bool backward, const ConvTypes& types)
       : backward_(backward),
+        prefetches_(!backward && reads_from_memory(shape)),
         per_word_(is_half(types.a) ? 2 : 1),
         pack_rows_(per_word_ == 2 ? bf16_products()->pack_columns : pack_columns),
         multiply_(per_word_ == 2 ? bf16_products()->multiply : multiply),
@@ -134,12 +142,14 @@ class IndirectConv final : public Conv {
                    .b_stride = panel.width,
                    .c = sums + first_channel(i) - first_channel(panels.begin),
                    .c_stride = stride,
-                   .accumulate = first > 0});
+                   .accumulate = first > 0,
+                   .prefetches_rows = prefetches_ && i == panels.begin});
       }
     }
   }
 
   bool backward_;
+  bool prefetches_;
   int64_t per_word_;
   decltype(&pack_columns) pack_rows_;
   decltype(&multiply) multiply_;

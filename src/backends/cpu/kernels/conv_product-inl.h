@@ -58,7 +58,14 @@ HWY_INLINE void multiply_tile(const IndirectProduct& product, const Lookup* rows
 template <class Term, int kRows, int kVectors>
 HWY_NOINLINE void multiply_rows(const IndirectProduct& shared, std::span<const Lookup> rows) {
   const IndirectProduct product = shared;  // which no store can alias
-  for (; rows.size() >= kRows; rows = rows.subspan(kRows)) multiply_tile<Term, kRows, kVectors>(product, rows.data());
+  for (; rows.size() >= kRows; rows = rows.subspan(kRows)) {
+    if (product.prefetches_rows && rows.size() >= 2 * kRows) {
+      for (size_t p = 0; p < product.terms.size(); p += kLineFloats) {
+        for (int i = kRows; i < 2 * kRows; ++i) hwy::Prefetch(product.a + rows[i].offset + product.terms[p].offset);
+      }
+    }
+    multiply_tile<Term, kRows, kVectors>(product, rows.data());
+  }
   if constexpr (kRows > 1) {
     if (!rows.empty()) multiply_rows<Term, kRows - 1, kVectors>(shared, rows);
   }

@@ -25,6 +25,7 @@ struct IndirectProduct {
   float* c;
   int64_t c_stride;
   bool accumulate;
+  bool prefetches_rows = false;  // which suits runs of terms that are adjacent in a
 };
 
 void multiply(const IndirectProduct& product);
