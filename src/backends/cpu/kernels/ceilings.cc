@@ -59,10 +59,10 @@ double measure_peak_flops() {
 
 double measure_peak_bytes() {
   Tensor array = zeros({DType::kF32, {int64_t{1} << 26}});
-  const ScalarLoop negate = vector_loop(ScalarOp::kNeg, DType::kF32, DType::kF32);
+  const ScalarLoop round = vector_loop(ScalarOp::kRound, DType::kF32, DType::kF32);
   return 2 * static_cast<double>(array.bytes()) / least_seconds([&] {
            parallel_for(array.size(), 1, [&](int64_t begin, int64_t end, int) {
-             negate(array.data<float>() + begin, array.data<float>() + begin, nullptr, nullptr, end - begin);
+             round(array.data<float>() + begin, array.data<float>() + begin, nullptr, nullptr, end - begin);
            });
          });
 }

@@ -13,6 +13,9 @@ namespace {
 using Kind = TileStep::Kind;
 
 constexpr int64_t kTileElements = 1024;
+constexpr int64_t kBlockElements = 256;
+// Threads take so many jobs each, so that one that runs slowly can be helped.
+constexpr int64_t kJobsPerThread = 8;
 // A running sum takes at most this many terms before it is set aside, which bounds its rounding error. A small
 // reduction has shorter chunks, so that there are enough to share between threads.
 constexpr int64_t kMostTilesPerChunk = 64;
@@ -21,18 +24,16 @@ constexpr int64_t kChunksWanted = 64;
 
 // The longest tile that starts at the same place in each period, or in each few.
 int64_t tile_for_period(int64_t period) {
-  if (period <= kTileElements) return kTileElements / period * period;
+  // Runs in registers are fastest on whole blocks.
+  for (const int64_t block : {kBlockElements / 4, kBlockElements}) {
+    if (std::lcm(period, block) <= kTileElements + kTileElements / 4) period = std::lcm(period, block);
+  }
+  if (period <= kTileElements + kTileElements / 4) return std::max<int64_t>(kTileElements / period, 1) * period;
   const int64_t pieces = ceil_div(period, kTileElements);
   return period % pieces == 0 ? period / pieces : kTileElements;
 }
 
 bool is_uniform(const TileStep& step) { return step.kind == Kind::kLoad && step.layout->period() == 1; }
-
-ScalarLoop loop_for(const TileProgram& program, const TileStep& step, unsigned uniform) {
-  if (step.kind != Kind::kCompute) return nullptr;
-  if (step.first_op) return chained_loop(*step.first_op, step.op, step.reversed, uniform);
-  return vector_loop(step.op, program.steps[step.arguments.back()].dtype, step.dtype, uniform);
-}
 
 // Combines `count` rows into the first, pairwise.
 void fold_rows(ScalarLoop combine, std::byte* rows, int64_t count, int64_t length, int64_t width) {
@@ -48,42 +49,44 @@ void fold_rows(ScalarLoop combine, std::byte* rows, int64_t count, int64_t lengt
 // One thread's registers, which live in its part of the scratch.
 class TileKernel::Worker {
  public:
-  // Where a step's value is for the tile in hand. A load's register may still hold what the next tile needs.
-  struct Cursor {
-    const std::byte* data = nullptr;
-    int64_t held_phase = -1;
-    int64_t held_count = 0;
+  // A load's register may still hold what the next tile needs.
+  struct Held {
+    int64_t phase = -1;
+    int64_t count = 0;
   };
 
-  Worker(const TileKernel& kernel, void* const* operands, void* const* results, std::byte* memory)
+  // A worker that is not fresh goes on from the last one in this memory.
+  Worker(const TileKernel& kernel, void* const* operands, void* const* results, std::byte* memory, bool is_fresh)
       : kernel_(kernel),
         operands_(operands),
         results_(results),
         registers_(memory),
-        cursors_(reinterpret_cast<Cursor*>(memory + kernel.registers_ * kernel.register_bytes_)) {
-    std::uninitialized_default_construct_n(cursors_, kernel.slots_.size());
+        held_(reinterpret_cast<Held*>(memory + kernel.registers_ * kernel.register_bytes_)),
+        values_(reinterpret_cast<const std::byte**>(held_ + kernel.slots_.size())) {
+    if (is_fresh) std::uninitialized_default_construct_n(held_, kernel.slots_.size());
   }
 
   void run_tile(int64_t begin, int64_t count) {
     const std::vector<TileStep>& steps = kernel_.program_.steps;
-    for (size_t i = 0; i < steps.size(); ++i) {
-      const TileStep& step = steps[i];
+    const auto home = [&](size_t i) {
       const Slot& slot = kernel_.slots_[i];
-      std::byte* out = step.result >= 0 ? result(step.result) + begin * slot.width : tile_register(slot.register_index);
-      if (step.kind == Kind::kLoad) {
-        load(step, begin, count, out, cursors_[i]);
-        continue;
-      }
-      if (step.kind == Kind::kPositions) {
-        std::iota(reinterpret_cast<int64_t*>(out), reinterpret_cast<int64_t*>(out) + count, begin);
+      return steps[i].result >= 0 ? result(steps[i].result) + begin * slot.width : tile_register(slot.register_index);
+    };
+    for (size_t i = 0; i < steps.size(); ++i) {
+      values_[i] = steps[i].kind == Kind::kLoad ? load(steps[i], begin, count, home(i), held_[i]) : home(i);
+    }
+    int share = 0;
+    for (const auto& [last, run, loop] : kernel_.passes_) {
+      prefetch_share(begin + count, share++);
+      const std::vector<int>& arguments = steps[last].arguments;
+      const auto argument = [&](size_t k) { return k < arguments.size() ? values_[arguments[k]] : nullptr; };
+      if (run) {
+        run->run(values_, count);
+      } else if (loop != nullptr) {
+        loop(home(last), argument(0), argument(1), argument(2), count);
       } else {
-        const auto argument = [&](size_t k) {
-          return k < step.arguments.size() ? cursors_[step.arguments[k]].data : nullptr;
-        };
-        prefetch_share(begin + count, slot.share);
-        slot.loop(out, argument(0), argument(1), argument(2), count);
+        std::iota(reinterpret_cast<int64_t*>(home(last)), reinterpret_cast<int64_t*>(home(last)) + count, begin);
       }
-      cursors_[i].data = out;
     }
   }
 
@@ -100,7 +103,7 @@ class TileKernel::Worker {
       for (size_t i = 0; i < reductions.size(); ++i) {
         const Accumulator& accumulator = kernel_.accumulators_[i];
         std::byte* total = tile_register(accumulator.register_index);
-        const std::byte* terms = cursors_[reductions[i].value].data;
+        const std::byte* terms = values_[reductions[i].value];
         if (row == first) {
           std::memcpy(total, terms, count * accumulator.width);
         } else {
@@ -135,39 +138,35 @@ class TileKernel::Worker {
     }
   }
 
-  void load(const TileStep& step, int64_t begin, int64_t count, std::byte* own_register, Cursor& cursor) const {
+  const std::byte* load(const TileStep& step, int64_t begin, int64_t count, std::byte* own_register, Held& held) const {
     const Strided& layout = *step.layout;
-    cursor.data = layout.find(operands_[step.operand], begin, count);
-    if (cursor.data != nullptr) return;
+    if (const std::byte* found = layout.find(operands_[step.operand], begin, count)) return found;
     const int64_t phase = begin % layout.period();
-    if (phase != cursor.held_phase || count > cursor.held_count) {
+    if (phase != held.phase || count > held.count) {
       layout.read(operands_[step.operand], begin, count, own_register);
-      cursor.held_phase = phase;
-      cursor.held_count = count;
+      held = {phase, count};
     }
-    cursor.data = own_register;
+    return own_register;
   }
 
   const TileKernel& kernel_;
   void* const* operands_;
   void* const* results_;
   std::byte* registers_;
-  Cursor* cursors_;
+  Held* held_;
+  const std::byte** values_;  // where each step's is, for the tile in hand
 };
 
 TileKernel::TileKernel(TileProgram program) : program_(std::move(program)), threads_(thread_count()) {
   const std::vector<TileStep>& steps = program_.steps;
   for (const TileStep& step : steps) {
-    unsigned uniform = 0;
-    for (size_t k = 0; k < step.arguments.size(); ++k) {
-      slots_[step.arguments[k]].last_use = static_cast<int>(slots_.size());
-      if (is_uniform(steps[step.arguments[k]])) uniform |= 1U << k;
-    }
-    slots_.push_back({loop_for(program_, step, uniform), size_of(step.dtype)});
+    for (const int argument : step.arguments) slots_[argument].last_use = static_cast<int>(slots_.size());
+    slots_.push_back({size_of(step.dtype)});
   }
   for (const TileReduction& reduction : program_.reductions) {
     slots_[reduction.value].last_use = static_cast<int>(steps.size());
   }
+  choose_passes();
   choose_tiles();
   assign_registers();
   find_streams();
@@ -180,6 +179,44 @@ TileKernel::TileKernel(TileProgram program) : program_(std::move(program)), thre
   }
 }
 
+void TileKernel::choose_passes() {
+  const std::vector<TileStep>& steps = program_.steps;
+  std::vector<int> run;
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    const TileStep& step = steps[i];
+    if (step.kind == Kind::kLoad) continue;
+    const bool computes = step.kind == Kind::kCompute;
+    const DType argument = computes ? steps[step.arguments.back()].dtype : step.dtype;
+    const bool can_join = computes && RegisterRun::can_hold(step.op, argument, step.dtype);
+    if (!can_join || run.size() == RegisterRun::kMostSteps) add_run(std::exchange(run, {}));
+    if (can_join) {
+      run.push_back(i);
+    } else {
+      passes_.push_back({.last = i, .loop = computes ? vector_loop(step.op, argument, step.dtype) : nullptr});
+    }
+  }
+  add_run(run);
+}
+
+void TileKernel::add_run(const std::vector<int>& steps) {
+  if (steps.empty()) return;
+  const auto as_argument = [&](int i) {
+    const TileStep& step = program_.steps[i];
+    return RegisterRun::Argument{i, step.dtype, is_uniform(step),
+                                 step.result >= 0 || (step.layout && step.layout->is_dense())};
+  };
+  std::vector<RegisterRun::Step> run;
+  std::vector<int> kept;
+  for (const int i : steps) {
+    const TileStep& step = program_.steps[i];
+    run.push_back({step.op, {}, as_argument(i)});
+    for (const int argument : step.arguments) run.back().arguments.push_back(as_argument(argument));
+    slots_[i].is_kept = step.result >= 0 || slots_[i].last_use > steps.back() || is_half(step.dtype);
+    if (slots_[i].is_kept) kept.push_back(i);
+  }
+  passes_.push_back({steps.back(), RegisterRun(run, kept)});
+}
+
 void TileKernel::choose_tiles() {
   if (program_.reductions.empty()) {
     int64_t period = 1;
@@ -190,45 +227,42 @@ void TileKernel::choose_tiles() {
     return;
   }
   const Fold& fold = program_.fold;
-  tile_rows_ = std::clamp<int64_t>(kTileElements / fold.inner, 1, fold.length);
-  tile_ = fold.inner <= kTileElements ? tile_rows_ * fold.inner : tile_for_period(fold.inner);
+  tile_rows_ = std::clamp<int64_t>(tile_for_period(fold.inner) / fold.inner, 1, fold.length);
+  tile_ = std::min(tile_rows_ * fold.inner, tile_for_period(fold.inner));
   chunk_rows_ = tile_rows_ * std::clamp(program_.size / tile_ / kChunksWanted, kLeastTilesPerChunk, kMostTilesPerChunk);
   chunks_ = ceil_div(fold.length, chunk_rows_);
 }
 
-// A load keeps its register from tile to tile. Other values take one that is free.
+// A load keeps its register from tile to tile. Other values take one that was free before their pass.
 void TileKernel::assign_registers() {
   std::vector<int> free;
+  std::vector<int> in_use;
+  auto pass = passes_.begin();
   for (int i = 0; i < std::ssize(slots_); ++i) {
     const TileStep& step = program_.steps[i];
     Slot& slot = slots_[i];
     register_bytes_ = std::max(register_bytes_, round_up(tile_ * slot.width, kAlignment));
-    // A loop may write over an argument only if their elements are as wide.
-    const auto release_arguments = [&](bool as_wide) {
-      for (const int argument : step.arguments) {
-        const Slot& used = slots_[argument];
-        const bool is_done =
-            used.last_use == i && used.register_index >= 0 && program_.steps[argument].kind != Kind::kLoad;
-        if (is_done && (used.width == slot.width) == as_wide && std::ranges::count(free, used.register_index) == 0) {
-          free.push_back(used.register_index);
-        }
-      }
-    };
-    release_arguments(true);
     if (step.kind == Kind::kLoad) {
       if (!step.layout->is_dense()) slot.register_index = registers_++;
-    } else if (step.result < 0) {
+      continue;
+    }
+    if (step.result < 0 && slot.is_kept) {
       if (free.empty()) free.push_back(registers_++);
       slot.register_index = free.back();
       free.pop_back();
+      in_use.push_back(i);
     }
-    release_arguments(false);
+    if (i < pass->last) continue;
+    ++pass;
+    std::erase_if(in_use, [&](int value) {
+      if (slots_[value].last_use <= i) free.push_back(slots_[value].register_index);
+      return slots_[value].last_use <= i;
+    });
   }
 }
 
 void TileKernel::find_streams() {
-  int shares = 0;
-  for (Slot& slot : slots_) slot.share = slot.loop != nullptr ? shares++ : 0;
+  const int64_t shares = std::ssize(passes_);
   for (size_t i = 0; i < slots_.size() && shares > 1 && program_.size > 16 * tile_; ++i) {
     const TileStep& step = program_.steps[i];
     const int64_t width = slots_[i].width;
@@ -241,7 +275,8 @@ void TileKernel::find_streams() {
 }
 
 int64_t TileKernel::worker_bytes() const {
-  return registers_ * register_bytes_ + round_up(std::ssize(slots_) * sizeof(Worker::Cursor), kAlignment);
+  return registers_ * register_bytes_ +
+         round_up(std::ssize(slots_) * (sizeof(Worker::Held) + sizeof(void*)), kAlignment);
 }
 
 int64_t TileKernel::scratch_bytes() const { return partials_bytes_ + threads_ * worker_bytes(); }
@@ -260,27 +295,25 @@ bool TileKernel::can_overwrite(int result, int operand) const {
 
 void TileKernel::run(void* const* operands, void* const* results, void* scratch) const {
   auto* partials = static_cast<std::byte*>(scratch);
-  const auto worker_for = [&](int thread) {
-    return Worker(*this, operands, results, partials + partials_bytes_ + thread * worker_bytes());
-  };
   const int64_t tile_cost = tile_ * ceil_div(std::ssize(slots_), 4);
-  if (program_.reductions.empty()) {
-    parallel_for(ceil_div(program_.size, tile_), tile_cost, [&](int64_t begin, int64_t end, int thread) {
-      Worker worker = worker_for(thread);
-      for (int64_t at = begin * tile_; at < end * tile_; at += tile_) {
-        worker.run_tile(at, std::min(tile_, program_.size - at));
-      }
+  const auto share_out = [&](int64_t items, int64_t cost, const auto& work) {
+    const int64_t threads = std::clamp<int64_t>(std::min(items, items * cost / kWorkPerThread), 1, threads_);
+    const int64_t jobs = std::min(items, threads * kJobsPerThread);
+    parallel_jobs(static_cast<int>(threads), jobs, [&](int64_t job, int64_t previous, int thread) {
+      Worker worker(*this, operands, results, partials + partials_bytes_ + thread * worker_bytes(), previous < 0);
+      for (int64_t item = items * job / jobs; item < items * (job + 1) / jobs; ++item) work(worker, item);
     });
-    return;
+  };
+  if (program_.reductions.empty()) {
+    return share_out(ceil_div(program_.size, tile_), tile_cost, [&](Worker& worker, int64_t tile) {
+      worker.run_tile(tile * tile_, std::min(tile_, program_.size - tile * tile_));
+    });
   }
   const Fold& fold = program_.fold;
   const int64_t blocks = ceil_div(fold.inner, tile_);
   const int64_t chunk_cost = tile_cost * ceil_div(std::min(chunk_rows_, fold.length), tile_rows_);
-  parallel_for(fold.outer * chunks_ * blocks, chunk_cost, [&](int64_t begin, int64_t end, int thread) {
-    Worker worker = worker_for(thread);
-    for (int64_t item = begin; item < end; ++item) {
-      worker.reduce(item / blocks / chunks_, item / blocks % chunks_, item % blocks * tile_, partials);
-    }
+  share_out(fold.outer * chunks_ * blocks, chunk_cost, [&](Worker& worker, int64_t item) {
+    worker.reduce(item / blocks / chunks_, item / blocks % chunks_, item % blocks * tile_, partials);
   });
   if (chunks_ > 1) combine_chunks(results, partials);
 }

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "backends/cpu/kernels/register_run.h"
 #include "backends/cpu/kernels/strided.h"
 #include "base/scalar_op.h"
 #include "base/shape.h"
@@ -21,9 +22,6 @@ struct TileStep {
   ScalarOp op = {};  // a computation applies this to `arguments`, and may go to a result of the kernel
   std::vector<int> arguments;
   int result = -1;
-  // If set, this is applied to the first two arguments, and `op` to that and the third: see chained_loop.
-  std::optional<ScalarOp> first_op;
-  bool reversed = false;
 };
 
 struct TileReduction {
@@ -39,7 +37,7 @@ struct TileProgram {
   Fold fold;  // of every reduction
 };
 
-// The same program in fewer passes: a repeated computation is done once, and neighbours that can share a loop do.
+// The same program, in which a repeated computation is done once.
 TileProgram shortened(TileProgram program);
 
 // A reduction's order depends on its shape alone, so its bits are the same on any number of threads.
@@ -55,13 +53,18 @@ class TileKernel {
  private:
   class Worker;
 
-  // How a step is run.
+  // Where a step's value is.
   struct Slot {
-    ScalarLoop loop = nullptr;
     int64_t width = 0;
     int register_index = -1;
     int last_use = -1;
-    int share = 0;  // of the next tile, that it prefetches
+    bool is_kept = true;  // or else it never leaves the vector registers
+  };
+  // One pass over a tile, for the steps up to `last`: a run of them, or else that one alone.
+  struct Pass {
+    int last;
+    std::optional<RegisterRun> run;
+    ScalarLoop loop = nullptr;
   };
   // An operand or a result that is walked from end to end.
   struct Stream {
@@ -79,6 +82,8 @@ class TileKernel {
     int64_t partials_offset;
   };
 
+  void choose_passes();
+  void add_run(const std::vector<int>& steps);
   void choose_tiles();
   void assign_registers();
   void find_streams();
@@ -87,6 +92,7 @@ class TileKernel {
 
   TileProgram program_;
   std::vector<Slot> slots_;
+  std::vector<Pass> passes_;
   std::vector<Accumulator> accumulators_;
   std::vector<Stream> streams_;
   int threads_;

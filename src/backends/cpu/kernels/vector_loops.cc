@@ -4,17 +4,13 @@
 #include <numbers>
 
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/vector_loops.cc"
-#include "backends/cpu/kernels/simd_math-inl.h"
+#include "backends/cpu/kernels/vector_ops-inl.h"
 // After the line above, which makes this file read again for each target.
 #include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace gradloom::cpu::HWY_NAMESPACE {
 namespace {
-
-using Mask = hn::Mask<Floats>;
-using Words = hn::RebindToUnsigned<Floats>;
-using Bools = hn::Rebind<uint8_t, Floats>;
 
 HWY_INLINE Vec polynomial(Vec x, std::initializer_list<float> from_highest) {
   Vec sum = splat(*from_highest.begin());
@@ -65,136 +61,43 @@ HWY_INLINE Vec log(Vec x) {
   return hn::IfThenElse(hn::And(hn::Gt(x, splat(0)), hn::IsFinite(x)), hn::Log(Floats(), x), special);
 }
 
-// Unlike Highway's, these pass on a NaN from either side.
-HWY_INLINE Vec maximum(Vec a, Vec b) { return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b); }
-HWY_INLINE Vec minimum(Vec a, Vec b) { return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b); }
-
-HWY_INLINE Mask load_bools(WholeVector at, const void* bools) {
-  const auto bytes = hn::LoadU(Bools(), static_cast<const uint8_t*>(bools) + at.begin);
-  return hn::RebindMask(Floats(), hn::Ne(hn::PromoteTo(Words(), bytes), hn::Zero(Words())));
-}
-HWY_INLINE Mask load_bools(PartialVector at, const void* bools) {
-  uint8_t whole[kLanes] = {};
-  std::memcpy(whole, static_cast<const uint8_t*>(bools) + at.begin, at.count);
-  return load_bools(WholeVector{0}, whole);
-}
-
-HWY_INLINE void store(WholeVector at, Mask mask, void* bools) {
-  const auto words = hn::IfThenElseZero(hn::RebindMask(Words(), mask), hn::Set(Words(), 1));
-  hn::StoreU(hn::TruncateTo(Bools(), words), Bools(), static_cast<uint8_t*>(bools) + at.begin);
-}
-HWY_INLINE void store(PartialVector at, Mask mask, void* bools) {
-  uint8_t whole[kLanes];
-  store(WholeVector{0}, mask, whole);
-  std::memcpy(static_cast<uint8_t*>(bools) + at.begin, whole, at.count);
-}
-HWY_INLINE void store(auto at, Vec value, void* floats) { at.store(value, static_cast<float*>(floats)); }
-
-// Reads an operand. A uniform one is read once.
-template <bool kIsUniform>
-struct Reader {
-  const float* floats;
-  float first = kIsUniform ? *floats : 0;
-
-  HWY_INLINE Vec operator()(auto at) const { return kIsUniform ? splat(first) : at.load(floats); }
-};
-
 using enum ScalarOp;
 
-template <ScalarOp kOp, class At, class A, class B, class C>
-HWY_INLINE auto compute(At at, const A& a, const B& b, const C& c) {
+template <ScalarOp kOp>
+HWY_INLINE Vec compute(Vec a, Vec b) {
   // clang-format off
-  if constexpr (kOp == kExp) return exp(a(at));
-  if constexpr (kOp == kLog) return log(a(at));
-  if constexpr (kOp == kSqrt) return hn::Sqrt(a(at));
-  if constexpr (kOp == kTanh) return hn::IfThenElse(hn::IsNaN(a(at)), a(at), hn::Tanh(Floats(), a(at)));
-  if constexpr (kOp == kErf) return erf(a(at));
-  if constexpr (kOp == kSigmoid) return sigmoid(a(at));
-  if constexpr (kOp == kGelu) return hn::Mul(a(at), normal_cdf(a(at), gaussian(a(at))));
-  if constexpr (kOp == kGeluTanh) return hn::Mul(a(at), gelu_tanh_gate(a(at)));
-  if constexpr (kOp == kNeg) return hn::Neg(a(at));
-  if constexpr (kOp == kAbs) return hn::Abs(a(at));
-  if constexpr (kOp == kRound) return hn::CopySign(hn::Round(a(at)), a(at));  // SSE2 would turn -0 into 0
-  if constexpr (kOp == kRelu) return hn::IfThenZeroElse(hn::Le(a(at), splat(0)), a(at));
-  if constexpr (kOp == kAdd) return hn::Add(a(at), b(at));
-  if constexpr (kOp == kSub) return hn::Sub(a(at), b(at));
-  if constexpr (kOp == kMul) return hn::Mul(a(at), b(at));
-  if constexpr (kOp == kDiv) return hn::Div(a(at), b(at));
-  if constexpr (kOp == kMax) return maximum(a(at), b(at));
-  if constexpr (kOp == kMin) return minimum(a(at), b(at));
-  if constexpr (kOp == kClamp) return minimum(maximum(a(at), b(at)), c(at));
-  if constexpr (kOp == kEqual) return hn::Eq(a(at), b(at));
-  if constexpr (kOp == kLess) return hn::Lt(a(at), b(at));
-  if constexpr (kOp == kLessEqual) return hn::Le(a(at), b(at));
-  if constexpr (kOp == kSelect) return hn::IfThenElse(load_bools(at, a.floats), b(at), c(at));
-  if constexpr (kOp == kConvert) return hn::IfThenElseZero(load_bools(at, a.floats), splat(1));
+  if constexpr (kOp == kExp) return exp(a);
+  if constexpr (kOp == kLog) return log(a);
+  if constexpr (kOp == kTanh) return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(Floats(), a));
+  if constexpr (kOp == kErf) return erf(a);
+  if constexpr (kOp == kSigmoid) return sigmoid(a);
+  if constexpr (kOp == kGelu) return hn::Mul(a, normal_cdf(a, gaussian(a)));
+  if constexpr (kOp == kGeluTanh) return hn::Mul(a, gelu_tanh_gate(a));
+  if constexpr (kOp == kRound) return hn::CopySign(hn::Round(a), a);  // SSE2 would turn -0 into 0
+  if constexpr (kOp == kAdd) return hn::Add(a, b);
+  if constexpr (kOp == kMul) return hn::Mul(a, b);
+  if constexpr (kOp == kMax) return maximum(a, b);
+  if constexpr (kOp == kMin) return minimum(a, b);
   // clang-format on
   if constexpr (kOp == kGeluGrad) {
-    const Vec x = a(at), bell = gaussian(x);
+    const Vec x = a, bell = gaussian(x);
     const Vec density = hn::Mul(bell, splat(std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>));
-    return hn::Mul(b(at), hn::MulAdd(x, density, normal_cdf(x, bell)));
+    return hn::Mul(b, hn::MulAdd(x, density, normal_cdf(x, bell)));
   }
   if constexpr (kOp == kGeluTanhGrad) {
-    const Vec x = a(at), gate = gelu_tanh_gate(x);
+    const Vec x = a, gate = gelu_tanh_gate(x);
     const Vec inner_slope = hn::MulAdd(hn::Mul(x, x), splat(3 * kGeluCubic), splat(kGeluLinear));
-    return hn::Mul(b(at), hn::MulAdd(hn::Mul(x, hn::NegMulAdd(gate, gate, gate)), inner_slope, gate));
+    return hn::Mul(b, hn::MulAdd(hn::Mul(x, hn::NegMulAdd(gate, gate, gate)), inner_slope, gate));
   }
-}
-
-template <ScalarOp kOp, unsigned kUniform = 0>
-void float_loop(void* result, const void* a, const void* b, const void* c, int64_t count) {
-  const Reader<(kUniform & 1) != 0> read_a{static_cast<const float*>(a)};
-  const Reader<(kUniform & 2) != 0> read_b{static_cast<const float*>(b)};
-  const Reader<(kUniform & 4) != 0> read_c{static_cast<const float*>(c)};
-  for_each_vector(count, [&](auto at) HWY_ATTR { store(at, compute<kOp>(at, read_a, read_b, read_c), result); });
-}
-
-// The variant for the first of these sets of operands that is uniform.
-template <ScalarOp kOp, unsigned... kSets>
-ScalarLoop variant(unsigned uniform) {
-  for (const auto& [set, loop] : {std::pair<unsigned, ScalarLoop>(kSets, float_loop<kOp, kSets>)...}) {
-    if ((uniform & set) == set) return loop;
-  }
-  return float_loop<kOp>;
-}
-
-template <ScalarOp kFirst, ScalarOp kSecond, bool kReversed, unsigned kUniform>
-void chain_loop(void* result, const void* a, const void* b, const void* c, int64_t count) {
-  const Reader<(kUniform & 1) != 0> read_a{static_cast<const float*>(a)};
-  const Reader<(kUniform & 2) != 0> read_b{static_cast<const float*>(b)};
-  const Reader<false> read_c{static_cast<const float*>(c)};
-  const auto inner = [&](auto at) HWY_ATTR { return compute<kFirst>(at, read_a, read_b, read_c); };
-  for_each_vector(count, [&](auto at) HWY_ATTR {
-    store(at, kReversed ? compute<kSecond>(at, read_c, inner, read_c) : compute<kSecond>(at, inner, read_c, read_c),
-          result);
-  });
-}
-
-template <ScalarOp kFirst, ScalarOp kSecond, bool kReversed = false>
-ScalarLoop chain_variant(unsigned uniform) {
-  if ((uniform & 1) != 0) return chain_loop<kFirst, kSecond, kReversed, 1>;
-  return (uniform & 2) != 0 ? chain_loop<kFirst, kSecond, kReversed, 2> : chain_loop<kFirst, kSecond, kReversed, 0>;
-}
-
-ScalarLoop find_chain(ScalarOp first, ScalarOp second, bool reversed, unsigned uniform) {
-  if (first == kSub && second == kMul) return chain_variant<kSub, kMul>(uniform);
-  if (first != kMul) return nullptr;
-  if (second == kSub) return reversed ? chain_variant<kMul, kSub, true>(uniform) : chain_variant<kMul, kSub>(uniform);
-  return second == kAdd   ? chain_variant<kMul, kAdd>(uniform)
-         : second == kMul ? chain_variant<kMul, kMul>(uniform)
-                          : nullptr;
 }
 
 template <ScalarOp kOp>
-void bool_loop(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
-  const hn::ScalableTag<uint8_t> bytes;
-  for (int64_t i = 0; i < count; i += hn::MaxLanes(bytes)) {
-    const auto left = hn::LoadN(bytes, static_cast<const uint8_t*>(a) + i, count - i);
-    const auto right =
-        kOp == kNot ? hn::Set(bytes, 1) : hn::LoadN(bytes, static_cast<const uint8_t*>(b) + i, count - i);
-    const auto value = kOp == kAnd ? hn::And(left, right) : kOp == kOr ? hn::Or(left, right) : hn::Xor(left, right);
-    hn::StoreN(value, bytes, static_cast<uint8_t*>(result) + i, count - i);
-  }
+void float_loop(void* result, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  const auto* first = static_cast<const float*>(a);
+  const auto* second = static_cast<const float*>(b != nullptr ? b : a);
+  for_each_vector(count, [&](auto at) HWY_ATTR {
+    at.store(compute<kOp>(at.load(first), at.load(second)), static_cast<float*>(result));
+  });
 }
 
 template <class From, class To>
@@ -216,19 +119,14 @@ ScalarLoop conversion_to(DType result) {
   }
 }
 
-ScalarLoop find_loop(ScalarOp op, DType operand, DType result, unsigned uniform) {
+ScalarLoop find_loop(ScalarOp op, DType operand, DType result) {
   if (op == kConvert && operand == DType::kBF16) return conversion_to<BFloat16>(result);
   if (op == kConvert && operand == DType::kF16) return conversion_to<Float16>(result);
-  if (operand == DType::kBool) {
-    if (op == kConvert && result == DType::kF32) return float_loop<kConvert>;
-    return op == kNot ? bool_loop<kNot> : op == kAnd ? bool_loop<kAnd> : op == kOr ? bool_loop<kOr> : nullptr;
-  }
   if (operand != DType::kF32) return nullptr;
   switch (op) {
     case kConvert: return conversion_to<float>(result);
     case kExp: return float_loop<kExp>;
     case kLog: return float_loop<kLog>;
-    case kSqrt: return float_loop<kSqrt>;
     case kTanh: return float_loop<kTanh>;
     case kErf: return float_loop<kErf>;
     case kSigmoid: return float_loop<kSigmoid>;
@@ -236,21 +134,11 @@ ScalarLoop find_loop(ScalarOp op, DType operand, DType result, unsigned uniform)
     case kGeluTanh: return float_loop<kGeluTanh>;
     case kGeluGrad: return float_loop<kGeluGrad>;
     case kGeluTanhGrad: return float_loop<kGeluTanhGrad>;
-    case kNeg: return float_loop<kNeg>;
-    case kAbs: return float_loop<kAbs>;
     case kRound: return float_loop<kRound>;
-    case kRelu: return float_loop<kRelu>;
-    case kAdd: return variant<kAdd, 1, 2>(uniform);
-    case kSub: return variant<kSub, 1, 2>(uniform);
-    case kMul: return variant<kMul, 1, 2>(uniform);
-    case kDiv: return variant<kDiv, 1, 2>(uniform);
-    case kMax: return variant<kMax, 2>(uniform);
-    case kMin: return variant<kMin, 2>(uniform);
-    case kEqual: return variant<kEqual, 2>(uniform);
-    case kLess: return variant<kLess, 1, 2>(uniform);
-    case kLessEqual: return variant<kLessEqual, 1, 2>(uniform);
-    case kClamp: return variant<kClamp, 6>(uniform);
-    case kSelect: return variant<kSelect, 2, 4>(uniform);
+    case kAdd: return float_loop<kAdd>;
+    case kMul: return float_loop<kMul>;
+    case kMax: return float_loop<kMax>;
+    case kMin: return float_loop<kMin>;
     default: return nullptr;
   }
 }
@@ -263,16 +151,11 @@ HWY_AFTER_NAMESPACE();
 namespace gradloom::cpu {
 namespace {
 HWY_EXPORT(find_loop);
-HWY_EXPORT(find_chain);
 }  // namespace
 
-ScalarLoop vector_loop(ScalarOp op, DType operand, DType result, unsigned uniform) {
-  const ScalarLoop vectorised = HWY_DYNAMIC_DISPATCH(find_loop)(op, operand, result, uniform);
+ScalarLoop vector_loop(ScalarOp op, DType operand, DType result) {
+  const ScalarLoop vectorised = HWY_DYNAMIC_DISPATCH(find_loop)(op, operand, result);
   return vectorised != nullptr ? vectorised : scalar_loop(op, operand, result);
-}
-
-ScalarLoop chained_loop(ScalarOp first, ScalarOp second, bool reversed, unsigned uniform) {
-  return HWY_DYNAMIC_DISPATCH(find_chain)(first, second, reversed, uniform);
 }
 
 }  // namespace gradloom::cpu

@@ -45,6 +45,7 @@ std::string slow_path_of(const Graph& region) {
     const DType operand = region.type(node.operands.back()).dtype;
     const Type& result = region.type(node.results[0]);
     const bool is_portable =
+        !RegisterRun::can_hold(node.op->scalar, operand, result.dtype) &&
         vector_loop(node.op->scalar, operand, result.dtype) == scalar_loop(node.op->scalar, operand, result.dtype);
     if (is_portable && is_float(operand) && result.size() > 1) {
       return strf("{} on {} is not vectorised", node.op->name, operand);
