@@ -44,9 +44,7 @@ Given for_text(const TextOptions& text) {
           {"--pooling", text.pooling.has_value()}};
 }
 
-bool is_table(const DataSource& source) {
-  return !source.holds_tokens && (data::is_table(source.path) || data::is_json(source.path));
-}
+bool is_table(const DataSource& source) { return !source.holds_tokens && data::has_rows(source.path); }
 
 bool exists(const DataSource& source) {
   std::error_code error;

@@ -29,7 +29,7 @@ const onnx::Matter kDecimalComma = {"table", "decimal_comma"};
 const onnx::Matter kNumberedHeader = {"table", "numbered_header"};
 
 bool holds_arrays(const DataSource& source) {
-  return !source.holds_tokens && !is_folder(source) && !data::is_table(source.path) && !data::is_json(source.path);
+  return !source.holds_tokens && !is_folder(source) && !data::has_rows(source.path);
 }
 
 std::optional<Shape> sample_shape(const Port& port) {
@@ -85,7 +85,7 @@ class Reader {
   void add_all(std::vector<DataSource> sources) {
     // C and Python take any file that comes with a length for one of tokens.
     for (DataSource& source : sources) {
-      const bool may_be_text = data::is_table(source.path) || data::is_json(source.path);
+      const bool may_be_text = data::has_rows(source.path);
       if (may_be_text && !options_.tokens.raw_type) source.holds_tokens = false;
     }
     std::ranges::stable_partition(sources, holds_arrays);
@@ -380,10 +380,8 @@ class Reader {
   void add_tokens(const DataSource& source) {
     std::vector<Port> inputs = inputs_for(source);
     const auto is_mask = [](const Port& port) { return data::lowercase(port.name).find("mask") != std::string::npos; };
-    const auto ids = std::ranges::find_if(inputs, [&](const Port& port) {
-      return port.dtype && is_integer(*port.dtype) && !is_mask(port) && port.name != "labels";
-    });
-    check(ids != inputs.end(), "{}: the model has no integer input for tokens; its inputs are {}", source.path,
+    const Port* ids = token_input(inputs);
+    check(ids != nullptr, "{}: the model has no integer input for tokens; its inputs are {}", source.path,
           data::list_some(onnx::names_of(model_.graph.inputs)));
     const int64_t length = options_.tokens.sequence_length.value_or(sample_size(*ids).value_or(0));
     require(length >= 1, "the input '{}' does not fix a length; give --sequence-length", ids->name);

@@ -3,6 +3,7 @@
 #include "base/lists.h"
 #include "data/tables/header.h"
 #include "onnx/edit/pooling.h"
+#include "training/ranking.h"
 
 namespace gradloom {
 namespace {
@@ -51,9 +52,8 @@ Form choose_among(std::vector<Form> forms, const std::string& path, const DataOp
 
 void check_losses_suit(const Form& form, const std::string& path, const DataOptions& options) {
   for (const Loss& loss : options.losses) {
-    const bool needs_groups = loss.kind == "dpo" || loss.kind == "contrastive";
     const bool suits = form.kind == Form::Kind::kEncoded
-                           ? !needs_groups
+                           ? !ranks_sequences(loss)
                            : loss.kind == form.loss() || (loss.kind == "nll" && form.group() == 1);
     require(suits, "{} holds {}, for which the loss {} is not meant{}", path,
             form.columns.empty() ? "prose" : data::list_some(form.columns), loss.kind,
@@ -100,12 +100,12 @@ data::Samples counting(int64_t count, const data::Locate& locate) {
 
 }  // namespace
 
-const onnx::Port* token_input(const onnx::GraphDef& graph) {
-  const auto named = std::ranges::find(graph.inputs, "input_ids", &onnx::Port::name);
-  const auto ids = named != graph.inputs.end() ? named : std::ranges::find_if(graph.inputs, [](const onnx::Port& port) {
+const onnx::Port* token_input(const std::vector<onnx::Port>& inputs) {
+  const auto named = std::ranges::find(inputs, "input_ids", &onnx::Port::name);
+  const auto ids = named != inputs.end() ? named : std::ranges::find_if(inputs, [](const onnx::Port& port) {
     return port.dtype && is_integer(*port.dtype) && !is_named(port, "mask") && port.name != "labels";
   });
-  return ids != graph.inputs.end() ? &*ids : nullptr;
+  return ids != inputs.end() ? &*ids : nullptr;
 }
 
 std::map<std::string, Field> token_fields(const onnx::GraphDef& graph) {
@@ -140,7 +140,7 @@ std::optional<Form> find_form(const std::string& path, const onnx::Model* model,
                               const DataOptions& options) {
   data::Strings named = options.text.columns;
   require(named.size() <= 2, "--text names {} columns; expected one, or two for a pair", named.size());
-  if (!data::is_table(path) && !data::is_json(path)) return std::nullopt;
+  if (!data::has_rows(path)) return std::nullopt;
   const bool is_sure =
       model == nullptr || !named.empty() || (data::is_json(path) && token_input(model->graph) != nullptr);
   if (!is_sure && !may_take_text(*model, known, options)) return std::nullopt;

@@ -20,7 +20,8 @@ struct Texts {
 };
 
 // The input that takes token ids, or null.
-const onnx::Port* token_input(const onnx::GraphDef& graph);
+const onnx::Port* token_input(const std::vector<onnx::Port>& inputs);
+inline const onnx::Port* token_input(const onnx::GraphDef& graph) { return token_input(graph.inputs); }
 // The inputs that are made from tokens alone, and what each holds.
 std::map<std::string, text::Field> token_fields(const onnx::GraphDef& graph);
 // The one that `path` names, or else the one beside the model, if that is the one which the model has learnt with.

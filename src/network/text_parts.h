@@ -27,7 +27,7 @@ class TextCutter {
   // Whether every batch is one part.
   bool keeps_whole() const { return !packs_ && count_ == 1; }
   std::vector<TextPart> cut() const;
-  // Of the shape that takes the most memory, in any batch. It holds only padding.
+  // Of the shape that takes the most memory, in any batch. What it holds does not matter.
   TextPart largest() const;
   // All the samples in their order, with less padding.
   TextPart trimmed() const { return padded(iota(0, std::ssize(extents_)), 0); }

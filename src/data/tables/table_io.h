@@ -68,6 +68,7 @@ struct TableModule {
 bool is_table(const std::string& path);
 // .jsonl, .ndjson or .json, or any of them with .gz. These are opened as tables too.
 bool is_json(const std::string& path);
+inline bool has_rows(const std::string& path) { return is_table(path) || is_json(path); }
 std::unique_ptr<TableReader> open_table(const std::string& path, const CsvRequest& request);
 // Writes the format that `path` names to a file that stays the caller's.
 std::unique_ptr<TableWriter> create_table(const std::string& path, int descriptor);
