@@ -49,6 +49,21 @@ void add_host_ops(const Graph& graph, std::vector<const Op*>& operators) {
   }
 }
 
+// Every pass builds the graph again, so one is not run where it can have nothing to do.
+bool has_any(const Graph& graph, std::initializer_list<const Op*> operators) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::count(operators, node.op) > 0 ||
+           std::ranges::any_of(node.regions, [&](const Region& region) { return has_any(*region, operators); });
+  });
+}
+
+// Whether a few of some value would fill a core's cache.
+bool strains_cache(const Graph& graph, Cores cores) {
+  return cores.count > 0 && std::ranges::any_of(graph.values, [&](const Graph::Definition& value) {
+           return value.type.bytes() >= cores.cache_bytes / 2;
+         });
+}
+
 std::vector<Work> work_of(const Graph& graph, const Plan& plan) {
   Flags is_output(graph.values.size());
   for (const ValueId output : graph.outputs) is_output[output] = true;
@@ -111,6 +126,12 @@ Graph Compiler::customize(Graph forward) {
   return forward;
 }
 
+Graph Compiler::trim(Graph forward) {
+  if (has_any(forward, {&op::kSlice, &op::kGather})) apply({"push-slices"}, forward);
+  if (skips_rows(forward)) apply({"mark-padding"}, forward);
+  return forward;
+}
+
 Graph Compiler::portable(Graph graph) {
   apply({"widen", "inline", "dead-code", "simplify", "fold-constants", "cse"}, graph);
   if (precision_ != Precision::kFp32) choose_kernels(graph);
@@ -132,12 +153,27 @@ Graph Compiler::lower(Graph graph) {
   choose_kernels(graph);
   const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
   apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
+  if (const Cores cores = backend_.cores(); strains_cache(graph, cores))
+    apply({"recompute-cheap", [&](const Graph& old) { return recompute_cheap(old, cores.cache_bytes / 2); }}, graph);
   apply({"fuse"}, graph);
   if (!is_host(backend_.device())) apply({"join-updates"}, graph);
   return graph;
 }
 
 Compiled Compiler::plan(Graph lowered, const StateUpdates& updates, const Overlap& overlap) {
+  const Cores cores = backend_.cores();
+  if (!strains_cache(lowered, cores)) return fit(std::move(lowered), updates, overlap);
+  Graph graph = lowered;
+  apply({"band", [&](const Graph& old) { return run_in_bands(old, cores.count, cores.cache_bytes); }}, graph);
+  const bool has_bands = has_any(graph, {&op::kScan});
+  Compiled banded = fit(std::move(graph), updates, overlap);
+  if (!has_bands || overlap.bytes(banded.plan) <= arena_limit_) return banded;
+  // What bands save is computed again only as a whole.
+  Compiled plain = fit(std::move(lowered), updates, overlap);
+  return std::move(overlap.bytes(plain.plan) < overlap.bytes(banded.plan) ? plain : banded);
+}
+
+Compiled Compiler::fit(Graph lowered, const StateUpdates& updates, const Overlap& overlap) {
   const auto planned = [&](Graph graph) {
     Plan plan = make_plan(graph, updates, backend_, overlap.phases);
     return Compiled{std::move(graph), std::move(plan)};
@@ -171,6 +207,7 @@ void Compiler::choose_kernels(Graph& graph) {
     is_quantized = is_quantized || node.is(op::kDequantize);
     return node.is(op::kDequantize) || backend_.keeps(owner, node);
   });
+  if (skips_rows(graph)) apply({"mask-products"}, graph);
   apply({"fuse-addends", "chunk-logits"}, graph);
   if (is_quantized) {
     apply({"fuse-dequantize"}, graph);
@@ -178,6 +215,11 @@ void Compiler::choose_kernels(Graph& graph) {
   }
   if (precision_ != Precision::kFp32) apply({precision_ == Precision::kBf16 ? "bf16" : "fp16"}, graph);
   verify_loss_scale(graph);
+}
+
+bool Compiler::skips_rows(const Graph& graph) const {
+  return backend_.skips_rows(precision_ == Precision::kBf16 ? DType::kBF16 : DType::kF32) &&
+         !is_disabled("mask-products") && has_any(graph, {&op::kAttention, &op::kAttentionGrad});
 }
 
 bool Compiler::is_disabled(std::string_view pass) const {

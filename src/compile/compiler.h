@@ -30,6 +30,8 @@ class Compiler {
   Graph prepare_forward(Graph graph);
   // Runs the caller's own passes.
   Graph customize(Graph forward);
+  // Leaves out of a forward pass and its loss the work that no output depends on.
+  Graph trim(Graph forward);
   // A step in the chosen precision, tidied, but not fused.
   Graph portable(Graph graph);
   // A step with nothing left in it that need not run. Composites are still whole.
@@ -45,8 +47,10 @@ class Compiler {
  private:
   void apply(const Pass& pass, Graph& graph);
   void apply(std::initializer_list<std::string_view> names, Graph& graph);
+  Compiled fit(Graph lowered, const StateUpdates& updates, const Overlap& overlap);
   // Settles which operators run, and so where values are rounded.
   void choose_kernels(Graph& graph);
+  bool skips_rows(const Graph& graph) const;
   bool is_disabled(std::string_view pass) const;
   void inspect(std::string_view stage, const Graph& graph);
 

@@ -56,6 +56,7 @@ constexpr AttributeKey<int64_t> kCarried{"carried"};
 constexpr AttributeKey<int64_t> kScanned{"scanned"};
 constexpr AttributeKey<int64_t> kLength{"length"};
 constexpr AttributeKey<bool> kReverse{"reverse"};
+constexpr AttributeKey<bool> kIndependent{"independent"};
 constexpr AttributeKey<int64_t> kInputs{"inputs"};
 
 // Collectives

@@ -44,7 +44,8 @@ class Network::Tracer {
     forward_.graph = builder_.finish(outputs_);
     if (network_.has_own_loss()) read_totals(part, step_, forward_);
     forward_.graph = with_context(network_.model_.label(), [&] {
-      return step_.compiler().customize(step_.compiler().prepare_forward(std::move(forward_.graph)));
+      Compiler& compiler = step_.compiler();
+      return compiler.trim(compiler.customize(compiler.prepare_forward(std::move(forward_.graph))));
     });
     if (const Arrangement* arrangement = step_.workspace().arrangement()) place_in_stages(forward_, *arrangement);
     return std::move(forward_);

@@ -75,11 +75,15 @@ AxisLoops attention_loops(const NodeSlots& n) {
   AxisLoop batch = n.everywhere(0);
   AxisLoop heads = n.everywhere(2);
   heads.length = n.shape(1)[2];
+  AxisLoop queries = n.everywhere(1);
+  queries.axes[1] = queries.axes[2] = AxisLoop::kWhole;
+  if (n.is(op::kAttentionGrad)) queries.axes[n.result + 1] = queries.axes[n.result + 2] = AxisLoop::kSummed;
   if (const size_t mask = n.is(op::kAttention) ? 3 : 4; mask < n.result) {
     batch.axes[mask] = n.shape(mask)[0] == 1 ? AxisLoop::kWhole : 0;
     heads.axes[mask] = n.shape(mask)[1] == 1 ? AxisLoop::kWhole : 1;
+    queries.axes[mask] = n.shape(mask)[2] == 1 ? AxisLoop::kWhole : 2;
   }
-  return {batch, heads};
+  return {batch, heads, queries};
 }
 
 }  // namespace

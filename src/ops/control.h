@@ -11,7 +11,8 @@ extern const Op kCall;
 extern const Op kIf;  // (condition, arguments...), with a region for true and one for false
 // (carried..., scanned..., captured...) {carried, scanned, length, reverse} -> carried..., stacked...
 // The region sees one row of each scanned operand, and gives the next carried values and one row of each stacked
-// result. In reverse, rows are read and written from the last.
+// result. In reverse, rows are read and written from the last. If it has the attribute `independent`, the region
+// only adds to the carried values, so the iterations may run in any order.
 extern const Op kScan;
 // (condition, carried..., captured...) -> carried...
 // The region maps (carried..., captured...) to (condition, carried...), and runs while the condition holds.

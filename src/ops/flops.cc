@@ -1,5 +1,6 @@
 #include "ops/flops.h"
 
+#include "ops/masked_matmul.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
 
@@ -13,7 +14,7 @@ double multiply_adds(const Graph& graph, const Node& node) {
   const auto convolution = [&](const Type& y, const Type& weights) {
     return size(y) * static_cast<double>(element_count(weights.shape, 1, weights.rank()));
   };
-  if (node.is(op::kMatmul)) {
+  if (node.is(op::kMatmul) || node.is(op::kMaskedMatmul)) {
     const int64_t depth = operand(0).shape[operand(0).rank() - (node.attributes[attr::kTransposeA] ? 2 : 1)];
     return size(result()) * static_cast<double>(depth);
   }

@@ -37,13 +37,20 @@ Values matmul_gradient(const Backward& n) {
 }
 
 AxisLoops matmul_loops(const NodeSlots& n) {
-  if (n.result != 2) return {};
   const int64_t row = n.rank(0) - 2;
   const int64_t ta = n.attributes[attr::kTransposeA] ? 1 : 0;
   const int64_t tb = n.attributes[attr::kTransposeB] ? 1 : 0;
-  return chain(n.everywhere(iota(0, row)), AxisLoops{{{row + ta, AxisLoop::kWhole, row}},
-                                                     {{AxisLoop::kWhole, row + 1 - tb, row + 1}},
-                                                     {{row + 1 - ta, row + tb, AxisLoop::kSummed}}});
+  AxisLoops loops;
+  for (const int64_t axis : iota(0, row)) loops.push_back({Ints(3, axis)});
+  loops.push_back({{row + ta, AxisLoop::kWhole, row}});
+  loops.push_back({{AxisLoop::kWhole, row + 1 - tb, row + 1}});
+  if (n.result == 2) return chain(loops, AxisLoops{{{row + 1 - ta, row + tb, AxisLoop::kSummed}}});
+  // An addend lies along the result's last axes. It must be added once, so the sum is not a loop.
+  for (AxisLoop& loop : loops) {
+    const int64_t axis = loop.axes[2] - (n.rank(3) - n.rank(2));
+    loop.axes.insert(loop.axes.begin() + 2, axis < 0 ? AxisLoop::kWhole : axis);
+  }
+  return loops;
 }
 
 }  // namespace

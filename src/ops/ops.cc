@@ -1,5 +1,6 @@
 #include "ops/ops.h"
 
+#include "ops/masked_matmul.h"
 #include "ops/quantized.h"
 
 namespace gradloom {
@@ -8,7 +9,7 @@ const std::vector<const Op*>& all_ops() {
   static const std::vector<const Op*> table = [] {
     using namespace op;
     auto ops = chain(std::vector<const Op*>(), kConstantOps, kMovementOps, kReduceOps, kIndexingOps, kMatmulOps,
-                     kQuantizedOps, kWindowOps, kSoftmaxOps, kAttentionOps, kNormOps, kControlOps);
+                     kMaskedMatmulOps, kQuantizedOps, kWindowOps, kSoftmaxOps, kAttentionOps, kNormOps, kControlOps);
     for (const Op& row : elementwise_ops()) ops.push_back(&row);
     return ops;
   }();

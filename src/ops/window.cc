@@ -58,8 +58,15 @@ AxisLoops convolution_loops(const NodeSlots& n) {
     if (made.axes[2] == AxisLoop::kWhole) made.axes[2] = AxisLoop::kSummed;
     return made;
   };
-  if (groups > 1) return {loop(0, AxisLoop::kWhole, 0), loop(channels, 0, channels, groups)};
-  return {loop(0, AxisLoop::kWhole, 0), loop(AxisLoop::kWhole, 0, channels), loop(channels, 1, AxisLoop::kWhole)};
+  AxisLoops loops = {loop(0, AxisLoop::kWhole, 0), loop(channels, 0, channels, groups)};
+  if (groups == 1) loops = {loops[0], loop(AxisLoop::kWhole, 0, channels), loop(channels, 1, AxisLoop::kWhole)};
+  // Along an axis where the window is a point, each position is convolved alone.
+  const Window window = window_of(n.attributes);
+  for (int64_t i = 0; i < std::ssize(window.size); ++i) {
+    if (window.size[i] == 1 && window.strides[i] == 1 && window.pads_begin[i] == 0 && window.pads_end[i] == 0)
+      loops.push_back(loop(i + 1, AxisLoop::kWhole, i + 1));
+  }
+  return loops;
 }
 
 AxisLoops pooling_loops(const NodeSlots& n) { return n.everywhere({0, n.rank(0) - 1}); }

@@ -1,6 +1,7 @@
 // Has a matrix product add its bias, or a matrix that is in memory anyway, while each tile of the result is still in
 // registers.
 #include "ir/rewrite.h"
+#include "ops/masked_matmul.h"
 #include "ops/ops.h"
 #include "passes/match.h"
 #include "passes/passes.h"
@@ -8,7 +9,11 @@
 namespace gradloom {
 namespace {
 
-// `term` as the product's third operand, if it can be that.
+bool has_room_for_addend(const Node& node) {
+  return (node.is(op::kMatmul) || node.is(op::kMaskedMatmul)) && std::ssize(node.operands) < node.op->operands.most;
+}
+
+// `term` as the product's last operand, if it can be that.
 Value as_addend(Value term, Value product, bool is_stored) {
   const int64_t columns = product.dim(-1);
   if (term.is(op::kBroadcast)) {
@@ -38,7 +43,7 @@ Graph fuse_addends(const Graph& graph) {
     for (size_t i = 2; node.is(elementwise_op(ScalarOp::kAdd)) && i-- > 0;) {
       const ValueId old = before_reshapes_of(node.operands[i], true);
       const Node* producer = graph.producer(old);
-      if (producer == nullptr || uses[old] > 1 || !producer->is(op::kMatmul) || producer->operands.size() > 2) continue;
+      if (producer == nullptr || uses[old] > 1 || !has_room_for_addend(*producer)) continue;
       if (producer->origin.placement != node.origin.placement) continue;
       const Value product = before_reshapes(operands[i]);
       // A gradient that is summed over micro-batches is still the backward pass's work.
@@ -47,7 +52,9 @@ Graph fuse_addends(const Graph& graph) {
       const ValueId term = before_reshapes_of(node.operands[1 - i], false);
       if (role < node.origin.role && graph.producer(term) != nullptr) continue;
       if (const Value addend = as_addend(operands[1 - i], product, is_stored[term])) {
-        const Value sum = builder.copy(*producer, {product.operand(0), product.operand(1), addend})[0];
+        Values factors;
+        for (size_t k = 0; k < producer->operands.size(); ++k) factors.push_back(product.operand(k));
+        const Value sum = builder.copy(*producer, chain(factors, Values{addend}))[0];
         return Values{reshape(sum, operands[i].shape())};
       }
     }

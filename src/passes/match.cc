@@ -1,5 +1,6 @@
 #include "passes/match.h"
 
+#include "ops/masked_matmul.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
 
@@ -8,8 +9,8 @@ namespace gradloom {
 bool only_moves(const Node& node) { return is_view(node) || node.is(op::kPad) || node.is(op::kConcat); }
 
 bool sums_products(const Node& node) {
-  return node.is(op::kMatmul) || node.is(op::kQuantizedMatmul) || node.is(op::kConv) || node.is(op::kConvInputGrad) ||
-         node.is(op::kConvWeightGrad);
+  return node.is(op::kMatmul) || node.is(op::kMaskedMatmul) || node.is(op::kQuantizedMatmul) || node.is(op::kConv) ||
+         node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad);
 }
 
 Value before_widening(Value x) {

@@ -8,6 +8,9 @@
 namespace gradloom {
 namespace {
 
+// For a pass that is run by its name alone, with no back end to ask.
+constexpr int64_t kExampleCacheBytes = 256;
+
 bool has_open_regions(const Node& node) { return !node.regions.empty() && !node.is(op::kFused); }
 
 // Inner regions go first. One that several nodes share is transformed once, and stays shared.
@@ -38,14 +41,19 @@ std::span<const Pass> all_passes() {
       {"widen", widen_halves, false},
       {"recognize", recognize_composites},
       {"layout", sink_transposes},
+      {"push-slices", push_slices},
+      {"mark-padding", mark_padding},
       {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},
+      {"mask-products", mask_products},
       {"fuse-addends", fuse_addends},
       {"chunk-logits", chunk_logits},
       {"fuse-dequantize", fuse_dequantize},
       {"bf16", [](const Graph& graph) { return narrow(graph, DType::kBF16); }, false},
       {"fp16", [](const Graph& graph) { return narrow(graph, DType::kF16); }, false},
       {"fuse-converts", [](const Graph& graph) { return fuse_converts(graph, [](const auto&...) { return true; }); }},
+      {"recompute-cheap", [](const Graph& graph) { return recompute_cheap(graph, 0); }},
       {"fuse", fuse_elementwise},
+      {"band", [](const Graph& graph) { return run_in_bands(graph, 1, kExampleCacheBytes); }},
       {"join-updates", join_updates, false},
       {"recompute", recompute, false},
   };

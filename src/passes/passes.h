@@ -20,11 +20,18 @@ Graph join_pads(const Graph& graph);
 Graph widen_halves(const Graph& graph);
 Graph recognize_composites(const Graph& graph);
 Graph sink_transposes(const Graph& graph);
+Graph push_slices(const Graph& graph);
+Graph mark_padding(const Graph& graph);
+Graph mask_products(const Graph& graph);
 Graph fuse_addends(const Graph& graph);
 Graph chunk_logits(const Graph& graph);
 Graph fuse_dequantize(const Graph& graph);
 Graph fuse_elementwise(const Graph& graph);
 Graph join_updates(const Graph& graph);
+// Smaller values are not worth the work.
+Graph recompute_cheap(const Graph& graph, int64_t least_bytes);
+// For so many threads, each with a cache of that size.
+Graph run_in_bands(const Graph& graph, int threads, int64_t cache_bytes);
 // For each value but views, whether it would be in memory once the graph is fused.
 Flags unfused_values(const Graph& graph);
 

@@ -13,6 +13,7 @@ struct Allocation {
   int first = 0;
   int last = 0;
   std::optional<Type> type;  // of the first value that it holds; none for a kernel's scratch
+  int result = 0;            // which of its kernel's results that is
 };
 
 struct Packing {

@@ -23,6 +23,12 @@ struct PreparedKernel {
   bool waits = false;             // for what is queued on a device, so that it cannot be captured
 };
 
+// Processors that each run kernels of their own, and keep some bytes near them from one to the next.
+struct Cores {
+  int count = 0;
+  int64_t cache_bytes = 0;
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -35,6 +41,11 @@ class Backend {
   // For any node of a legalized graph, but constants, views and control flow, which the planner sees to.
   virtual PreparedKernel prepare(const KernelSpec& spec) const = 0;
   virtual void copy(void* destination, const void* source, int64_t bytes) const = 0;
+
+  // Whether a masked product of such factors is faster than the whole one.
+  virtual bool skips_rows(DType /*factors*/) const { return false; }
+  // A back end that has some can also prepare an independent scan.
+  virtual Cores cores() const { return {}; }
 
   // Where kernels and copies are queued.
   virtual Device& device() const { return host_device(); }
@@ -54,6 +65,8 @@ class WrappingBackend : public Backend {
   void copy(void* destination, const void* source, int64_t bytes) const override {
     inner_.copy(destination, source, bytes);
   }
+  bool skips_rows(DType factors) const override { return inner_.skips_rows(factors); }
+  Cores cores() const override { return inner_.cores(); }
   Device& device() const override { return inner_.device(); }
   void finish() const override { inner_.finish(); }
 

@@ -33,6 +33,13 @@ std::string KernelSpec::name() const {
   for (const Node& inner : regions[0]->nodes) {
     if (inner.op->kind == OpKind::kElementwise || inner.op->kind == OpKind::kReduction) names.insert(inner.op->name);
   }
+  if (attributes.has(attr::kIndependent)) {
+    names.clear();
+    for (const Node& inner : regions[0]->nodes) {
+      if (inner.op->kind == OpKind::kOther && !is_view(inner)) names.insert(core_of(inner).op->name);
+    }
+    return strf("bands({})", join(names, " "));
+  }
   return strf("{}({})", op->name, join(names, " "));
 }
 

@@ -112,8 +112,8 @@ class Planner {
     return address;
   }
 
-  Address new_buffer(int64_t size, int first, int last, std::optional<Type> type = {}) {
-    buffers_.push_back({size, first, std::max(first, last), std::move(type)});
+  Address new_buffer(int64_t size, int first, int last, std::optional<Type> type = {}, int result = 0) {
+    buffers_.push_back({size, first, std::max(first, last), std::move(type), result});
     return {Space::kArena, static_cast<int>(buffers_.size()) - 1};
   }
 
@@ -148,11 +148,17 @@ class Planner {
       last_read_[root] = end();  // so that no other result takes it too
       return address;
     }
-    return new_buffer(bytes(value), step, last_read_[value], graph_.type(value));
+    Type type = graph_.type(value);
+    // People know a tensor by its own rows, and not by its bands.
+    if (node.attributes.has(attr::kIndependent) && result >= node.attributes[attr::kCarried] && type.rank() > 1)
+      type.shape = chain(Shape{type.shape[0] * type.shape[1]}, sublist(type.shape, 2));
+    return new_buffer(bytes(value), step, last_read_[value], std::move(type), result);
   }
 
   PreparedKernel prepare(const KernelSpec& spec) const {
-    if (!spec.regions.empty() && !spec.is(op::kFused)) return prepare_control_flow(spec, backend_);
+    const bool is_one_kernel =
+        spec.is(op::kFused) || (spec.attributes.has(attr::kIndependent) && backend_.cores().count > 0);
+    if (!spec.regions.empty() && !is_one_kernel) return prepare_control_flow(spec, backend_);
     return HostOp::of(*spec.op) != nullptr ? prepare_host_op(spec, backend_) : backend_.prepare(spec);
   }
 

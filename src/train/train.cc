@@ -296,7 +296,8 @@ void load_kernels_early(const TrainOptions& options) {
 TrainOptions options_for(const Rank& rank, TrainOptions options) {
   RunOptions& run = options.run;
   if (options.find_nan)
-    run.disabled_passes = chain(run.disabled_passes, onnx::Names{"fuse", "fuse-addends", "chunk-logits"});
+    run.disabled_passes = chain(run.disabled_passes, onnx::Names{"fuse", "fuse-addends", "chunk-logits",
+                                                                 "recompute-cheap", "band", "mask-products"});
   if (run.threads == 0) run.threads = rank.cores();
   if (run.device == "cuda") run.device = strf("cuda:{}", rank.place_on_host() % cuda::count_devices());
   if (!rank.is_first_in_process()) run.is_cancelled = nullptr;

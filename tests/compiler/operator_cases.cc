@@ -103,6 +103,8 @@ Cases matmul_and_conv_cases() {
       {"matmul", {{"T[2,1,5]"}, {"T[2,7,5]"}, {"T[7]"}}, "{transpose_a=0, transpose_b=1}"},
       {"matmul", {{"T[5,3]"}, {"T[1,5]"}}, "{transpose_a=1, transpose_b=1}"},
       {"matmul", {{"T[3,0]"}, {"T[0,2]"}, {"T[2]"}}, "{transpose_a=0, transpose_b=0}"},
+      {"masked_matmul", {{"T[9,5]"}, {"T[7,5]"}, {"bool[9]", 0, 2}, {"T[7]"}}, "{transpose_a=0, transpose_b=1}"},
+      {"masked_matmul", {{"T[9,3]"}, {"T[9,7]"}, {"bool[9]", 0, 2}}, "{transpose_a=1, transpose_b=0}"},
       {"matmul", {{"f64[67,35]"}, {"f64[35,41]"}}, "{transpose_a=0, transpose_b=0}"},
       {"conv", {{"T[2,9,4]"}, {"T[6,2,3]"}}, "{groups=2, " + line + "}"},
       {"conv", {{"T[0,9,4]"}, {"T[6,2,3]"}}, "{groups=2, " + line + "}"},

@@ -167,7 +167,7 @@ TEST(Arena, PacksWithoutOverlapAndNeverBelowItsBound) {
     for (int step = 0; step < 26; ++step) {
       std::vector<std::pair<int64_t, int64_t>> live;
       for (size_t i = 0; i < buffers.size(); ++i) {
-        const auto& [bytes, first, last, type] = buffers[i];
+        const auto& [bytes, first, last, type, result] = buffers[i];
         if (bytes > 0 && first <= step && step <= last) live.emplace_back(packing.offsets[i], bytes);
       }
       std::ranges::sort(live);

@@ -47,6 +47,7 @@ TEST(RandomGraphs, GiveTheReferencesValuesAndGradientsWithPassesOnAndOff) {
     SCOPED_TRACE(strf("seed {}", seed));
     cpu::set_thread_count(seed % 3 == 0 ? 1 : 3);
     const Graph graph = random_graph(seed, seed % 64 == 1 ? 70000 : seed % 8 == 2 ? 3000 : 120);
+    const SmallCache cache(seed % 64 == 1 ? 1 << 16 : seed % 8 == 2 ? 4096 : 128);
     EXPECT_NO_THROW(check_graph(graph, seed));
   }
   cpu::set_thread_count(original_threads);

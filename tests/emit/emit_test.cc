@@ -5,6 +5,7 @@
 
 #include "emit/round_trip.h"
 #include "onnx/emit/lowering.h"
+#include "ops/masked_matmul.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
 #include "reference/evaluate.h"
@@ -136,6 +137,12 @@ Values quantized(const Values& x) {
   return {x[0] * dequantize(coding, codes, scales), builder.add(op::kQuantizedMatmul, {x[0], codes, scales}, fused)};
 }
 
+Values masked(const Values& x) {
+  const Value kept = constant(x[0].builder(), from_ints({DType::kBool, {2}}, {0, 1}));
+  return {x[0].builder().add(op::kMaskedMatmul, {x[0], x[0], kept},
+                             {{attr::kTransposeA, true}, {attr::kTransposeB, false}})};
+}
+
 TEST(Emit, HasEveryOtherOperator) {
   std::set<const Op*> seen = check_twice({{kF32, {2}}}, control_flow);
   seen.merge(check_twice({{kF32, {2, 3}}}, movement));
@@ -143,6 +150,7 @@ TEST(Emit, HasEveryOtherOperator) {
   seen.merge(check_twice({{kF32, {2, 7, 7, 4}}, {kF32, {6, 2, 3, 2}}}, windows));
   seen.merge(check_twice({{kF32, {1, 3, 2, 4}}, {kF32, {4}}}, composites));
   seen.merge(check_twice({{kF32, {2, 4}}}, quantized));
+  seen.merge(check_twice({{kF32, {2, 4}}}, masked));
   for (const Op* op : all_ops()) {
     EXPECT_TRUE(op->kind == OpKind::kElementwise || seen.contains(op)) << op->name << " has no case here";
   }

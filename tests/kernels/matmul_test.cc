@@ -104,6 +104,50 @@ TEST(Matmul, SplitSumsHaveTheSameBitsOnEveryRun) {
   });
 }
 
+// The rows that are left out hold NaN, so any use of one shows.
+void check_masked(const MatmulShape& shape, DType half, const std::function<bool(int64_t)>& keeps) {
+  const int64_t m = shape.m, n = shape.n, k = shape.k, rows = shape.transpose_a ? k : m;
+  SCOPED_TRACE(strf("{}x{}x{} in {}, transposed {} {}", m, n, k, half, shape.transpose_a, shape.transpose_b));
+  auto a = small_integers(m * k, 1), b = small_integers(k * n, 2);
+  const auto addend = small_integers(m * n, 3);
+  const auto kept = std::make_unique<bool[]>(rows);
+  const auto fill_others = [&](float value) {
+    for (int64_t i = 0; i < rows; ++i) {
+      kept[i] = keeps(i);
+      if (!kept[i]) std::fill_n(&a[i * (m * k / rows)], m * k / rows, value);
+      if (!kept[i] && shape.transpose_a) std::fill_n(&b[i * n], n, value);
+    }
+  };
+  fill_others(0);
+  std::vector<double> exact(m * n);
+  const float* added = shape.adds_matrix || n % 2 == 0 ? addend.data() : nullptr;
+  plain_product(m, n, k, view(a.data(), m, k, shape.transpose_a), view(b.data(), k, n, shape.transpose_b),
+                {added, shape.adds_matrix ? n : 0}, exact.data(), n);
+  fill_others(NAN);
+  const Stored left(a, half), right(b, half);
+  on_every_target([&] {
+    const Matmul matmul(shape, half);
+    const Stored c(std::vector<float>(m * n, NAN), half);
+    matmul.run(left.data(), right.data(), c.data(), Poisoned::bytes(matmul.scratch_bytes()).data(), added, kept.get());
+    EXPECT_TRUE(all_close(c.values().data(), rounded(exact, half), 0, 0));
+  });
+}
+
+TEST(Matmul, LeavesOutMaskedRows) {
+  const std::vector<std::function<bool(int64_t)>> masks = {
+      [](int64_t) { return false; }, [](int64_t i) { return i == 1; }, [](int64_t i) { return i % 29 < 20; },
+      [](int64_t i) { return random_bits(5, i) % 2 == 0; }};
+  for (const auto& [m, n, k] :
+       {std::array<int64_t, 3>{3, 1, 2}, {131, 70, 37}, {20, 9, 1300}, {1, 18, 90}, {40, 33, 600}}) {
+    for (int form = 0; form < 3; ++form) {
+      for (size_t i = 0; i < masks.size(); ++i) {
+        const MatmulShape shape = {1, m, n, k, form == 1, form == 2, (m + i) % 3 == 0, true};
+        for (const DType dtype : {DType::kF32, DType::kBF16}) check_masked(shape, dtype, masks[i]);
+      }
+    }
+  }
+}
+
 struct Mix {
   DType a, b, c, addend;
 };

@@ -26,7 +26,23 @@ std::vector<void*> addresses_of(Tensors& tensors) {
   return addresses;
 }
 
-Compiler compiler_without(const PassNames& disabled) { return {cpu::backend(), {.disabled_passes = disabled}}; }
+int64_t small_cache_bytes = 0;
+
+class TestBackend final : public WrappingBackend {
+ public:
+  TestBackend() : WrappingBackend(cpu::backend()) {}
+  PreparedKernel prepare(const KernelSpec& spec) const override { return inner().prepare(spec); }
+  Cores cores() const override {
+    return small_cache_bytes > 0 ? Cores{inner().cores().count, small_cache_bytes} : inner().cores();
+  }
+};
+
+Compiler compiler_without(const PassNames& disabled) {
+  static const TestBackend backend;
+  return {backend, {.disabled_passes = disabled}};
+}
+
+Graph prepared(Compiler& compiler, const Graph& forward) { return compiler.trim(compiler.prepare_forward(forward)); }
 
 Tensors compile_and_run(Compiler& compiler, const Graph& graph, const Tensors& inputs) {
   Plan plan = compiler.plan(compiler.lower(graph), {}).plan;
@@ -35,15 +51,26 @@ Tensors compile_and_run(Compiler& compiler, const Graph& graph, const Tensors& i
 
 }  // namespace
 
+SmallCache::SmallCache(int64_t bytes) { small_cache_bytes = bytes; }
+SmallCache::~SmallCache() { small_cache_bytes = 0; }
+
+std::vector<std::string> tuned_gradient_kernels(const Graph& graph, const Flags& wrt) {
+  Compiler compiler = compiler_without({});
+  const Compiled compiled = compiler.plan(compiler.lower(gradient_graph(prepared(compiler, graph), wrt)), {});
+  std::vector<std::string> names;
+  std::ranges::transform(compiled.plan.kernels, std::back_inserter(names), &KernelSpec::name);
+  return names;
+}
+
 Tensors run_tuned(const Graph& graph, const Tensors& inputs, const PassNames& disabled) {
   Compiler compiler = compiler_without(disabled);
-  return compile_and_run(compiler, compiler.prepare_forward(graph), inputs);
+  return compile_and_run(compiler, prepared(compiler, graph), inputs);
 }
 
 Tensors run_tuned_gradients(const Graph& graph, const Flags& wrt, const Tensors& inputs_and_cotangents,
                             const PassNames& disabled) {
   Compiler compiler = compiler_without(disabled);
-  return compile_and_run(compiler, gradient_graph(compiler.prepare_forward(graph), wrt), inputs_and_cotangents);
+  return compile_and_run(compiler, gradient_graph(prepared(compiler, graph), wrt), inputs_and_cotangents);
 }
 
 Tensors run_planned(const Graph& graph, const StateUpdates& updates, Task& task, const Tensors& inputs) {

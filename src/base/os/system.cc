@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <fstream>
@@ -39,6 +40,12 @@ int available_cores() {
     cores = std::min(cores, ceil_div(quota, period));
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+int64_t second_level_cache_bytes() {
+  // Some virtual machines report none, or one that several cores share.
+  static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported > 0 ? std::clamp<int64_t>(reported, 256 << 10, 2 << 20) : 512 << 10;
 }
 
 int first_core() {

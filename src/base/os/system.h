@@ -15,6 +15,8 @@ int available_cores();
 // The number of the first of those.
 int first_core();
 std::string host_name();
+// Of one core.
+int64_t second_level_cache_bytes();
 
 // Aligned to `alignment` at least. Null if there is no such memory.
 std::shared_ptr<void> allocate(int64_t bytes, int64_t alignment);

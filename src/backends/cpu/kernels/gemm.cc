@@ -16,7 +16,7 @@ namespace {
 bool suits_dots(const Gemm& product) {
   const bool is_f32 =
       product.a.data.is_f32() && product.b.data.is_f32() && product.c.is_f32() && product.addend.data.is_f32();
-  if (!is_f32 || product.a.column_stride != 1 || product.b.row_stride != 1) return false;
+  if (!is_f32 || product.is_masked() || product.a.column_stride != 1 || product.b.row_stride != 1) return false;
   const int64_t vectors = product.k / kLanes;
   const bool saves_packing = product.b.column_stride != 1 && product.m <= 2 * kGemmRowGrain && vectors >= 2 * product.m;
   const bool saves_lanes = 2 * product.n < kLanes && vectors >= 2 * product.n;
@@ -59,7 +59,8 @@ bool has_bf16_products() { return bf16_products() != nullptr; }
 
 void gemm(const Gemm& product, void* scratch) {
   const auto has = [&](DType dtype) { return product.a.data.dtype() == dtype || product.b.data.dtype() == dtype; };
-  if (has(DType::kBF16) && !has(DType::kF16) && has_bf16_products()) return bf16_products()->gemm(product, scratch);
+  const bool has_kernel = has_bf16_products() && (!product.is_masked() || amx_unit() == nullptr);
+  if (has(DType::kBF16) && !has(DType::kF16) && has_kernel) return bf16_products()->gemm(product, scratch);
   HWY_DYNAMIC_DISPATCH(gemm_in_f32)(product, scratch);
 }
 

@@ -31,20 +31,41 @@ struct Gemm {
   int64_t c_stride;
   // Left out to overwrite c, {c, c_stride} to accumulate into it, or {bias, 0}. Its column stride is 1.
   MatrixView addend;
+  // If set, the rows of c that it does not flag are left as they are. a must not be transposed.
+  const bool* kept_rows = nullptr;
+  // If set, term p of each sum is that at kept_terms[p] - kept_terms[0]. a must be transposed, and b not.
+  const std::int32_t* kept_terms = nullptr;
 
   // The product for at most `count` rows, or columns, of c.
   Gemm rows(int64_t begin, int64_t count) const {
-    return {std::min(count, m - begin), n, k, a.from(begin, 0), b, c + begin * c_stride, c_stride,
-            addend.from(begin, 0)};
+    Gemm part = *this;
+    part.m = std::min(count, m - begin);
+    part.a = a.from(begin, 0);
+    part.c = c + begin * c_stride;
+    part.addend = addend.from(begin, 0);
+    if (kept_rows != nullptr) part.kept_rows += begin;
+    return part;
   }
   Gemm columns(int64_t begin, int64_t count) const {
-    return {m, std::min(count, n - begin), k, a, b.from(0, begin), c + begin, c_stride, addend.from(0, begin)};
+    Gemm part = *this;
+    part.n = std::min(count, n - begin);
+    part.b = b.from(0, begin);
+    part.c = c + begin;
+    part.addend = addend.from(0, begin);
+    return part;
   }
   // At most `count` terms of each sum. Those after the first accumulate into c.
   Gemm terms(int64_t begin, int64_t count) const {
-    const MatrixView earlier = begin == 0 ? addend : MatrixView{c, c_stride};
-    return {m, n, std::min(count, k - begin), a.from(0, begin), b.from(begin, 0), c, c_stride, earlier};
+    const int64_t first = kept_terms != nullptr ? kept_terms[begin] - kept_terms[0] : begin;
+    Gemm part = *this;
+    part.k = std::min(count, k - begin);
+    part.a = a.from(0, first);
+    part.b = b.from(first, 0);
+    if (begin > 0) part.addend = {c, c_stride};
+    if (kept_terms != nullptr) part.kept_terms += begin;
+    return part;
   }
+  bool is_masked() const { return kept_rows != nullptr || kept_terms != nullptr; }
 };
 
 // Enough for any product that is no larger, and whose c is of this type. A multiple of 64, and a few megabytes at most.

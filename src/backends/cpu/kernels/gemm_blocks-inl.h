@@ -3,6 +3,7 @@
 // enough to repay the copy.
 #include "backends/cpu/kernels/gemm_pack-inl.h"
 #include "backends/cpu/kernels/gemm_tiles-inl.h"
+#include "base/os/system.h"
 
 #if defined(GRADLOOM_GEMM_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRADLOOM_GEMM_BLOCKS_INL_H
@@ -14,9 +15,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace gradloom::cpu::HWY_NAMESPACE {
 
-// A block of b takes half of the smallest L2 cache that is common beside these vectors. Depths count words.
+// Depths count words. They alone decide how a sum is rounded, so they are the same for every size of cache.
 constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kBlockColumns = kLanes < 16 ? 256 : 512;
 // A transposed a is packed this many rows at a time, in panels that are whole strips and whole vectors.
 constexpr int64_t kBlockRows = 96;
 constexpr int64_t kPanelRows = 48;
@@ -29,18 +29,32 @@ constexpr int64_t kUnpackedDepth = 64;
 // With no more columns than this, a transposed a is read where it lies.
 constexpr int64_t kFewColumns = 4 * kTileColumns;
 
+// A block of b takes half of the L2 cache.
+HWY_INLINE int64_t block_columns() {
+  constexpr int64_t kWidestTile = 64;
+  return os::second_level_cache_bytes() / (2 * kBlockDepth * int64_t{sizeof(float)}) / kWidestTile * kWidestTile;
+}
+
 HWY_INLINE int64_t packing_floats(int64_t n, int64_t k) {
   const int64_t depth = std::min(k, kBlockDepth);
-  return round_up((std::min(round_up(n, kLanes), kBlockColumns) + kBlockRows) * depth, kLineFloats);
+  return round_up((std::min(round_up(n, kLanes), block_columns()) + kBlockRows) * depth, kLineFloats);
 }
 
 HWY_INLINE int64_t carried_floats(int64_t m, int64_t n) {
-  return std::min(m, kCarriedRows) * std::min(round_up(n, kTileColumns), kBlockColumns);
+  return std::min(m, kCarriedRows) * std::min(round_up(n, kTileColumns), block_columns());
 }
 
 template <class Term>
 HWY_INLINE bool streams_b(const Gemm& product) {
-  return !kIsHalf<Term> && product.b.data.is_f32() && product.b.column_stride == 1 && product.m <= kFewRows;
+  return !kIsHalf<Term> && product.b.data.is_f32() && product.b.column_stride == 1 && product.m <= kFewRows &&
+         product.kept_terms == nullptr;
+}
+
+// Packs a factor of the block whose rows are its terms.
+template <class Term>
+HWY_INLINE void pack_factor(const Gemm& block, MatrixView factor, int64_t n, int64_t width, float* packed) {
+  if (block.kept_terms != nullptr) return pack_listed_rows<Term>(factor, block.k, n, width, packed, block.kept_terms);
+  pack_panels<Term>(factor, block.k, n, width, packed);
 }
 
 // The processor's own prefetcher follows a row only after it has missed a few times.
@@ -55,13 +69,13 @@ HWY_INLINE void prefetch_row_starts(MatrixView a, int64_t k) {
 template <class Term>
 HWY_INLINE MatrixView strip_of_a(const Gemm& block, int64_t i, float* packed) {
   const MatrixView a = block.a.from(i, 0);
-  if (a.column_stride == 1) {
+  if (a.column_stride == 1 && block.kept_terms == nullptr) {
     prefetch_row_starts(a.from(kTileRows, 0), block.k);
     return rows_as_words<Term>(a, std::min<int64_t>(kTileRows, block.m - i), block.k, packed);
   }
-  if (!kIsHalf<Term> && a.data.is_f32() && block.n <= kFewColumns) return a;
+  if (!kIsHalf<Term> && a.data.is_f32() && block.n <= kFewColumns && block.kept_terms == nullptr) return a;
   if (i % kBlockRows == 0)
-    pack_panels<Term>(a.transposed(), block.k, std::min(kBlockRows, block.m - i), kPanelRows, packed);
+    pack_factor<Term>(block, a.transposed(), std::min(kBlockRows, block.m - i), kPanelRows, packed);
   const int64_t panel = i - i % kPanelRows;
   return {packed + panel % kBlockRows * words_for<Term>(block.k) + (i - panel), 1,
           round_up(std::min(kPanelRows, block.m - panel), kLanes)};
@@ -110,21 +124,25 @@ void multiply_block(const Gemm& block, const Gemm& next, float* scratch) {
   float* packed_edge = scratch + body.n * depth;
   float* packed_a = packed_edge + round_up(edge.n, kLanes) * depth;
   if (!streams && body.n > 0) {
-    pack_panels<Term>(body.b, block.k, body.n, kTileColumns, scratch);
+    pack_factor<Term>(block, body.b, body.n, kTileColumns, scratch);
     body.b = {scratch, kTileColumns};
   }
   if (streams ? edge.n % kLanes != 0 : edge.n > 0) {
-    pack_panels<Term>(edge.b, block.k, edge.n, kTileColumns, packed_edge);
+    pack_factor<Term>(block, edge.b, edge.n, kTileColumns, packed_edge);
     edge.b = {packed_edge, round_up(edge.n, kLanes)};
   }
 
-  for (int64_t i = 0; i < block.m; i += kTileRows) {
+  for (int64_t i = 0, rows = 0, index = 0; i < block.m; i += rows, ++index) {
+    while (block.kept_rows != nullptr && i < block.m && !block.kept_rows[i]) ++i;
+    rows = std::min<int64_t>(kTileRows, block.m - i);
+    if (block.kept_rows != nullptr)
+      rows = std::find(block.kept_rows + i, block.kept_rows + i + rows, false) - (block.kept_rows + i);
+    if (rows == 0) break;
     const MatrixView a = strip_of_a<Term>(block, i, packed_a);
-    const int64_t index = i / kTileRows;
     const Walk walk = streams ? streaming_walk(block, index) : packed_walk<Term>(block, next, index);
     for (const Gemm* part : {&body, &edge}) {
       if (part->n == 0) continue;
-      Gemm strip = part->rows(i, kTileRows);
+      Gemm strip = part->rows(i, rows);
       strip.a = a;
       strip.k = depth;
       multiply_any_strip<Term>(strip, walk);
@@ -139,7 +157,7 @@ HWY_INLINE int64_t even_block(int64_t length, int64_t longest) {
 
 template <class Term>
 void multiply_blocks(const Gemm& product, void* scratch) {
-  const int64_t width = round_up(even_block(product.n, kBlockColumns), kTileColumns);
+  const int64_t width = round_up(even_block(product.n, block_columns()), kTileColumns);
   const int64_t deepest = streams_b<Term>(product) ? kUnpackedDepth : kBlockDepth;
   const int64_t depth = even_block(words_for<Term>(product.k), deepest) * kTermsPerWord<Term>;
   const bool carries = !product.c.is_f32() && depth < product.k;

@@ -97,20 +97,24 @@ HWY_INLINE Vec pair_up(Vec first, Vec second) {
 }
 
 template <class Term, class T>
-HWY_INLINE void pack_row_major(const T* b, int64_t stride, int64_t k, int64_t n, int64_t width, float* packed) {
+HWY_INLINE void pack_row_major(const T* b, int64_t stride, int64_t k, int64_t n, int64_t width, float* packed,
+                               const std::int32_t* rows) {
+  const auto offset = [&](int64_t row) { return (rows != nullptr ? rows[row] - rows[0] : row) * stride; };
   // Rows are often too short for the processor's own prefetcher.
   constexpr int64_t kRowsAhead = 16;
   const int64_t depth = words_for<Term>(k);
   for (int64_t p = 0; p < depth; ++p) {
-    const bool has_second = 2 * p + 1 < k;
+    const bool has_second = kIsHalf<Term> && 2 * p + 1 < k;
+    const int64_t first = offset(p * kTermsPerWord<Term>);
+    [[maybe_unused]] const int64_t to_second = has_second ? offset(2 * p + 1) - first : 0;
     for (int64_t j = 0; j < n; j += width) {
       const int64_t columns = std::min(width, n - j);
-      const T* row = b + p * kTermsPerWord<Term> * stride + j;
+      const T* row = b + first + j;
       float* to = packed + j * depth + p * round_up(columns, kLanes);
       for_each_vector(columns, [&](auto at) HWY_ATTR {
         Vec words = at.load(row);
         for (int i = 0; i < kTermsPerWord<Term>; ++i) hwy::Prefetch(row + (kRowsAhead + i) * stride + at.begin);
-        if constexpr (kIsHalf<Term>) words = pair_up<T>(words, has_second ? at.load(row + stride) : splat(0));
+        if constexpr (kIsHalf<Term>) words = pair_up<T>(words, has_second ? at.load(row + to_second) : splat(0));
         hn::Store(words, Floats(), to + at.begin);
       });
     }
@@ -132,14 +136,18 @@ HWY_INLINE void pack_column_major_panel(MatrixView b, int64_t k, int64_t n, floa
   }
 }
 
+// As pack_panels, for the rows of a row-major b that are listed as Gemm::kept_terms has them, if there is a list.
+template <class Term>
+HWY_NOINLINE void pack_listed_rows(MatrixView b, int64_t k, int64_t n, int64_t width, float* packed,
+                                   const std::int32_t* rows) {
+  with_type(b.data,
+            [&](const auto* first) HWY_ATTR { pack_row_major<Term>(first, b.row_stride, k, n, width, packed, rows); });
+}
+
 // As pack_columns, with a row of each panel for each word of a sum.
 template <class Term>
 HWY_NOINLINE void pack_panels(MatrixView b, int64_t k, int64_t n, int64_t width, float* packed) {
-  if (b.column_stride == 1) {
-    with_type(b.data,
-              [&](const auto* first) HWY_ATTR { pack_row_major<Term>(first, b.row_stride, k, n, width, packed); });
-    return;
-  }
+  if (b.column_stride == 1) return pack_listed_rows<Term>(b, k, n, width, packed, nullptr);
   for (int64_t j = 0; j < n; j += width) {
     pack_column_major_panel<Term>(b.from(0, j), k, std::min(width, n - j), packed + j * words_for<Term>(k));
   }

@@ -38,7 +38,7 @@ std::span<Queue> queues();
 }  // namespace detail
 
 // Calls `work(thread, threads)` once for each of at most `threads` threads. The calls may run one after another, so
-// they must not wait for each other. `work` must not throw, or call this again.
+// they must not wait for each other. `work` must not throw, and may call this again only in a ThreadScope of 1.
 template <class Work>
 void parallel(int threads, const Work& work) {
   if (threads <= 1) return work(0, 1);
@@ -52,7 +52,12 @@ void parallel(int threads, const Work& work) {
 // may depend on which thread does a job.
 template <class Work>
 void parallel_jobs(int threads, int64_t jobs, const Work& work) {
-  const std::span<detail::Queue> queues = detail::queues().first(std::clamp(threads, 1, thread_count()));
+  threads = std::min(threads, thread_count());
+  if (threads <= 1) {
+    for (int64_t job = 0; job < jobs; ++job) work(job, job - 1, 0);
+    return;
+  }
+  const std::span<detail::Queue> queues = detail::queues().first(threads);
   const int64_t count = std::ssize(queues);
   for (int64_t i = 0; i < count; ++i) {
     queues[i].next = jobs * i / count;

@@ -1,8 +1,11 @@
 #include "backends/cpu/lower/backend.h"
 
+#include "backends/cpu/kernels/amx_gemm.h"
 #include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/parallel.h"
 #include "backends/cpu/kernels/strided.h"
 #include "backends/cpu/lower/lowering.h"
+#include "base/os/system.h"
 #include "ops/quantized.h"
 
 namespace gradloom::cpu {
@@ -13,6 +16,7 @@ Lowering lowering_for(const Op& op) {
   static const std::vector<Lowering> table =
       chain(movement_lowerings(), product_lowerings(), composite_lowerings(), quantized_lowerings());
   if (op.kind != OpKind::kOther || &op == &op::kFused || &op == &op::kIota) return {&op, lower_fused};
+  if (&op == &op::kScan) return {&op, lower_bands};
   const auto row = std::ranges::find(table, is_scatter(op) ? &op::kScatter : &op, &Lowering::op);
   return row != table.end() ? *row : Lowering{&op, nullptr};
 }
@@ -40,6 +44,10 @@ class CpuBackend final : public Backend {
   void copy(void* destination, const void* source, int64_t bytes) const override {
     copy_bytes(destination, source, bytes);
   }
+
+  bool skips_rows(DType factors) const override { return factors != DType::kBF16 || amx_unit() == nullptr; }
+
+  Cores cores() const override { return {thread_count(), os::second_level_cache_bytes()}; }
 };
 
 }  // namespace

@@ -41,5 +41,7 @@ std::vector<Lowering> quantized_lowerings();
 
 // A fused region, or any operator that one could hold.
 PreparedKernel lower_fused(const KernelSpec& n);
+// A scan whose iterations are independent.
+PreparedKernel lower_bands(const KernelSpec& n);
 
 }  // namespace gradloom::cpu

@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/generic.h"
 #include "backends/cpu/kernels/pool.h"
 #include "backends/cpu/lower/lowering.h"
+#include "ops/masked_matmul.h"
 
 namespace gradloom::cpu {
 namespace {
@@ -17,7 +18,8 @@ MatmulShape matmul_shape(const KernelSpec& n) {
       .k = n[0].shape[rank - (transpose_a ? 2 : 1)],
       .transpose_a = transpose_a,
       .transpose_b = n.attributes[attr::kTransposeB],
-      .adds_matrix = n.operands.size() == 3 && n[2].rank() > 1,
+      .adds_matrix = std::ssize(n.operands) == n.op->operands.most && n.operands.back().rank() > 1,
+      .is_masked = n.is(op::kMaskedMatmul),
   };
 }
 
@@ -71,6 +73,15 @@ PreparedKernel lower_matmul(const KernelSpec& n) {
           product.scratch_bytes(), std::vector<InPlace>(shape.adds_matrix ? 1 : 0, {0, 2})};
 }
 
+PreparedKernel lower_masked_matmul(const KernelSpec& n) {
+  const MatmulShape shape = matmul_shape(n);
+  const Matmul product(shape, n.result().dtype);
+  return {[product, s = Storage(n)](const Buffers& b) {
+            product.run(s.in(b, 0), s.in(b, 1), s.out(b, 0), b.scratch, s.in(b, 3), b.in<bool>(2));
+          },
+          product.scratch_bytes(), std::vector<InPlace>(shape.adds_matrix ? 1 : 0, {0, 3})};
+}
+
 PreparedKernel lower_conv(const KernelSpec& n) {
   const ConvPass pass = conv_pass(n);
   const ConvShape shape = conv_shape(n);
@@ -100,6 +111,7 @@ std::vector<Lowering> product_lowerings() {
   const auto converts = [](const KernelSpec& n) { return conv_converts(conv_shape(n), conv_pass(n), conv_types(n)); };
   return {
       {&op::kMatmul, lower_matmul, [](const KernelSpec&) { return true; }},
+      {&op::kMaskedMatmul, lower_masked_matmul, [](const KernelSpec&) { return true; }},
       {&op::kConv, lower_conv, converts},
       {&op::kConvInputGrad, lower_conv, converts},
       {&op::kConvWeightGrad, lower_conv, converts},
