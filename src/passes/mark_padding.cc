@@ -41,8 +41,9 @@ struct Reader {
   int node;
 
   // An attention mask serves every layer.
-  auto operator<=>(const Reader& other) const { return std::pair(kind, value) <=> std::pair(other.kind, other.value); }
-  bool operator==(const Reader& other) const { return kind == other.kind && value == other.value; }
+  std::pair<Kind, int> identity() const { return {kind, kind == Kind::kKeys ? value : node}; }
+  auto operator<=>(const Reader& other) const { return identity() <=> other.identity(); }
+  bool operator==(const Reader& other) const { return identity() == other.identity(); }
 };
 
 // Which of a value's leading rows are needed: those that these readers read, or else all.

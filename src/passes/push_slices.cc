@@ -67,6 +67,8 @@ class SlicePusher {
     known = known.picker == Reading::kNothing || known == reading ? reading : Reading{Reading::kAnything};
   }
 
+  bool is_batched(const Node& node) const { return node.is(op::kMatmul) && graph_.type(node.results[0]).rank() > 2; }
+
   void pass_readings_up(int index) {
     const Node& node = graph_.nodes[index];
     const auto [picker, cut] = readings_[node.results[0]];
@@ -74,6 +76,8 @@ class SlicePusher {
     const bool may_shrink = picker >= 0 && node.results.size() == 1 && !node.operands.empty() && !node.is(op::kGather);
     std::optional<Cuts> cuts =
         may_shrink ? follow_cut(slots_in(graph_, node), node.operands.size(), cut) : std::nullopt;
+    // A part of a weight would have to be copied at every step, and unpacked if it is quantized.
+    if (cuts && sums_products(node) && !(*cuts)[1].is_whole() && !is_batched(node)) cuts.reset();
     int reader = picker;
     if (cuts) {
       shrunk_[picker].push_back({index, *cuts});

@@ -27,6 +27,12 @@ TEST(PushSlices, StopsWhereRowsMeet) {
                         " %t = softmax(%p) %y = slice(%t) {shape=[4,1], starts=[0,2], steps=[1,1]} return %y");
 }
 
+TEST(PushSlices, LeavesAWeightWhole) {
+  expect_no_rewrite(
+      "push-slices", "%x: f32[4,3], %w: f32[3,5]",
+      "%p = matmul(%x, %w) " + kProduct + " %y = slice(%p) {shape=[4,1], starts=[0,2], steps=[1,1]} return %y");
+}
+
 TEST(RecomputeCheap, RepeatsAnActivationWhoseOperandIsSaved) {
   const std::string inputs = "%x: f32[4,4], %dy: f32[4,4]";
   const std::string forward = "%p = matmul(%x, %x) " + kProduct + " %g = gelu(%p) %y = cum_sum(%g) {axis=0} ";
@@ -89,7 +95,7 @@ TEST(Bands, PassOnAKernelsFailure) {
               testing::ThrowsMessage<Error>(testing::HasSubstr("the label 8 is out of range")));
 }
 
-enum class Head : std::uint8_t { kFirstToken, kChosenToken, kMean, kLabels, kAllTokens, kUnitRows };
+enum class Head : std::uint8_t { kFirstToken, kChosenToken, kMean, kLabels, kTwoGathers, kAllTokens, kUnitRows };
 constexpr int64_t kSamples = 3, kTokens = 7, kWidth = 4;
 
 // Two layers. It takes the mask, an index for each sample and a label for each token, and then floats.
@@ -116,6 +122,10 @@ Graph encoder(Head head, double hidden) {
     x = layer_norm(x + dense(reshape(attention(heads[0], heads[1], heads[2], bias, 0.5), x.shape())), {}, {}, 1e-2);
     x = x + dense(elementwise(ScalarOp::kGelu, {dense(x)}));
   }
+  if (head == Head::kTwoGathers) {
+    const Value indices = abs(slice(chosen, 0, 0, 1)) % kSamples;
+    return builder.finish({gather(x, indices, 0), gather(x, indices, 1)});
+  }
   if (head == Head::kChosenToken) x = gather(reshape(x, {kSamples * kTokens, kWidth}), chosen, 0);
   if (head == Head::kFirstToken || head == Head::kUnitRows) x = slice(x, 1, 0, 1);
   if (head == Head::kMean) x = reduce_sum(x * spread_last(flags, x), {1});
@@ -124,7 +134,7 @@ Graph encoder(Head head, double hidden) {
 
 TEST(Padding, IsLeftOutWithTheSameNumbers) {
   std::mt19937 random(1);
-  for (const int64_t kind : iota(0, 6)) {
+  for (const int64_t kind : iota(0, 7)) {
     for (const double hidden : {-3e38, -double{INFINITY}, -2.0}) {
       SCOPED_TRACE(strf("head {}, hidden by {}", kind, hidden));
       const auto head = static_cast<Head>(kind);

@@ -25,6 +25,9 @@ class Placement final : public WrappingBackend {
     return backend_of(node.origin).converts(node, operands, results);
   }
   PreparedKernel prepare(const KernelSpec& spec) const override;
+  // The passes that ask these do not know which nodes are a GPU's.
+  bool skips_rows(DType factors) const override { return gpus_.empty() && inner().skips_rows(factors); }
+  Cores cores() const override { return gpus_.empty() ? inner().cores() : Cores(); }
 
  private:
   struct Group : Op {
