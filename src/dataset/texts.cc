@@ -108,6 +108,12 @@ const onnx::Port* token_input(const std::vector<onnx::Port>& inputs) {
   return ids != inputs.end() ? &*ids : nullptr;
 }
 
+std::optional<int64_t> fixed_token_count(const onnx::GraphDef& graph) {
+  const onnx::Port* ids = token_input(graph);
+  const bool is_fixed = ids != nullptr && ids->shape && ids->shape->size() == 2 && (*ids->shape)[1] > 0;
+  return is_fixed ? std::optional((*ids->shape)[1]) : std::nullopt;
+}
+
 std::map<std::string, Field> token_fields(const onnx::GraphDef& graph) {
   const onnx::Port* ids = token_input(graph);
   check(ids != nullptr && has_positions(*ids),
@@ -201,7 +207,7 @@ ReadText read_text(const std::string& path, const Form& form, const onnx::Model&
                    const DataOptions& options, const Ask& ask) {
   std::map<std::string, Field> fields = with_context(path, [&] { return token_fields(model.graph); });
   const onnx::Port& ids = *token_input(model.graph);
-  const std::optional<int64_t> fixed = ids.shape && (*ids.shape)[1] > 0 ? std::optional((*ids.shape)[1]) : std::nullopt;
+  const std::optional<int64_t> fixed = fixed_token_count(model.graph);
   text::Language language = language_for(model, options.text.tokenizer);
   const data::TextRecipe learnt = known.text.value_or(data::TextRecipe());
   if (learnt.day > 0) language.set_today(learnt.day);

@@ -22,6 +22,8 @@ struct Texts {
 // The input that takes token ids, or null.
 const onnx::Port* token_input(const std::vector<onnx::Port>& inputs);
 inline const onnx::Port* token_input(const onnx::GraphDef& graph) { return token_input(graph.inputs); }
+// How many tokens that input takes, if the model fixes it.
+std::optional<int64_t> fixed_token_count(const onnx::GraphDef& graph);
 // The inputs that are made from tokens alone, and what each holds.
 std::map<std::string, text::Field> token_fields(const onnx::GraphDef& graph);
 // The one that `path` names, or else the one beside the model, if that is the one which the model has learnt with.

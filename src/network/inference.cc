@@ -75,11 +75,13 @@ void Inference::check_rows(const std::vector<Tensor>& outputs, int64_t samples) 
 
 void Inference::stream(const Dataset& data, int64_t batch_size, const Consume& consume) {
   const Feed feed = network_.feed(data, batch_size == 0);
+  const int64_t texts = feed.texts() != nullptr ? feed.texts()->sequences.summary().group : 1;
+  require(texts == 1, "each sample has {} texts, and the model runs on one; name its column with --text", texts);
   // An output for each position must have the same length in every batch.
-  const bool is_by_sample = feed.texts() != nullptr && feed.texts()->sequences.summary().group == 1 &&
-                            std::ranges::all_of(network_.model().graph.outputs, [](const onnx::Port& port) {
-                              return port.shape && port.shape->size() == 2 && port.shape->back() > 0;
-                            });
+  const bool is_by_sample =
+      feed.texts() != nullptr && std::ranges::all_of(network_.model().graph.outputs, [](const onnx::Port& port) {
+        return port.shape && port.shape->size() == 2 && port.shape->back() > 0;
+      });
   const auto run_batch = [&](int64_t step, const LoadedBatch& loaded) {
     workspace_.poll();
     const TextPart text =

@@ -211,6 +211,10 @@ def test_contrastive_loss_has_the_whole_batch_as_negatives(cli, tokenizer, colum
     assert_descends(trained, lambda model: contrastive_loss(model, lines), 0.02)
     wanted = contrastive_loss("trained.onnx", lines, pool=lambda embedding: embedding)
     assert cli.eval(model="trained.onnx", data="data.jsonl")["loss"] == pytest.approx(wanted, rel=1e-4)
+    cli.fails(
+        "run trained.onnx --data data.jsonl --out embeddings.npz", f"has {len(columns)} texts", "--text", status=2
+    )
+    cli("run trained.onnx --data data.jsonl --text positive --out embeddings.npz")
 
 
 def test_pooling_follows_the_file_beside_the_tokenizer(cli, tokenizer):

@@ -57,8 +57,7 @@ Decoder::Decoder(onnx::Model model, int64_t start, int64_t limit, const RunOptio
       cached_program_(workspace_, [this](StepGraph& step) { return build_step(cached_.value(), step); }) {
   onnx::keep_whole_cache(model);
   onnx::GraphDef& graph = model.graph;
-  if (const std::optional<Shape>& shape = token_input(graph)->shape; shape && (*shape)[1] > 0)
-    fixed_length_ = (*shape)[1];
+  fixed_length_ = fixed_token_count(graph);
   for (const onnx::Port& port : graph.inputs) {
     if (port.name.starts_with("past") && position_axis(port) >= 0) pasts_.push_back(port);
   }

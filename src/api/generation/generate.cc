@@ -104,7 +104,7 @@ Generated generate(const Model& model, const std::string& prompt, const Generate
   const onnx::Model& file = ModelAccess::of(model);
   const text::Language language = language_for(file, options.tokenizer);
   text::TokenIds ends = language.end_tokens();
-  text::TokenIds start = with_context("the prompt", [&] { return language.begin(prompt).ids; });
+  text::TokenIds start;
   if (options.chat) {
     const text::ChatFormat format(language);
     text::ChatFormat::Json chat;
@@ -112,12 +112,12 @@ Generated generate(const Model& model, const std::string& prompt, const Generate
     chat["messages"].push_back({{"role", "user"}, {"content", prompt}});
     start = format.prompt(chat);
     if (const std::optional<text::TokenId> end = format.end_of_turn()) ends.push_back(*end);
+  } else {
+    start = with_context("the prompt", [&] { return language.begin(prompt).ids; });
   }
   require(!start.empty(), "the prompt has no tokens to continue");
 
-  const onnx::Port* input = token_input(file.graph);
-  const bool is_fixed = input != nullptr && input->shape && input->shape->size() == 2 && (*input->shape)[1] > 0;
-  const int64_t longest = is_fixed ? (*input->shape)[1] : language.longest().value_or(INT64_MAX);
+  const int64_t longest = fixed_token_count(file.graph).value_or(language.longest().value_or(INT64_MAX));
   require(std::ssize(start) <= longest, "the prompt has {} tokens, and the model takes {}", start.size(), longest);
   const int64_t limit = std::min(std::ssize(start) + options.sampling.max_tokens, longest);
   Decoder decoder(runnable(file, options.adapter), std::ssize(start), limit, options.run);
