@@ -10,6 +10,7 @@ namespace {
 
 // Every merged axis has at least two elements, and a tensor at most 2^40.
 constexpr size_t kMaxRank = 40;
+constexpr int64_t kLeastRunsTogether = 4;
 
 template <class F>
 void visit_width(int64_t width, const F& f) {
@@ -56,7 +57,35 @@ const std::byte* Strided::find(const void* buffer, int64_t begin, int64_t count)
   return first;
 }
 
+void transpose_elements(const void* from, int64_t rows, int64_t columns, int64_t stride, int64_t width, void* to) {
+  visit_width(width, [&]<class T>() {
+    for (int64_t i = 0; i < rows; ++i) {
+      const T* row = static_cast<const T*>(from) + i * stride;
+      for (int64_t j = 0; j < columns; ++j) static_cast<T*>(to)[j * rows + i] = row[j];
+    }
+  });
+}
+
+// Runs that lie side by side are read together, so that each cache line is fetched once.
+void Strided::read_transposed(const void* buffer, int64_t begin, int64_t count, void* dense) const {
+  int64_t first_at = 0, first_done = 0, first_length = 0, runs = 0;
+  const auto flush = [&] {
+    transpose_elements(static_cast<const std::byte*>(buffer) + first_at * width_, first_length, runs,
+                       view_.strides.back(), width_, static_cast<std::byte*>(dense) + first_done * width_);
+  };
+  for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
+    if (at != first_at + runs || length != first_length) {
+      flush();
+      first_at = at, first_done = done, first_length = length, runs = 0;
+    }
+    ++runs;
+  });
+  flush();
+}
+
 void Strided::read(const void* buffer, int64_t begin, int64_t count, void* dense) const {
+  if (is_transposed() && count >= kLeastRunsTogether * run_length())
+    return read_transposed(buffer, begin, count, dense);
   visit_width(width_, [&, stride = view_.strides.back()]<class T>() {
     for_each_run(begin, count, [&](int64_t at, int64_t done, int64_t length) {
       const T* from = static_cast<const T*>(buffer) + at;

@@ -19,6 +19,12 @@ class Strided {
   int64_t period() const { return view_.strides[0] == 0 ? size_ / view_.shape[0] : size_; }
   bool is_dense() const { return view_.shape.size() == 1 && view_.strides[0] == 1; }
 
+  // Whether neighbours in the buffer are a whole run of the last axis apart.
+  bool is_transposed() const {
+    return view_.shape.size() > 1 && view_.strides.end()[-2] == 1 && view_.strides.back() > 1;
+  }
+  int64_t run_length() const { return view_.shape.back(); }
+
   // Positions count in row-major order. This gives the address of [begin, begin + count) if those are adjacent.
   const std::byte* find(const void* buffer, int64_t begin, int64_t count) const;
   void read(const void* buffer, int64_t begin, int64_t count, void* dense) const;
@@ -28,10 +34,15 @@ class Strided {
   template <class Run>
   void for_each_run(int64_t begin, int64_t count, const Run& run) const;
 
+  void read_transposed(const void* buffer, int64_t begin, int64_t count, void* dense) const;
+
   StridedView view_;
   int64_t width_;
   int64_t size_;
 };
+
+// Writes the dense transpose of a matrix whose rows are `stride` elements apart.
+void transpose_elements(const void* from, int64_t rows, int64_t columns, int64_t stride, int64_t width, void* to);
 
 // These two are threaded.
 void copy_bytes(void* destination, const void* source, int64_t bytes);

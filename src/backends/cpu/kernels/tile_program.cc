@@ -16,6 +16,8 @@ constexpr int64_t kTileElements = 1024;
 constexpr int64_t kBlockElements = 256;
 // Threads take so many jobs each, so that one that runs slowly can be helped.
 constexpr int64_t kJobsPerThread = 8;
+constexpr int64_t kLongestShortRow = 256;
+constexpr int64_t kLongestTransposedRun = 512;
 // A running sum takes at most this many terms before it is set aside, which bounds its rounding error. A small
 // reduction has shorter chunks, so that there are enough to share between threads.
 constexpr int64_t kMostTilesPerChunk = 64;
@@ -120,6 +122,20 @@ class TileKernel::Worker {
     }
   }
 
+  // Reduces each of a tile's short rows. They are turned into columns, so that the lanes work on different ones.
+  void reduce_rows(int64_t begin, int64_t count) {
+    run_tile(begin, count);
+    const int64_t length = kernel_.program_.fold.length, rows = count / length;
+    for (size_t i = 0; i < kernel_.accumulators_.size(); ++i) {
+      const TileReduction& reduction = kernel_.program_.reductions[i];
+      const Accumulator& accumulator = kernel_.accumulators_[i];
+      std::byte* columns = tile_register(accumulator.register_index);
+      transpose_elements(values_[reduction.value], rows, length, length, accumulator.width, columns);
+      fold_rows(accumulator.combine, columns, length, rows, accumulator.width);
+      std::memcpy(result(reduction.result) + begin / length * accumulator.width, columns, rows * accumulator.width);
+    }
+  }
+
  private:
   std::byte* result(int index) const { return static_cast<std::byte*>(results_[index]); }
   std::byte* tile_register(int index) const { return registers_ + std::max(index, 0) * kernel_.register_bytes_; }
@@ -217,16 +233,31 @@ void TileKernel::add_run(const std::vector<int>& steps) {
   passes_.push_back({steps.back(), RegisterRun(run, kept)});
 }
 
+bool TileKernel::folds_short_rows() const {
+  return !program_.reductions.empty() && program_.fold.inner == 1 && program_.fold.length <= kLongestShortRow;
+}
+
 void TileKernel::choose_tiles() {
   if (program_.reductions.empty()) {
     int64_t period = 1;
     for (const TileStep& step : program_.steps) {
       if (period == 1 && step.layout && step.layout->period() < program_.size) period = step.layout->period();
     }
-    tile_ = std::min(tile_for_period(period), program_.size);
+    tile_ = tile_for_period(period);
+    // A tile that holds as many runs as a cache line has elements uses all of each line.
+    for (const TileStep& step : program_.steps) {
+      const bool is_transposed = step.layout && step.layout->is_transposed();
+      if (is_transposed && step.layout->run_length() <= kLongestTransposedRun)
+        tile_ = round_up(kTileElements, 16 * step.layout->run_length());
+    }
+    tile_ = std::min(tile_, program_.size);
     return;
   }
   const Fold& fold = program_.fold;
+  if (folds_short_rows()) {
+    tile_ = std::min(2 * kTileElements / fold.length, fold.outer) * fold.length;
+    return;
+  }
   tile_rows_ = std::clamp<int64_t>(tile_for_period(fold.inner) / fold.inner, 1, fold.length);
   tile_ = std::min(tile_rows_ * fold.inner, tile_for_period(fold.inner));
   chunk_rows_ = tile_rows_ * std::clamp(program_.size / tile_ / kChunksWanted, kLeastTilesPerChunk, kMostTilesPerChunk);
@@ -304,9 +335,10 @@ void TileKernel::run(void* const* operands, void* const* results, void* scratch)
       for (int64_t item = items * job / jobs; item < items * (job + 1) / jobs; ++item) work(worker, item);
     });
   };
-  if (program_.reductions.empty()) {
+  if (program_.reductions.empty() || folds_short_rows()) {
     return share_out(ceil_div(program_.size, tile_), tile_cost, [&](Worker& worker, int64_t tile) {
-      worker.run_tile(tile * tile_, std::min(tile_, program_.size - tile * tile_));
+      const int64_t begin = tile * tile_, count = std::min(tile_, program_.size - begin);
+      program_.reductions.empty() ? worker.run_tile(begin, count) : worker.reduce_rows(begin, count);
     });
   }
   const Fold& fold = program_.fold;

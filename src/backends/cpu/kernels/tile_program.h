@@ -84,6 +84,7 @@ class TileKernel {
 
   void choose_passes();
   void add_run(const std::vector<int>& steps);
+  bool folds_short_rows() const;
   void choose_tiles();
   void assign_registers();
   void find_streams();
