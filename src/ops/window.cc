@@ -167,8 +167,17 @@ Values max_pool(Value x, const Window& window) {
 }
 
 Value sum_pool(Value x, const Window& window) {
+  // Some models pool a whole image with a window that is far larger. Its last taps meet only padding.
+  Window used = window;
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const int64_t dilation = window.dilations[axis];
+    const int64_t reaching = std::max<int64_t>(ceil_div(window.pads_begin[axis] + x.dim(axis + 1), dilation), 1);
+    const int64_t idle = std::max<int64_t>(std::min(window.size[axis] - reaching, window.pads_end[axis] / dilation), 0);
+    used.size[axis] -= idle;
+    used.pads_end[axis] -= idle * dilation;
+  }
   const int64_t channels = x.dim(-1);
-  return conv(x, full(x.builder(), {x.dtype(), chain(Shape{channels, 1}, window.size)}, 1), window, channels);
+  return conv(x, full(x.builder(), {x.dtype(), chain(Shape{channels, 1}, used.size)}, 1), used, channels);
 }
 
 }  // namespace gradloom

@@ -72,6 +72,20 @@ Value simplify_matmul(const Node& node, Values operands) {
   return attributes == node.attributes ? Value() : operands[0].builder().add(op::kMatmul, operands, attributes);
 }
 
+// TensorFlow's "same" padding is often a node of its own, which would copy the image forward and backward.
+Value simplify_conv(const Attributes& attributes, Value x, Value weights) {
+  if (!x.is(op::kPad) || splat_value(x.operand(1)) != 0 || x.attributes()[attr::kSteps] != Ints(x.rank(), 1)) return {};
+  const Value image = x.operand(0);
+  if (image.size() == 0 || image.dim(0) != x.dim(0) || image.dim(-1) != x.dim(-1)) return {};
+  Window window = window_of(attributes);
+  for (int64_t axis = 0; axis < window.rank(); ++axis) {
+    const int64_t before = x.attributes()[attr::kStarts][axis + 1];
+    window.pads_begin[axis] += before;
+    window.pads_end[axis] += x.dim(axis + 1) - image.dim(axis + 1) - before;
+  }
+  return conv(image, weights, window, attributes[attr::kGroups]);
+}
+
 // Exporters repeat each head of the keys and values for its run of queries, which attention does without a copy.
 Value simplify_attention(const Node& node, Values operands) {
   for (const size_t i : {1, 2}) {
@@ -168,6 +182,7 @@ Value simplify_node(const Node& node, const Values& operands, const Type& result
   if (node.is(op::kBroadcast)) return simplify_broadcast(operands[0], result.shape, attributes[attr::kAxes]);
   if (node.is(op::kSlice)) return simplify_slice(operands[0], attributes);
   if (node.is(op::kMatmul)) return simplify_matmul(node, operands);
+  if (node.is(op::kConv)) return simplify_conv(attributes, operands[0], operands[1]);
   if (node.is(op::kRmsNorm) || node.is(op::kLayerNorm)) return simplify_norm(node, operands);
   if (node.is(op::kAttention)) return simplify_attention(node, operands);
   if (node.op->kind == OpKind::kReduction && operands[0].size() == result.size()) {

@@ -42,6 +42,20 @@ TEST(RecomputeCheap, RepeatsAnActivationWhoseOperandIsSaved) {
   expect_no_rewrite("recompute-cheap", inputs, forward + "%dw = mul(%g, %dy) role=backward return %y, %dw");
 }
 
+TEST(SumPool, LeavesOutTheTapsThatMeetOnlyPadding) {
+  for (const Window& window : {Window{{100}, {100}, {1}, {0}, {93}}, Window{{9}, {2}, {3}, {2}, {21}}}) {
+    Builder builder;
+    const Value x = builder.input({DType::kF32, {2, 7, 3}});
+    const Value taps = sum_pool(x, window);
+    EXPECT_LE(taps.attributes()[attr::kSize][0], 7);
+    const Value all = conv(x, full(builder, {DType::kF32, {3, 1, window.size[0]}}, 1), window, 3);
+    const Graph graph = builder.finish({taps, all});
+    std::mt19937 random(1);
+    const Tensors sums = exact_outputs(graph, random_inputs(graph, random));
+    EXPECT_TRUE(all_close(sums[0], sums[1], 0, 0));
+  }
+}
+
 int count_of(const std::vector<std::string>& kernels, const std::string& start) {
   return static_cast<int>(std::ranges::count_if(kernels, [&](const auto& name) { return name.starts_with(start); }));
 }

@@ -45,6 +45,25 @@ TEST(Simplify, TakesASliceFromItsPartOfAConcatenation) {
   expect_no_rewrite("simplify", inputs, joined + "%y = slice(%c) {shape=[2], starts=[2], steps=[1]} return %y");
 }
 
+TEST(Simplify, HasAConvolutionPadForItself) {
+  const std::string inputs = "%x: f32[2,5,3], %w: f32[4,3,3]";
+  const auto conv_of = [](const char* x, int before, int after) {
+    return strf(
+        "%y = conv({}, %w) {{groups=1, size=[3], strides=[2], dilations=[1], pads_begin=[{}], pads_end=[{}]}} return "
+        "%y",
+        x, before, after);
+  };
+  const auto padded_with = [&](int fill) {
+    return strf(
+               "%f = constant() {{value=f32[]{{{}}}}} %p = pad(%x, %f) {{shape=[2,8,3], starts=[0,1,0], "
+               "steps=[1,1,1]}} ",
+               fill) +
+           conv_of("%p", 1, 0);
+  };
+  expect_rewrite("simplify", inputs, padded_with(0), conv_of("%x", 2, 2));
+  expect_no_rewrite("simplify", inputs, padded_with(1));
+}
+
 TEST(Widen, KeepsSixteenBitsOnlyAtTheEdges) {
   expect_rewrite("widen", "%x: f16[3]", "%n = neg(%x) %y = abs(%n) return %y",
                  "%w = convert(%x) {to=f32} %n = neg(%w) %a = abs(%n) %y = convert(%a) {to=f16} return %y");
