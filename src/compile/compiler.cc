@@ -148,29 +148,39 @@ Graph Compiler::tidy(Graph graph) {
   return graph;
 }
 
-Graph Compiler::lower(Graph graph) {
+Graph Compiler::unfused(Graph graph) {
   graph = tidy(std::move(graph));
   choose_kernels(graph);
   const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
   apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
-  if (const Cores cores = backend_.cores(); strains_cache(graph, cores))
+  return graph;
+}
+
+Graph Compiler::fused(Graph graph, bool saves_less) {
+  if (const Cores cores = backend_.cores(); saves_less && strains_cache(graph, cores))
     apply({"recompute-cheap", [&](const Graph& old) { return recompute_cheap(old, cores.cache_bytes / 2); }}, graph);
   apply({"fuse"}, graph);
   if (!is_host(backend_.device())) apply({"join-updates"}, graph);
   return graph;
 }
 
+Graph Compiler::lower(Graph graph) { return fused(unfused(std::move(graph)), true); }
+
 Compiled Compiler::plan(Graph lowered, const StateUpdates& updates, const Overlap& overlap) {
-  const Cores cores = backend_.cores();
-  if (!strains_cache(lowered, cores)) return fit(std::move(lowered), updates, overlap);
-  Graph graph = lowered;
-  apply({"band", [&](const Graph& old) { return run_in_bands(old, cores.count, cores.cache_bytes); }}, graph);
-  const bool has_bands = has_any(graph, {&op::kScan});
-  Compiled banded = fit(std::move(graph), updates, overlap);
-  if (!has_bands || overlap.bytes(banded.plan) <= arena_limit_) return banded;
-  // What bands save is computed again only as a whole.
-  Compiled plain = fit(std::move(lowered), updates, overlap);
-  return std::move(overlap.bytes(plain.plan) < overlap.bytes(banded.plan) ? plain : banded);
+  if (const Cores cores = backend_.cores(); strains_cache(lowered, cores))
+    apply({"band", [&](const Graph& old) { return run_in_bands(old, cores.count, cores.cache_bytes); }}, lowered);
+  return fit(std::move(lowered), updates, overlap);
+}
+
+Compiled Compiler::compile(Graph step, const StateUpdates& updates, const Overlap& overlap) {
+  step = unfused(std::move(step));
+  if (arena_limit_ == INT64_MAX || !strains_cache(step, backend_.cores()))
+    return plan(fused(std::move(step), true), updates, overlap);
+  Compiled usual = plan(fused(step, true), updates, overlap);
+  if (overlap.bytes(usual.plan) <= arena_limit_) return usual;
+  // Bands, and what the backward pass repeats anyway, leave a tight limit less to choose from.
+  Compiled plain = fit(fused(std::move(step), false), updates, overlap);
+  return std::move(overlap.bytes(plain.plan) < overlap.bytes(usual.plan) ? plain : usual);
 }
 
 Compiled Compiler::fit(Graph lowered, const StateUpdates& updates, const Overlap& overlap) {

@@ -43,14 +43,13 @@ Executable::Executable(Workspace& workspace, const Batch& batch, const Build& bu
   inputs_ = step.addresses();
   for (const Type& type : types_) own_bytes_.push_back({0, type.bytes()});
 
-  Compiler& compiler = workspace.compiler();
   const Arrangement* arrangement = workspace.arrangement();
-  Graph lowered = compiler.lower(arrangement != nullptr ? localize(finished, is_phased) : std::move(finished.graph));
+  Graph own = arrangement != nullptr ? localize(finished, is_phased) : std::move(finished.graph);
   for (const StateUpdate& update : finished.updates) outputs_.push_back(inputs_[update.input]);
   const Overlap overlap = is_phased ? arrangement->overlap(workspace.position().stage(), workspace.parts,
                                                            workspace.in_flight, phases_.links)
                                     : Overlap();
-  compiled_ = compiler.plan(std::move(lowered), finished.updates, overlap);
+  compiled_ = workspace.compiler().compile(std::move(own), finished.updates, overlap);
   workspace.reserve_arena(overlap.bytes(compiled_.plan), compiled_);
   count_costs();
   if (arrangement == nullptr) flops_ = cost_.flops;
