@@ -34,14 +34,14 @@ bool stays_finite(const Graph& graph, const Node& node, const Flags& follows_pro
 
 // A node that reads only some of the rows of an operand.
 struct Reader {
-  enum class Kind : std::uint8_t { kKeys, kSlice, kGather, kLabels, kFactor };
+  enum class Kind : std::uint8_t { kKeys, kBlind, kSlice, kGather, kLabels, kFactor };
 
   Kind kind;
   ValueId value;  // that says which: the mask, the slice's result, the indices, the labels or the other factor
   int node;
 
   // An attention mask serves every layer.
-  std::pair<Kind, int> identity() const { return {kind, kind == Kind::kKeys ? value : node}; }
+  std::pair<Kind, int> identity() const { return {kind, kind <= Kind::kBlind ? value : node}; }
   auto operator<=>(const Reader& other) const { return identity() <=> other.identity(); }
   bool operator==(const Reader& other) const { return identity() == other.identity(); }
 };
@@ -146,6 +146,7 @@ class PaddingMarker {
         own.is_logits = own.is_logits || (need.is_logits && !node.is(op::kMatmul));
       } else if (const std::optional<Reader> reader = as_reader(index, i)) {
         own.readers.insert(*reader);
+        if (reader->kind == Reader::Kind::kKeys) blind_.insert({Reader::Kind::kBlind, reader->value, index});
         if (reader->kind != Reader::Kind::kSlice) is_early_[reader->value] = true;
         own.is_logits = own.is_logits || reader->kind == Reader::Kind::kLabels;
       } else {
@@ -154,23 +155,24 @@ class PaddingMarker {
     }
   }
 
-  // A key counts if some query sees it. So do all of a sample's keys if some query sees none, as it may weigh them all.
-  static Value visible_keys(Value mask) {
+  // 1 where a query sees a key.
+  static Value sightings(Value mask) {
     constexpr double kHidden = -1e30;
-    const Value is_seen = convert(~(at_least_f32(mask) <= kHidden), DType::kF32);
-    const Value is_blind = 1 - reduce_min(reduce_max(is_seen, {3}), {1, 2});
-    return reduce_max(is_seen, {1, 2}) + unsqueeze(is_blind, {1}) > 0;
+    return convert(~(at_least_f32(mask) <= kHidden), DType::kF32);
   }
 
   Value rows_read(const Reader& reader) {
     const Node& node = graph_.nodes[reader.node];
     const Value says = values_[reader.value];
-    const ValueId operand = node.operands[reader.kind == Reader::Kind::kKeys ? 1 : 0];
+    const ValueId operand = node.operands[reader.kind <= Reader::Kind::kBlind ? 1 : 0];
     const Shape rows = sublist(graph_.type(operand).shape, 0, row_axes(operand).value());
     const auto filled = [&](const Shape& shape, double flag) { return full(builder_, {DType::kF32, shape}, flag); };
     const auto leading = [&](const Ints& all) { return sublist(all, 0, std::ssize(rows)); };
+    const Shape positions = sublist(graph_.type(operand).shape, 0, std::min<int64_t>(2, graph_.type(operand).rank()));
     switch (reader.kind) {
-      case Reader::Kind::kKeys: return broadcast_to(visible_keys(says), sublist(graph_.type(operand).shape, 0, 2));
+      case Reader::Kind::kKeys: return broadcast_to(reduce_max(sightings(says), {1, 2}) > 0, positions);
+      case Reader::Kind::kBlind:
+        return broadcast_to(unsqueeze(reduce_min(reduce_max(sightings(says), {3}), {1, 2}) < 1, {1}), positions);
       case Reader::Kind::kSlice:
         return pad(filled(leading(node.attributes[attr::kShape]), 1), filled({}, 0), rows,
                    leading(node.attributes[attr::kStarts]), leading(node.attributes[attr::kSteps])) > 0;
@@ -210,7 +212,9 @@ class PaddingMarker {
       return;
     // Logits are left for chunk-logits, and quantized weights have a kernel of their own.
     if (need.readers.empty() || need.is_logits || follows_dequantize_[node.operands[1]]) return;
-    values_[node.results[0]] = keep_rows(y, needed_rows(need.readers));
+    std::set<Reader> readers = need.readers;
+    readers.insert(blind_.begin(), blind_.end());
+    values_[node.results[0]] = keep_rows(y, needed_rows(readers));
   }
 
   const Graph& graph_;
@@ -218,6 +222,8 @@ class PaddingMarker {
   Flags is_early_;    // it says which rows are needed, so it must come before any product
   int64_t rows_ = 0;  // the positions in the batch
   std::vector<Need> needs_;
+  // A query that sees no key may weigh them all, or give NaN, so no row of its sample is left out anywhere.
+  std::set<Reader> blind_;
   Builder builder_;
   Values values_;
   std::map<Reader, Value> read_;

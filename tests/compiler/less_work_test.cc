@@ -1,5 +1,7 @@
 // The passes that leave work out, or keep it in the cache.
 #include "backends/cpu/kernels/parallel.h"
+#include "backends/cpu/lower/backend.h"
+#include "compile/compiler.h"
 #include "compiler/pass_check.h"
 #include "ops/flops.h"
 #include "ops/ops.h"
@@ -113,7 +115,7 @@ enum class Head : std::uint8_t { kFirstToken, kChosenToken, kMean, kLabels, kTwo
 constexpr int64_t kSamples = 3, kTokens = 7, kWidth = 4;
 
 // Two layers. It takes the mask, an index for each sample and a label for each token, and then floats.
-Graph encoder(Head head, double hidden) {
+Graph encoder(Head head, double hidden, Masking masking = {}) {
   Builder builder;
   const auto input = [&](const Shape& shape) { return builder.input({DType::kF32, shape}); };
   const Value mask = builder.input({DType::kI64, {kSamples, kTokens}});
@@ -133,7 +135,8 @@ Graph encoder(Head head, double hidden) {
       if (head == Head::kUnitRows) y = y / spread_last(sqrt(reduce_sum(square(y), {-1})), y);
       heads.push_back(reshape(y, {kSamples, kTokens, 2, 2}));
     }
-    x = layer_norm(x + dense(reshape(attention(heads[0], heads[1], heads[2], bias, 0.5), x.shape())), {}, {}, 1e-2);
+    x = layer_norm(x + dense(reshape(attention(heads[0], heads[1], heads[2], bias, 0.5, masking), x.shape())), {}, {},
+                   1e-2);
     x = x + dense(elementwise(ScalarOp::kGelu, {dense(x)}));
   }
   if (head == Head::kTwoGathers) {
@@ -166,6 +169,30 @@ TEST(Padding, IsLeftOutWithTheSameNumbers) {
       EXPECT_EQ(masked > 18, head != Head::kAllTokens && head != Head::kUnitRows) << masked;
     }
   }
+}
+
+TEST(Padding, DoesNotHideTheNanOfASampleThatIsAllPadding) {
+  const Graph graph = encoder(Head::kMean, -INFINITY, {.guard = Masking::Guard::kNone});
+  std::mt19937 random(1);
+  Tensors inputs = random_inputs(graph, random);
+  inputs[0] = zeros(graph.type(0));
+  EXPECT_TRUE(std::ranges::all_of(to_doubles(run_tuned(graph, inputs)[0]), [](double x) { return std::isnan(x); }));
+}
+
+TEST(MemoryLimit, IsMetWhereverThePlainStepMeetsIt) {
+  const cpu::ThreadScope scope(2);
+  const Graph forward = parse(R"(graph(%x: f32[4096,128], %w: f32[128,128]) {
+      %a = matmul(%x, %w) {transpose_a=0, transpose_b=0}  %b = gelu(%a)
+      %c = matmul(%b, %w) {transpose_a=0, transpose_b=0}  %d = gelu(%c)
+      %e = matmul(%d, %w) {transpose_a=0, transpose_b=0}  %f = gelu(%e)
+      %g = matmul(%f, %w) {transpose_a=0, transpose_b=0}  %h = softmax(%g)
+      %y = reduce_max(%h) {axes=[0]} return %y })");
+  const auto least = [&](const PassNames& disabled) {
+    Compiler compiler(cpu::backend(), {.disabled_passes = disabled});
+    compiler.limit_arena(0);
+    return compiler.compile(gradient_graph(forward, {false, true}), {}).plan.task.arena_bytes();
+  };
+  EXPECT_LE(least({}), least({"band", "recompute-cheap"}));
 }
 
 TEST(PushSlices, LeavesAClassifiersLastLayerItsKeysAndValues) {
