@@ -2,6 +2,7 @@
 
 #include "onnx/emit/emit.h"
 #include "ops/control.h"
+#include "ops/movement.h"
 
 namespace gradloom {
 namespace {

@@ -70,7 +70,7 @@ std::optional<int64_t> most_bands(const Graph& graph, const Node& node) {
     for (int64_t axes = 1; axes <= type.rank(); ++axes) counts.push_back(element_count(type.shape, 0, axes));
   }
   std::ranges::sort(counts, std::greater());
-  counts.erase(std::unique(counts.begin(), counts.end()), counts.end());
+  counts.erase(std::ranges::unique(counts).begin(), counts.end());
   const auto found =
       std::ranges::find_if(counts, [&](int64_t count) { return count > 1 && cut_slots(graph, node, count); });
   return found != counts.end() ? std::optional(*found) : std::nullopt;

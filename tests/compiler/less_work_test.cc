@@ -58,7 +58,7 @@ TEST(SumPool, LeavesOutTheTapsThatMeetOnlyPadding) {
   }
 }
 
-int count_of(const std::vector<std::string>& kernels, const std::string& start) {
+int kernels_named(const std::vector<std::string>& kernels, const std::string& start) {
   return static_cast<int>(std::ranges::count_if(kernels, [&](const auto& name) { return name.starts_with(start); }));
 }
 
@@ -96,7 +96,7 @@ TEST(Bands, KeepTheNumbersOfANetworkWithBatchNorms) {
     const Graph graph = inverted_residual(samples);
     std::mt19937 random(samples);
     expect_references_numbers(graph, random_inputs(graph, random), random);
-    EXPECT_GE(count_of(tuned_gradient_kernels(graph, float_inputs(graph)), "bands("), 2);
+    EXPECT_GE(kernels_named(tuned_gradient_kernels(graph, float_inputs(graph)), "bands("), 2);
   }
 }
 
@@ -165,7 +165,7 @@ TEST(Padding, IsLeftOutWithTheSameNumbers) {
         expect_references_numbers(graph, inputs, random);
       }
       // Where every token is read, or a row of zeros would be divided by its length, hardly a product is masked.
-      const int masked = count_of(tuned_gradient_kernels(graph, float_inputs(graph)), "masked_matmul");
+      const int masked = kernels_named(tuned_gradient_kernels(graph, float_inputs(graph)), "masked_matmul");
       EXPECT_EQ(masked > 18, head != Head::kAllTokens && head != Head::kUnitRows) << masked;
     }
   }
