@@ -110,7 +110,7 @@ TEST(TileProgram, GivesTheBitsOfItsStepsOneByOne) {
       for (size_t i = 0; i < found.size(); ++i) {
         if (program.steps[i].result >= 0) results.push_back((found[i] = Bytes(expected[i].size())).data());
       }
-      const TileKernel kernel(shortened(program));
+      const TileKernel kernel(without_repeats(program));
       kernel.run(operands, results.data(), Poisoned::bytes(kernel.scratch_bytes()).data());
       for (size_t i = 0; i < found.size(); ++i) {
         const DType dtype = program.steps[i].dtype;

@@ -2,6 +2,7 @@
 
 #include <cctype>
 #include <cmath>
+#include <unordered_set>
 
 #include "onnx/format/torch_call.h"
 
@@ -58,8 +59,10 @@ bool has_waves(const Tensor& tensor, int64_t axis, int64_t step) {
   int64_t fitting = 0;
   for (int64_t line = 0; line < lines; line += (lines / kLines) | 1) {
     const int64_t first = line / stride * stride * length + line % stride;
+    std::array<double, kLineLength> values{};
+    for (int64_t n = 0; n < std::min(length, kLineLength); ++n) values[n] = element_of(tensor, first + n * stride);
     for (int64_t n = 0; n + 3 * step < std::min(length, kLineLength); ++n) {
-      const auto x = [&](int64_t k) { return element_of(tensor, first + (n + k * step) * stride); };
+      const auto x = [&](int64_t k) { return values[n + k * step]; };
       const double size =
           (std::abs(x(0)) + std::abs(x(2))) * std::abs(x(2)) + (std::abs(x(1)) + std::abs(x(3))) * std::abs(x(1));
       const double spread = std::max({x(0), x(1), x(2), x(3)}) - std::min({x(0), x(1), x(2), x(3)});
@@ -120,8 +123,9 @@ bool are_windows(const Tensor& filters, int64_t taps) {
 // Learnt numbers of 32 bits hardly ever come twice.
 bool repeats(const Tensor& tensor) {
   const int64_t count = std::min(tensor.size(), kLines * kLineLength);
-  std::set<double> magnitudes;
-  for (int64_t i = 0; i < count; ++i) magnitudes.insert(std::abs(element_of(tensor, i)));
+  std::unordered_set<double> magnitudes(count);
+  for (int64_t i = 0; i < count && 2 * std::ssize(magnitudes) <= count; ++i)
+    magnitudes.insert(std::abs(element_of(tensor, i)));
   return !is_half(tensor.dtype()) && 2 * std::ssize(magnitudes) <= count;
 }
 
@@ -144,6 +148,7 @@ bool is_filter(const Tensor& tensor) {
 }  // namespace
 
 double element_of(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == DType::kF32) return tensor.data<float>()[index];
   double value = 0;
   convert_elements(tensor.dtype(), tensor.data() + index * size_of(tensor.dtype()), DType::kF64, &value, 1);
   return value;

@@ -14,8 +14,6 @@ namespace {
 
 constexpr int64_t kTileTerms = 2 * kAmxSide;
 constexpr int64_t kBlockTerms = 512, kBlockColumns = 512;
-// The rows of a 16-bit c whose f32 sums are carried from one block of terms to the next.
-constexpr int64_t kCarriedRows = 768;
 
 int64_t padded_words(int64_t terms) { return round_up(std::min(terms, kBlockTerms), kTileTerms) / 2; }
 int64_t padded_columns(int64_t n) { return round_up(std::min(n, kBlockColumns), kSquareSide); }
@@ -87,23 +85,10 @@ void multiply_block(const TileUnit& unit, const Gemm& block, float* panels) {
 }
 
 void multiply_on_tiles(const TileUnit& unit, const Gemm& product, float* scratch) {
-  const bool is_carried = carries(product.k, product.c.dtype());
-  const int64_t height = is_carried ? kCarriedRows : product.m, width = padded_columns(product.n);
-  float* carried = scratch + packing_floats(product.n, product.k);
   unit.begin();
-  for (int64_t i = 0; i < product.m; i += height) {
-    for (int64_t j = 0; j < product.n; j += width) {
-      for (int64_t p = 0; p < product.k; p += kBlockTerms) {
-        Gemm block = product.rows(i, height).columns(j, width).terms(p, kBlockTerms);
-        if (is_carried && p > 0) block.addend = {carried, width};
-        if (is_carried && p + kBlockTerms < product.k) {
-          block.c = carried;
-          block.c_stride = width;
-        }
-        multiply_block(unit, block, scratch);
-      }
-    }
-  }
+  for_each_block(product, padded_columns(product.n), kBlockTerms, kSquareSide,
+                 scratch + packing_floats(product.n, product.k),
+                 [&](const Gemm& block, const Gemm& /*next*/) HWY_ATTR { multiply_block(unit, block, scratch); });
   unit.end();
 }
 

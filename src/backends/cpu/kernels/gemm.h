@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backends/cpu/kernels/float_ptr.h"
+#include "base/shape.h"
 
 namespace gradloom::cpu {
 
@@ -67,6 +68,33 @@ struct Gemm {
   }
   bool is_masked() const { return kept_rows != nullptr || kept_terms != nullptr; }
 };
+
+// The f32 sums of a 16-bit c are carried in scratch from one block of terms to the next, for so many rows at a time.
+constexpr int64_t kCarriedRows = 768;
+
+// Calls `multiply(block, next)` for each block of so many columns and terms, where `next` has the b that follows.
+template <class Multiply>
+void for_each_block(const Gemm& product, int64_t width, int64_t depth, int64_t row_grain, float* carried,
+                    const Multiply& multiply) {
+  const bool carries = !product.c.is_f32() && depth < product.k;
+  const int64_t height =
+      carries ? round_up(ceil_div(product.m, ceil_div(product.m, kCarriedRows)), row_grain) : product.m;
+  for (int64_t i = 0; i < product.m; i += height) {
+    for (int64_t j = 0; j < product.n; j += width) {
+      for (int64_t p = 0; p < product.k; p += depth) {
+        const bool goes_deeper = p + depth < product.k;
+        Gemm block = product.rows(i, height).columns(j, width).terms(p, depth);
+        if (carries && p > 0) block.addend = {carried, width};
+        if (carries && goes_deeper) {
+          block.c = carried;
+          block.c_stride = width;
+        }
+        multiply(block, product.columns(goes_deeper ? j : std::min(j + width, product.n), width)
+                            .terms(goes_deeper ? p + depth : 0, depth));
+      }
+    }
+  }
+}
 
 // Enough for any product that is no larger, and whose c is of this type. A multiple of 64, and a few megabytes at most.
 int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, DType c);

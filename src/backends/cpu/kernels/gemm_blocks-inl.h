@@ -20,8 +20,6 @@ constexpr int64_t kBlockDepth = 256;
 // A transposed a is packed this many rows at a time, in panels that are whole strips and whole vectors.
 constexpr int64_t kBlockRows = 96;
 constexpr int64_t kPanelRows = 48;
-// The rows of a 16-bit c whose f32 sums are carried from one block of terms to the next.
-constexpr int64_t kCarriedRows = 768;
 
 // With no more rows than this, b is read where it lies, in blocks so shallow that the next can be fetched meanwhile.
 constexpr int64_t kFewRows = 8 * kGemmRowGrain;
@@ -160,26 +158,9 @@ void multiply_blocks(const Gemm& product, void* scratch) {
   const int64_t width = round_up(even_block(product.n, block_columns()), kTileColumns);
   const int64_t deepest = streams_b<Term>(product) ? kUnpackedDepth : kBlockDepth;
   const int64_t depth = even_block(words_for<Term>(product.k), deepest) * kTermsPerWord<Term>;
-  const bool carries = !product.c.is_f32() && depth < product.k;
-  const int64_t height = carries ? round_up(even_block(product.m, kCarriedRows), kTileRows) : product.m;
   auto* packing = static_cast<float*>(scratch);
-  float* carried = packing + packing_floats(product.n, product.k);
-  for (int64_t i = 0; i < product.m; i += height) {
-    for (int64_t j = 0; j < product.n; j += width) {
-      for (int64_t p = 0; p < product.k; p += depth) {
-        Gemm block = product.rows(i, height).columns(j, width).terms(p, depth);
-        if (carries && p > 0) block.addend = {carried, width};
-        if (carries && p + depth < product.k) {
-          block.c = carried;
-          block.c_stride = width;
-        }
-        const bool goes_deeper = p + depth < product.k;
-        const Gemm next = product.columns(goes_deeper ? j : std::min(j + width, product.n), width)
-                              .terms(goes_deeper ? p + depth : 0, depth);
-        multiply_block<Term>(block, next, packing);
-      }
-    }
-  }
+  for_each_block(product, width, depth, kTileRows, packing + packing_floats(product.n, product.k),
+                 [&](const Gemm& block, const Gemm& next) HWY_ATTR { multiply_block<Term>(block, next, packing); });
 }
 
 }  // namespace gradloom::cpu::HWY_NAMESPACE

@@ -38,7 +38,7 @@ struct TileProgram {
 };
 
 // The same program, in which a repeated computation is done once.
-TileProgram shortened(TileProgram program);
+TileProgram without_repeats(TileProgram program);
 
 // A reduction's order depends on its shape alone, so its bits are the same on any number of threads.
 class TileKernel {

@@ -58,7 +58,7 @@ std::string slow_path_of(const Graph& region) {
 
 PreparedKernel lower_fused(const KernelSpec& n) {
   const Region region = n.as_region();
-  const TileKernel tiles(shortened(tile_program(formula_of(*region))));
+  const TileKernel tiles(without_repeats(tile_program(formula_of(*region))));
   PreparedKernel prepared = {
       .kernel = [tiles](const Buffers& b) { tiles.run(b.operands.data(), b.results.data(), b.scratch); },
       .scratch_bytes = tiles.scratch_bytes(),

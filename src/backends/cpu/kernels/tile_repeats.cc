@@ -23,7 +23,9 @@ void replace_steps(TileProgram& program, const std::vector<int>& replacements) {
   program.steps = std::move(kept);
 }
 
-void drop_repeats(TileProgram& program) {
+}  // namespace
+
+TileProgram without_repeats(TileProgram program) {
   std::vector<int> firsts;
   for (TileStep& step : program.steps) {
     for (int& argument : step.arguments) argument = firsts[argument];
@@ -34,12 +36,6 @@ void drop_repeats(TileProgram& program) {
     firsts.push_back(static_cast<int>(first - program.steps.begin()));
   }
   replace_steps(program, firsts);
-}
-
-}  // namespace
-
-TileProgram shortened(TileProgram program) {
-  drop_repeats(program);
   return program;
 }
 
