@@ -1,7 +1,11 @@
-"""Writes a workload as the files that a user would bring: an ONNX model and its data."""
+"""Writes a workload as the files that a user would bring: an ONNX model and its data.
+
+usage: export.py JOB
+"""
 
 import inspect
 import os
+import sys
 import warnings
 import zlib
 from pathlib import Path
@@ -10,6 +14,8 @@ import numpy as np
 import onnx
 import torch
 import workload
+from jobs import ALL_JOBS
+from large_jobs import LARGE_JOBS
 from workload import Workload
 
 CACHE = Path(os.environ["GRADLOOM_CACHE"]) / "bench"
@@ -42,13 +48,22 @@ def write_model(job: Workload, path: Path) -> None:
         onnx.save(proto, path)
 
 
-def exported(name: str, job: Workload) -> Path:
-    """The folder that holds model.onnx and data.npz. It is named after the code that makes them, so is never stale."""
+def folder_of(name: str, job: Workload) -> Path:
+    """It is named after the code that makes them, so is never stale."""
     sources = [inspect.getfile(job.build), workload.__file__, __file__]
     digest = zlib.crc32(b"".join(Path(source).read_bytes() for source in sources))
-    folder = CACHE / f"{name}-{torch.__version__}-{digest:08x}"
+    return CACHE / f"{name}-{torch.__version__}-{digest:08x}"
+
+
+def exported(name: str, job: Workload) -> Path:
+    """The folder that holds model.onnx and data.npz."""
+    folder = folder_of(name, job)
     if not (folder / "data.npz").exists():
         folder.mkdir(parents=True, exist_ok=True)
         write_model(job, folder / "model.onnx")
         np.savez(folder / "data.npz", **{key: column.numpy() for key, column in job.data().items()})
     return folder
+
+
+if __name__ == "__main__":
+    print(exported(sys.argv[1], (ALL_JOBS | LARGE_JOBS)[sys.argv[1]]))

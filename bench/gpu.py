@@ -1,6 +1,7 @@
 """Runs all that needs a GPU: the device tests, the agreement with PyTorch, and the benchmark beside it in bf16.
 
-The checks run side by side, and then the timings one at a time. What cannot be done here, or in time, is named.
+The checks run side by side, and then the timings one at a time. What cannot be done here, or in time, is named,
+and a second run with --timings-only can do the rest.
 """
 
 import argparse
@@ -14,8 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -24,15 +26,22 @@ import numpy as np
 import program
 import torch
 from jobs import JOBS
+from large_jobs import LARGE_JOBS
 from workload import Workload
 
 HERE = Path(__file__).parent
+GPU_JOBS = LARGE_JOBS | JOBS
 # Enough to keep every multiprocessor of an H100 busy.
-BATCH_SIZES = {"mlp": 16384, "convnet": 4096, "resnet18": 256, "mobilenetv2": 256, "minilm": 256, "distilgpt2": 32}
+BATCH_SIZES = {
+    "resnet50": 256, "bert-base": 64, "gpt2": 16, "vit-base": 128, "llama-lora": 8,
+    "mlp": 16384, "convnet": 4096, "resnet18": 256, "mobilenetv2": 256, "minilm": 256, "distilgpt2": 32,
+}  # fmt: skip
+OURS = {"gradloom": [], "gradloom --autotune": ["--autotune"]}
 WARM_UP = 5  # steps, in which PyTorch tunes its kernels and records its graphs
 TIMED = 20
+PROFILED = 3
 TESTS = ("gpu_test", "cuda_test")
-CHECKS_SHARE = 0.55  # of the time
+CHECKS_SHARE = 0.45  # of the time
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Outcome:
     failed: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
+    profiles: dict[str, str] = field(default_factory=dict)
 
 
 def limited_to(deadline: float) -> list[object]:
@@ -54,13 +64,13 @@ def limited_to(deadline: float) -> list[object]:
 
 
 def missing_packages(job: Workload) -> list[str]:
-    needed = ["onnx", *["onnxscript"] * (job.exporter == "dynamo")]
+    needed = ["onnx", *["onnxscript"] * (job.exporter == "dynamo"), *["peft"] * bool(job.lora)]
     needed += ["transformers"] * ("transformers" in inspect.getsource(job.build))
     return [package for package in needed if importlib.util.find_spec(package) is None]
 
 
 def peers_of(name: str) -> list[str]:
-    layout = "" if name in ("mlp", "minilm", "distilgpt2") else "-nhwc"
+    layout = "-nhwc" if "net" in name else ""
     return [f"eager{layout}", f"compile{layout}"]
 
 
@@ -73,6 +83,7 @@ def check_commands(tests: Path, names: Sequence[str], device: str, outcome: Outc
     commands: dict[str, list[object]] = {
         f"agreement of {name}": ["env", threads, sys.executable, HERE / "check.py", name, f"--flags=--device {device}"]
         for name in names
+        if name in JOBS
     }
     has_sanitizer = shutil.which("compute-sanitizer") is not None
     if not has_sanitizer:
@@ -93,8 +104,8 @@ def run_check(title: str, command: Sequence[object], deadline: float, outcome: O
         outcome.failed.append(f"{title}: it ran out of time" if done.returncode == 124 else title)
 
 
-def warm_compiler(commands: Sequence[Sequence[object]], deadline: float) -> None:
-    """Fills torch.compile's cache. A failure will show again when the same is timed."""
+def prepare(commands: Sequence[Sequence[object]], deadline: float) -> None:
+    """Exports a job, or fills torch.compile's cache. A failure will show again when the job is timed."""
     for command in commands:
         subprocess.run(list(map(str, [*limited_to(deadline), *command])), capture_output=True, check=False)
 
@@ -109,67 +120,97 @@ def timed(device: str, train: Callable[[], list[float]]) -> Timing:
     return Timing(statistics.median(training.result()[WARM_UP:]), (free[0] - min(free)) / 2**20 if free else None)
 
 
-def train_in_gradloom(name: str, batch: int, device: str, deadline: float) -> list[float]:
-    """From the file that the check exported, which gradloom runs at the larger batch."""
-    from export import CACHE, exported  # which needs onnx
+@contextmanager
+def files_at_batch(name: str, job: Workload, deadline: float) -> Iterator[Path]:
+    """The export of the job at its own small batch, which gradloom runs at the larger, with data for that."""
+    from export import CACHE, folder_of  # which needs onnx
 
-    job, model = replace(JOBS[name], batch=batch), exported(name, JOBS[name])
+    model = folder_of(name, GPU_JOBS[name])
+    if not (model / "data.npz").exists():
+        program.run(*limited_to(deadline), sys.executable, HERE / "export.py", name)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        files = Path(folder)
         for path in model.glob("model.*"):
-            shutil.copy(path, files)
-        np.savez(files / "data.npz", **{key: column.numpy() for key, column in job.data().items()})
-        flags = ["--device", device, "--precision", "bf16"]
-        log = program.train(job, files, files, WARM_UP + TIMED, flags, under=limited_to(deadline))
-    return [line["seconds"] for line in log]
+            shutil.copy(path, folder)
+        np.savez(Path(folder, "data.npz"), **{key: column.numpy() for key, column in job.data().items()})
+        yield Path(folder)
 
 
 def time_job(name: str, batch: int, device: str, deadline: float, outcome: Outcome) -> None:
+    job, flags = replace(GPU_JOBS[name], batch=batch), ["--device", device, "--precision", "bf16"]
+
     def train(who: str) -> list[float]:
-        if who == "gradloom":
-            return train_in_gradloom(name, batch, device, deadline)
+        if who in OURS:
+            log = program.train(job, files, files, WARM_UP + TIMED, flags + OURS[who], under=limited_to(deadline))
+            return [line["seconds"] for line in log]
         output = program.run(*limited_to(deadline), *peer_command(name, who, WARM_UP + TIMED, device, batch))
         return list(json.loads(output.splitlines()[-1]))
 
-    timings = outcome.timings[name] = {}
-    for who in ["gradloom", *peers_of(name)]:
-        if time.monotonic() > deadline:
-            outcome.skipped.append(f"timing {name} in {who}: there is no time left")
-            continue
-        try:
-            timing = timings[who] = timed(device, partial(train, who))
-        except program.Failed as failure:
-            (outcome.failed if who == "gradloom" else outcome.skipped).append(f"timing {name} in {who}: {failure}")
-            continue
+    def measure(who: str) -> None:
+        timing = outcome.timings.setdefault(name, {})[who] = timed(device, partial(train, who))
         memory = f", {timing.peak_mib:.0f} MiB" if timing.peak_mib else ""
         print(f"{name} at batch {batch}, {who}: {1e3 * timing.seconds:.2f} ms{memory}", flush=True)
 
+    def profile() -> None:
+        command = [*program.GRADLOOM, "train", *program.options(job, files), *flags, "--steps", PROFILED, "--profile"]
+        outcome.profiles[name] = program.run(*limited_to(deadline), *command, "--out", files / "trained.onnx")
 
-def print_ratios(timings: dict[str, dict[str, Timing]]) -> None:
-    """Beside the faster mode of PyTorch, for the jobs on which all three ran."""
+    ours = {f"timing {name} in {who}": partial(measure, who) for who in OURS if device == "cuda" or not OURS[who]}
+    ours[f"profiling {name}"] = partial(profile)
+    with files_at_batch(name, job, deadline) as files:
+        for title, part in (
+            ours | {f"timing {name} in {who}": partial(measure, who) for who in peers_of(name)}
+        ).items():
+            try:
+                part()
+            except program.Failed as failure:
+                is_late = time.monotonic() > deadline - 1
+                listed = outcome.failed if title in ours and not is_late else outcome.skipped
+                listed.append(f"{title}: {'there is no time left' if is_late else failure}")
+                print(listed[-1], flush=True)
+
+
+def print_ratios(who: str, timings: dict[str, dict[str, Timing]]) -> None:
+    """Beside the faster mode of PyTorch, for the jobs on which both modes ran."""
     speedups, memories = [], []
-    for name, (ours, *peers) in ((name, list(row.values())) for name, row in timings.items() if len(row) == 3):
-        fastest = min(peers, key=lambda timing: timing.seconds)
+    for name, row in timings.items():
+        if not {who, *peers_of(name)} <= row.keys():
+            continue
+        ours, fastest = row[who], min((row[peer] for peer in peers_of(name)), key=lambda timing: timing.seconds)
         speedups.append(fastest.seconds / ours.seconds)
-        line = f"{name}: {speedups[-1]:.2f}x the speed"
+        line = f"{who} on {name}: {speedups[-1]:.2f}x the speed"
         if ours.peak_mib and fastest.peak_mib:
             memories.append(ours.peak_mib / fastest.peak_mib)
             line += f", {memories[-1]:.2f}x the memory"
         print(line)
     for what, ratios in {"speed": speedups, "memory": memories}.items():
         if ratios:
-            print(f"geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x the {what}")
+            print(f"{who}, geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}x the {what}")
+
+
+def run_checks(args: argparse.Namespace, batches: dict[str, int], deadline: float, outcome: Outcome) -> None:
+    """Meanwhile it prepares the timings."""
+    checks = check_commands(args.tests, list(batches), args.device, outcome)
+    exports = [[sys.executable, HERE / "export.py", name] for name in batches if name in LARGE_JOBS]
+    compiles = [peer_command(name, peers_of(name)[1], 1, args.device, batch) for name, batch in batches.items()]
+    with ThreadPoolExecutor(len(checks) + len(exports) + 3) as pool:
+        tasks = [pool.submit(run_check, title, command, deadline, outcome) for title, command in checks.items()]
+        tasks += [pool.submit(prepare, [export], deadline) for export in exports]
+        # Three at a time, for the sake of the GPU's memory.
+        tasks += [pool.submit(prepare, compiles[first::3], deadline) for first in range(3)]
+    for task in tasks:
+        task.result()
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("run", description=__doc__)
-    parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"of {', '.join(JOBS)}; by default all")
+    parser.add_argument("jobs", nargs="*", default=list(GPU_JOBS), help=f"of {', '.join(GPU_JOBS)}; by default all")
     parser.add_argument("--tests", type=Path, required=True, help=f"the folder of {' and '.join(TESTS)}")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script itself")
     parser.add_argument("--minutes", type=float, default=9.5, help="the time that it may take")
-    parser.add_argument("--json", type=Path, help="a file for every figure")
+    parser.add_argument("--timings-only", action="store_true", help="leaves out the checks")
+    parser.add_argument("--json", type=Path, default=Path("gpu.json"), help="the file for every figure and profile")
     args = parser.parse_args()
-    if unknown := {*args.jobs} - {*JOBS}:
+    if unknown := {*args.jobs} - {*GPU_JOBS}:
         parser.error(f"there is no job {', '.join(sorted(unknown))}")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error(f"PyTorch {torch.__version__} finds no GPU")
@@ -181,27 +222,28 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name() if args.device == 'cuda' else 'CPU'}, PyTorch {torch.__version__}")
     batches = {}
     for name in args.jobs:
-        if missing := missing_packages(JOBS[name]):
+        if missing := missing_packages(GPU_JOBS[name]):
             outcome.skipped.append(f"{name}: there is no {' or '.join(missing)}")
         else:
-            batches[name] = BATCH_SIZES[name] if args.device == "cuda" else JOBS[name].batch
+            batches[name] = BATCH_SIZES[name] if args.device == "cuda" else GPU_JOBS[name].batch
 
-    deadline = start + 60 * args.minutes * CHECKS_SHARE
-    checks = check_commands(args.tests, list(batches), args.device, outcome)
-    compiles = [peer_command(name, peers_of(name)[1], 1, args.device, batch) for name, batch in batches.items()]
-    with ThreadPoolExecutor(len(checks) + 3) as pool:
-        tasks = [pool.submit(run_check, title, command, deadline, outcome) for title, command in checks.items()]
-        # Three at a time, for the sake of the GPU's memory.
-        tasks += [pool.submit(warm_compiler, compiles[first::3], deadline) for first in range(3)]
-    for task in tasks:
-        task.result()
+    if not args.timings_only:
+        run_checks(args, batches, start + 60 * args.minutes * CHECKS_SHARE, outcome)
 
     print("== timings", flush=True)
+    deadline = start + 60 * args.minutes
     for name, batch in batches.items():
-        time_job(name, batch, args.device, start + 60 * args.minutes, outcome)
-    print_ratios(outcome.timings)
-    if args.json:
-        args.json.write_text(json.dumps(asdict(outcome), indent=2))
+        if time.monotonic() > deadline:
+            outcome.skipped.append(f"timing {name}: there is no time left")
+            continue
+        try:
+            time_job(name, batch, args.device, deadline, outcome)
+        except program.Failed as failure:
+            outcome.failed.append(f"exporting {name}: {failure}")
+        args.json.write_text(json.dumps(asdict(outcome), indent=2))  # in case the run is cut short
+    args.json.write_text(json.dumps(asdict(outcome), indent=2))
+    for who in OURS:
+        print_ratios(who, outcome.timings)
     for line in [*(f"skipped {what}" for what in outcome.skipped), *(f"FAILED {what}" for what in outcome.failed)]:
         print(line)
     sys.exit(bool(outcome.failed))

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import torch
 from jobs import ALL_JOBS
+from large_jobs import LARGE_JOBS
 from torch import Tensor, nn
 from torch.nn import functional
 from workload import Data, Workload
@@ -26,9 +27,29 @@ def loss_of(name: str, output: Tensor, target: Tensor) -> Tensor:
 
 
 def optimizer_for(job: Workload, model: nn.Module) -> torch.optim.Optimizer:
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if job.optimizer == "sgd":
-        return torch.optim.SGD(model.parameters(), job.lr, momentum=0.9, fused=True)
-    return torch.optim.AdamW(model.parameters(), job.lr, weight_decay=0.01, fused=True)
+        return torch.optim.SGD(trained, job.lr, momentum=0.9, fused=True)
+    return torch.optim.AdamW(trained, job.lr, weight_decay=0.01, fused=True)
+
+
+def adapted(model: nn.Module, rank: int, precision: str) -> nn.Module:
+    """In bf16 the frozen weights are held so, as PEFT's users hold them."""
+    import peft
+
+    frozen = model.bfloat16() if precision == "bf16" else model
+    return peft.get_peft_model(frozen, peft.LoraConfig(r=rank, lora_alpha=rank, target_modules=".*_proj"))
+
+
+def read_late(losses: Iterator[Tensor]) -> Iterator[float]:
+    """A GPU is given the next step before the last is waited for, as gradloom does."""
+    earlier = None
+    for loss in losses:
+        latest = loss.to("cpu", non_blocking=True), torch.cuda.current_stream().record_event()
+        if earlier:
+            earlier[1].synchronize()
+            yield earlier[0].item()
+        earlier = latest
 
 
 def batches(data: Data, size: int) -> Iterator[tuple[Tensor, ...]]:
@@ -66,22 +87,29 @@ def train(
     style = "reduce-overhead" if is_gpu else None
     forward = torch.compile(objective, mode=style) if mode.startswith("compile") else objective
     optimizer = optimizer_for(job, model)
-    losses, seconds = [], []
-    for batch in itertools.islice((batches_on_gpu if is_gpu else batches)(data, job.batch), steps):
-        start = time.perf_counter()
-        optimizer.zero_grad()
-        loss = forward(*batch)
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
+
+    def take_steps() -> Iterator[Tensor]:
+        for batch in (batches_on_gpu if is_gpu else batches)(data, job.batch):
+            optimizer.zero_grad()
+            loss = forward(*batch)
+            loss.backward()
+            optimizer.step()
+            yield loss.detach()
+
+    losses, seconds, start = [], [], time.perf_counter()
+    for loss in itertools.islice(read_late(take_steps()) if is_gpu else map(Tensor.item, take_steps()), steps):
+        losses.append(loss)
         seconds.append(time.perf_counter() - start)
+        start += seconds[-1]
     return losses, seconds
 
 
 def main(name: str, mode: str, precision: str, steps: str, device: str = "cpu", batch: str = "") -> None:
-    job = replace(ALL_JOBS[name], batch=int(batch)) if batch else ALL_JOBS[name]
+    job = (ALL_JOBS | LARGE_JOBS)[name]
+    job = replace(job, batch=int(batch or job.batch))
+    model = adapted(job.model(), job.lora, precision) if job.lora else job.model()
     torch.backends.cudnn.benchmark = True
-    print(json.dumps(train(job, job.model().to(device), job.data(), int(steps), mode, precision)[1]))
+    print(json.dumps(train(job, model.to(device), job.data(), int(steps), mode, precision)[1]))
 
 
 if __name__ == "__main__":

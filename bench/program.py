@@ -28,6 +28,7 @@ def options(job: Workload, files: Path) -> list[object]:
     return [
         files / "model.onnx", "--data", files / "data.npz", "--loss", job.loss,
         "--optimizer", job.optimizer, *optimizer, "--lr", job.lr, "--batch-size", job.batch,
+        *(["--lora", job.lora] if job.lora else []),
     ]  # fmt: skip
 
 

@@ -25,6 +25,7 @@ class Workload:
     exporter: str = "torchscript"  # or "dynamo"
     opset: int = 17  # for torchscript
     jitter: float = 0.0  # noise on the fresh parameters, whose ones and zeros would hide a lost scale or bias
+    lora: int = 0  # the rank, if all the linear layers but the last are adapted and nothing else trains
 
     def model(self) -> nn.Module:
         torch.manual_seed(0)

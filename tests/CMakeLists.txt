@@ -70,6 +70,14 @@ if(GRADLOOM_CUDA)
   set_target_properties(stand_in_module PROPERTIES PREFIX "" OUTPUT_NAME gradloom-cuda
                         LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand_in)
 
+  add_library(mock_libraries SHARED cuda_calls/mock/libraries.cc)
+  target_include_directories(mock_libraries PUBLIC .)
+  target_include_directories(mock_libraries SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  set_target_properties(mock_libraries PROPERTIES OUTPUT_NAME nccl SOVERSION 2
+                        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
+  # It comes first, so its functions take the place of the runtime's.
+  gradloom_test(cuda_calls mock_libraries gradloom_cuda_parts)
+
   gradloom_test(gpu test_support stand_in_driver host_driver)
   target_sources(gpu_test PRIVATE compiler/operator_cases.cc)
   add_dependencies(gpu_test gradloom_cuda)

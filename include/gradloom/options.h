@@ -33,6 +33,8 @@ struct RunOptions {
   std::string device = "cpu";
   /// Lets a GPU round the factors of fp32 products to TF32.
   bool tf32 = false;
+  /// Lets a GPU choose among its libraries' deterministic kernels by timing them once. A checkpoint keeps the choices.
+  bool autotune = false;
   Precision precision = Precision::kFp32;
   /// By default automatic with fp16, and otherwise none.
   std::optional<LossScale> loss_scale;

@@ -35,6 +35,10 @@ struct TrainingPlan {
     std::string layer;  ///< the model's node or parameter that it works for, if there is one
     std::string role;   ///< forward, loss, backward, recompute, optimize, schedule or communicate
     double flops = 0;
+    double bytes = 0;           ///< that it reads and writes
+    std::int64_t launches = 0;  ///< of kernels and library calls; 0 if it runs within the one before
+    std::string types;          ///< of its operands and results
+    std::string slow_path;      ///< if it is not a tuned kernel, what it is instead
   };
   /// A part of the arena.
   struct Buffer {

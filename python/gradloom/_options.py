@@ -79,6 +79,7 @@ class ExecutorOptions(TypedDict, total=False):
     device: str
     threads: int
     tf32: bool
+    autotune: bool
     precision: Literal["fp32", "bf16", "fp16"]
     dump: Path
     disable_pass: str | Sequence[str]
@@ -92,6 +93,7 @@ class RunOptions(TypedDict, total=False):
     device: str
     threads: int
     tf32: bool
+    autotune: bool
     precision: Literal["fp32", "bf16", "fp16"]
     memory_budget: int | str
     dump: Path
@@ -111,6 +113,7 @@ class GenerateOptions(TypedDict, total=False):
     device: str
     threads: int
     tf32: bool
+    autotune: bool
     precision: Literal["fp32", "bf16", "fp16"]
     dump: Path
     disable_pass: str | Sequence[str]

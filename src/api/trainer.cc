@@ -77,7 +77,7 @@ class Trainer::State {
         network(model, options.objective, options.tuning, all_inputs(model), options.run, workspace,
                 {.takes_arrays_whole = true, .precedent = precedent}) {
     identity.merge(identify(options, options.steps.value_or(0)));
-    Stepper::start(network, options, workspace);
+    Stepper::add_state(network, options, workspace);
   }
 
   static Exclusive<State> use(const Trainer& trainer) {
@@ -85,18 +85,19 @@ class Trainer::State {
     return {*trainer.state_, trainer.state_->is_busy, "trainer"};
   }
 
-  int64_t steps() { return *workspace.state().at(kStep).data<int64_t>(); }
+  int64_t steps() { return *workspace.read(kStep).data<int64_t>(); }
 
   // An index that is out of range shows only in the forward pass, when earlier layers have moved their statistics on.
   StepResult step_or_restore(Stepper& runner, const LoadedBatch& loaded) {
     Arrays before;
     for (const Weight& weight : network.weights()) {
-      if (weight.kind == Weight::Kind::kStatistic) before[weight.name] = workspace.state().at(weight.key()).clone();
+      if (weight.kind == Weight::Kind::kStatistic) before[weight.name] = workspace.read(weight.key()).clone();
     }
     try {
       return runner.step(loaded);
     } catch (...) {
-      overwrite(weights(), before);
+      for (const auto& [name, value] : before)
+        overwrite({{name, workspace.change(Weight{{name}}.key())}}, {{name, value}});
       throw;
     }
   }
@@ -127,6 +128,7 @@ class Trainer::State {
               "it needs the file's own '{}', which has been set since; use a new trainer", key.parameter);
       }
       restore_state(checkpoint, workspace.state());
+      follow_kernel_choices(checkpoint, workspace);
     });
     // What an optimizer had not yet made when the checkpoint was taken starts as zeros.
     for (auto& [key, tensor] : workspace.state()) {
@@ -137,10 +139,10 @@ class Trainer::State {
   }
 
   // Those that are in the state: not the constants that are folded into the programs.
-  Arrays weights() {
+  Arrays weights(const gradloom::State& state) const {
     Arrays shared;
     for (const Weight& weight : network.weights()) {
-      if (weight.is_state()) shared[weight.name] = workspace.state().at(weight.key());
+      if (weight.is_state()) shared[weight.name] = state.at(weight.key());
     }
     return shared;
   }
@@ -208,12 +210,15 @@ Arrays Trainer::predict(const Dataset& data) {
   return own->predictor.get(own->network, {}, data, make).run(data);
 }
 
-Arrays Trainer::weights() const { return cloned(State::use(*this)->weights()); }
+Arrays Trainer::weights() const {
+  const auto own = State::use(*this);
+  return cloned(own->weights(own->workspace.read_state()));
+}
 
 void Trainer::set_weights(const Arrays& weights) {
   const auto own = State::use(*this);
-  overwrite(own->weights(), weights);
   gradloom::State& state = own->workspace.state();
+  overwrite(own->weights(state), weights);
   for (const auto& [name, value] : weights) {
     const Weight weight = {{name}};
     own->replaced.insert(weight.key());
@@ -228,8 +233,8 @@ void Trainer::save_checkpoint(const std::string& path) const {
   for (const std::string& input : onnx::files_of(own->file)) files.reads(input);
   files.reads(own->options.objective).writes("the checkpoint", path).check();
   Checkpoint checkpoint =
-      take_checkpoint(own->network, own->workspace.state(), own->identity, own->options.tuning.lora.adapter);
-  for (const StateKey& key : own->replaced) checkpoint.state[key] = own->workspace.state().at(key);
+      take_checkpoint(own->network, own->workspace, own->identity, own->options.tuning.lora.adapter);
+  for (const StateKey& key : own->replaced) checkpoint.state[key] = own->workspace.read(key);
   write_checkpoint(path, checkpoint);
 }
 

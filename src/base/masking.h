@@ -5,6 +5,9 @@
 
 namespace gradloom {
 
+// A mask of this or less hides a key, whatever its score.
+constexpr double kHidingScore = -1e30;
+
 struct Masking {
   // The queries whose probabilities are zeros, where softmax would give NaN.
   enum class Guard : std::uint8_t {

@@ -20,8 +20,8 @@ struct Segmented {
   std::byte* at(int64_t unit) const { return static_cast<std::byte*>(data) + unit * unit_bytes(); }
 };
 
-// A group of ranks, as one of its members sees it. Each call returns when its work is done, and fails, naming the rank,
-// if another keeps it waiting for too long.
+// A group of ranks, as one of its members sees it. Each call returns when its work is done, or on a device
+// queued, and fails, naming the rank, if another keeps it waiting for too long.
 //
 // All members make the same collective calls in the same order, each from one thread at a time. Those work in place.
 // Sums are of f32, f64, i32 or i64, and give the same bits every time.

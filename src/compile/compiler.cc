@@ -19,6 +19,9 @@ namespace {
 
 // Packing the arena loses a little, by an amount that is known only afterwards.
 constexpr int kPackingAttempts = 4;
+constexpr int64_t kSmallWeightElements = 1 << 14;
+// A chunk of logits may take this share of a GPU's memory.
+constexpr int64_t kChunksPerDevice = 64;
 
 bool verifies() {
   static const bool is_set = std::getenv("GRADLOOM_VERIFY") != nullptr;
@@ -55,6 +58,13 @@ bool has_any(const Graph& graph, std::initializer_list<const Op*> operators) {
     return std::ranges::count(operators, node.op) > 0 ||
            std::ranges::any_of(node.regions, [&](const Region& region) { return has_any(*region, operators); });
   });
+}
+
+bool has_halves(const Graph& graph) {
+  return std::ranges::any_of(graph.values, [](const Graph::Definition& value) { return is_half(value.type.dtype); }) ||
+         std::ranges::any_of(graph.nodes, [](const Node& node) {
+           return std::ranges::any_of(node.regions, [](const Region& region) { return has_halves(*region); });
+         });
 }
 
 // Whether a few of some value would fill a core's cache.
@@ -142,25 +152,40 @@ Graph Compiler::tidy(Graph graph) {
   inspect("step", graph);
   const bool has_gradients =
       std::ranges::any_of(graph.nodes, [](const Node& node) { return node.origin.role == Role::kBackward; });
-  if (has_gradients || precision_ != Precision::kFp32) apply({"widen"}, graph);
+  if ((has_gradients || precision_ != Precision::kFp32) && has_halves(graph)) apply({"widen"}, graph);
   // Each weight's update repeats the same numbers, which are most of the graph until they are merged.
-  apply({"cse", "inline", "hoist", "dead-code", "join-pads", "simplify", "fold-constants", "cse"}, graph);
+  apply({"cse"}, graph);
+  if (has_any(graph, {&op::kCall, &op::kJoined, &op::kIf, &op::kScan, &op::kWhile}))
+    apply({"inline", "hoist", "dead-code"}, graph);
+  if (has_any(graph, {&op::kPad})) apply({"join-pads"}, graph);
+  apply({"simplify", "fold-constants", "cse"}, graph);
   return graph;
 }
 
 Graph Compiler::unfused(Graph graph) {
   graph = tidy(std::move(graph));
+  if (backend_.device_memory() > 0 && precision_ != Precision::kFp32) apply({"keep-statistics"}, graph);
   choose_kernels(graph);
   const ConvertsItself converts = std::bind_front(&Backend::converts, &backend_);
-  apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
+  if (has_halves(graph))
+    apply({"fuse-converts", [&](const Graph& old) { return fuse_converts(old, converts); }}, graph);
+  // A loop would otherwise round its weights in every iteration.
+  if (!is_host(backend_.device()) && has_any(graph, {&op::kScan})) apply({"hoist"}, graph);
   return graph;
 }
 
 Graph Compiler::fused(Graph graph, bool saves_less) {
   if (const Cores cores = backend_.cores(); saves_less && strains_cache(graph, cores))
     apply({"recompute-cheap", [&](const Graph& old) { return recompute_cheap(old, cores.cache_bytes / 2); }}, graph);
+  const bool is_on_device = !is_host(backend_.device());
+  if (is_on_device && has_halves(graph)) apply({"pad-products"}, graph);
   apply({"fuse"}, graph);
-  if (!is_host(backend_.device())) apply({"join-updates"}, graph);
+  if (!is_on_device) return graph;
+  const KeepsJoined keeps = std::bind_front(&Backend::keeps_joined, &backend_);
+  if (saves_less) apply({"join-epilogues", [&](const Graph& old) { return join_epilogues(old, keeps); }}, graph);
+  // Under a limit, each large gradient is freed as soon as it is made.
+  const int64_t most_elements = arena_limit_ == INT64_MAX ? INT64_MAX : kSmallWeightElements;
+  apply({"join-updates", [&](const Graph& old) { return join_updates(old, most_elements); }, false}, graph);
   return graph;
 }
 
@@ -173,12 +198,11 @@ Compiled Compiler::plan(Graph lowered, const StateUpdates& updates, const Overla
 }
 
 Compiled Compiler::compile(Graph step, const StateUpdates& updates, const Overlap& overlap) {
-  step = unfused(std::move(step));
-  if (arena_limit_ == INT64_MAX || !strains_cache(step, backend_.cores()))
+  if (arena_limit_ == INT64_MAX || (is_host(backend_.device()) && !strains_cache(step, backend_.cores())))
     return plan(fused(std::move(step), true), updates, overlap);
   Compiled usual = plan(fused(step, true), updates, overlap);
   if (overlap.bytes(usual.plan) <= arena_limit_) return usual;
-  // Bands, and what the backward pass repeats anyway, leave a tight limit less to choose from.
+  // Bands, epilogues and what the backward pass repeats anyway, leave a tight limit less to choose from.
   Compiled plain = fit(fused(std::move(step), false), updates, overlap);
   return std::move(overlap.bytes(plain.plan) < overlap.bytes(usual.plan) ? plain : usual);
 }
@@ -218,7 +242,9 @@ void Compiler::choose_kernels(Graph& graph) {
     return node.is(op::kDequantize) || backend_.keeps(owner, node);
   });
   if (skips_rows(graph)) apply({"mask-products"}, graph);
-  apply({"fuse-addends", "chunk-logits"}, graph);
+  apply({"fuse-addends"}, graph);
+  const int64_t chunk_bytes = std::max(kHostChunkBytes, backend_.device_memory() / kChunksPerDevice);
+  apply({"chunk-logits", [&](const Graph& old) { return chunk_logits(old, chunk_bytes); }}, graph);
   if (is_quantized) {
     apply({"fuse-dequantize"}, graph);
     legalize_with(std::bind_front(&Backend::keeps, &backend_));

@@ -36,11 +36,13 @@ class Compiler {
   Graph portable(Graph graph);
   // A step with nothing left in it that need not run. Composites are still whole.
   Graph tidy(Graph graph);
+  // A step whose operators are settled, and so is where values are rounded.
+  Graph unfused(Graph graph);
   // Ready for the planner.
   Graph lower(Graph graph);
   // Recomputes what it must to keep the arena within its limit, or failing that to make it as small as it can.
   Compiled plan(Graph lowered, const StateUpdates& updates, const Overlap& overlap = {});
-  // Lowers and plans, in another way too if the limit asks for that.
+  // Fuses and plans what `unfused` gave, in another way too if the limit asks for that.
   Compiled compile(Graph step, const StateUpdates& updates, const Overlap& overlap = {});
   void limit_arena(int64_t bytes) { arena_limit_ = bytes; }
   // From now on, a dump that cannot be written is told to `report` and ends the dumping, but not the compiling.
@@ -49,7 +51,6 @@ class Compiler {
  private:
   void apply(const Pass& pass, Graph& graph);
   void apply(std::initializer_list<std::string_view> names, Graph& graph);
-  Graph unfused(Graph graph);
   Graph fused(Graph graph, bool saves_less);
   Compiled fit(Graph lowered, const StateUpdates& updates, const Overlap& overlap);
   // Settles which operators run, and so where values are rounded.

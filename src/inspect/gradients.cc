@@ -101,7 +101,7 @@ class GradientStep {
     const Forward forward = network_.build(step, network_.training_forms(), scalar(step.builder(), DType::kI64, 0));
     specialized_ = forward.specialized;
     network_.check_targets(feed_);
-    const Value scale = workspace_.state().contains(kLossScaleKey) ? read_loss_scale(step) : Value();
+    const Value scale = workspace_.declared().contains(kLossScaleKey) ? read_loss_scale(step) : Value();
     Differentiated result = differentiate(step.builder(), forward, wrt_, {}, scale);
     report_unreached(network_, wrt_, result);
     const Builder::Scope scope(step.builder(), {.role = scale ? Role::kOptimize : Role::kForward});
@@ -120,8 +120,9 @@ class GradientStep {
   // An automatic scale falls until the gradients fit, as it would over training's first steps.
   std::vector<Tensor> run_scaled(Program& backward, const LossScale& scaling) {
     workspace_.state()[kLossScaleKey] = filled({DType::kF32, {}}, scaling.initial);
-    float& scale = *static_cast<float*>(workspace_.address_of(kLossScaleKey));
+    auto scale = static_cast<float>(scaling.initial);
     for (int overflows = 1;; ++overflows, scale /= 2) {
+      *workspace_.change(kLossScaleKey).data<float>() = scale;
       const std::vector<Tensor>& results = backward.run(loaded_.batch);
       if (!is_finite(results.back()) || std::ranges::all_of(results, is_finite)) return results;
       check(scaling.is_automatic && overflows < kMostOverflows,

@@ -111,12 +111,14 @@ TrainingPlan plan(const Model& model, const Dataset& data, const Dataset& valida
   const bool can_compile = attempt(plan, [&] {
     if (samples.empty()) samples = assume_data(network);
     feed = network.feed(samples, false);
+    if (emit.empty()) feed->suit(workspace.backend().device());
   });
   std::optional<TrainingSetup> training;
   workspace.on_plan = PlanListing(plan);
   if (attempt(plan, [&] { trainable_names(network); }) && can_compile) {
     attempt(plan, [&] {
       describe(training.emplace(network, feed.value(), validation, completed, workspace), completed, plan);
+      workspace.backend().finish();  // a GPU's kernels are compiled meanwhile
     });
   } else {
     attempt(plan, [&] { assume_output_types(network); });  // for the operators that would block it next

@@ -21,25 +21,31 @@ struct Listed {
   size_t last;
 };
 
-// Kernels that run in bands are listed one by one, so that each layer keeps its own work.
-Listed list(const KernelSpec& kernel, std::vector<TrainingPlan::Kernel>& listing) {
+// The parts of a compound kernel are listed one by one, so that each layer keeps its own work. The first stands
+// for the whole in what cannot be divided.
+Listed list(const PlannedKernel& kernel, std::vector<TrainingPlan::Kernel>& listing) {
+  const size_t first = listing.size();
   const auto add = [&](const KernelSpec& spec, int64_t times) {
-    listing.push_back({std::string(spec.is(op::kFused) ? "elementwise" : spec.op->name), spec.origin.source,
-                       onnx::role_name(spec.origin.role), spec.flops * static_cast<double>(times)});
-    return listing.size() - 1;
+    TrainingPlan::Kernel& listed = listing.emplace_back();
+    listed = {.op = std::string(spec.is(op::kFused) ? "elementwise" : spec.op->name),
+              .layer = spec.origin.source,
+              .role = onnx::role_name(spec.origin.role),
+              .flops = spec.flops * static_cast<double>(times),
+              .types = strf("({}) -> {}", join(spec.operands), join(spec.results))};
+    if (listing.size() > first + 1) return listing.size() - 1;
+    std::tie(listed.bytes, listed.launches, listed.slow_path) =
+        std::tie(kernel.traffic, kernel.launches, kernel.slow_path);
+    return first;
   };
-  if (!kernel.attributes.has(attr::kIndependent)) {
-    const size_t position = add(kernel, 1);
-    return {std::vector(kernel.results.size(), position), position};
-  }
-  const Graph& band = *kernel.regions[0];
-  std::vector<size_t> makers(band.values.size(), listing.size());
-  for (const Node& node : band.nodes) {
-    const size_t maker = node.is(op::kReshape) ? makers[node.operands[0]]
-                                               : add(KernelSpec::of(band, node), kernel.attributes[attr::kLength]);
+  if (!kernel.is_compound()) return {std::vector(kernel.results.size(), add(kernel, 1)), first};
+  const int64_t times = kernel.is(op::kScan) ? kernel.attributes[attr::kLength] : 1;
+  const Graph& region = *kernel.regions[0];
+  std::vector<size_t> makers(region.values.size(), listing.size());
+  for (const Node& node : region.nodes) {
+    const size_t maker = node.is(op::kReshape) ? makers[node.operands[0]] : add(KernelSpec::of(region, node), times);
     for (const ValueId result : node.results) makers[result] = maker;
   }
-  return {look_up(makers, band.outputs), listing.size() - 1};
+  return {look_up(makers, region.outputs), listing.size() - 1};
 }
 
 }  // namespace
@@ -50,7 +56,7 @@ void PlanListing::operator()(const Graph& lowered, const Plan& plan) {
   kernels_.clear();
   buffers_.clear();
   std::vector<Listed> steps;
-  for (const KernelSpec& kernel : plan.kernels) steps.push_back(list(kernel, kernels_));
+  for (const PlannedKernel& kernel : plan.kernels) steps.push_back(list(kernel, kernels_));
   // The copies of the results come after the last kernel, and count as its work.
   const auto step_at = [&](int step) { return std::min<size_t>(step, steps.size() - 1); };
   const auto role_at = [&](int step) { return plan.kernels[step_at(step)].origin.role; };

@@ -49,6 +49,8 @@ constexpr AttributeKey<int64_t> kIgnoreIndex{"ignore_index"};
 constexpr AttributeKey<double> kScale{"scale"};
 constexpr AttributeKey<bool> kHides{"hides"};
 constexpr AttributeKey<int64_t> kGuard{"guard"};
+constexpr AttributeKey<bool> kCausal{"causal"};
+constexpr AttributeKey<int64_t> kClasses{"classes"};
 
 // Regions and custom operators
 constexpr AttributeKey<bool> kRecompute{"recompute"};

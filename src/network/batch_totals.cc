@@ -34,8 +34,8 @@ void add_to_totals(StepGraph& step, const Forward& forward, const Values& output
 }
 
 void clear_totals(Workspace& workspace) {
-  for (auto& [key, total] : workspace.state()) {
-    if (key.kind == StateKey::Kind::kTotal) std::fill_n(total.data(), total.bytes(), std::byte());
+  for (const auto& [key, total] : workspace.declared()) {
+    if (key.kind == StateKey::Kind::kTotal) workspace.clear(key);
   }
 }
 

@@ -16,7 +16,7 @@ using Sums = std::vector<std::vector<double>>;
 
 int64_t& index_in(Workspace& workspace, const StateKey& key) {
   workspace.add_state(key, {DType::kI64, {}});
-  return *static_cast<int64_t*>(workspace.address_of(key));
+  return *workspace.change(key).data<int64_t>();
 }
 
 void add_results(const std::vector<Tensor>& results, Sums& sums) {

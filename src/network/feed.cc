@@ -153,6 +153,13 @@ Feed::Feed(const std::vector<Port>& ports, Flags has_samples, const data::NamedS
   check(is_whole || samples_ > 0, "the data has no samples");
 }
 
+Feed& Feed::suit(const Device& device) {
+  for (size_t i = 0; !is_host(device) && !texts_ && i < arrays_.size(); ++i) {
+    if (size_of(arrays_[i].dtype()) < size_of(dtypes_[i])) dtypes_[i] = arrays_[i].dtype();
+  }
+  return *this;
+}
+
 data::Origin Feed::origin(int64_t sample) const {
   const auto counted = std::ranges::find(arrays_, samples_, &Samples::count);
   return counted != arrays_.end() ? counted->origin(sample) : data::counted_in("")(sample);

@@ -30,6 +30,9 @@ class Feed {
   Feed(const std::vector<onnx::Port>& ports, Flags has_samples, const data::NamedSamples& arrays, bool is_whole,
        std::shared_ptr<const Texts> texts = nullptr);
 
+  // For an accelerator, an array that is stored in a narrower type than its port's stays so, and the step converts it.
+  Feed& suit(const Device& device);
+
   int64_t samples() const { return samples_; }
   // Null unless it is text.
   const Texts* texts() const { return texts_.get(); }

@@ -102,7 +102,9 @@ class Network::Tracer {
     }
     for (size_t i = 0; i < network_.ports_.size(); ++i) {
       const Port& port = network_.ports_[i];
-      const Value array = arrays_[port.name] = add_input(port.name, step_.batch()[i]);
+      // A device gets an array in the type that it is stored in, where that is narrower.
+      const Value given = add_input(port.name, step_.batch()[i]);
+      const Value array = arrays_[port.name] = convert(given, port.dtype.value_or(given.dtype()));
       if (i < network_.input_count_) request_.values[port.name] = array;
     }
     for (const Value array : sublist(step_.batch(), std::ssize(network_.ports_)))
@@ -187,7 +189,7 @@ class Network::Tracer {
   }
 
   void add_weights(bool is_averaged) {
-    const State& state = network_.workspace_.state();
+    const State& state = network_.workspace_.declared();
     for (const Weight& weight : network_.weights_) {
       if (!weight.is_state()) continue;
       const StateKey key = is_averaged ? weight.result_key(state) : weight.key();
@@ -208,7 +210,7 @@ class Network::Tracer {
     check(!changes,
           "a shape depends on '{}', which training changes; read an earlier tensor with --output, or --freeze it",
           name);
-    return network_.workspace_.state().at(weight.key());
+    return network_.workspace_.read(weight.key());
   }
 
   void add_terms(double weight, const LossTerms& terms) {

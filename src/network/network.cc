@@ -268,7 +268,7 @@ void Network::attach_loss(Loss loss, const onnx::ArrayViews& arrays) {
 onnx::Model Network::trained_model(bool is_copy) const {
   onnx::Model trained = restored_;
   onnx::override_initializers(trained, {});
-  store_weights(weights_, workspace_.state(), trained);
+  store_weights(weights_, workspace_.read_state(), trained);
   inquiry_->store_answers(trained);
   if (is_copy) onnx::unshare(trained);
   adaptation_.finish(trained);
@@ -285,11 +285,11 @@ Network Network::giving(Names tensors) const {
 }
 
 void Network::keep_averages() const {
-  State& state = workspace_.state();
   for (const Weight& weight : weights_) {
-    if (!weight.is_trainable || state.contains(weight.average_key())) continue;
-    const Tensor& value = state.at(weight.key());
-    Tensor& average = workspace_.add_state(weight.average_key(), workspace_.whole_type(weight.key()));
+    if (!weight.is_trainable || workspace_.declared().contains(weight.average_key())) continue;
+    workspace_.add_state(weight.average_key(), workspace_.whole_type(weight.key()));
+    const Tensor& value = workspace_.read(weight.key());
+    Tensor& average = workspace_.change(weight.average_key());
     if (average.data() != nullptr) std::copy_n(value.data(), value.bytes(), average.data());
   }
 }
@@ -326,7 +326,8 @@ StateBytes count_state(const Network& network, Workspace& workspace, std::option
   const auto& initializers = network.model().graph.initializers;
   StateBytes bytes;
   for (const auto& [name, initializer] : initializers) bytes.weights += type_of(initializer.value).bytes();
-  for (const auto& [key, tensor] : workspace.state()) {
+  bytes.weights += workspace.device_state().rounded_bytes();
+  for (const auto& [key, tensor] : workspace.declared()) {
     const Holding holding = workspace.holding(key);
     const Type whole = workspace.whole_type(key);
     const bool is_weight = key.kind == StateKey::Kind::kWeight;

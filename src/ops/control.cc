@@ -86,6 +86,7 @@ const Op op::kIf = {.name = "if", .operands = {1, Arity::kAny}, .infer = infer_i
 const Op op::kScan = {.name = "scan", .operands = {0, Arity::kAny}, .infer = infer_scan, .regions = 1};
 const Op op::kWhile = {.name = "while", .operands = {2, Arity::kAny}, .infer = infer_while, .regions = 1};
 const Op op::kFused = {.name = "fused", .operands = {0, Arity::kAny}, .infer = infer_call, .regions = 1};
+const Op op::kJoined = {.name = "joined", .operands = {0, Arity::kAny}, .infer = infer_call, .regions = 1};
 
 const Op op::kStopGradient = {
     .name = "stop_gradient",

@@ -19,9 +19,12 @@ extern const Op kScan;
 extern const Op kWhile;
 // (arguments...): a call that a back end runs as one kernel. passes/fuse.cc says what its region may hold.
 extern const Op kFused;
+// (arguments...): a call of several kernels that a back end runs as one. They are a matrix product with a fused kernel
+// on its result or on a factor, or else the updates of many weights.
+extern const Op kJoined;
 
 extern const Op kStopGradient;  // (x): x, as a constant for autodiff
-inline constexpr std::array kControlOps = {&kCall, &kIf, &kScan, &kWhile, &kFused, &kStopGradient};
+inline constexpr std::array kControlOps = {&kCall, &kIf, &kScan, &kWhile, &kFused, &kJoined, &kStopGradient};
 }  // namespace op
 
 struct ScanLayout {

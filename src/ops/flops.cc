@@ -1,5 +1,6 @@
 #include "ops/flops.h"
 
+#include "ops/flash_attention.h"
 #include "ops/masked_matmul.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
@@ -22,9 +23,10 @@ double multiply_adds(const Graph& graph, const Node& node) {
   if (node.is(op::kConv)) return convolution(result(), operand(1));
   if (node.is(op::kConvInputGrad)) return convolution(operand(0), operand(1));
   if (node.is(op::kConvWeightGrad)) return convolution(operand(1), result());
-  if (!node.is(op::kAttention) && !node.is(op::kAttentionGrad)) return 0;
+  const bool attends = node.is(op::kAttention) || node.is(op::kFlashAttention);
+  if (!attends && !node.is(op::kAttentionGrad) && !node.is(op::kFlashAttentionGrad)) return 0;
   const auto keys = static_cast<double>(operand(1).shape[1]);
-  if (node.is(op::kAttention)) return keys * (size(operand(0)) + size(result()));
+  if (attends) return keys * (size(operand(0)) + size(result()));
   return keys * (3 * size(operand(0)) + 2 * size(operand(3)));  // the scores are computed again
 }
 

@@ -1,5 +1,6 @@
 #include "ops/ops.h"
 
+#include "ops/flash_attention.h"
 #include "ops/masked_matmul.h"
 #include "ops/quantized.h"
 
@@ -9,7 +10,8 @@ const std::vector<const Op*>& all_ops() {
   static const std::vector<const Op*> table = [] {
     using namespace op;
     auto ops = chain(std::vector<const Op*>(), kConstantOps, kMovementOps, kReduceOps, kIndexingOps, kMatmulOps,
-                     kMaskedMatmulOps, kQuantizedOps, kWindowOps, kSoftmaxOps, kAttentionOps, kNormOps, kControlOps);
+                     kMaskedMatmulOps, kQuantizedOps, kWindowOps, kSoftmaxOps, kAttentionOps, kFlashAttentionOps,
+                     kNormOps, kControlOps);
     for (const Op& row : elementwise_ops()) ops.push_back(&row);
     return ops;
   }();

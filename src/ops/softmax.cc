@@ -24,6 +24,8 @@ Type losses_type(const Signature& n) {
   check(is_float(n[0].dtype) && n[0].rank() == 2, "the logits should be a matrix of floats");
   check(n[1] == Type{DType::kI64, {n[0].shape[0]}}, "expected an i64 label for each row");
   n.attributes[attr::kIgnoreIndex];
+  const int64_t classes = class_count(n[0], n.attributes);
+  check(classes == n[0].shape[1] || (classes > 0 && classes < n[0].shape[1]), "it cannot have {} classes", classes);
   return {n[0].dtype, n[1].shape};
 }
 
@@ -38,18 +40,20 @@ Value checked_labels(Value labels, Value ignored, int64_t classes) {
 }
 
 Values decompose_cross_entropy(const Values& operands, const Attributes& attributes) {
-  const Value logits = operands[0];
+  const Value logits = slice(operands[0], 1, 0, class_count(operands[0].type(), attributes));
   const Value ignored = is_ignored(operands[1], attributes);
   const Value labels = unsqueeze(checked_labels(operands[1], ignored, logits.dim(1)), {1});
   return {select(ignored, 0, -squeeze(gather_along(log_softmax(logits), labels, 1), {1}))};
 }
 
 Values decompose_cross_entropy_grad(const Values& operands, const Attributes& attributes) {
-  const Value logits = operands[0];
+  const Value logits = slice(operands[0], 1, 0, class_count(operands[0].type(), attributes));
   const Value ignored = is_ignored(operands[1], attributes);
   const Value labels = spread_last(checked_labels(operands[1], ignored, logits.dim(1)), logits);
   const Value one_hot = convert(equal(coordinates(logits.builder(), logits.shape(), 1), labels), logits.dtype());
-  return {select(spread_last(ignored, logits), 0, (softmax(logits) - one_hot) * spread_last(operands[2], logits))};
+  const Value gradient =
+      select(spread_last(ignored, logits), 0, (softmax(logits) - one_hot) * spread_last(operands[2], logits));
+  return {gradient.shape() == operands[0].shape() ? gradient : pad(gradient, 1, 0, operands[0].dim(1) - logits.dim(1))};
 }
 
 Value over_axis(const Op& op, Value x, int64_t axis) {
@@ -117,6 +121,10 @@ const Op op::kCrossEntropyGrad = {
 Value softmax(Value x, int64_t axis) { return over_axis(op::kSoftmax, x, axis); }
 Value log_softmax(Value x, int64_t axis) { return over_axis(op::kLogSoftmax, x, axis); }
 Value softmax_gradient(Value y, Value dy) { return y * (dy - row_sums(dy * y)); }
+
+int64_t class_count(const Type& logits, const Attributes& attributes) {
+  return attributes.has(attr::kClasses) ? attributes[attr::kClasses] : logits.shape[1];
+}
 
 Value cross_entropy(Value logits, Value labels, int64_t ignore_index) {
   const Values rows = {reshape(logits, {labels.size(), logits.dim(-1)}),

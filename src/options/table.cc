@@ -389,6 +389,8 @@ Section machine(RunOptions& o) {
               {"threads", "N", &o.threads, "By default there is one for each core that the process may use.",
                Traits{.is_positive = true}},
               {"tf32", "", &o.tf32, "Lets a GPU round the factors of fp32 products to TF32."},
+              {"autotune", "", &o.autotune,
+               "Lets a GPU choose its libraries' kernels by timing them once. A checkpoint keeps the choices."},
               {"precision", "fp32|bf16|fp16", &o.precision,
                "The type of products' operands, and of the activations that are kept. Weights stay fp32.",
                Traits{.uses = kRunning & ~kRunCommand, .resume = kStored}},

@@ -8,11 +8,9 @@
 namespace gradloom {
 namespace {
 
-// With fewer rows, a product spends its time reading the weights, and more so if it also adds to their gradient. Fewer
-// bytes are not worth saving.
+// With fewer rows, a product spends its time reading the weights, and more so if it also adds to their gradient.
 constexpr int64_t kLeastRows = 128;
 constexpr int64_t kLeastRowsToSum = 512;
-constexpr int64_t kChunkBytes = int64_t{16} << 20;
 
 // The nodes that make or read the logits and their gradient.
 struct Head {
@@ -51,7 +49,7 @@ bool can_chunk(const Graph& graph, const Node& node, const Flags& is_inside, con
   return inside[0] && (node.is(op::kCrossEntropy) || node.is(op::kCrossEntropyGrad));
 }
 
-std::optional<Head> find_head(const Graph& graph, const Node& loss) {
+std::optional<Head> find_head(const Graph& graph, const Node& loss, int64_t chunk_bytes) {
   const Node* projection = graph.producer(loss.operands[0]);
   while (projection != nullptr && keeps_form(*projection)) {
     const ValueIds& operands = projection->operands;
@@ -61,7 +59,7 @@ std::optional<Head> find_head(const Graph& graph, const Node& loss) {
   const Type& logits = graph.type(projection->results[0]);
   if (logits != graph.type(loss.operands[0]) || logits.size() == 0) return {};
   Head head = {{graph.values[projection->results[0]].producer}, Flags(graph.values.size()), logits.shape[0]};
-  head.chunks = std::min(head.rows / kLeastRows, logits.bytes() / kChunkBytes);
+  head.chunks = std::min(head.rows / kLeastRows, logits.bytes() / chunk_bytes);
   if (head.chunks < 2) return {};
   head.is_inside[projection->results[0]] = true;
 
@@ -174,11 +172,11 @@ class Chunker {
 
 }  // namespace
 
-Graph chunk_logits(const Graph& graph) {
+Graph chunk_logits(const Graph& graph, int64_t chunk_bytes) {
   for (const Node& node : graph.nodes) {
     const bool reads_logits = node.is(op::kCrossEntropy) || node.is(op::kCrossEntropyGrad);
-    const std::optional<Head> head = reads_logits ? find_head(graph, node) : std::nullopt;
-    if (head) return chunk_logits(Chunker(graph, *head).run());
+    const std::optional<Head> head = reads_logits ? find_head(graph, node, chunk_bytes) : std::nullopt;
+    if (head) return chunk_logits(Chunker(graph, *head).run(), chunk_bytes);
   }
   return graph;
 }

@@ -7,7 +7,7 @@ namespace gradloom {
 
 Graph inline_calls(const Graph& graph) {
   return rewrite(graph, [](Builder& builder, const Node& node, const Values& operands) {
-    if (!node.is(op::kCall)) return builder.copy(node, operands);
+    if (!node.is(op::kCall) && !node.is(op::kJoined)) return builder.copy(node, operands);
     // Call sites share a region, so it cannot know that this one is part of the loss, or is recomputed.
     return replay(builder, *node.regions[0], operands,
                   [&](Builder& /*builder*/, const Node& inner, const Values& arguments) {

@@ -156,10 +156,7 @@ class PaddingMarker {
   }
 
   // 1 where a query sees a key.
-  static Value sightings(Value mask) {
-    constexpr double kHidden = -1e30;
-    return convert(~(at_least_f32(mask) <= kHidden), DType::kF32);
-  }
+  static Value sightings(Value mask) { return convert(~(at_least_f32(mask) <= kHidingScore), DType::kF32); }
 
   Value rows_read(const Reader& reader) {
     const Node& node = graph_.nodes[reader.node];

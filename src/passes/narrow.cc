@@ -7,6 +7,7 @@
 #include <map>
 
 #include "ir/rewrite.h"
+#include "ops/flash_attention.h"
 #include "ops/ops.h"
 #include "passes/loss_scale.h"
 #include "passes/match.h"
@@ -22,8 +23,9 @@ bool is_norm_grad(const Node& node) { return node.is(op::kLayerNormGrad) || node
 // become angles.
 size_t factor_count(const Graph& graph, const Node& node) {
   if (node.origin.role == Role::kLoss || node.origin.role == Role::kOptimize) return 0;
-  if (node.is(op::kAttention)) return 3;
+  if (node.is(op::kAttention) || node.is(op::kFlashAttention)) return 3;
   if (node.is(op::kAttentionGrad)) return 4;
+  if (node.is(op::kFlashAttentionGrad)) return 5;
   if (!node.is(op::kMatmul) || node.origin.role == Role::kBackward) return sums_products(node) ? 2 : 0;
   const Type& a = graph.type(node.operands[0]);
   return a.shape[a.rank() - (node.attributes[attr::kTransposeA] ? 2 : 1)] > 1 ? 2 : 0;
@@ -55,7 +57,8 @@ class Narrowing {
     }
     for (const Node& node : graph.nodes) {
       const bool is_rough = makes_rough(node);
-      for (const ValueId result : sublist(node.results, 0, node.is(op::kAttentionGrad) ? 3 : 1)) {
+      const bool gives_three = node.is(op::kAttentionGrad) || node.is(op::kFlashAttentionGrad);
+      for (const ValueId result : sublist(node.results, 0, gives_three ? 3 : 1)) {
         is_rough_[result] = is_rough && !needs_f32_[result] && graph.type(result).dtype == DType::kF32;
       }
     }

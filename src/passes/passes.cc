@@ -11,7 +11,9 @@ namespace {
 // For a pass that is run by its name alone, with no back end to ask.
 constexpr int64_t kExampleCacheBytes = 256;
 
-bool has_open_regions(const Node& node) { return !node.regions.empty() && !node.is(op::kFused); }
+bool has_open_regions(const Node& node) {
+  return !node.regions.empty() && !node.is(op::kFused) && !node.is(op::kJoined);
+}
 
 // Inner regions go first. One that several nodes share is transformed once, and stays shared.
 Graph run_inside_out(const Pass& pass, const Graph& graph, std::map<Region, Region>& done) {
@@ -43,18 +45,21 @@ std::span<const Pass> all_passes() {
       {"layout", sink_transposes},
       {"push-slices", push_slices},
       {"mark-padding", mark_padding},
+      {"keep-statistics", keep_statistics},
       {"legalize", [](const Graph& graph) { return legalize(graph, [](const Graph&, const Node&) { return false; }); }},
       {"mask-products", mask_products},
       {"fuse-addends", fuse_addends},
-      {"chunk-logits", chunk_logits},
+      {"chunk-logits", [](const Graph& graph) { return chunk_logits(graph, kHostChunkBytes); }},
       {"fuse-dequantize", fuse_dequantize},
       {"bf16", [](const Graph& graph) { return narrow(graph, DType::kBF16); }, false},
       {"fp16", [](const Graph& graph) { return narrow(graph, DType::kF16); }, false},
       {"fuse-converts", [](const Graph& graph) { return fuse_converts(graph, [](const auto&...) { return true; }); }},
+      {"pad-products", pad_products},
       {"recompute-cheap", [](const Graph& graph) { return recompute_cheap(graph, 0); }},
       {"fuse", fuse_elementwise},
       {"band", [](const Graph& graph) { return run_in_bands(graph, 1, kExampleCacheBytes); }},
-      {"join-updates", join_updates, false},
+      {"join-epilogues", [](const Graph& graph) { return join_epilogues(graph, [](const Graph&) { return true; }); }},
+      {"join-updates", [](const Graph& graph) { return join_updates(graph, INT64_MAX); }, false},
       {"recompute", recompute, false},
   };
   return table;

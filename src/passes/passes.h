@@ -24,10 +24,15 @@ Graph push_slices(const Graph& graph);
 Graph mark_padding(const Graph& graph);
 Graph mask_products(const Graph& graph);
 Graph fuse_addends(const Graph& graph);
-Graph chunk_logits(const Graph& graph);
+Graph keep_statistics(const Graph& graph);
+Graph pad_products(const Graph& graph);
+// The logits of a chunk take about so many bytes in f32, or more.
+Graph chunk_logits(const Graph& graph, int64_t chunk_bytes);
+constexpr int64_t kHostChunkBytes = int64_t{16} << 20;
 Graph fuse_dequantize(const Graph& graph);
 Graph fuse_elementwise(const Graph& graph);
-Graph join_updates(const Graph& graph);
+// Those of weights with no more elements than this.
+Graph join_updates(const Graph& graph, int64_t most_elements);
 // Smaller values are not worth the work.
 Graph recompute_cheap(const Graph& graph, int64_t least_bytes);
 // For so many threads, each with a cache of that size.
@@ -47,6 +52,10 @@ Graph legalize(const Graph& graph, const KeepsComposite& keeps);
 // Whether a back end's kernel for a node can read and write these types, in place of f32.
 using ConvertsItself = std::function<bool(const Node&, const Types& operands, const Types& results)>;
 Graph fuse_converts(const Graph& graph, const ConvertsItself& converts);
+
+// Whether a back end can run this region, of a product and a fused kernel, as one.
+using KeepsJoined = std::function<bool(const Graph& region)>;
+Graph join_epilogues(const Graph& graph, const KeepsJoined& keeps);
 
 struct Pass {
   std::string_view name;

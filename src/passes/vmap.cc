@@ -169,7 +169,7 @@ class NodeMapper {
   }
 
   MappedValues control_flow() const {
-    if (node_.is(op::kCall) || node_.is(op::kFused)) {
+    if (node_.is(op::kCall) || node_.is(op::kFused) || node_.is(op::kJoined)) {
       return replay_mapped(builder_, *node_.regions[0], operands_, count_);
     }
     const bool is_scan = node_.is(op::kScan);

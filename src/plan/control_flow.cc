@@ -66,7 +66,10 @@ PreparedKernel prepare_scan(const KernelSpec& spec, const Backend& backend) {
       body->plan.task.run(body->inputs, body->outputs, buffers.scratch);
     }
   };
-  return {.kernel = kernel, .scratch_bytes = body->plan.task.arena_bytes(), .waits = body->plan.waits};
+  return {.kernel = kernel,
+          .scratch_bytes = body->plan.task.arena_bytes(),
+          .launches = layout.length * body->plan.launches(),
+          .waits = body->plan.waits};
 }
 
 // The condition is kept in the scratch, after the region's arena.

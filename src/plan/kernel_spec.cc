@@ -27,20 +27,28 @@ KernelSpec KernelSpec::of(const Graph& graph, const Node& node) {
           .traffic = count_traffic(graph, node)};
 }
 
+bool KernelSpec::is_compound() const { return is(op::kJoined) || attributes.has(attr::kIndependent); }
+
+const Origin& KernelSpec::maker_of(size_t result) const {
+  return is_compound() ? regions[0]->producer(regions[0]->outputs[result])->origin : origin;
+}
+
+Type KernelSpec::whole_type(size_t result) const {
+  Type type = results[result];
+  if (attributes.has(attr::kIndependent) && std::cmp_greater_equal(result, attributes[attr::kCarried]) &&
+      type.rank() > 1)
+    type.shape = chain(Shape{type.shape[0] * type.shape[1]}, sublist(type.shape, 2));
+  return type;
+}
+
 std::string KernelSpec::name() const {
   if (regions.empty()) return std::string(op->name);
+  const Graph& region = *regions[0];
   std::set<std::string_view> names;
-  for (const Node& inner : regions[0]->nodes) {
-    if (inner.op->kind == OpKind::kElementwise || inner.op->kind == OpKind::kReduction) names.insert(inner.op->name);
+  for (const Node& inner : region.nodes) {
+    if (!is_view(inner) && (inner.op->kind == OpKind::kOther) == is_compound()) names.insert(core_of(inner).op->name);
   }
-  if (attributes.has(attr::kIndependent)) {
-    names.clear();
-    for (const Node& inner : regions[0]->nodes) {
-      if (inner.op->kind == OpKind::kOther && !is_view(inner)) names.insert(core_of(inner).op->name);
-    }
-    return strf("bands({})", join(names, " "));
-  }
-  return strf("{}({})", op->name, join(names, " "));
+  return strf("{}({})", attributes.has(attr::kIndependent) ? "bands" : op->name, join(names, " "));
 }
 
 Region KernelSpec::as_region() const {

@@ -24,6 +24,12 @@ struct KernelSpec {
   const Type& operator[](size_t operand) const { return operands[operand]; }
   const Type& result() const { return results[0]; }
 
+  // Whether its region's kernels run as one: in bands, or joined.
+  bool is_compound() const;
+  // People know a result by the kernel that made it, and by its own rows, not by its bands.
+  const Origin& maker_of(size_t result) const;
+  Type whole_type(size_t result) const;
+
   // The operator's name, and for a fused kernel the arithmetic in it, as in "fused(add max)".
   std::string name() const;
   // A fused kernel's region, or else a graph of this operator alone.

@@ -42,7 +42,7 @@ class Planner {
     for (const Node& node : graph_.nodes) {
       if (!node.is(op::kConstant)) continue;
       addresses_[node.results[0]] = {Space::kConstant, static_cast<int>(constants_.size())};
-      constants_.push_back(within_reach(node.attributes[attr::kValue]));
+      constants_.push_back(backend_.within_reach(node.attributes[attr::kValue]));
     }
     for (int step = 0; step < end(); ++step) add_launch(step);
     add_output_copies();
@@ -97,15 +97,6 @@ class Planner {
     return buffers;
   }
 
-  Tensor within_reach(const Tensor& constant) const {
-    Device& device = backend_.device();
-    if (is_host(device)) return constant;
-    const auto size = static_cast<int64_t>(constant.bytes());
-    Tensor copy(constant.dtype(), constant.shape(), device.allocate(size, Device::Memory::kPrivate));
-    backend_.copy(copy.data(), constant.data(), size);
-    return copy;
-  }
-
   Address address_of(ValueId value) const {
     Address address = addresses_[views_[value].root];
     address.offset += views_[value].offset;
@@ -148,17 +139,12 @@ class Planner {
       last_read_[root] = end();  // so that no other result takes it too
       return address;
     }
-    Type type = graph_.type(value);
-    // People know a tensor by its own rows, and not by its bands.
-    if (node.attributes.has(attr::kIndependent) && result >= node.attributes[attr::kCarried] && type.rank() > 1)
-      type.shape = chain(Shape{type.shape[0] * type.shape[1]}, sublist(type.shape, 2));
-    return new_buffer(bytes(value), step, last_read_[value], std::move(type), result);
+    return new_buffer(bytes(value), step, last_read_[value], kernels_.back().whole_type(result), result);
   }
 
   PreparedKernel prepare(const KernelSpec& spec) const {
-    const bool is_one_kernel =
-        spec.is(op::kFused) || (spec.attributes.has(attr::kIndependent) && backend_.cores().count > 0);
-    if (!spec.regions.empty() && !is_one_kernel) return prepare_control_flow(spec, backend_);
+    if (!spec.regions.empty() && !spec.is(op::kFused) && !spec.is_compound())
+      return prepare_control_flow(spec, backend_);
     return HostOp::of(*spec.op) != nullptr ? prepare_host_op(spec, backend_) : backend_.prepare(spec);
   }
 
@@ -166,7 +152,7 @@ class Planner {
     const Node& node = *work_[step];
     KernelSpec spec = KernelSpec::of(graph_, node);
     const PreparedKernel kernel = prepare(spec);
-    kernels_.push_back({std::move(spec), graph_.values[node.results[0]].producer, kernel.slow_path});
+    kernels_.push_back({std::move(spec), graph_.values[node.results[0]].producer, kernel.slow_path, kernel.launches});
     waits_ = waits_ || kernel.waits;
     Launch launch = {
         .kernel = kernel.kernel, .scratch = new_buffer(kernel.scratch_bytes, step, step), .source = node.origin.source};
@@ -177,11 +163,14 @@ class Planner {
     launches_.push_back(std::move(launch));
   }
 
-  void add_copy(Address destination, Address source, int64_t size) {
+  void add_copy(Address destination, Address source, int64_t size, bool replaces_state = false) {
     const Kernel copy = [&backend = backend_, size](const Buffers& buffers) {
       backend.copy(buffers.results[0], buffers.operands[0], size);
     };
-    launches_.push_back({copy, {source}, {destination}, new_buffer(0, end(), end())});
+    launches_.push_back({replaces_state ? backend_.prepare_state_copy(size) : copy,
+                         {source},
+                         {destination},
+                         new_buffer(0, end(), end())});
   }
 
   // For the outputs that no kernel wrote where they belong. One that is the old value of some state is set aside
@@ -206,7 +195,7 @@ class Planner {
     }
     for (const auto& [output, source] : copies) {
       writers_[output] = static_cast<int>(launches_.size());
-      add_copy({Space::kOutput, output}, source, bytes(graph_.outputs[output]));
+      add_copy({Space::kOutput, output}, source, bytes(graph_.outputs[output]), replaces_[output] != kNever);
     }
   }
 
@@ -229,6 +218,12 @@ class Planner {
 };
 
 }  // namespace
+
+int64_t Plan::launches() const {
+  int64_t count = task.size() - std::ssize(kernels);  // the copies
+  for (const PlannedKernel& kernel : kernels) count += kernel.launches;
+  return count;
+}
 
 Plan make_plan(const Graph& graph, const StateUpdates& updates, const Backend& backend, int phases) {
   return Planner(graph, updates, backend, phases).run();

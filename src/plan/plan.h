@@ -15,7 +15,8 @@ using StateUpdates = std::vector<StateUpdate>;
 
 struct PlannedKernel : KernelSpec {
   int node = 0;           // its index in the graph
-  std::string slow_path;  // see PreparedKernel
+  std::string slow_path;  // these two are as in PreparedKernel
+  int64_t launches = 1;
 };
 
 struct Plan {
@@ -28,6 +29,8 @@ struct Plan {
   Ints phase_ends;           // the launch after each phase's last
   int64_t kept_bytes = 0;    // that pass from one phase to another
   bool waits = false;        // as some kernel does
+
+  int64_t launches() const;
 };
 
 // The graph must be legalized, and the back end must outlive the task. No other input is written to.

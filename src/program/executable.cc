@@ -46,21 +46,21 @@ Executable::Executable(Workspace& workspace, const Batch& batch, const Build& bu
   const Arrangement* arrangement = workspace.arrangement();
   Graph own = arrangement != nullptr ? localize(finished, is_phased) : std::move(finished.graph);
   for (const StateUpdate& update : finished.updates) outputs_.push_back(inputs_[update.input]);
+  own = workspace.compiler().unfused(std::move(own));
+  if (!is_host(workspace.backend().device())) on_device_.emplace(workspace, types_.size(), finished.keys, own);
+  if (on_device_ && workspace.keeps_rounded_weights())
+    own = on_device_->with_rounded_weights(std::move(own), finished.updates);
   const Overlap overlap = is_phased ? arrangement->overlap(workspace.position().stage(), workspace.parts,
                                                            workspace.in_flight, phases_.links)
                                     : Overlap();
   compiled_ = workspace.compiler().compile(std::move(own), finished.updates, overlap);
   workspace.reserve_arena(overlap.bytes(compiled_.plan), compiled_);
+  if (on_device_ && workspace.can_run()) on_device_->place(compiled_, finished.updates);
   count_costs();
   if (arrangement == nullptr) flops_ = cost_.flops;
   if (!is_phased) {
     compiled_.graph = {};
     compiled_.plan.kernels = std::vector<PlannedKernel>();
-  }
-
-  Device& device = workspace.backend().device();
-  for (size_t i = 0; !is_host(device) && workspace.can_run() && i < types_.size(); ++i) {
-    inputs_[i] = staged_.emplace_back(device.allocate(own_bytes_[i].size(), Device::Memory::kPrivate)).get();
   }
 }
 
@@ -82,6 +82,7 @@ Graph Executable::localize(StepGraph::Finished& step, bool is_phased) {
   workspace_.add_state(kTokenKey, token_type());
   step.updates.push_back({static_cast<int>(whole.outputs.size()), static_cast<int>(inputs_.size())});
   inputs_.push_back(workspace_.address_of(kTokenKey));
+  step.keys.push_back(kTokenKey);
   return std::move(local.graph);
 }
 
@@ -108,29 +109,34 @@ bool Executable::suits(const Batch& batch) const {
          });
 }
 
-// On a device the batch is copied to one place, so that one capture serves every slot and every part.
 void Executable::bind(const Batch& batch) {
   for (size_t i = 0; i < types_.size(); ++i) {
-    void* own =
+    inputs_[i] =
         static_cast<std::byte*>(batch.uploaded.empty() ? batch.data[i] : batch.uploaded[i]) + own_bytes_[i].begin;
-    if (staged_.empty()) {
-      inputs_[i] = own;
-    } else {
-      workspace_.backend().copy(inputs_[i], own, own_bytes_[i].size());
-    }
+  }
+  if (on_device_) on_device_->load(inputs_);
+}
+
+void Executable::start(const Batch& batch) {
+  bind(batch);
+  const cpu::ThreadScope threads(workspace_.threads());
+  on_device_ ? on_device_->run(compiled_.plan) : compiled_.plan.task.run(inputs_, outputs_, workspace_.arena());
+}
+
+void Executable::fetch(void* destination) const {
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const int64_t bytes = results_[i].size() * size_of(results_[i].dtype());
+    workspace_.backend().device().copy(Device::Lane::kCompute, destination,
+                                       (on_device_ ? on_device_->outputs() : outputs_)[i], bytes);
+    destination = static_cast<std::byte*>(destination) + bytes;
   }
 }
 
 const std::vector<Tensor>& Executable::run(const Batch& batch) {
-  bind(batch);
-  const cpu::ThreadScope threads(workspace_.threads());
-  const auto launch = [&] { compiled_.plan.task.run(inputs_, outputs_, workspace_.arena()); };
-  Device& device = workspace_.backend().device();
-  // The first run is not captured, since libraries load their kernels then.
-  const bool is_repeat = std::exchange(captured_arena_, workspace_.arena()) == workspace_.arena();
-  if (!is_repeat) captured_ = nullptr;
-  if (is_repeat && !is_host(device) && !compiled_.plan.waits && !captured_) captured_ = device.capture(launch);
-  captured_ ? captured_() : launch();
+  start(batch);
+  for (size_t i = 0; on_device_ && i < results_.size(); ++i) {
+    workspace_.backend().copy(outputs_[i], on_device_->outputs()[i], type_of(results_[i]).bytes());
+  }
   workspace_.backend().finish();
   return results_;
 }
@@ -138,13 +144,14 @@ const std::vector<Tensor>& Executable::run(const Batch& batch) {
 void Executable::run(const Batch& batch, Phase phase, void* kept) {
   bind(batch);
   const cpu::ThreadScope threads(workspace_.threads());
-  const Ints& ends = compiled_.plan.phase_ends;
-  compiled_.plan.task.run(inputs_, outputs_, workspace_.arena(), phase > 0 ? ends[phase - 1] : 0, ends[phase], kept);
+  Plan& plan = compiled_.plan;
+  const Interval launches = {phase > 0 ? plan.phase_ends[phase - 1] : 0, plan.phase_ends[phase]};
+  on_device_ ? on_device_->run(plan, launches, kept)
+             : plan.task.run(inputs_, outputs_, workspace_.arena(), launches.begin, launches.end, kept);
   workspace_.backend().finish();
 }
 
 void Executable::renew_results() {
-  captured_arena_ = nullptr;
   for (size_t i = 0; i < results_.size(); ++i) {
     outputs_[i] = (results_[i] = make_result(type_of(results_[i]), workspace_)).data();
   }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "program/step_graph.h"
+#include "program/device_run.h"
 #include "shard/step.h"
 
 namespace gradloom {
@@ -41,8 +41,11 @@ class Executable {
   const Phases& phases() const { return phases_; }
   const Compiled& compiled() const { return compiled_; }
 
-  // These two allocate nothing. The results are overwritten by the next run.
+  // These allocate nothing. The results are overwritten by the next run.
   const std::vector<Tensor>& run(const Batch& batch);
+  // These two only queue their work on a device. `fetch` puts the results end to end in pinned memory.
+  void start(const Batch& batch);
+  void fetch(void* destination) const;
   void run(const Batch& batch, Phase phase, void* kept);
   // Leaves the last run's results to whoever holds them.
   void renew_results();
@@ -62,13 +65,11 @@ class Executable {
   double flops_ = 0;
   std::string unshared_;
   Phases phases_;
-  std::vector<Interval> own_bytes_;            // of each array of the batch
-  std::vector<std::shared_ptr<void>> staged_;  // their places on a device
+  std::vector<Interval> own_bytes_;  // of each array of the batch
   std::vector<void*> inputs_;
   std::vector<void*> outputs_;
   std::vector<Tensor> results_;
-  std::function<void()> captured_;  // the whole task on a device, for that arena and those results
-  const void* captured_arena_ = nullptr;
+  std::optional<DeviceRun> on_device_;  // to which the inputs and outputs above are copied
 };
 
 }  // namespace gradloom

@@ -19,4 +19,10 @@ const std::shared_ptr<Executable>& Program::prepare(const Batch& batch, bool is_
   return variants_.front();
 }
 
+const Executable& Program::start(const Batch& batch) {
+  Executable& executable = *prepare(batch);
+  executable.start(batch);
+  return executable;
+}
+
 }  // namespace gradloom

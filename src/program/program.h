@@ -19,6 +19,8 @@ class Program {
   void forget() { variants_.clear(); }
   // Allocates nothing once prepared. The results are overwritten by the next run.
   const std::vector<Tensor>& run(const Batch& batch) { return prepare(batch)->run(batch); }
+  // The same, but it does not wait for a device.
+  const Executable& start(const Batch& batch);
   // Leaves the last run's results to whoever holds them.
   void renew_results() { variants_.front()->renew_results(); }
 

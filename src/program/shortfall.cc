@@ -16,9 +16,7 @@ std::string budget_text(int64_t bytes) {
 std::string describe_largest(const Plan& plan) {
   const auto largest = std::ranges::max_element(plan.allocations, {}, &Allocation::bytes);
   if (largest == plan.allocations.end() || largest->first == std::ssize(plan.kernels)) return "";
-  const KernelSpec& kernel = plan.kernels[largest->first];
-  const Graph* band = kernel.attributes.has(attr::kIndependent) ? kernel.regions[0].get() : nullptr;
-  const Origin& maker = band != nullptr ? band->producer(band->outputs[largest->result])->origin : kernel.origin;
+  const Origin& maker = plan.kernels[largest->first].maker_of(largest->result);
   return strf("{} for {} in '{}'", size_text(largest->bytes), largest->type ? to_string(*largest->type) : "scratch",
               maker.source);
 }

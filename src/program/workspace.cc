@@ -31,10 +31,11 @@ std::optional<int64_t> budget_of(const RunOptions& options) {
 std::shared_ptr<const Backend> open_backend(const RunOptions& options, Rank* rank) {
   const DeviceName name = DeviceName::parse(options.device);
   require(name.is_gpu || !options.tf32, "--tf32 needs --device cuda");
+  require(name.is_gpu || !options.autotune, "--autotune needs --device cuda");
   if (!name.is_gpu) return with_collectives({std::shared_ptr<void>(), &cpu::backend()}, rank);
   std::shared_ptr<cuda::Driver> driver = cuda::open_driver(name.ordinal.value_or(0));
   if (rank != nullptr) rank->use_gpu(driver);
-  return with_collectives(cuda::make_backend(std::move(driver), options.tf32), rank);
+  return with_collectives(cuda::make_backend(std::move(driver), options.tf32, options.autotune), rank);
 }
 
 Workspace::Workspace(const RunOptions& options, Purpose purpose) : Workspace(options, open_backend(options), purpose) {}
@@ -67,28 +68,42 @@ Type Workspace::whole_type(const StateKey& key) const {
 
 Holding Workspace::holding(const StateKey& key) const { return arrangement_ ? arrangement_->holding(key) : Holding(); }
 
-Tensor& Workspace::add_state(const StateKey& key, const Type& whole) {
-  if (state_.contains(key)) return state_[key];
+void Workspace::add_state(const StateKey& key, const Type& whole) {
+  if (state_.contains(key)) return;
   if (holding(key) != Holding()) whole_types_[key] = whole;
-  return state_[key] = make_state(holding(key).local_type(whole, position_));
+  state_[key] = make_state(holding(key).local_type(whole, position_));
 }
 
-void* Workspace::address_of(const StateKey& key) {
-  Tensor& tensor = state_.at(key);
-  Device& device = backend_.device();
-  if (!is_host(device) && can_run() && !on_device_.contains(tensor.data())) {
-    Tensor moved(tensor.dtype(), tensor.shape(), device.allocate(type_of(tensor).bytes(), Device::Memory::kShared));
-    backend_.copy(moved.data(), tensor.data(), type_of(tensor).bytes());
-    backend_.finish();
-    on_device_.insert((tensor = moved).data());
-  }
-  return tensor.data();
+State& Workspace::state() {
+  for (const auto& [key, tensor] : state_) change(key);
+  return state_;
+}
+
+const State& Workspace::read_state() {
+  for (const auto& [key, tensor] : state_) read(key);
+  return state_;
+}
+
+Tensor& Workspace::change(const StateKey& key) {
+  device_state_.download(key);
+  device_state_.note_changed(key);
+  return state_.at(key);
+}
+
+const Tensor& Workspace::read(const StateKey& key) {
+  device_state_.download(key);
+  return state_.at(key);
+}
+
+void Workspace::clear(const StateKey& key) {
+  device_state_.note_changed(key);
+  std::fill_n(state_.at(key).data(), state_.at(key).bytes(), std::byte());
 }
 
 void Workspace::distribute(std::shared_ptr<const Arrangement> arrangement, const Position& position) {
   arrangement_ = std::move(arrangement);
   position_ = position;
-  for (auto& [key, tensor] : state_) {
+  for (auto& [key, tensor] : state()) {
     const Holding held = holding(key);
     if (held == Holding()) continue;
     const Type& whole = whole_types_[key] = type_of(tensor);
@@ -98,7 +113,8 @@ void Workspace::distribute(std::shared_ptr<const Arrangement> arrangement, const
 
 std::unique_ptr<Workspace> Workspace::trial(RunOptions options, const Position& position) const {
   options.dump_folder.clear();
-  auto other = std::make_unique<Workspace>(options, Purpose::kPlanning);
+  auto other = std::make_unique<Workspace>(options, backend_, nullptr, Purpose::kPlanning);
+  other->keeps_rounded_weights_ = keeps_rounded_weights_;
   for (const auto& [key, tensor] : state_) other->add_state(key, whole_type(key));
   if (arrangement_) other->distribute(arrangement_, position);
   return other;

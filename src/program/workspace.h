@@ -1,10 +1,8 @@
 #pragma once
 
-#include <set>
-
 #include "compile/compiler.h"
+#include "program/device_state.h"
 #include "shard/layout.h"
-#include "training/state.h"
 
 namespace gradloom {
 
@@ -43,13 +41,24 @@ class Workspace {
   void poll() const;
 
   // What this rank has of the state. A tensor must not be replaced once a program has read it, and may move until then.
-  State& state() { return state_; }
+  // On a device, each of these first fetches what programs have changed, and whatever the host may change is sent back
+  // before the next program reads it. So ask for no more than is needed, and keep no reference while a program runs.
+  State& state();
+  const State& read_state();
+  Tensor& change(const StateKey& key);
+  const Tensor& read(const StateKey& key);
+  void clear(const StateKey& key);
+  // Which tensors there are, and their types. Their contents may be out of date.
+  const State& declared() const { return state_; }
   // Of all of a tensor of the state.
   Type whole_type(const StateKey& key) const;
   // Zeros, unless it is there.
-  Tensor& add_state(const StateKey& key, const Type& whole);
-  // Moves it to where kernels can reach it, unless it is there.
-  void* address_of(const StateKey& key);
+  void add_state(const StateKey& key, const Type& whole);
+  // On the host.
+  void* address_of(const StateKey& key) { return state_.at(key).data(); }
+  DeviceState& device_state() { return device_state_; }
+  // Whether a device keeps 16-bit copies of the weights from step to step. Under a budget it does not.
+  bool keeps_rounded_weights() const { return keeps_rounded_weights_; }
 
   // From now on it keeps only its part of the state, and programs are compiled for this rank.
   void distribute(std::shared_ptr<const Arrangement> arrangement, const Position& position);
@@ -89,7 +98,7 @@ class Workspace {
   Compiler compiler_;
   Purpose purpose_;
   State state_;
-  std::set<const void*> on_device_;
+  DeviceState device_state_{backend_.device(), state_};
   std::shared_ptr<const Arrangement> arrangement_;
   Position position_;
   std::map<StateKey, Type> whole_types_;  // of the state that is divided
@@ -97,6 +106,7 @@ class Workspace {
   int64_t arena_bytes_ = 0;
   int64_t arena_lower_bound_ = 0;
   std::optional<int64_t> budget_;
+  bool keeps_rounded_weights_ = !budget_;
   std::optional<StateBytes> lasting_;
   std::function<bool()> is_cancelled_;
   int threads_;

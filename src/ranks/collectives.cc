@@ -10,16 +10,21 @@ Segmented by_rows(const Type& type) {
   return {nullptr, type.dtype, type.shape[0], element_count(type.shape, 1, type.rank())};
 }
 
-// A communicator's work is on no lane of a device, so each kernel first waits for what it reads.
+// On a device, sums and gathers are queued like any kernel. A message is on no lane, so it first waits for what it
+// reads.
 class Collectives final : public WrappingBackend {
  public:
   Collectives(std::shared_ptr<const Backend> backend, Rank* rank)
-      : WrappingBackend(*backend), owned_(std::move(backend)), rank_(rank) {}
+      : WrappingBackend(*backend),
+        owned_(std::move(backend)),
+        rank_(rank),
+        ready_(device().make_event()),
+        summed_(device().make_event()) {}
 
   PreparedKernel prepare(const KernelSpec& spec) const override {
     if (!is_collective(*spec.op)) return inner().prepare(spec);
     const Types arrays = sublist(spec.is(op::kSend) ? spec.operands : spec.results, 1);
-    PreparedKernel prepared = {.in_place = {{0, 0}}, .waits = true};
+    PreparedKernel prepared = {.in_place = {{0, 0}}, .waits = spec.is(op::kSend) || spec.is(op::kReceive)};
     if (spec.is(op::kAllGather)) {
       prepared.kernel = all_gather(spec, arrays[0]);
     } else if (spec.is(op::kSend) || spec.is(op::kReceive)) {
@@ -56,8 +61,12 @@ class Collectives final : public WrappingBackend {
         Segmented& array = job->arrays[scatters[i]][next[scatters[i]]++];
         move(array.data = b.results[i + 1], b.operands[i + 1], array.units * array.unit_bytes());
       }
-      finish();
-      overlaps ? rank_->lane().start(job->run) : job->run();
+      if (!overlaps) return job->run();
+      if (is_host(device())) return rank_->lane().start(job->run);
+      ready_->record(Device::Lane::kCompute);
+      ready_->hold(Device::Lane::kExchange);
+      job->run();
+      summed_->record(Device::Lane::kExchange);
     };
   }
 
@@ -68,7 +77,7 @@ class Collectives final : public WrappingBackend {
       bytes.push_back({begin, begin + types[i].bytes()});
     }
     return [this, bytes, overlaps = spec.attributes[attr::kOverlaps]](const Buffers& b) {
-      if (overlaps) rank_->lane().finish();
+      if (overlaps) is_host(device()) ? rank_->lane().finish() : summed_->hold(Device::Lane::kCompute);
       for (size_t i = 0; i < bytes.size(); ++i) {
         move(b.results[i + 1], b.in<std::byte>(i + 1) + bytes[i].begin, bytes[i].size());
       }
@@ -81,7 +90,6 @@ class Collectives final : public WrappingBackend {
       array.data = b.results[1];
       const Interval own = rank_->position().share(axis, array.units);
       move(array.at(own.begin), b.operands[1], own.size() * array.unit_bytes());
-      finish();
       rank_->kernel_group(axis).all_gather({&array, 1});
     };
   }
@@ -102,6 +110,7 @@ class Collectives final : public WrappingBackend {
 
   std::shared_ptr<const Backend> owned_;
   Rank* rank_;
+  std::unique_ptr<Device::Event> ready_, summed_;
 };
 
 }  // namespace

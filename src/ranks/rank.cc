@@ -66,11 +66,13 @@ void Rank::connect() {
   };
   for (const MeshAxis axis : {kDataAxis, kTensorAxis, kStageAxis}) {
     groups_[axis] = split(axis);
-    if (driver_ && position_.mesh[axis] > 1) kernel_groups_[axis] = driver_->connect(group(axis), timeout_);
+    if (driver_ && position_.mesh[axis] > 1)
+      kernel_groups_[axis] = driver_->connect(group(axis), {Device::Lane::kCompute, axis == kStageAxis, timeout_});
   }
   if (position_.mesh[kDataAxis] == 1) return;
-  lane_group_ = driver_ ? driver_->connect(group(kDataAxis), timeout_) : split(kDataAxis);
-  lane_ = std::make_unique<Lane>();
+  lane_group_ =
+      driver_ ? driver_->connect(group(kDataAxis), {Device::Lane::kExchange, false, timeout_}) : split(kDataAxis);
+  if (!driver_) lane_ = std::make_unique<Lane>();
 }
 
 void Rank::abandon() {
@@ -88,6 +90,14 @@ void Rank::broadcast(Ints& numbers) { broadcast_list(world_, numbers); }
 void Rank::meet() {
   std::int32_t flag = 0;
   join_flags({&flag, 1});
+}
+
+void Rank::meet_stage() {
+  std::int32_t flag = 0;
+  const Segmented array = {&flag, DType::kI32, 1};
+  for (const MeshAxis axis : kSplitAxes) {
+    if (position_.mesh[axis] > 1) group(axis).all_reduce({&array, 1});
+  }
 }
 
 void Rank::join_flags(std::span<std::int32_t> flags) {

@@ -31,7 +31,8 @@ class Rank {
   // These two are for the host's memory. A group is the ranks in line with this one, along an axis of the mesh.
   Communicator& world() { return world_; }
   Communicator& group(MeshAxis axis) { return *groups_[axis]; }
-  // For the back end's memory. The second is the data group again, for the lane alone.
+  // For the back end's memory. The second is the data group again, for sums that overlap other work: on the host they
+  // run in the lane, and a device queues them on its exchange lane.
   Communicator& kernel_group(MeshAxis axis) { return kernel_groups_[axis] ? *kernel_groups_[axis] : group(axis); }
   Communicator& lane_group() { return *lane_group_; }
   Lane& lane() { return *lane_; }
@@ -41,6 +42,8 @@ class Rank {
   void broadcast(Ints& numbers);
   // Returns once every rank has called it.
   void meet();
+  // The same for the ranks of its own stage, once they are connected.
+  void meet_stage();
   // Each flag is then set if it was on any rank. It allocates nothing.
   void join_flags(std::span<std::int32_t> flags);
 

@@ -59,6 +59,7 @@ Rule rule_for(const Op& op) {
       {&op::kReshape, [](const Application& n) { return Tensors{n[0].reshaped(n.result.shape)}; }},
       {&op::kCall, call},
       {&op::kFused, call},
+      {&op::kJoined, call},
       {&op::kIf, branch},
       {&op::kScan, scan},
       {&op::kWhile, loop},

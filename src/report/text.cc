@@ -140,6 +140,17 @@ void add_step(const TrainingPlan& plan, Json& object) {
                        {"first", buffer.first},
                        {"last", buffer.last}});
   }
+  Json& work = object["work"] = Json::array();
+  for (const auto& [op, layer, role, flops, bytes, launches, types, slow_path] : plan.kernels) {
+    work.push_back({{"op", op},
+                    {"layer", layer},
+                    {"role", role},
+                    {"types", types},
+                    {"flops", flops},
+                    {"bytes", bytes},
+                    {"launches", launches},
+                    {"slow_path", slow_path}});
+  }
   Json& layers = object["layers"] = Json::array();
   for (const auto& [name, op, kernels, flops, saved_bytes] : summary.layers) {
     layers.push_back({{"name", name}, {"op", op}, {"kernels", kernels}, {"flops", flops}, {"saved", saved_bytes}});

@@ -14,11 +14,11 @@ class Device {
  public:
   enum class Memory : std::uint8_t {
     kPrivate,  // on the device, where the host cannot touch it
-    kShared,   // on the device. The host may touch it, slowly, while no queued work does
     kPinned,   // on the host, where queued work can reach it too
   };
-  // Kernels run on the first. The second brings the next batch meanwhile.
-  enum class Lane : std::uint8_t { kCompute, kInput };
+  // Kernels run on the first. Meanwhile the second brings the next batch, and the third sums gradients over the ranks.
+  enum class Lane : std::uint8_t { kCompute, kInput, kExchange };
+  static constexpr int kLanes = 3;
 
   // A point in a lane's work. One that was never recorded has passed.
   class Event {
@@ -42,7 +42,8 @@ class Device {
   virtual std::unique_ptr<Event> make_event() = 0;
   // Waits for a lane's work.
   virtual void finish(Lane lane) = 0;
-  // Records what `work` queues on the compute lane, without running it. The result queues all of that in one call.
+  // Records what `work` queues on the compute lane, and on the exchange lane between events that branch from that and
+  // join it again, without running it. The result queues all of that in one call.
   // `work` must not wait for the device, or copy ordinary host memory.
   virtual std::function<void()> capture(const std::function<void()>& work) = 0;
 };

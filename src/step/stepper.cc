@@ -13,6 +13,8 @@
 namespace gradloom {
 namespace {
 
+constexpr int64_t kMostResults = 4;
+
 Type index_type() { return {DType::kI64, {}}; }
 Type sum_type() { return {DType::kF64, {}}; }
 
@@ -97,14 +99,16 @@ Stepper::Stepper(const Network& network, const TrainOptions& options, int64_t st
       accumulate_(workspace, std::bind_front(&Stepper::build_part, this)),
       update_(workspace, std::bind_front(&Stepper::build_update, this)),
       pipelined_(workspace, accumulate_) {
+  Device& device = workspace.backend().device();
+  for (Outcome& outcome : outcomes_)
+    outcome = {device.allocate(kMostResults * sizeof(double), Device::Memory::kPinned), device.make_event()};
   workspace.state()[kFirstSampleKey] = zeros(index_type());
-  first_sample_ = static_cast<int64_t*>(workspace.address_of(kFirstSampleKey));
   workspace.parts = options.micro_batches;
   workspace.in_flight = options.parallel.in_flight.value_or(INT64_MAX);
-  start(network, options, workspace);
+  add_state(network, options, workspace);
 }
 
-void Stepper::start(const Network& network, const TrainOptions& options, Workspace& workspace) {
+void Stepper::add_state(const Network& network, const TrainOptions& options, Workspace& workspace) {
   workspace.state().emplace(kStep, zeros(index_type()));
   if (const std::optional<LossScale> scale = loss_scale_of(options.run)) {
     workspace.state().emplace(kLossScaleKey, filled({DType::kF32, {}}, scale->initial));
@@ -221,12 +225,13 @@ const Batch* Stepper::begin(const LoadedBatch& loaded) {
 
 // The parts' sizes differ by one at most, and none is empty.
 const Batch& Stepper::select_part(const LoadedBatch& loaded, int64_t part) {
+  int64_t& first_sample = *workspace_.change(kFirstSampleKey).data<int64_t>();
   if (loaded.texts) {
-    *first_sample_ = text_parts_[part].first;
+    first_sample = text_parts_[part].first;
     return text_parts_[part].batch;
   }
   const Interval samples = Interval::share(loaded.samples, part, count_parts(loaded));
-  *first_sample_ = samples.begin;
+  first_sample = samples.begin;
   Feed::select(loaded, samples.begin, samples.end, part_);
   return part_;
 }
@@ -291,38 +296,53 @@ double Stepper::prepare(const LoadedBatch& loaded) {
   return flops;
 }
 
-const std::vector<Tensor>& Stepper::run_in_parts(const LoadedBatch& loaded) {
-  const std::vector<Tensor>* results = nullptr;
-  const auto update = [&] { results = &update_.run({}); };
+const Executable& Stepper::start_in_parts(const LoadedBatch& loaded) {
   clear_totals(workspace_);
-  try {
-    for (int64_t part = 0; part < count_parts(loaded); ++part) count_.run(select_part(loaded, part));
-    if (is_pipelined()) {
-      const Pipelined::Select select = std::bind_front(&Stepper::select_part, this, std::cref(loaded));
-      pipelined_.prepare(count_parts(loaded), select);
-      pipelined_.run(select, update);
-    } else {
-      for (int64_t part = 0; part < count_parts(loaded); ++part) accumulate_.run(select_part(loaded, part));
-      update();
-    }
-  } catch (...) {
-    // The next batch must not add to this one's sums. A parallel run has no next batch.
-    for (auto& [key, sum] : workspace_.state()) {
-      if (!key.outlasts_batch() && workspace_.arrangement() == nullptr)
-        std::fill_n(sum.data(), sum.bytes(), std::byte());
-    }
-    throw;
+  for (int64_t part = 0; part < count_parts(loaded); ++part) count_.start(select_part(loaded, part));
+  if (!is_pipelined()) {
+    for (int64_t part = 0; part < count_parts(loaded); ++part) accumulate_.start(select_part(loaded, part));
+    return update_.start({});
   }
-  return *results;
+  const Pipelined::Select select = std::bind_front(&Stepper::select_part, this, std::cref(loaded));
+  pipelined_.prepare(count_parts(loaded), select);
+  pipelined_.run(select, [&] { update_.start({}); });
+  return *update_.prepare({});
 }
 
-StepResult Stepper::step(const LoadedBatch& loaded) {
-  const Batch* whole = begin(loaded);
-  const std::vector<Tensor>& results = whole != nullptr ? whole_.run(*whole) : run_in_parts(loaded);
-  const auto result = [&](size_t index) { return *results[index].data<double>(); };
+// The next batch must not add to this one's sums. A parallel run has no next batch.
+void Stepper::abandon_batch() {
+  finished_ = started_;
+  for (const auto& [key, sum] : workspace_.declared()) {
+    if (!key.outlasts_batch() && workspace_.arrangement() == nullptr) workspace_.clear(key);
+  }
+}
+
+void Stepper::start(const LoadedBatch& loaded) {
+  try {
+    const Batch* whole = begin(loaded);
+    const Outcome& outcome = outcomes_[started_ % outcomes_.size()];
+    (whole != nullptr ? whole_.start(*whole) : start_in_parts(loaded)).fetch(outcome.results.get());
+    outcome.done->record(Device::Lane::kCompute);
+    ++started_;
+  } catch (...) {
+    abandon_batch();
+    throw;
+  }
+}
+
+StepResult Stepper::finish() {
+  const Outcome& outcome = outcomes_[finished_++ % outcomes_.size()];
+  try {
+    outcome.done->wait();
+    if (workspace_.backend().has_failed()) workspace_.backend().finish();
+  } catch (...) {
+    abandon_batch();
+    throw;
+  }
+  const auto result = [&](size_t index) { return static_cast<const double*>(outcome.results.get())[index]; };
   if (!loss_scale_) return {result(0), result(1)};
   const bool is_skipped = result(3) != 0;
-  if (is_skipped && *workspace_.state().at(kOverflowsKey).data<int64_t>() >= kMostOverflows) {
+  if (is_skipped && *workspace_.read(kOverflowsKey).data<int64_t>() >= kMostOverflows) {
     fail("{} steps in a row have overflowed, the last with a loss of {} at a loss scale of {}; {}", kMostOverflows,
          result(0), result(2),
          !loss_scale_->is_automatic && std::isfinite(result(0))

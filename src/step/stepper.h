@@ -32,7 +32,7 @@ class Stepper {
   Stepper(const Network& network, const TrainOptions& options, int64_t steps, Workspace& workspace);
 
   // Adds the count of steps, the loss scale and the averages to the state, unless they are there.
-  static void start(const Network& network, const TrainOptions& options, Workspace& workspace);
+  static void add_state(const Network& network, const TrainOptions& options, Workspace& workspace);
 
   // Chooses the parts that keep such a batch, and the validation data, within the memory budget, if there is one. Only
   // the first call that succeeds counts.
@@ -57,7 +57,14 @@ class Stepper {
   // The ways in which the parts that are prepared may compute something other than the whole batch would.
   const std::set<std::string>& caveats() const { return caveats_; }
   // Allocates nothing once prepared, unless it is a pipeline's or the batch is text.
-  StepResult step(const LoadedBatch& loaded);
+  StepResult step(const LoadedBatch& loaded) {
+    start(loaded);
+    return finish();
+  }
+  // The same in two halves. On a device the first only queues the step, so that one more may be started before the
+  // second waits for the oldest. Once a step has failed, none changes a weight until `finish` has said so.
+  void start(const LoadedBatch& loaded);
+  StepResult finish();
 
   // A whole batch's step. Its results are f64 scalars: the loss and the learning rate, and with loss scaling the scale
   // that was used and whether the step was skipped.
@@ -87,7 +94,14 @@ class Stepper {
     return loaded.texts ? std::ssize(text_parts_) : std::min(parts(), loaded.samples);
   }
   const Batch& select_part(const LoadedBatch& loaded, int64_t part);
-  const std::vector<Tensor>& run_in_parts(const LoadedBatch& loaded);
+  const Executable& start_in_parts(const LoadedBatch& loaded);
+  void abandon_batch();
+
+  // A step that has been started.
+  struct Outcome {
+    std::shared_ptr<void> results;
+    std::unique_ptr<Device::Event> done;
+  };
 
   const Network& network_;
   const TrainOptions& options_;
@@ -103,7 +117,8 @@ class Stepper {
   size_t loss_count_ = 0;
   Batch part_;
   std::vector<TextPart> text_parts_;
-  int64_t* first_sample_;  // of that part, in the state
+  std::array<Outcome, 2> outcomes_;
+  size_t started_ = 0, finished_ = 0;
   Program whole_;
   Program count_;
   Program accumulate_;

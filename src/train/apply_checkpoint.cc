@@ -46,7 +46,7 @@ int64_t apply(const Checkpoint& checkpoint, onnx::Model& model) {
           weight.name);
   }
   restore_state(checkpoint, workspace.state());
-  const std::optional<TrainResult::Best> lowest = BestSoFar(network, workspace.state()).finish(checkpoint.step());
+  const std::optional<TrainResult::Best> lowest = BestSoFar(network, workspace).finish(checkpoint.step());
   model = network.trained_model();
   for (const auto& [key, value] : metadata_of(checkpoint.identity)) model.metadata[key] = value;
   return lowest && options.validation.keep_best ? lowest->step : checkpoint.step();

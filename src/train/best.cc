@@ -5,13 +5,13 @@
 namespace gradloom {
 namespace {
 
+// No program reads these, so they stay on the host.
 template <class T>
-T& scalar_in(State& state, const std::string& name) {
-  const Type type = {std::is_integral_v<T> ? DType::kI64 : DType::kF64, {}};
-  return *state.try_emplace(StateKey::of_run("validation/" + name), zeros(type)).first->second.data<T>();
+T& scalar_in(Workspace& workspace, const std::string& name) {
+  const StateKey key = StateKey::of_run("validation/" + name);
+  workspace.add_state(key, {std::is_integral_v<T> ? DType::kI64 : DType::kF64, {}});
+  return *workspace.change(key).data<T>();
 }
-
-void copy(const Tensor& from, Tensor& to) { std::copy_n(from.data(), from.bytes(), to.data()); }
 
 }  // namespace
 
@@ -21,14 +21,19 @@ void reserve_best(const Network& network, Workspace& workspace) {
   }
 }
 
-BestSoFar::BestSoFar(const Network& network, State& state)
-    : state_(state),
-      lowest_{scalar_in<int64_t>(state_, "lowest_step"), scalar_in<double>(state_, "lowest_loss")},
-      closing_{scalar_in<int64_t>(state_, "closing_step"), scalar_in<double>(state_, "closing_loss")},
-      waited_(scalar_in<int64_t>(state_, "waited")) {
+BestSoFar::BestSoFar(const Network& network, Workspace& workspace)
+    : workspace_(workspace),
+      lowest_{scalar_in<int64_t>(workspace, "lowest_step"), scalar_in<double>(workspace, "lowest_loss")},
+      closing_{scalar_in<int64_t>(workspace, "closing_step"), scalar_in<double>(workspace, "closing_loss")},
+      waited_(scalar_in<int64_t>(workspace, "waited")) {
   for (const Weight& weight : network.weights()) {
-    if (state.contains(weight.best_key())) kept_.push_back(weight);
+    if (workspace.declared().contains(weight.best_key())) kept_.push_back(weight);
   }
+}
+
+void BestSoFar::copy(const StateKey& from, const StateKey& to) {
+  const Tensor& source = workspace_.read(from);
+  std::copy_n(source.data(), source.bytes(), workspace_.change(to).data());
 }
 
 bool BestSoFar::is_lowest(double loss) const {
@@ -42,13 +47,13 @@ void BestSoFar::add(int64_t step, double loss, bool is_regular) {
   record.step = step;
   record.loss = loss;
   if (!is_regular) return;
-  for (const Weight& weight : kept_) copy(state_.at(weight.result_key(state_)), state_.at(weight.best_key()));
+  for (const Weight& weight : kept_) copy(weight.result_key(workspace_.declared()), weight.best_key());
 }
 
 std::optional<TrainResult::Best> BestSoFar::finish(int64_t step) {
   if (step > 0 && closing_.step == step) return TrainResult::Best{step, closing_.loss};
   if (lowest_.step == 0) return std::nullopt;
-  for (const Weight& weight : kept_) copy(state_.at(weight.best_key()), state_.at(weight.result_key(state_)));
+  for (const Weight& weight : kept_) copy(weight.best_key(), weight.result_key(workspace_.declared()));
   return TrainResult::Best{lowest_.step, lowest_.loss};
 }
 

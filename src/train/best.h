@@ -12,7 +12,7 @@ void reserve_best(const Network& network, Workspace& workspace);
 // is in the state, and so in checkpoints.
 class BestSoFar {
  public:
-  BestSoFar(const Network& network, State& state);
+  BestSoFar(const Network& network, Workspace& workspace);
 
   // A validation that a longer run would not have made is not regular. It counts only if the run ends there.
   void add(int64_t step, double loss, bool is_regular);
@@ -28,8 +28,9 @@ class BestSoFar {
     double& loss;
   };
   bool is_lowest(double loss) const;
+  void copy(const StateKey& from, const StateKey& to);
 
-  State& state_;
+  Workspace& workspace_;
   std::vector<Weight> kept_;
   Record lowest_;
   Record closing_;

@@ -1,5 +1,7 @@
 #include "train/checkpoint.h"
 
+#include <charconv>
+
 #include "data/checksum.h"
 #include "data/safetensors.h"
 #include "options/stored.h"
@@ -11,6 +13,7 @@ constexpr const char* kVersionKey = "gradloom_checkpoint";
 constexpr const char* kVersion = "1";
 constexpr const char* kChecksumKey = "checksum";
 constexpr std::string_view kAdapter = "adapter/";
+constexpr std::string_view kKernel = "kernel/";
 
 // Every version must keep to this, or an older release would take a newer file for a damaged one.
 std::string checksum_of(const data::Safetensors& content) {
@@ -61,8 +64,9 @@ void check_follows(const Network& network, const onnx::Precedent& precedent) {
   }
 }
 
-Checkpoint take_checkpoint(const Network& network, const State& state, Identity identity, Arrays adapter) {
-  Checkpoint checkpoint = {state, std::move(identity), std::move(adapter)};
+Checkpoint take_checkpoint(const Network& network, Workspace& workspace, Identity identity, Arrays adapter) {
+  Checkpoint checkpoint = {workspace.read_state(), std::move(identity), std::move(adapter)};
+  if (const KernelChoices* choices = workspace.backend().choices()) checkpoint.kernels = *choices;
   if (network.follows_precedent()) checkpoint.identity[kPrecedentKey] = "true";
   std::erase_if(checkpoint.state, [](const auto& entry) { return !entry.first.outlasts_batch(); });
   for (const Weight& weight : network.weights()) {
@@ -80,10 +84,18 @@ void restore_state(const Checkpoint& checkpoint, State& state) {
   }
 }
 
+void follow_kernel_choices(const Checkpoint& checkpoint, const Workspace& workspace) {
+  KernelChoices* choices = workspace.backend().choices();
+  for (const auto& [call, choice] : choices != nullptr ? checkpoint.kernels : KernelChoices())
+    (*choices)[call] = choice;
+}
+
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
   data::Safetensors content = {.metadata = checkpoint.identity};
   for (const auto& [key, tensor] : checkpoint.state) content.arrays[key.name()] = tensor;
   for (const auto& [name, tensor] : checkpoint.adapter) content.arrays[strf("{}{}", kAdapter, name)] = tensor;
+  for (const auto& [call, choice] : checkpoint.kernels)
+    content.metadata[strf("{}{}", kKernel, call)] = std::to_string(choice);
   content.metadata[kVersionKey] = kVersion;
   content.metadata.emplace(kChecksumKey, checksum_of(content));
   data::write_safetensors(path, content);
@@ -98,7 +110,14 @@ Checkpoint read_checkpoint(const std::string& path) {
   const auto step = content.arrays.find(kStep.name());
   check(step != content.arrays.end() && type_of(step->second) == Type{DType::kI64, {}} && to_ints(step->second)[0] >= 0,
         "{}: it holds no count of steps", path);
-  Checkpoint checkpoint = {.identity = std::move(content.metadata)};
+  Checkpoint checkpoint;
+  for (const auto& [key, value] : content.metadata) {
+    if (key.starts_with(kKernel)) {
+      std::from_chars(value.data(), value.data() + value.size(), checkpoint.kernels[key.substr(kKernel.size())]);
+    } else {
+      checkpoint.identity[key] = value;
+    }
+  }
   for (const auto& [name, tensor] : content.arrays) {
     (name.starts_with(kAdapter) ? checkpoint.adapter[name.substr(kAdapter.size())]
                                 : checkpoint.state[StateKey::named(name)]) = tensor;

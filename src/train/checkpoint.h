@@ -9,6 +9,7 @@ struct Checkpoint {
   State state;
   Identity identity;
   Arrays adapter;  // that the run started from, if any
+  KernelChoices kernels;
 
   // The steps that are done.
   int64_t step() const { return *state.at(kStep).data<int64_t>(); }
@@ -34,9 +35,11 @@ class DamagedCheckpoint : public Error {
 };
 
 // Shares the state's memory. It leaves out the weights that never change, since the identity vouches for those.
-Checkpoint take_checkpoint(const Network& network, const State& state, Identity identity, Arrays adapter);
+Checkpoint take_checkpoint(const Network& network, Workspace& workspace, Identity identity, Arrays adapter);
 // Fills the state's tensors in place. The caller compares the identities first.
 void restore_state(const Checkpoint& checkpoint, State& state);
+// For the programs that are compiled from now on.
+void follow_kernel_choices(const Checkpoint& checkpoint, const Workspace& workspace);
 
 // Whole or not at all.
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);

@@ -79,12 +79,16 @@ std::string Profiler::table() const {
   if (step_.calls == 0) return "There is no profile, because no step was taken.\n";
   const auto steps = static_cast<double>(step_.calls);
   const cpu::ThreadScope threads(threads_);
-  const double peak_flops = cpu::measure_peak_flops();
-  const double peak_bytes = cpu::measure_peak_bytes();
-  std::string text = strf(
-      "A step takes {:.3f} ms, the mean of {}. This machine's ceilings are {:.0f} GFLOP/s, and {:.0f} GB/s beyond its "
-      "caches.\n",
-      1e3 * step_.seconds / steps, step_.calls, peak_flops / 1e9, peak_bytes / 1e9);
+  const bool has_ceilings = is_host(device());
+  const double peak_flops = has_ceilings ? cpu::measure_peak_flops() : 0;
+  const double peak_bytes = has_ceilings ? cpu::measure_peak_bytes() : 0;
+  std::string text = strf("A step takes {:.3f} ms, the mean of {}. ", 1e3 * step_.seconds / steps, step_.calls);
+  text += has_ceilings ? strf("This machine's ceilings are {:.0f} GFLOP/s, and {:.0f} GB/s beyond its caches.\n",
+                              peak_flops / 1e9, peak_bytes / 1e9)
+                       : "Each kernel is launched and waited for by itself, which its time includes.\n";
+  const auto rate = [&](double value, double peak) {
+    return strf("{:.1f} {:>7}", value / 1e9, has_ceilings ? strf("{:.0f}%", 100 * value / peak) : "");
+  };
   for (const auto& [title, key] :
        {std::pair("kernel", &Activity::name), {"role", &Activity::role}, {"source", &Activity::source}}) {
     text += strf("\n{:>9} {:>6} {:>6} {:>8} {:>7} {:>6} {:>7}  {}\n", "ms", "share", "calls", "GFLOP/s", "of peak",
@@ -92,10 +96,9 @@ std::string Profiler::table() const {
     for (const Row& row : longest_rows(trace_, step_, key)) {
       const double flops = row.flops / row.seconds;
       const double bytes = row.bytes / row.seconds;
-      text += strf("{:9.3f} {:5.1f}% {:6.0f} {:>16} {:6.1f} {:6.0f}%  {}{}\n", 1e3 * row.seconds / steps,
-                   100 * row.seconds / step_.seconds, row.calls / steps,
-                   flops > 0 ? strf("{:.1f} {:6.0f}%", flops / 1e9, 100 * flops / peak_flops) : "", bytes / 1e9,
-                   100 * bytes / peak_bytes, row.label.empty() ? "(the step)" : row.label,
+      text += strf("{:9.3f} {:5.1f}% {:6.0f} {:>16} {:>14}  {}{}\n", 1e3 * row.seconds / steps,
+                   100 * row.seconds / step_.seconds, row.calls / steps, flops > 0 ? rate(flops, peak_flops) : "",
+                   rate(bytes, peak_bytes), row.label.empty() ? "(the step)" : row.label,
                    row.slow_path.empty() ? "" : "  SLOW PATH: " + row.slow_path);
     }
   }

@@ -37,6 +37,9 @@ void check_options(const TrainOptions& options) {
   require(options.micro_batches >= 1, "there are {} micro-batches; expected at least 1", options.micro_batches);
   const bool is_plain = count_ranks(mesh_of(options.parallel)) == 1 && !DeviceName::parse(options.run.device).is_gpu;
   require(is_plain || !options.find_nan, "--find-nan works on one CPU rank; leave out --parallel and --device");
+  // Ranks that chose differently would round differently, and their copies of a weight would drift apart.
+  require(count_ranks(mesh_of(options.parallel)) == 1 || !options.run.autotune,
+          "--autotune works on one GPU; leave out --parallel");
   check_positive("--validate-every", options.validation.every);
   check_positive("--patience", options.validation.patience);
   const Checkpoints& checkpoints = options.checkpoints;

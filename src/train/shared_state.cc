@@ -39,7 +39,7 @@ void check_agreement(const Identity& own, Rank& rank) {
 void unshare_weights(const Network& network, Workspace& workspace, const Rank& rank) {
   for (const Weight& weight : network.weights()) {
     if (rank.is_first_in_process() || !can_change(weight)) continue;
-    Tensor& own = workspace.state().at(weight.key());
+    Tensor& own = workspace.change(weight.key());
     if (own.data() == stored(network, weight).data()) own = own.clone();
   }
 }
@@ -90,12 +90,12 @@ void restore_shares(const State& saved, Workspace& workspace, Rank& rank) {
     rank.broadcast(type);
     if (!rank.is_first()) whole = {static_cast<DType>(type[0]), sublist(type, 1)};
     rank.world().broadcast(0, whole.data(), type_of(whole).bytes());
-    Tensor& own = workspace.add_state(key, type_of(whole));
+    workspace.add_state(key, type_of(whole));
     check(type_of(whole) == workspace.whole_type(key), "its '{}' is {}, expected {}", name, type_of(whole),
           workspace.whole_type(key));
     const Holding holding = workspace.holding(key);
     const Tensor share = holding == Holding() ? whole : share_of(whole, holding, rank.position());
-    std::copy_n(share.data(), share.bytes(), own.data());
+    std::copy_n(share.data(), share.bytes(), workspace.change(key).data());
   });
 }
 

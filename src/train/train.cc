@@ -59,8 +59,10 @@ struct Instruments {
 // Records an output that could not be written. None is worth the weights, so the run goes on.
 using AddFailure = std::function<void(const std::string& message)>;
 
-Workspace& outlasting_dumps(Workspace& workspace, const AddFailure& add_failure) {
+Workspace& ready_to_compile(Workspace& workspace, const std::optional<FoundCheckpoint>& found,
+                            const AddFailure& add_failure) {
   workspace.compiler().outlast_dumps(add_failure);
+  if (found) follow_kernel_choices(found->checkpoint, workspace);
   return workspace;
 }
 
@@ -97,16 +99,16 @@ class TrainingLoop {
         rank_(rank),
         workspace_(options_.run, instruments.outer, &rank),
         network_(model, options_.objective, options_.tuning, data, options_.run,
-                 outlasting_dumps(workspace_, add_failure),
+                 ready_to_compile(workspace_, found_, add_failure),
                  {.precedent = choices_.precedent, .validation = validation}),
-        feed_(network_.feed(data, false)),
+        feed_(network_.feed(data, false).suit(workspace_.backend().device())),
         training_(network_, feed_, validation, options_, workspace_) {
     for (const std::string& line : chain(describe(network_.weights(), network_.model()), describe(network_.modes())))
       network_.notify(line);
     network_.inspect_labels(feed_);
     if (!validation.empty()) {
       with_context("the validation data", [&] { evaluator_.emplace(network_, validation, workspace_); });
-      best_.emplace(network_, workspace_.state());
+      best_.emplace(network_, workspace_);
     }
     if (folder_ == nullptr && rank.is_alone()) return;
     identity_ = identify(model, data, validation, options_, network_, feed_, training_);
@@ -161,7 +163,7 @@ class TrainingLoop {
       }
       restore_shares(found ? found->checkpoint.state : State(), workspace_, rank_);
     });
-    done_ = *workspace_.state().at(kStep).data<int64_t>();
+    done_ = *workspace_.read(kStep).data<int64_t>();
     if (found) saved_step_ = done_;
     if (found) network_.notify(strf("resuming after step {} of {}, from {}", done_, training_.steps, found->path));
     if (folder_ != nullptr) folder_->start_after(done_);
@@ -174,53 +176,73 @@ class TrainingLoop {
     return std::nullopt;
   }
 
-  // The observer hears of a step before it is saved, so a log never lacks a step that a checkpoint has.
+  // The observer hears of a step before it is saved, so a log never lacks a step that a checkpoint has. A device is
+  // given the next step before the last is waited for, unless something needs the state in between.
   std::optional<Ending> advance(const LoadedBatch& loaded) {
-    const auto [loss, rate, loss_scale, skipped] = take_step(loaded);
-    const Progress progress = {
-        ++done_,    training_.steps, training_.order.batches_per_epoch(), loaded.samples, loss, rate, step_time_.lap(),
-        loss_scale, skipped};
-    if (observer_.on_step) observer_.on_step(progress);
-    if (evaluator_) validate_if_due(progress);
+    start_step(loaded);
+    if (const std::optional<int64_t> samples = std::exchange(unfinished_samples_, {})) finish_step(*samples);
+    const bool can_run_ahead =
+        !is_host(workspace_.backend().device()) && done_ + 1 < training_.steps && !is_validation_due(done_ + 1);
+    if (can_run_ahead && !needs_pause(done_ + 1)) {
+      unfinished_samples_ = loaded.samples;
+      return {};
+    }
+    const Progress progress = finish_step(loaded.samples);
+    if (is_validation_due(done_) || (evaluator_ && done_ == training_.steps)) validate(progress);
     std::optional<Ending> ending = natural_ending();
-    // Signals and clocks differ from rank to rank.
-    const auto flag = [](bool is_set) { return is_set ? 1 : 0; };
-    std::array<std::int32_t, 3> flags = {flag(!ending && observer_.should_stop && observer_.should_stop()),
-                                         flag(folder_ != nullptr), flag(folder_ != nullptr && is_checkpoint_due())};
-    rank_.join_flags(flags);
-    const auto [stops, keeps_checkpoints, is_due] = flags;
+    needs_pause(done_, !ending);
+    const auto [stops, keeps_checkpoints, is_due] = std::exchange(pause_, {});
     if (stops != 0) ending = Ending::kInterrupted;
     if (is_due != 0 || (keeps_checkpoints != 0 && ending)) save();
     return ending;
   }
 
-  StepResult take_step(const LoadedBatch& loaded) {
-    NanFinder& finder = instruments_.finder;
-    if (options_.find_nan) finder.begin_step(network_, workspace_.state(), loaded, training_.order.samples(done_));
-    instruments_.profiler.begin_step();
-    const StepResult result = training_.stepper.step(loaded);
-    instruments_.profiler.end_step();
-    if (options_.find_nan) {
-      if (const auto fault = finder.end_step(network_, workspace_.state(), result.loss)) {
-        fail("at step {}, {}", done_ + 1, *fault);
-      }
-    }
-    check(std::isfinite(result.loss) || result.skipped, "the loss is {} at step {}; {}",
-          std::isnan(result.loss) ? NAN : result.loss, done_ + 1, kNanRemedy);
-    network_.inspect_loss(result.loss);
-    return result;
+  // Whether to stop or save after this step. The ranks decide together, since their signals and clocks differ.
+  bool needs_pause(int64_t step, bool may_stop = true) {
+    auto& [stops, keeps_checkpoints, is_due] = pause_;
+    if (may_stop && stops == 0 && observer_.should_stop && observer_.should_stop()) stops = 1;
+    keeps_checkpoints = folder_ != nullptr ? 1 : 0;
+    if (folder_ != nullptr && is_checkpoint_due(step)) is_due = 1;
+    rank_.join_flags(pause_);
+    return stops != 0 || is_due != 0;
   }
 
-  void validate_if_due(const Progress& progress) {
-    const bool is_regular = done_ % options_.validation.every.value_or(progress.steps_per_epoch) == 0;
-    if (!is_regular && done_ != training_.steps) return;
+  void start_step(const LoadedBatch& loaded) {
+    if (options_.find_nan)
+      instruments_.finder.begin_step(network_, workspace_.declared(), loaded, training_.order.samples(done_));
+    instruments_.profiler.begin_step();
+    training_.stepper.start(loaded);
+    instruments_.profiler.end_step();
+  }
+
+  Progress finish_step(int64_t samples) {
+    const auto [loss, rate, loss_scale, skipped] = training_.stepper.finish();
+    if (const auto fault =
+            options_.find_nan ? instruments_.finder.end_step(network_, workspace_.declared(), loss) : std::nullopt) {
+      fail("at step {}, {}", done_ + 1, *fault);
+    }
+    check(std::isfinite(loss) || skipped, "the loss is {} at step {}; {}", std::isnan(loss) ? NAN : loss, done_ + 1,
+          kNanRemedy);
+    network_.inspect_loss(loss);
+    const Progress progress = {
+        ++done_,    training_.steps, training_.order.batches_per_epoch(), samples, loss, rate, step_time_.lap(),
+        loss_scale, skipped};
+    if (observer_.on_step) observer_.on_step(progress);
+    return progress;
+  }
+
+  bool is_validation_due(int64_t step) const {
+    return evaluator_ && step % options_.validation.every.value_or(training_.order.batches_per_epoch()) == 0;
+  }
+
+  void validate(const Progress& progress) {
     const Metrics metrics = with_context("the validation data", [&] { return evaluator_->run(); });
-    best_->add(done_, metrics.loss, is_regular);
+    best_->add(done_, metrics.loss, is_validation_due(done_));
     if (observer_.on_validation) observer_.on_validation(progress, metrics);
   }
 
-  bool is_checkpoint_due() const {
-    if (const std::optional<int64_t> every = options_.checkpoints.every) return done_ % *every == 0;
+  bool is_checkpoint_due(int64_t step) const {
+    if (const std::optional<int64_t> every = options_.checkpoints.every) return step % *every == 0;
     return since_saving_.seconds() >= std::max(kSecondsBetweenCheckpoints, seconds_to_save_ / kShareOfCheckpoints);
   }
 
@@ -228,10 +250,10 @@ class TrainingLoop {
   void save() {
     since_saving_.lap();
     for (const Weight& weight : network_.weights()) {
-      check(!weight.is_trainable || fault_in(workspace_.state().at(weight.key())) == Fault::kNone,
+      check(!weight.is_trainable || fault_in(workspace_.read(weight.key())) == Fault::kNone,
             "'{}' is not finite after step {}; {}", weight.name, done_, kNanRemedy);
     }
-    Checkpoint checkpoint = take_checkpoint(network_, workspace_.state(), identity_, options_.tuning.lora.adapter);
+    Checkpoint checkpoint = take_checkpoint(network_, workspace_, identity_, options_.tuning.lora.adapter);
     // No rank may go on until all have found their shares finite.
     rank_.meet();
     collect(checkpoint, workspace_, rank_);
@@ -272,7 +294,9 @@ class TrainingLoop {
   std::optional<Evaluator> evaluator_;
   std::optional<BestSoFar> best_;
   Identity identity_;
-  int64_t done_ = 0;  // steps
+  int64_t done_ = 0;                           // steps
+  std::optional<int64_t> unfinished_samples_;  // of a step that a device is still running
+  std::array<std::int32_t, 3> pause_ = {};     // whether to stop, whether checkpoints are kept, and whether one is due
   std::optional<int64_t> saved_step_;
   bool is_saving_failing_ = false;
   Stopwatch step_time_;

@@ -167,12 +167,16 @@ def test_a_memory_budget_computes_quantized_products_again(cli):
     assert losses == cli.train(options).losses
 
 
-def test_without_the_kernel_each_product_unpacks_for_itself(cli):
-    write_layer(cli, *bnb4(1))
+@pytest.mark.parametrize(
+    "name", ["4 bits", "packed zero points of 2 bits", "a bias", "a short last block", "nf4", "uint8 in a Gemm"]
+)
+def test_on_a_gpu_each_product_unpacks_for_itself(cli, name):
+    write_layer(cli, *LAYERS[name])
     losses = cli.train(BOTH).losses
     found = install(cli, "tests/gradloom-cuda.so").train(f"{BOTH} --device cuda --dump passes")
     assert found.losses == approx(losses, rel=1e-5)
-    assert (count_kernels("quantized_matmul"), count_kernels("gather")) == (0, 2)  # of the levels
+    assert count_kernels("quantized_matmul") == 2
+    assert cli.train(f"{BOTH} --device cuda --precision bf16").losses == approx(losses, rel=2e-2)
 
 
 def test_a_written_step_unpacks_the_weights_itself(cli):

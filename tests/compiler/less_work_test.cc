@@ -190,7 +190,7 @@ TEST(MemoryLimit, IsMetWhereverThePlainStepMeetsIt) {
   const auto least = [&](const PassNames& disabled) {
     Compiler compiler(cpu::backend(), {.disabled_passes = disabled});
     compiler.limit_arena(0);
-    return compiler.compile(gradient_graph(forward, {false, true}), {}).plan.task.arena_bytes();
+    return compiler.compile(compiler.unfused(gradient_graph(forward, {false, true})), {}).plan.task.arena_bytes();
   };
   EXPECT_LE(least({}), least({"band", "recompute-cheap"}));
 }

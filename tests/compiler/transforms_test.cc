@@ -85,12 +85,11 @@ TEST(JoinUpdates, GivesSmallParametersOfOneSizeAKernelInCommon) {
   const auto update = [](const char* result, const char* weight, const char* type) {
     return strf("%{0} = fused(%{1}) role=optimize graph(%i: {2}) {{ %n = neg(%i) return %n }} ", result, weight, type);
   };
-  expect_rewrite(
-      "join-updates", "%a: f32[4], %b: f32[2,2], %c: f32[3]",
-      update("x", "a", "f32[4]") + update("y", "b", "f32[2,2]") + update("z", "c", "f32[3]") + "return %x, %y, %z",
-      update("z", "c", "f32[3]") +
-          "%x, %y = fused(%a, %b) role=optimize graph(%i: f32[4], %j: f32[2,2]) "
-          "{ %m = neg(%i) %n = neg(%j) return %m, %n } return %x, %y, %z");
+  const std::string updates =
+      update("x", "a", "f32[4]") + update("y", "b", "f32[2,2]") + update("z", "c", "f32[3]") + "return %x, %y, %z";
+  expect_rewrite("join-updates", "%a: f32[4], %b: f32[2,2], %c: f32[3]", updates,
+                 "%x, %y, %z = joined(%a, %b, %c) role=optimize graph(%a: f32[4], %b: f32[2,2], %c: f32[3]) { " +
+                     updates + "} return %x, %y, %z");
 }
 
 TEST(FuseAddends, AddsAMatrixThatIsInMemory) {

@@ -22,7 +22,7 @@ int sum_through_a_slot(cuda::Driver& driver, bool holds) {
   constexpr int kCount = 200;
   const auto terms = driver.allocate(kCount * sizeof(int), kPinned);
   const auto slot = driver.allocate(sizeof(int), kPrivate);
-  const auto total = driver.allocate(sizeof(int), kShared);
+  const auto total = driver.allocate(sizeof(int), kPinned);
   std::iota(&int_at(terms), &int_at(terms) + kCount, 1);
   int_at(total) = 0;
   const cuda::Call add = driver.compile({kAddTo});
@@ -39,11 +39,11 @@ int sum_through_a_slot(cuda::Driver& driver, bool holds) {
   return int_at(total);
 }
 
-using Lanes = OnDriver;
+using DeviceLanes = OnDriver;
 
-TEST_P(Lanes, AreOrderedByEvents) { EXPECT_EQ(sum_through_a_slot(*driver_, true), 20100); }
+TEST_P(DeviceLanes, AreOrderedByEvents) { EXPECT_EQ(sum_through_a_slot(*driver_, true), 20100); }
 
-TEST_P(Lanes, AreDoneWithOrdinaryMemoryWhenACopyReturns) {
+TEST_P(DeviceLanes, AreDoneWithOrdinaryMemoryWhenACopyReturns) {
   const auto memory = driver_->allocate(sizeof(int), kPrivate);
   for (int i = 0; i < 100; ++i) {
     int value = i;
@@ -54,8 +54,8 @@ TEST_P(Lanes, AreDoneWithOrdinaryMemoryWhenACopyReturns) {
   }
 }
 
-TEST_P(Lanes, RunCapturedWorkOnlyWhenItIsReplayed) {
-  const auto total = driver_->allocate(sizeof(int), kShared);
+TEST_P(DeviceLanes, RunCapturedWorkOnlyWhenItIsReplayed) {
+  const auto total = driver_->allocate(sizeof(int), kPinned);
   int_at(total) = 1;
   const cuda::Call add = driver_->compile({kAddTo});
   const auto twice = driver_->capture([&] { add(std::array{total.get(), total.get()}); });
@@ -66,7 +66,26 @@ TEST_P(Lanes, RunCapturedWorkOnlyWhenItIsReplayed) {
   EXPECT_EQ(int_at(total), 8);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Lanes, testing::Values(Target::kHost, Target::kGpu), testing::PrintToStringParamName());
+TEST_P(DeviceLanes, CaptureABranchThatJoinsAgain) {
+  const auto total = driver_->allocate(sizeof(int), kPinned), copy = driver_->allocate(sizeof(int), kPrivate);
+  int_at(total) = 1;
+  const cuda::Call add = driver_->compile({kAddTo});
+  const auto branched = driver_->make_event(), joined = driver_->make_event();
+  const auto twice = driver_->capture([&] {
+    branched->record(kCompute);
+    branched->hold(kExchange);
+    driver_->copy(kExchange, copy.get(), total.get(), sizeof(int));
+    joined->record(kExchange);
+    joined->hold(kCompute);
+    add(std::array{total.get(), copy.get()});
+  });
+  for (int i = 0; i < 20; ++i) twice();
+  driver_->finish(kCompute);
+  EXPECT_EQ(int_at(total), 1 << 20);
+}
+
+INSTANTIATE_TEST_SUITE_P(On, DeviceLanes, testing::Values(Target::kHost, Target::kGpu),
+                         testing::PrintToStringParamName());
 
 TEST(TestDevice, ShowsAMissingWait) { EXPECT_NE(sum_through_a_slot(*open_host_driver(), false), 20100); }
 
@@ -80,7 +99,7 @@ TEST(TestDevice, ShowsAMissingBarrier) {
     }})",
                                   barrier);
     const auto driver = open_host_driver();
-    const auto total = driver->allocate(sizeof(int), kShared);
+    const auto total = driver->allocate(sizeof(int), kPinned);
     int_at(total) = 0;
     driver->compile({text, {2, 1, 1}, 64})(std::array{total.get()});
     driver->finish(kCompute);
@@ -102,6 +121,14 @@ TEST(TestDevice, RefusesWhatAGpuWould) {
   refuses([&] { driver->copy(kCompute, memory.get(), ordinary, sizeof(ordinary)); }, "run past");
   refuses([&] { driver->capture([&] { driver->finish(kCompute); }); }, "during its capture");
   refuses([&] { driver->capture([&] { driver->copy(kCompute, memory.get(), ordinary, 1); }); }, "during a capture");
+  const auto event = driver->make_event();
+  refuses([&] { driver->capture([&] { event->hold(kCompute); }); }, "the other side of a capture");
+  const auto branch = [&] {
+    event->record(kCompute);
+    event->hold(kExchange);
+    driver->copy(kExchange, memory.get(), memory.get(), 1);
+  };
+  refuses([&] { driver->capture(branch); }, "unjoined");
   refuses([&] { driver->compile({kAddTo, {1, 1 << 16, 1}}); }, "no GPU can launch");
 }
 
@@ -111,8 +138,8 @@ TEST(TestDevice, SumsPrivateMemoryOverRanks) {
     const auto memory = driver->allocate(sizeof(int), kPrivate);
     int value = 1 << world.member();
     driver->copy(kCompute, memory.get(), &value, sizeof(int));
-    driver->finish(kCompute);
-    driver->connect(world, 60)->all_reduce(std::array{Segmented{memory.get(), DType::kI32, 1}});
+    const auto group = driver->connect(world, {kCompute, false, 60});
+    group->all_reduce(std::array{Segmented{memory.get(), DType::kI32, 1}});
     driver->copy(kCompute, &value, memory.get(), sizeof(int));
     EXPECT_EQ(value, 7);
   });

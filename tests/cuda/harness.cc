@@ -4,6 +4,8 @@
 
 #include "backends/cuda/backend.h"
 #include "cuda/host/host_driver.h"
+#include "ops/movement.h"
+#include "ops/storage.h"
 
 namespace gradloom::test {
 namespace {
@@ -71,7 +73,7 @@ void OnDriver::SetUp() {
 
 void OnBackend::SetUp() {
   OnDriver::SetUp();
-  if (driver_) backend_ = cuda::make_backend(driver_, false);
+  if (driver_) backend_ = cuda::make_backend(driver_, false, false);
 }
 
 Compiled OnBackend::compile(const Graph& graph, const RunOptions& options, const StateUpdates& updates) {
@@ -80,6 +82,13 @@ Compiled OnBackend::compile(const Graph& graph, const RunOptions& options, const
 }
 
 Tensors OnBackend::run(Compiled& compiled, const Tensors& inputs, int64_t shift, const StateUpdates& updates) {
+  Tensors outputs = run_unchecked(compiled, inputs, shift, updates);
+  backend_->finish();
+  return outputs;
+}
+
+Tensors OnBackend::run_unchecked(Compiled& compiled, const Tensors& inputs, int64_t shift,
+                                 const StateUpdates& updates) {
   std::vector<Guarded> given, made;
   for (const Tensor& input : inputs) given.emplace_back(*driver_, type_of(input), shift, &input);
   for (const Type& type : compiled.graph.types(compiled.graph.outputs)) made.emplace_back(*driver_, type, shift);
@@ -99,7 +108,6 @@ Tensors OnBackend::run(Compiled& compiled, const Tensors& inputs, int64_t shift,
   }
   Tensors outputs;
   for (Guarded& output : made) outputs.push_back(output.read());
-  backend_->finish();
   return outputs;
 }
 
@@ -124,6 +132,18 @@ void OnBackend::check_all() {
     EXPECT_TRUE(all_close(found, outputs, tolerance, tolerance, tolerance));
     EXPECT_TRUE(std::ranges::equal(run(compiled, inputs, 1), found, identical)) << "alignment changed the bits";
   }
+}
+
+std::vector<std::string> kernel_names(const Compiled& compiled) {
+  std::vector<std::string> names;
+  for (const KernelSpec& kernel : compiled.plan.kernels) {
+    std::vector<std::string_view> parts;
+    for (const Node& node : kernel.is_compound() ? kernel.regions[0]->nodes : std::deque<Node>()) {
+      if (!node.is(op::kReshape)) parts.push_back(core_of(node).op->name);
+    }
+    names.push_back(parts.empty() ? std::string(kernel.op->name) : join(parts, "+"));
+  }
+  return names;
 }
 
 double rounding_of(DType dtype) {

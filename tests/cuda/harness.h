@@ -28,6 +28,8 @@ class OnBackend : public OnDriver {
   // With each input and output `shift` elements past an aligned address. Fails if a kernel writes beside a buffer, or
   // to an input that is no state.
   Tensors run(Compiled& compiled, const Tensors& inputs, int64_t shift = 0, const StateUpdates& updates = {});
+  // The same, but a bad index is left for the back end's `finish` to report.
+  Tensors run_unchecked(Compiled& compiled, const Tensors& inputs, int64_t shift, const StateUpdates& updates);
 
   // The outputs must be close to these, and have the same bits whether their memory is aligned or not. Nothing runs
   // before `check_all`, so that the test device builds all the kernels at once.
@@ -47,6 +49,9 @@ class OnBackend : public OnDriver {
   };
   std::deque<Expectation> expectations_;
 };
+
+// The operators of the kernels that run, with a joined kernel's parts as "a+b".
+std::vector<std::string> kernel_names(const Compiled& compiled);
 
 // The error that is allowed in a kernel's results, as in the CPU's tests.
 double rounding_of(DType dtype);

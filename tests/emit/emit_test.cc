@@ -5,6 +5,7 @@
 
 #include "emit/round_trip.h"
 #include "onnx/emit/lowering.h"
+#include "ops/flash_attention.h"
 #include "ops/masked_matmul.h"
 #include "ops/ops.h"
 #include "ops/quantized.h"
@@ -143,6 +144,15 @@ Values masked(const Values& x) {
                              {{attr::kTransposeA, true}, {attr::kTransposeB, false}})};
 }
 
+Values for_gpus(const Values& x) {
+  Builder& builder = x[0].builder();
+  const Attributes attributes = {{attr::kScale, 0.5}, {attr::kCausal, true}};
+  const Values heads(3, x[0]), results = builder.add_multiple(op::kFlashAttention, heads, attributes);
+  const Region negation = make_region(graph_of({x[0].type()}, [](const Values& a) { return Values{-a[0]}; }));
+  return chain(builder.add_multiple(op::kFlashAttentionGrad, chain(heads, Values{x[0]}, results), attributes),
+               builder.add_multiple(op::kJoined, {results[0]}, {}, {negation}));
+}
+
 TEST(Emit, HasEveryOtherOperator) {
   std::set<const Op*> seen = check_twice({{kF32, {2}}}, control_flow);
   seen.merge(check_twice({{kF32, {2, 3}}}, movement));
@@ -151,6 +161,7 @@ TEST(Emit, HasEveryOtherOperator) {
   seen.merge(check_twice({{kF32, {1, 3, 2, 4}}, {kF32, {4}}}, composites));
   seen.merge(check_twice({{kF32, {2, 4}}}, quantized));
   seen.merge(check_twice({{kF32, {2, 4}}}, masked));
+  seen.merge(check_twice({{kF32, {1, 3, 2, 4}}}, for_gpus));
   for (const Op* op : all_ops()) {
     EXPECT_TRUE(op->kind == OpKind::kElementwise || seen.contains(op)) << op->name << " has no case here";
   }

@@ -16,7 +16,7 @@ class GpuRanks : public OnGpu {
   static void on_each(const std::function<void(cuda::Driver&, Communicator&)>& work, double timeout_seconds = 60) {
     run_as_threads(ranks(), timeout_seconds, [&](Communicator& hosts) {
       const std::shared_ptr<cuda::Driver> driver = cuda::open_driver(hosts.member());
-      work(*driver, *driver->connect(hosts, timeout_seconds));
+      work(*driver, *driver->connect(hosts, {Lane::kCompute, true, timeout_seconds}));
     });
   }
 };
@@ -86,7 +86,7 @@ TEST_F(GpuRanks, SendAndReceiveAtOnce) {
 }
 
 TEST_F(GpuRanks, CannotShareAGpu) {
-  const auto work = [](Communicator& hosts) { cuda::open_driver(0)->connect(hosts, 60); };
+  const auto work = [](Communicator& hosts) { cuda::open_driver(0)->connect(hosts, {Lane::kCompute, false, 60}); };
   EXPECT_THAT([&] { run_as_threads(2, 60, work); },
               testing::ThrowsMessage<Error>(testing::HasSubstr("2 ranks would share one")));
 }

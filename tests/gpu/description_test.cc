@@ -66,6 +66,21 @@ TEST(Descriptions, OfAProductMeanThatProduct) {
   }
 }
 
+TEST(Descriptions, OfAnEpilogueNameCublasLtsOwnFactors) {
+  using enum Product::Epilogue;
+  const auto described = [](Product::Addend addend, Product::Epilogue epilogue) {
+    auto d = cuda::describe({1, 16, 24, 8, true, false, addend, DType::kBF16, DType::kF32, false, epilogue}).value();
+    const auto code =
+        attribute<std::int32_t>(cublasLtMatmulDescGetAttribute, d.operation, CUBLASLT_MATMUL_DESC_EPILOGUE);
+    return std::pair(static_cast<cublasLtEpilogue_t>(code), d.arrays.back().bytes / 4);
+  };
+  EXPECT_EQ(described(Product::Addend::kRow, kRelu), std::pair(CUBLASLT_EPILOGUE_RELU_BIAS, 16L * 24));
+  EXPECT_EQ(described(Product::Addend::kNone, kGeluAndArgument), std::pair(CUBLASLT_EPILOGUE_GELU_AUX, 16L * 24));
+  // Its A is our b, whose sums are as many as the result's columns.
+  EXPECT_EQ(described(Product::Addend::kNone, kSumsOfB), std::pair(CUBLASLT_EPILOGUE_BGRADA, 24L));
+  EXPECT_EQ(described(Product::Addend::kNone, kSumsOfA), std::pair(CUBLASLT_EPILOGUE_BGRADB, 16L));
+}
+
 TEST(Descriptions, OfAProductAllowTf32OnlyWhenAsked) {
   const auto sums = [](DType dtype, bool allows_tf32) {
     auto d = cuda::describe({1, 8, 8, 8, false, false, Product::Addend::kNone, dtype, dtype, allows_tf32}).value();
@@ -90,7 +105,7 @@ class DescribedGpu : public testing::TestWithParam<int> {
 
 TEST_P(DescribedGpu, HasADeterministicEngineForEachConvolution) {
   for (const cuda::Convolution& convolution : convolution_cases()) {
-    EXPECT_TRUE(driver_->prepare(convolution)) << text_of(convolution);
+    EXPECT_TRUE(driver_->prepare(convolution, 0)) << text_of(convolution);
   }
 }
 
@@ -100,13 +115,13 @@ TEST_P(DescribedGpu, HasADeterministicEngineForEachAttention) {
 
 TEST_P(DescribedGpu, IsNotGivenTheAttentionThatCudnnGetsWrong) {
   const Shape q = {1, 16, 2, 32}, k = {1, 192, 2, 32};
-  EXPECT_FALSE(driver_->prepare(Attention{true, q, k, k, Shape{1, 1, 16, 192}, 1, DType::kBF16}));
-  EXPECT_FALSE(driver_->prepare(Attention{true, q, k, k, std::nullopt, 1, DType::kBF16}));
+  EXPECT_FALSE(driver_->prepare(Attention{true, q, k, k, Shape{1, 1, 16, 192}, false, 1, DType::kBF16}));
+  EXPECT_FALSE(driver_->prepare(Attention{true, q, k, k, std::nullopt, false, 1, DType::kBF16}));
   const Shape many = {65536, 16, 2, 32};
-  EXPECT_FALSE(driver_->prepare(Attention{false, many, many, many, std::nullopt, 1, DType::kBF16}));
-  EXPECT_FALSE(driver_->prepare(Attention{true, {1, 1, 2, 32}, q, q, std::nullopt, 1, DType::kBF16}));
-  EXPECT_FALSE(driver_->prepare(Attention{false, q, k, k, std::nullopt, -1, DType::kBF16}));
-  EXPECT_FALSE(driver_->prepare(Attention{false, q, k, k, std::nullopt, 1, DType::kF32}));
+  EXPECT_FALSE(driver_->prepare(Attention{false, many, many, many, std::nullopt, false, 1, DType::kBF16}));
+  EXPECT_FALSE(driver_->prepare(Attention{true, {1, 1, 2, 32}, q, q, std::nullopt, false, 1, DType::kBF16}));
+  EXPECT_FALSE(driver_->prepare(Attention{false, q, k, k, std::nullopt, false, -1, DType::kBF16}));
+  EXPECT_FALSE(driver_->prepare(Attention{false, q, k, k, std::nullopt, false, 1, DType::kF32}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Sm, DescribedGpu, testing::Values(80, 90), testing::PrintToStringParamName());

@@ -23,7 +23,7 @@ int64_t count_of(Device& device, const Tensor& counter) { return to_ints(downloa
 TEST_F(GpuDevice, CopiesThroughEachKindOfMemory) {
   std::mt19937 random(1);
   const Tensor sent = random_tensor({DType::kF32, {1001}}, random);
-  for (const Memory memory : {Memory::kPrivate, Memory::kShared, Memory::kPinned}) {
+  for (const Memory memory : {Memory::kPrivate, Memory::kPinned}) {
     Tensor there(sent.dtype(), sent.shape(), driver_->allocate(sent.bytes(), memory));
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(there.data()) % 256, 0);
     driver_->copy(Lane::kInput, there.data(), sent.data(), sent.bytes());
@@ -33,20 +33,17 @@ TEST_F(GpuDevice, CopiesThroughEachKindOfMemory) {
   }
 }
 
-TEST_F(GpuDevice, SharesMemoryWithTheHost) {
-  for (const Memory memory : {Memory::kShared, Memory::kPinned}) {
-    const std::shared_ptr<void> number = driver_->allocate(sizeof(int), memory);
-    *static_cast<int*>(number.get()) = 41;
-    driver_->compile(kIncrementLate)(std::array{number.get()});
-    driver_->finish(Lane::kCompute);
-    EXPECT_EQ(*static_cast<int*>(number.get()), 42);
-  }
+TEST_F(GpuDevice, ReachesPinnedMemory) {
+  const std::shared_ptr<void> number = driver_->allocate(sizeof(int), Memory::kPinned);
+  *static_cast<int*>(number.get()) = 41;
+  driver_->compile(kIncrementLate)(std::array{number.get()});
+  driver_->finish(Lane::kCompute);
+  EXPECT_EQ(*static_cast<int*>(number.get()), 42);
 }
 
 TEST_F(GpuDevice, RefusesMoreMemoryThanItHasAndGoesOn) {
-  for (const Memory memory : {Memory::kPrivate, Memory::kShared}) {
-    EXPECT_THAT([&] { driver_->allocate(int64_t{1} << 44, memory); }, ThrowsMessage<Error>(HasSubstr("out of memory")));
-  }
+  EXPECT_THAT([&] { driver_->allocate(int64_t{1} << 44, Memory::kPrivate); },
+              ThrowsMessage<Error>(HasSubstr("out of memory")));
   EXPECT_EQ(count_of(*driver_, counter_on(*driver_)), 0);
 }
 

@@ -2,10 +2,9 @@
 
 #include <cmath>
 
-#include "ir/builder.h"
-#include "ops/attention.h"
-#include "ops/movement.h"
+#include "cuda/host/libraries.h"
 #include "ops/window.h"
+#include "reference/evaluate.h"
 
 namespace gradloom::test {
 namespace {
@@ -18,7 +17,7 @@ using enum DType;
 Example evaluate(const Graph& graph) {
   std::mt19937 random(1);
   const Tensors operands = random_inputs(graph, random);
-  return {operands, exact_outputs(graph, operands)};
+  return {operands, reference::evaluate(graph, operands)};
 }
 
 }  // namespace
@@ -40,6 +39,14 @@ std::vector<Product> product_cases() {
     cases.push_back({1, 8, 1, 16, false, true, kRow, factors, result, false});
     cases.push_back({1, 1, 1, 9, false, true, kMatrix, factors, result, false});
     cases.push_back({1, 8, 8, 4096, true, false, kNone, factors, result, false});  // where the depth is split
+  }
+  using Epilogue = Product::Epilogue;
+  for (const auto epilogue : {Epilogue::kRelu, Epilogue::kGelu, Epilogue::kGeluAndArgument}) {
+    for (const auto addend : {kRow, kNone})
+      cases.push_back({1, 48, 40, 64, false, true, addend, kBF16, kBF16, false, epilogue});
+  }
+  for (const auto epilogue : {Epilogue::kSumsOfA, Epilogue::kSumsOfB}) {
+    cases.push_back({1, 48, 40, 64, true, false, kNone, kBF16, kF32, false, epilogue});
   }
   return cases;
 }
@@ -76,86 +83,45 @@ std::vector<Convolution> convolution_cases() {
 std::vector<Attention> attention_cases() {
   std::vector<Attention> cases;
   for (const bool is_gradient : {false, true}) {
-    cases.push_back({is_gradient, {2, 33, 2, 64}, {2, 50, 2, 64}, {2, 50, 2, 64}, std::nullopt, 0.125, kBF16});
-    cases.push_back({is_gradient, {2, 16, 3, 32}, {2, 128, 3, 32}, {2, 128, 3, 32}, Shape{2, 1, 1, 128}, 0.25, kBF16});
-    cases.push_back({is_gradient, {2, 24, 4, 16}, {2, 40, 2, 16}, {2, 40, 2, 16}, Shape{1, 4, 24, 40}, 0.5, kF16});
+    const auto add = [&](const Shape& q, const Shape& k, const std::optional<Shape>& bias, bool is_causal,
+                         DType dtype) { cases.push_back({is_gradient, q, k, k, bias, is_causal, 0.25, dtype}); };
+    add({2, 33, 2, 64}, {2, 50, 2, 64}, std::nullopt, false, kBF16);
+    add({2, 130, 4, 64}, {2, 130, 2, 64}, std::nullopt, true, kBF16);
+    add({2, 16, 3, 32}, {2, 128, 3, 32}, Shape{2, 1, 16, 128}, false, kBF16);
+    add({2, 24, 4, 16}, {2, 43, 2, 16}, Shape{1, 4, 24, 43}, false, kF16);
+    add({2, 140, 4, 64}, {2, 140, 1, 64}, Shape{2, 1, 140, 140}, true, kBF16);
   }
   return cases;
 }
 
-Example example_of(const Product& product) {
-  const Product& p = product;
-  const auto matrices = [&](int64_t rows, int64_t columns, bool is_transposed) {
-    return Type{p.factors, {p.batch, is_transposed ? columns : rows, is_transposed ? rows : columns}};
-  };
-  const Type result = {p.result, {p.batch, p.rows, p.columns}};
-  std::mt19937 random(1);
-  Tensors operands = {random_tensor(matrices(p.rows, p.depth, p.transpose_a), random),
-                      random_tensor(matrices(p.depth, p.columns, p.transpose_b), random)};
-  if (p.addend == Product::Addend::kRow) operands.push_back(random_tensor({p.result, {p.columns}}, random));
-  if (p.addend == Product::Addend::kMatrix) operands.push_back(random_tensor(result, random));
-
-  const std::vector<double> a = to_doubles(operands[0]);
-  const std::vector<double> b = to_doubles(operands[1]);
-  const std::vector<double> addend = operands.size() > 2 ? to_doubles(operands[2]) : std::vector{0.0};
-  std::vector<double> sums;
-  Ints index(3);
-  do {
-    const int64_t n = index[0], i = index[1], j = index[2];
-    double sum = addend[sums.size() % addend.size()];
-    for (int64_t k = 0; k < p.depth; ++k) {
-      sum += a[n * p.rows * p.depth + (p.transpose_a ? k * p.rows + i : i * p.depth + k)] *
-             b[n * p.depth * p.columns + (p.transpose_b ? j * p.depth + k : k * p.columns + j)];
-    }
-    sums.push_back(sum);
-  } while (advance(index, result.shape));
-  return {operands, {from_doubles(result, sums)}};
-}
-
-Example example_of(const Convolution& convolution) {
-  const Convolution& c = convolution;
-  const int64_t last = std::ssize(c.w) - 1;
-  Builder builder;
-  const Value x = builder.input({c.dtype, c.x});
-  const Value w = transpose(builder.input({c.dtype, c.w}), chain(Ints{0, last}, iota(1, last)));
-  const Graph forward = builder.finish({conv(x, w, c.window, c.groups)});
-  if (c.pass == Convolution::Pass::kForward) return evaluate(forward);
-  const bool is_of_input = c.pass == Convolution::Pass::kInputGradient;
-  const auto [x_w_dy, gradient] = evaluate(gradient_graph(forward, {is_of_input, !is_of_input}));
-  return {look_up(x_w_dy, is_of_input ? std::vector{2, 1} : std::vector{0, 2}), gradient};
-}
+Example example_of(const Product& product) { return evaluate(library_for(product)); }
+Example example_of(const Convolution& convolution) { return evaluate(library_for(convolution)); }
 
 Example example_of(const Attention& attention) {
-  const Attention& a = attention;
-  Types types = {{a.dtype, a.q}, {a.dtype, a.k}, {a.dtype, a.v}};
-  if (a.is_gradient) types.push_back({a.dtype, {a.q[0], a.q[1], a.q[2], a.v[3]}});
-  if (a.mask) types.push_back({a.dtype, *a.mask});
+  Attention forward = attention;
+  forward.is_gradient = false;
+  const Graph graph = library_for(forward);
   std::mt19937 random(1);
-  Tensors operands;
-  for (const Type& type : types) operands.push_back(random_tensor(type, random));
-  if (a.mask) {
-    std::vector<double> mask = to_doubles(operands.back());
-    for (int64_t i = 0; i < std::ssize(mask); ++i) {
-      const int64_t row = i / a.k[1];
-      mask[i] = row == 0 || i % 3 == 0 ? -INFINITY : mask[i] - (row % 2 == 1 ? 1000 : 0);
-    }
-    operands.back() = from_doubles(types.back(), mask);
+  Tensors operands = random_inputs(graph, random);
+  if (attention.bias) {
+    std::vector<double> bias = to_doubles(operands[3]);
+    for (size_t i = 0; i < bias.size(); ++i) bias[i] = i % operands[3].shape()[3] % 3 == 1 ? -INFINITY : bias[i];
+    operands[3] = from_doubles(type_of(operands[3]), bias);
+    operands[4] = filled(type_of(operands[4]), static_cast<double>(attention.q[1]));
+    operands[5] = from_ints(type_of(operands[5]), {attention.k[1], 5});
   }
-  return {operands, results_of(attention, operands)};
-}
-
-Tensors results_of(const Attention& attention, const Tensors& operands) {
-  Builder builder;
-  Values inputs;
-  for (const Tensor& operand : operands) inputs.push_back(builder.input(type_of(operand)));
-  const Op& op = attention.is_gradient ? op::kAttentionGrad : op::kAttention;
-  return exact_outputs(builder.finish(builder.add_multiple(op, inputs, {{"scale", attention.scale}})), operands);
+  const Tensors results = reference::evaluate(graph, operands);
+  if (!attention.is_gradient) return {operands, results};
+  operands = chain(sublist(operands, 0, 3), Tensors{random_tensor(type_of(results[0]), random)}, results,
+                   sublist(operands, 3));
+  return {operands, reference::evaluate(library_for(attention), operands)};
 }
 
 std::string text_of(const Product& product) {
   const Product& p = product;
-  return strf("{} x [{},{}] over {}, transposed {} {}, addend {}, {} to {}", p.batch, p.rows, p.columns, p.depth,
-              p.transpose_a, p.transpose_b, static_cast<int>(p.addend), p.factors, p.result);
+  return strf("{} x [{},{}] over {}, transposed {} {}, addend {}, epilogue {}, {} to {}", p.batch, p.rows, p.columns,
+              p.depth, p.transpose_a, p.transpose_b, static_cast<int>(p.addend), static_cast<int>(p.epilogue),
+              p.factors, p.result);
 }
 
 std::string text_of(const Convolution& convolution) {
@@ -166,8 +132,8 @@ std::string text_of(const Convolution& convolution) {
 
 std::string text_of(const Attention& attention) {
   const Attention& a = attention;
-  return strf("{} of {}{} on {}, mask {}", a.is_gradient ? "gradient" : "result", a.dtype, to_string(a.q),
-              to_string(a.k), a.mask ? to_string(*a.mask) : "none");
+  return strf("{} of {}{} on {}, bias {}, causal {}", a.is_gradient ? "gradient" : "result", a.dtype, to_string(a.q),
+              to_string(a.k), a.bias ? to_string(*a.bias) : "none", a.is_causal);
 }
 
 double tolerance_of(DType dtype) {

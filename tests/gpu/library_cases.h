@@ -8,7 +8,7 @@ namespace gradloom::test {
 
 struct Example {
   Tensors operands;
-  Tensors results;
+  Tensors results;  // NaN where the library may give anything
 };
 
 std::vector<cuda::Product> product_cases();
@@ -17,9 +17,8 @@ std::vector<cuda::Attention> attention_cases();
 
 Example example_of(const cuda::Product& product);
 Example example_of(const cuda::Convolution& convolution);
-// A mask hides some keys by -inf, and its first row wholly. Every other row is far below zero.
+// A bias hides every third key, and most of the second sample's are padding.
 Example example_of(const cuda::Attention& attention);
-Tensors results_of(const cuda::Attention& attention, const Tensors& operands);
 
 std::string text_of(const cuda::Product& product);
 std::string text_of(const cuda::Convolution& convolution);

@@ -12,8 +12,12 @@ constexpr int64_t kKernelsAtOnce = 32;
 
 std::vector<std::string> kernels_of_every_case() {
   std::vector<std::string> texts;
-  const auto backend =
-      cuda::make_backend(make_stand_in(90, [&](const std::string& text) { texts.push_back(text); }), false);
+  const auto backend = cuda::make_backend(make_stand_in(90,
+                                                        [&](const std::string& text) {
+                                                          texts.push_back(text);
+                                                          return std::async(std::launch::deferred, [] {});
+                                                        }),
+                                          false, false);
   Compiler compiler(*backend, {});
   for (const OperatorCase& c : operator_cases()) {
     for (const int64_t index : iota(0, static_cast<int>(DType::kF64) + 1)) {
@@ -42,7 +46,7 @@ TEST(Nvrtc, CompilesEveryOperatorOnEveryType) {
   EXPECT_GT(texts.size(), operator_cases().size());
   for (int64_t first = 0; first < std::ssize(texts); first += kKernelsAtOnce) {
     const int64_t end = std::min(first + kKernelsAtOnce, std::ssize(texts));
-    EXPECT_NO_THROW(compile_for_both(as_one_program(sublist(texts, first, end))));
+    EXPECT_NO_THROW(compile_for_both(as_one_program(sublist(texts, first, end))).get());
   }
 }
 

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +46,12 @@ JOBS = {
 }
 
 
+def test_the_module_has_no_call_for_managed_memory_or_to_choose_a_device():
+    module = (BUILD / "lib/gradloom/gradloom-cuda.so").read_bytes()
+    assert b"cudaMalloc\0" in module
+    assert not re.search(rb"cu\w*(Managed|MemAdvise|MemPrefetch|SetDevice)", module)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize("name", JOBS)
 def test_every_kernel_of_a_step_compiles(name: str, precision: str, tmp_path: Path) -> None:
@@ -61,5 +69,10 @@ def test_every_kernel_of_a_step_compiles(name: str, precision: str, tmp_path: Pa
     done = subprocess.run(command, cwd=tmp_path, env=os.environ | cache, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert json.loads(done.stdout)["blockers"] == []
+    estimate = subprocess.check_output(
+        [sys.executable, HERE.parents[1] / "tools/estimate_gpu.py"], input=done.stdout, text=True
+    )
+    assert "is estimated at" in estimate
+    assert ("No kernel takes a slow path" in estimate) == (name == "convnet" or precision != "fp32")
     headings = [path.read_bytes()[:200] for path in tmp_path.glob("cache/gradloom/kernels/*/*")]
     assert sum(b"=sm_80 " in text for text in headings) == sum(b"=sm_90 " in text for text in headings) > 5

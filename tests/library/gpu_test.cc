@@ -52,5 +52,20 @@ TEST_F(OnAGpu, ATrainerRunsACustomOperatorOnTheHost) {
   EXPECT_EQ(trainer.step({{"x", floats({1}, {1})}}).loss, 10);
 }
 
+TEST_F(OnAGpu, ABadLabelChangesNothing) {
+  const auto trainer_of = [] {
+    return Trainer(classifier(), {.run = {.device = "cuda", .precision = Precision::kBf16},
+                                  .objective = {{{.kind = "cross-entropy"}}}});
+  };
+  Trainer spared = trainer_of(), tried = trainer_of();
+  Arrays bad = quadrants(4);
+  bad["target"] = Tensor::of({4}, std::vector<std::int64_t>{0, 1, 4, 2});
+  for (int step = 0; step < 3; ++step) {
+    EXPECT_EQ(tried.step(quadrants(4)).loss, spared.step(quadrants(4)).loss);
+    expect_refusal<Error>([&] { tried.step(bad); }, "out of range");
+    expect_same(tried.weights(), spared.weights());
+  }
+}
+
 }  // namespace
 }  // namespace gradloom::test

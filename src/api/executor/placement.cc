@@ -59,7 +59,7 @@ int Placement::open(const std::string& device, const RunOptions& options) {
   const DeviceName name = DeviceName::parse(device);
   const int placement = (name.is_gpu ? kFirstGpu : 0) + name.ordinal.value_or(0);
   if (name.is_gpu && !gpus_.contains(placement))
-    gpus_[placement] = open_backend({.device = device, .tf32 = options.tf32});
+    gpus_[placement] = open_backend({.device = device, .tf32 = options.tf32, .autotune = options.autotune});
   return placement;
 }
 

@@ -25,6 +25,7 @@ class Placement final : public WrappingBackend {
     return backend_of(node.origin).converts(node, operands, results);
   }
   PreparedKernel prepare(const KernelSpec& spec) const override;
+  int64_t device_memory() const override { return gpus_.empty() ? 0 : gpus_.begin()->second->device_memory(); }
   // The passes that ask these do not know which nodes are a GPU's.
   bool skips_rows(DType factors) const override { return gpus_.empty() && inner().skips_rows(factors); }
   Cores cores() const override { return gpus_.empty() ? inner().cores() : Cores(); }

@@ -23,7 +23,7 @@ LibraryCall for_any_alignment(const Gpu& gpu, AlignedCall aligned) {
     cudaStream_t stream = gpu.stream(Device::Lane::kCompute);
     const std::vector<AlignedCall::Array>& arrays = aligned.arrays;
     check(given.size() == used.size(), "a library call has {} pointers, expected {}", given.size(), used.size());
-    gpu.select();
+    const auto scope = gpu.enter();
     for (size_t i = 0; i < arrays.size(); ++i) {
       used[i] = given[i];
       if (gap_after(given[i], arrays[i].alignment) == 0) continue;

@@ -1,7 +1,5 @@
-#include <utility>
-
 #include "attention_graphs.h"
-#include "attention_masks.h"
+#include "base/lists.h"
 #include "engines.h"
 
 namespace gradloom::cuda {
@@ -23,8 +21,8 @@ bool is_trusted(const Attention& a, int architecture) {
   if (heads == 0 || queries < 2 || keys < 2 || heads * std::max(queries, keys) * 128 > INT32_MAX) return false;
   // The batch and the heads are the later axes of a grid.
   if (std::max(a.q[0], a.q[2]) > UINT16_MAX) return false;
-  // A kernel may take a row's maximum before it scales the row, and reads a mask 16 bytes at a time.
-  if (a.scale <= 0 || (a.mask && keys % 8 != 0)) return false;
+  // A kernel may take a row's maximum before it scales the row.
+  if (a.scale <= 0) return false;
   if (!a.is_gradient) return true;
   // Half a tile of keys gives NaN once the scores are very low, with a mask or without.
   if (keys % 128 == 64) return false;
@@ -32,94 +30,40 @@ bool is_trusted(const Attention& a, int architecture) {
   return architecture < 100;
 }
 
-struct Steps {
-  Call tame, forward, clear, backward;
-};
-
-// The offset of each thing in the scratch.
-struct Scratch {
-  Scratch(const Attention& a, int64_t engine_bytes) {
-    const int64_t queries = element_count(a.q, 0, 3);
-    const int64_t result_bytes = queries * a.v[3] * size_of(a.dtype);
-    const int64_t mask_rows = a.mask ? element_count(*a.mask, 0, 2) * a.q[1] : 0;
-    statistics = take(queries * size_of(DType::kF32));
-    tamed = take(mask_rows * a.k[1] * size_of(a.dtype));
-    is_hidden = take(mask_rows);
-    sums = take(a.is_gradient ? queries * size_of(DType::kF32) : 0);
-    y = take(a.is_gradient ? result_bytes : 0);
-    dy = take(a.is_gradient && a.mask ? result_bytes : 0);
-    engine = take(engine_bytes);
-  }
-  int64_t take(int64_t more) { return std::exchange(bytes, round_up(bytes + more, kScratchAlignment)); }
-
-  int64_t bytes = 0;
-  int64_t statistics, tamed, is_hidden, sums, y, dy, engine;
-};
-
-void run_steps(const Attention& a, const Steps& steps, const Scratch& offsets, std::span<void* const> pointers) {
-  const auto scratch = [&](int64_t offset) -> void* { return static_cast<std::byte*>(pointers.back()) + offset; };
-  const auto run_engine = [&](const Call& engine, std::vector<void*> arguments) {
-    if (a.mask) arguments.push_back(scratch(offsets.tamed));
-    arguments.push_back(scratch(offsets.engine));
-    engine(arguments);
-  };
-  const size_t mask_index = a.is_gradient ? 4 : 3;
-  const std::span<void* const> results = pointers.subspan(mask_index + (a.mask ? 1 : 0));
-  void* q = pointers[0];
-  void* k = pointers[1];
-  void* v = pointers[2];
-  void* y = a.is_gradient ? scratch(offsets.y) : results[0];
-  void* statistics = scratch(offsets.statistics);
-  void* is_hidden = scratch(offsets.is_hidden);
-  auto scale = static_cast<float>(a.scale);
-  float one = 1;
-
-  if (a.mask) steps.tame(std::array{pointers[mask_index], scratch(offsets.tamed), is_hidden});
-  run_engine(steps.forward, {q, k, v, y, statistics, &scale});
-  if (!a.is_gradient) {
-    if (a.mask) steps.clear(std::array{is_hidden, y, y});
-    return;
-  }
-  // A query whose dy is zero adds nothing to any gradient.
-  void* dy = a.mask ? scratch(offsets.dy) : pointers[3];
-  if (a.mask) steps.clear(std::array{is_hidden, pointers[3], dy});
-  run_engine(steps.backward,
-             {q, k, v, y, statistics, dy, results[0], results[1], results[2], scratch(offsets.sums), &one, &scale});
-}
-
 std::vector<AlignedCall::Array> arrays_of(const Attention& a) {
-  const int64_t element = size_of(a.dtype);
-  const int64_t result_bytes = element_count(a.q, 0, 3) * a.v[3] * element;
-  std::vector<AlignedCall::Array> arrays;
-  for (const Shape& shape : {a.q, a.k, a.v}) arrays.push_back({element_count(shape) * element});
-  if (a.is_gradient) arrays.push_back({result_bytes});
-  if (a.mask) arrays.push_back({.bytes = element_count(*a.mask) * element, .alignment = element});
-  if (a.is_gradient) {
-    for (size_t i = 0; i < 3; ++i) arrays.push_back({arrays[i].bytes, true});
-  } else {
-    arrays.push_back({result_bytes, true});
+  const int64_t element = size_of(a.dtype), queries = element_count(a.q, 0, 3);
+  const AlignedCall::Array y = {queries * a.v[3] * element, !a.is_gradient};
+  const AlignedCall::Array statistics = {queries * size_of(DType::kF32), !a.is_gradient};
+  std::vector<AlignedCall::Array> heads, mask;
+  for (const Shape& shape : {a.q, a.k, a.v}) heads.push_back({element_count(shape) * element});
+  if (a.bias) {
+    mask.push_back({element_count(*a.bias, 0, 3) * round_up(a.k[1], Attention::kRowGrain) * element});
+    mask.resize(3, {a.q[0] * size_of(DType::kI32)});
   }
-  return arrays;
+  if (!a.is_gradient) return chain(heads, mask, std::array{y, statistics});
+  std::vector<AlignedCall::Array> gradients = heads;
+  for (AlignedCall::Array& gradient : gradients) gradient.is_result = true;
+  return chain(heads, std::array{y, y, statistics}, mask, gradients);
 }
 
 }  // namespace
 
-std::optional<AlignedCall> prepare_attention(Engines& engines, Driver& driver, const Attention& attention) {
+std::optional<AlignedCall> prepare_attention(Engines& engines, const Attention& attention) {
   if (!is_trusted(attention, engines.architecture())) return std::nullopt;
-  const std::optional<LibraryCall> forward = engines.choose(attention_graph(attention), {});
-  if (!forward) return std::nullopt;
-  const std::optional<LibraryCall> backward =
-      attention.is_gradient ? engines.choose(attention_gradient_graph(attention), {}) : LibraryCall();
-  if (!backward) return std::nullopt;
-
-  Steps steps = {.forward = forward->call, .backward = backward->call};
-  if (attention.mask) {
-    steps.tame = driver.compile(tame_mask(attention));
-    steps.clear = driver.compile(clear_hidden_queries(attention));
-  }
-  const Scratch scratch(attention, std::max(forward->scratch_bytes, backward->scratch_bytes));
-  return AlignedCall{[=](std::span<void* const> pointers) { run_steps(attention, steps, scratch, pointers); },
-                     arrays_of(attention), scratch.bytes};
+  const std::optional<LibraryCall> engine = engines.choose(attention_graph(attention), {});
+  if (!engine) return std::nullopt;
+  const int64_t sums_bytes =
+      attention.is_gradient ? round_up(element_count(attention.q, 0, 3) * size_of(DType::kF32), kScratchAlignment) : 0;
+  const auto call = [attention, sums_bytes, run = engine->call](std::span<void* const> pointers) {
+    std::array<float, 3> numbers = {static_cast<float>(attention.scale), std::numeric_limits<float>::lowest(), 1};
+    std::vector<void*> arguments(pointers.begin(), pointers.end() - 1);
+    arguments.push_back(numbers.data());
+    if (attention.bias || attention.is_causal) arguments.push_back(&numbers[1]);
+    if (attention.is_gradient) arguments.insert(arguments.end(), {&numbers[2], pointers.back()});
+    arguments.push_back(static_cast<std::byte*>(pointers.back()) + sums_bytes);
+    run(arguments);
+  };
+  return AlignedCall{call, arrays_of(attention), sums_bytes + engine->scratch_bytes};
 }
 
 }  // namespace gradloom::cuda

@@ -14,75 +14,123 @@ Layout for_each_query(const Attention& a, int64_t length) { return Layout::dense
 
 Shape result_shape(const Attention& a) { return {a.q[0], a.q[1], a.q[2], a.v[3]}; }
 
-Operand scores_of(OperationGraph& g, const Attention& a, const Operand& q, const Operand& kt, const Operand& scale) {
-  Operand scaled = g.pointwise(CUDNN_POINTWISE_MUL, {g.matmul(q, kt, g.inner(for_each_query(a, a.k[1]))), scale});
-  if (!a.mask) return scaled;
-  const Layout mask = Layout::dense({(*a.mask)[0], (*a.mask)[1], a.q[1], a.k[1]});
-  return g.pointwise(CUDNN_POINTWISE_ADD, {scaled, g.in_memory(mask, a.dtype)});
-}
+class AttentionWriter {
+ public:
+  explicit AttentionWriter(const Attention& attention) : a_(attention), column_(for_each_query(attention, 1)) {}
 
-// result = x^T y, summed over the heads that share one of the result's.
-void sum_over_queries(OperationGraph& g, const Operand& x, const Operand& y, const Operand& result, DType dtype) {
-  const Operand xt = g.transpose(x, dtype);
-  Shape each_head = result.layout.shape;
-  each_head[1] = y.layout.shape[1];
-  if (each_head == result.layout.shape) {
-    g.matmul(xt, y, result);
-  } else {
-    g.reduce(CUDNN_REDUCE_TENSOR_ADD, g.matmul(xt, y, g.inner(Layout::dense(each_head), dtype)), result);
+  OperationGraph forward() && {
+    const Operand q = g_.in_memory(by_head(a_.q), a_.dtype);
+    const Operand kt = g_.in_memory(by_head_transposed(a_.k), a_.dtype);
+    const Operand v = g_.in_memory(by_head(a_.v), a_.dtype);
+    take_mask();
+    const Operand y = g_.in_memory(by_head(result_shape(a_)), a_.dtype);
+    const Operand statistics = g_.in_memory(column_, DType::kF32);
+    take_numbers();
+    const Operand scores = scores_of(q, kt);
+
+    const Operand top = g_.reduce(CUDNN_REDUCE_TENSOR_MAX, scores, g_.inner(column_));
+    const Operand powers = g_.pointwise(CUDNN_POINTWISE_EXP, {g_.pointwise(CUDNN_POINTWISE_SUB, {scores, top})});
+    const Operand sum = g_.reduce(CUDNN_REDUCE_TENSOR_ADD, powers, g_.inner(column_));
+    g_.pointwise(CUDNN_POINTWISE_ADD, {top, g_.pointwise(CUDNN_POINTWISE_LOG, {sum})}, statistics);
+    const Operand p = g_.pointwise(CUDNN_POINTWISE_DIV, {powers, sum}, g_.inner(scores.layout, a_.dtype));
+    g_.matmul(p, v, y, {.rows = queries_, .depth = keys_});
+    return std::move(g_);
   }
-}
+
+  OperationGraph backward() && {
+    const Operand q = g_.in_memory(by_head(a_.q), a_.dtype);
+    const Operand kt = g_.in_memory(by_head_transposed(a_.k), a_.dtype);
+    const Operand vt = g_.in_memory(by_head_transposed(a_.v), a_.dtype);
+    const Operand dy = g_.in_memory(by_head(result_shape(a_)), a_.dtype);
+    const Operand y = g_.in_memory(dy.layout, a_.dtype);
+    const Operand statistics = g_.in_memory(column_, DType::kF32);
+    take_mask();
+    const Operand dq = g_.in_memory(q.layout, a_.dtype);
+    const Operand dk = g_.in_memory(by_head(a_.k), a_.dtype);
+    const Operand dv = g_.in_memory(by_head(a_.v), a_.dtype);
+    take_numbers();
+    const Operand one = g_.host_scalar();  // where dropout would have its factor
+    const Operand sums = g_.in_memory(column_, DType::kF32);
+
+    const Operand weighted = g_.pointwise(CUDNN_POINTWISE_MUL, {dy, y});
+    g_.pointwise(CUDNN_POINTWISE_MUL, {g_.reduce(CUDNN_REDUCE_TENSOR_ADD, weighted, g_.inner(column_)), one}, sums);
+    // The statistics are read with no regard to the padding, so it is hidden once more.
+    const Operand logs = without_padding(g_.pointwise(CUDNN_POINTWISE_SUB, {scores_of(q, kt), statistics}));
+    const Operand p = g_.pointwise(CUDNN_POINTWISE_EXP, {logs});
+    sum_over_queries(p, dy, dv);
+
+    const Operand dp = g_.matmul(dy, vt, g_.inner(p.layout), {.rows = queries_, .columns = keys_});
+    const Operand centred = g_.pointwise(CUDNN_POINTWISE_SUB, {dp, sums});
+    const Operand dscores =
+        g_.pointwise(CUDNN_POINTWISE_MUL, {g_.pointwise(CUDNN_POINTWISE_MUL, {centred, p}), *scale_});
+    sum_over_queries(dscores, q, dk);
+    // Straight into dq. The other form, through an f32 accumulator, adds atomically.
+    g_.matmul(dscores, g_.transpose(kt, DType::kF32), dq, {.rows = queries_, .depth = keys_});
+    return std::move(g_);
+  }
+
+ private:
+  void take_mask() {
+    if (!a_.bias) return;
+    Shape padded = *a_.bias;
+    padded.back() = round_up(padded.back(), Attention::kRowGrain);
+    bias_ = g_.in_memory({*a_.bias, dense_strides(padded)}, a_.dtype);
+    queries_ = g_.in_memory(Layout::dense({a_.q[0], 1, 1, 1}), DType::kI32);
+    keys_ = g_.in_memory(queries_->layout, DType::kI32);
+  }
+
+  void take_numbers() {
+    scale_ = g_.host_scalar();
+    if (a_.bias || a_.is_causal) hidden_ = g_.host_scalar();
+  }
+
+  Operand compare(cudnnPointwiseMode_t mode, const Operand& a, const Operand& b) {
+    return g_.pointwise(mode, {a, b}, g_.inner(a.layout, DType::kBool), DType::kBool);
+  }
+
+  Operand without_padding(const Operand& scores) {
+    if (!a_.bias) return scores;
+    const Operand rows = g_.positions(scores, 2), columns = g_.positions(scores, 3);
+    const Operand is_query = compare(CUDNN_POINTWISE_CMP_LT, rows, *queries_);
+    const Operand is_key = compare(CUDNN_POINTWISE_CMP_LT, columns, *keys_);
+    return g_.pointwise(CUDNN_POINTWISE_BINARY_SELECT,
+                        {scores, *hidden_, compare(CUDNN_POINTWISE_LOGICAL_AND, is_query, is_key)});
+  }
+
+  Operand scores_of(const Operand& q, const Operand& kt) {
+    Operand scores = g_.matmul(q, kt, g_.inner(for_each_query(a_, a_.k[1])), {.rows = queries_, .columns = keys_});
+    scores = g_.pointwise(CUDNN_POINTWISE_MUL, {scores, *scale_});
+    if (bias_) scores = without_padding(g_.pointwise(CUDNN_POINTWISE_ADD, {scores, *bias_}));
+    if (!a_.is_causal) return scores;
+    const Operand rows = g_.positions(scores, 2), columns = g_.positions(scores, 3);
+    return g_.pointwise(CUDNN_POINTWISE_BINARY_SELECT,
+                        {scores, *hidden_, compare(CUDNN_POINTWISE_CMP_GE, rows, columns)});
+  }
+
+  // result = x^T y, summed over the heads that share one of the result's.
+  void sum_over_queries(const Operand& x, const Operand& y, const Operand& result) {
+    const Operand xt = g_.transpose(x, a_.dtype);
+    const OperationGraph::Lengths lengths = {.rows = keys_, .depth = queries_};
+    Shape each_head = result.layout.shape;
+    each_head[1] = y.layout.shape[1];
+    if (each_head == result.layout.shape) {
+      g_.matmul(xt, y, result, lengths);
+    } else {
+      g_.reduce(CUDNN_REDUCE_TENSOR_ADD, g_.matmul(xt, y, g_.inner(Layout::dense(each_head), a_.dtype), lengths),
+                result);
+    }
+  }
+
+  const Attention& a_;
+  Layout column_;
+  OperationGraph g_;
+  std::optional<Operand> bias_, queries_, keys_, scale_, hidden_;
+};
 
 }  // namespace
 
 OperationGraph attention_graph(const Attention& attention) {
-  const Attention& a = attention;
-  const Layout column = for_each_query(a, 1);
-  OperationGraph g;
-  const Operand q = g.in_memory(by_head(a.q), a.dtype);
-  const Operand kt = g.in_memory(by_head_transposed(a.k), a.dtype);
-  const Operand v = g.in_memory(by_head(a.v), a.dtype);
-  const Operand y = g.in_memory(by_head(result_shape(a)), a.dtype);
-  const Operand statistics = g.in_memory(column, DType::kF32);
-  const Operand scores = scores_of(g, a, q, kt, g.host_scalar());
-
-  const Operand top = g.reduce(CUDNN_REDUCE_TENSOR_MAX, scores, g.inner(column));
-  const Operand powers = g.pointwise(CUDNN_POINTWISE_EXP, {g.pointwise(CUDNN_POINTWISE_SUB, {scores, top})});
-  const Operand sum = g.reduce(CUDNN_REDUCE_TENSOR_ADD, powers, g.inner(column));
-  g.pointwise(CUDNN_POINTWISE_ADD, {top, g.pointwise(CUDNN_POINTWISE_LOG, {sum})}, statistics);
-  g.matmul(g.pointwise(CUDNN_POINTWISE_DIV, {powers, sum}, g.inner(scores.layout, a.dtype)), v, y);
-  return g;
-}
-
-OperationGraph attention_gradient_graph(const Attention& attention) {
-  const Attention& a = attention;
-  const Layout column = for_each_query(a, 1);
-  OperationGraph g;
-  const Operand q = g.in_memory(by_head(a.q), a.dtype);
-  const Operand kt = g.in_memory(by_head_transposed(a.k), a.dtype);
-  const Operand vt = g.in_memory(by_head_transposed(a.v), a.dtype);
-  const Operand y = g.in_memory(by_head(result_shape(a)), a.dtype);
-  const Operand statistics = g.in_memory(column, DType::kF32);
-  const Operand dy = g.in_memory(y.layout, a.dtype);
-  const Operand dq = g.in_memory(q.layout, a.dtype);
-  const Operand dk = g.in_memory(by_head(a.k), a.dtype);
-  const Operand dv = g.in_memory(by_head(a.v), a.dtype);
-  const Operand sums = g.in_memory(column, DType::kF32);
-  const Operand one = g.host_scalar();  // where dropout would have its factor
-  const Operand scale = g.host_scalar();
-
-  const Operand weighted = g.pointwise(CUDNN_POINTWISE_MUL, {dy, y});
-  g.pointwise(CUDNN_POINTWISE_MUL, {g.reduce(CUDNN_REDUCE_TENSOR_ADD, weighted, g.inner(column)), one}, sums);
-  const Operand scores = scores_of(g, a, q, kt, scale);
-  const Operand p = g.pointwise(CUDNN_POINTWISE_EXP, {g.pointwise(CUDNN_POINTWISE_SUB, {scores, statistics})});
-  sum_over_queries(g, p, dy, dv, a.dtype);
-
-  const Operand centred = g.pointwise(CUDNN_POINTWISE_SUB, {g.matmul(dy, vt, g.inner(scores.layout)), sums});
-  const Operand dscores = g.pointwise(CUDNN_POINTWISE_MUL, {g.pointwise(CUDNN_POINTWISE_MUL, {centred, p}), scale});
-  sum_over_queries(g, dscores, q, dk, a.dtype);
-  // Straight into dq. The other form, through an f32 accumulator, adds atomically.
-  g.matmul(dscores, g.transpose(kt, DType::kF32), dq);
-  return g;
+  return attention.is_gradient ? AttentionWriter(attention).backward() : AttentionWriter(attention).forward();
 }
 
 }  // namespace gradloom::cuda

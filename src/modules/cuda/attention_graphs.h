@@ -6,12 +6,8 @@
 
 namespace gradloom::cuda {
 
-// The statistics (each query's log-sum-exp) and the sums are f32 [batch, heads, queries]. The scale and the one are f32
-// on the host. A mask has a row for each query.
-
-// (q, k, v, y, statistics, scale, mask if there is one)
+// Its arguments are the arrays that driver.h lists, and then as f32 on the host the scale and, with a mask or if it is
+// causal, the score of a hidden key. A gradient's go on with a 1 on the host, and room for an f32 for each query.
 OperationGraph attention_graph(const Attention& attention);
-// (q, k, v, y, statistics, dy, dq, dk, dv, sums, one, scale, mask if there is one)
-OperationGraph attention_gradient_graph(const Attention& attention);
 
 }  // namespace gradloom::cuda

@@ -2,25 +2,30 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "nccl_channel.h"
 
 namespace gradloom::cuda {
 namespace {
 
-// The hosts meet before each transfer. It is they that name a rank that stays away, and no kernel is left spinning on
-// the GPU for one, where it would hold up any thread that frees memory or starts another channel.
-//
-// A channel serves one thread, so each direction between two members has its own. All are made when first used.
+// A channel serves one thread, so each direction between two members has its own, with a stream of its own. Making a
+// channel, or its first call, waits for the whole GPU. That would deadlock beside a kernel that waits for another rank,
+// so all of it is done here, in one order on all the members.
 class GpuCommunicator final : public Communicator {
  public:
-  GpuCommunicator(std::shared_ptr<const Gpu> gpu, std::unique_ptr<Communicator> hosts, double timeout_seconds)
-      : gpu_(std::move(gpu)),
-        hosts_(std::move(hosts)),
-        replies_(hosts_->split(0)),
-        timeout_seconds_(timeout_seconds),
-        outgoing_(hosts_->members()),
-        incoming_(hosts_->members()) {}
+  GpuCommunicator(std::shared_ptr<const Gpu> gpu, std::unique_ptr<Communicator> hosts,
+                  const Driver::Connection& connection)
+      : gpu_(std::move(gpu)), hosts_(std::move(hosts)), connection_(connection) {
+    everyone_ = std::make_unique<NcclChannel>(*gpu_, gpu_->stream(connection.lane), id_from(0), member(), members(),
+                                              connection.timeout_seconds);
+    for (int from = 0; connection.has_messages && from < members(); ++from) {
+      for (int to = 0; to < members(); ++to) {
+        if (from != to) add_link(from, to);
+      }
+    }
+    warm_up();
+  }
 
   int member() const override { return hosts_->member(); }
   int members() const override { return hosts_->members(); }
@@ -53,46 +58,74 @@ class GpuCommunicator final : public Communicator {
   }
 
   std::unique_ptr<Communicator> split(int color) override {
-    return std::make_unique<GpuCommunicator>(gpu_, hosts_->split(color), timeout_seconds_);
+    return std::make_unique<GpuCommunicator>(gpu_, hosts_->split(color), connection_);
   }
 
+  // The hosts meet first, and name a rank that stays away.
   void send(int to, const void* data, int64_t bytes) override {
-    ncclUniqueId id = {};
     hosts_->send(to, &bytes, sizeof(bytes));
-    replies_->receive(to, &id, sizeof(id));
-    std::optional<NcclChannel>& channel = outgoing_[to];
-    if (!channel) channel.emplace(*gpu_, id, kSender, 2, timeout_seconds_);
-    if (bytes > 0) channel->run([&] { channel->send(kReceiver, data, bytes); });
+    if (bytes > 0) transfer({member(), to}, [&](NcclChannel& channel) { channel.send(kReceiver, data, bytes); });
   }
 
   void receive(int from, void* data, int64_t bytes) override {
     int64_t sent = 0;
     hosts_->receive(from, &sent, sizeof(sent));
     check(sent == bytes, "member {} sent {} bytes, expected {}", from, sent, bytes);
-    std::optional<NcclChannel>& channel = incoming_[from];
-    const ncclUniqueId id = channel ? ncclUniqueId() : make_nccl_id();
-    replies_->send(from, &id, sizeof(id));
-    if (!channel) channel.emplace(*gpu_, id, kReceiver, 2, timeout_seconds_);
-    if (bytes > 0) channel->run([&] { channel->receive(kSender, data, bytes); });
+    if (bytes > 0) transfer({from, member()}, [&](NcclChannel& channel) { channel.receive(kSender, data, bytes); });
   }
 
-  void abandon() override { hosts_->abandon(); }
+  void abandon() override {
+    hosts_->abandon();
+    everyone_->close();
+    for (auto& [ends, link] : links_) link.channel->close();
+  }
 
  private:
   static constexpr int kSender = 0;
   static constexpr int kReceiver = 1;
 
-  void together(std::span<const Segmented> arrays, const std::function<void(const Segmented&)>& queue) {
-    std::int32_t present = 1;
-    hosts_->all_reduce(std::array{Segmented{&present, DType::kI32, 1}});
-    if (!everyone_) {
-      ncclUniqueId id = member() == 0 ? make_nccl_id() : ncclUniqueId();
-      hosts_->broadcast(0, &id, sizeof(id));
-      everyone_.emplace(*gpu_, id, member(), members(), timeout_seconds_);
-    }
-    everyone_->run([&] {
+  struct Link {
+    Stream stream;
+    std::unique_ptr<NcclChannel> channel;
+  };
+
+  ncclUniqueId id_from(int maker) {
+    ncclUniqueId id = member() == maker ? make_nccl_id() : ncclUniqueId();
+    hosts_->broadcast(maker, &id, sizeof(id));
+    return id;
+  }
+
+  void add_link(int from, int to) {
+    const ncclUniqueId id = id_from(from);
+    if (member() != from && member() != to) return;
+    Link& link = links_[{from, to}];
+    link.stream = gpu_->make_stream();
+    link.channel = std::make_unique<NcclChannel>(*gpu_, link.stream.get(), id, member() == from ? kSender : kReceiver,
+                                                 2, connection_.timeout_seconds);
+  }
+
+  // NCCL connects the ranks for each kind of call when it first meets one.
+  void warm_up() {
+    const std::shared_ptr<void> memory = gpu_->allocate(members() * size_of(DType::kF32), Device::Memory::kPrivate);
+    const std::array arrays = {Segmented{memory.get(), DType::kF32, members()}};
+    all_reduce(arrays);
+    reduce_scatter(arrays);
+    all_gather(arrays);
+    gpu_->finish(connection_.lane);
+    for (const auto& [ends, link] : links_)
+      ends.first == member() ? send(ends.second, memory.get(), 1) : receive(ends.first, memory.get(), 1);
+  }
+
+  void transfer(std::pair<int, int> ends, const std::function<void(NcclChannel&)>& call) {
+    const Link& link = links_.at(ends);
+    link.channel->queue([&] { call(*link.channel); });
+    gpu_->wait(link.stream.get());
+  }
+
+  void together(std::span<const Segmented> arrays, const std::function<void(const Segmented&)>& call) {
+    everyone_->queue([&] {
       for (const Segmented& array : arrays) {
-        if (array.units * array.unit_size > 0) queue(array);
+        if (array.units * array.unit_size > 0) call(array);
       }
     });
   }
@@ -106,10 +139,9 @@ class GpuCommunicator final : public Communicator {
 
   std::shared_ptr<const Gpu> gpu_;
   std::unique_ptr<Communicator> hosts_;
-  std::unique_ptr<Communicator> replies_;  // apart, so as not to meet a message that goes the same way
-  double timeout_seconds_;
-  std::optional<NcclChannel> everyone_;
-  std::vector<std::optional<NcclChannel>> outgoing_, incoming_;
+  Driver::Connection connection_;
+  std::unique_ptr<NcclChannel> everyone_;
+  std::map<std::pair<int, int>, Link> links_;  // by the sender and the receiver
 };
 
 // NCCL may hang on those.
@@ -125,10 +157,10 @@ void refuse_shared_gpu(const Gpu& gpu, Communicator& hosts) {
 }  // namespace
 
 std::unique_ptr<Communicator> connect_gpus(std::shared_ptr<const Gpu> gpu, Communicator& hosts,
-                                           double timeout_seconds) {
+                                           const Driver::Connection& connection) {
   refuse_shared_gpu(*gpu, hosts);
   load_nccl();
-  return std::make_unique<GpuCommunicator>(std::move(gpu), hosts.split(0), timeout_seconds);
+  return std::make_unique<GpuCommunicator>(std::move(gpu), hosts.split(0), connection);
 }
 
 }  // namespace gradloom::cuda

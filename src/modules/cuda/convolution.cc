@@ -73,7 +73,7 @@ Descriptor describe_window(const Window& window, DType sums) {
 
 }  // namespace
 
-std::optional<AlignedCall> prepare_convolution(Engines& engines, const Convolution& convolution) {
+std::optional<AlignedCall> prepare_convolution(Engines& engines, const Convolution& convolution, int choice) {
   const Convolution c = convolution.window.rank() == 1 ? with_height(convolution) : convolution;
   const auto [least, most] = std::minmax({element_count(c.x), element_count(c.w), element_count(c.y)});
   // Many engines index with 32 bits.
@@ -92,7 +92,7 @@ std::optional<AlignedCall> prepare_convolution(Engines& engines, const Convoluti
   }
   OperationGraph graph;
   std::vector<AlignedCall::Array> arrays;
-  Engines::Demands demands = {c.dtype != DType::kF32 || c.allows_tf32, kSpareScratchBytes};
+  Engines::Demands demands = {c.dtype != DType::kF32 || c.allows_tf32, kSpareScratchBytes, choice};
   for (const auto& [name, shape] : names.arrays) {
     operation.set(name, graph.in_memory(channels_last(c.*shape), c.dtype).descriptor);
     arrays.push_back({element_count(c.*shape) * size_of(c.dtype)});

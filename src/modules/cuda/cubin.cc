@@ -3,6 +3,9 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <semaphore>
+
+#include "base/os/system.h"
 
 namespace gradloom::cuda {
 namespace {
@@ -52,6 +55,17 @@ std::string compile_cubin(const std::string& text, int architecture, const DiskC
   std::string cubin = run_compiler(text, options);
   cache.store(key, cubin);
   return cubin;
+}
+
+std::future<std::string> start_compiling(std::string text, int architecture, DiskCache cache) {
+  static std::counting_semaphore<> cores(os::available_cores());
+  cores.acquire();
+  std::shared_ptr<void> core(nullptr, [](void* /*nothing*/) { cores.release(); });
+  return std::async(std::launch::async,
+                    [architecture, core = std::move(core), text = std::move(text), cache = std::move(cache)]() mutable {
+                      const std::shared_ptr<void> held = std::move(core);
+                      return compile_cubin(text, architecture, cache);
+                    });
 }
 
 void check_launch(const Source& source) {

@@ -15,31 +15,43 @@ class NvidiaDriver final : public Driver, public std::enable_shared_from_this<Nv
   NvidiaDriver(const NvidiaDriver&) = delete;
   NvidiaDriver& operator=(const NvidiaDriver&) = delete;
   // What is queued may need the kernels and the handles.
-  ~NvidiaDriver() override { cudaStreamSynchronize(gpu_.stream(Lane::kCompute)); }
+  ~NvidiaDriver() override {
+    const auto scope = gpu_.enter();
+    cudaStreamSynchronize(gpu_.stream(Lane::kCompute));
+  }
 
-  std::string name() const override { return gpu_.name(); }
+  std::string name() const override {
+    return strf("{}, cuBLASLt {}, cuDNN {}", gpu_.name(), cublasLtGetVersion(), cudnnGetVersion());
+  }
+  int64_t memory_bytes() const override { return gpu_.memory_bytes(); }
 
   std::shared_ptr<void> allocate(int64_t bytes, Memory memory) override { return gpu_.allocate(bytes, memory); }
   void copy(Lane lane, void* destination, const void* source, int64_t bytes) override {
     gpu_.copy(lane, destination, source, bytes);
   }
   std::unique_ptr<Event> make_event() override { return cuda::make_event(shared_gpu()); }
-  void finish(Lane lane) override { gpu_.finish(lane); }
+  void finish(Lane lane) override {
+    kernels_.load_pending();
+    gpu_.finish(lane);
+  }
   std::function<void()> capture(const std::function<void()>& work) override { return owning(gpu_.capture(work)); }
 
   Call compile(const Source& source) override { return owning(kernels_.compile(source)); }
-  std::optional<LibraryCall> prepare(const Product& product) override { return offer(products_.prepare(product)); }
-  std::optional<LibraryCall> prepare(const Convolution& convolution) override {
-    gpu_.select();
-    return offer(prepare_convolution(engines_, convolution));
+  std::optional<LibraryCall> prepare(const Product& product, int choice) override {
+    const auto scope = gpu_.enter();
+    return offer(products_.prepare(product, choice));
+  }
+  std::optional<LibraryCall> prepare(const Convolution& convolution, int choice) override {
+    const auto scope = gpu_.enter();
+    return offer(prepare_convolution(engines_, convolution, choice));
   }
   std::optional<LibraryCall> prepare(const Attention& attention) override {
-    gpu_.select();
-    return offer(prepare_attention(engines_, *this, attention));
+    const auto scope = gpu_.enter();
+    return offer(prepare_attention(engines_, attention));
   }
 
-  std::unique_ptr<Communicator> connect(Communicator& hosts, double timeout_seconds) override {
-    return connect_gpus(shared_gpu(), hosts, timeout_seconds);
+  std::unique_ptr<Communicator> connect(Communicator& hosts, const Connection& connection) override {
+    return connect_gpus(shared_gpu(), hosts, connection);
   }
 
  private:
@@ -67,4 +79,4 @@ std::shared_ptr<Driver> open_nvidia_driver(int ordinal) { return std::make_share
 }  // namespace
 }  // namespace gradloom::cuda
 
-const gradloom::cuda::DriverModule gradloom_cuda_2 = {gradloom::cuda::count_gpus, gradloom::cuda::open_nvidia_driver};
+const gradloom::cuda::DriverModule gradloom_cuda_3 = {gradloom::cuda::count_gpus, gradloom::cuda::open_nvidia_driver};

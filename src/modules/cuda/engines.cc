@@ -25,10 +25,10 @@ int64_t number(const Descriptor& descriptor, Descriptor::Name name) {
 }  // namespace
 
 Engines::Engines(const Gpu& gpu) : architecture_(gpu.architecture()) {
-  gpu.select();
+  const auto scope = gpu.enter();
   cudnnHandle_t handle = nullptr;
   check_cudnn(cudnnCreate(&handle));
-  handle_ = {handle, cudnnDestroy};
+  handle_ = gpu.context().owning(handle, cudnnDestroy);
   check_cudnn(cudnnSetStream(handle, gpu.stream(Device::Lane::kCompute)));
 }
 
@@ -43,7 +43,8 @@ std::optional<LibraryCall> Engines::choose(const OperationGraph& graph, const De
   const std::scoped_lock lock(mutex_);
   Descriptor whole(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   whole.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, graph.operations());
-  const std::string key = strf("{} {} {}", demands.allows_tensor_cores, demands.most_scratch_bytes, whole.contents());
+  const std::string key =
+      strf("{} {} {} {}", demands.allows_tensor_cores, demands.most_scratch_bytes, demands.choice, whole.contents());
   auto found = plans_.find(key);
   if (found == plans_.end()) found = plans_.emplace(key, find_plan(whole, demands)).first;
   if (!found->second) return std::nullopt;
@@ -56,6 +57,7 @@ std::optional<LibraryCall> Engines::choose(const OperationGraph& graph, const De
 std::optional<Engines::Plan> Engines::find_plan(Descriptor& graph, const Demands& demands) const {
   if (handle_) graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle_.get());
   if (!is_supported(graph.try_finalize())) return std::nullopt;
+  int passed = 0;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
@@ -67,7 +69,7 @@ std::optional<Engines::Plan> Engines::find_plan(Descriptor& graph, const Demands
          heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
       if (!has_fit_arithmetic(configuration, demands)) continue;
       const int64_t scratch_bytes = number(configuration, CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE);
-      if (scratch_bytes > demands.most_scratch_bytes) continue;
+      if (scratch_bytes > demands.most_scratch_bytes || passed++ < demands.choice) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       const cudnnStatus_t status = plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration).try_finalize();
       if (status == CUDNN_STATUS_SUCCESS) return Plan{plan, number(plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)};

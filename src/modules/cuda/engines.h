@@ -18,6 +18,7 @@ class Engines {
   struct Demands {
     bool allows_tensor_cores = true;  // which round f32 to TF32
     int64_t most_scratch_bytes = INT64_MAX;
+    int choice = 0;  // so many that meet the demands are passed over
   };
 
   explicit Engines(const Gpu& gpu);
@@ -46,9 +47,8 @@ class Engines {
   std::map<std::string, std::optional<Plan>> plans_;
 };
 
-// Through cuDNN's fused attention. A mask takes two kernels more, which `driver` compiles.
-std::optional<AlignedCall> prepare_attention(Engines& engines, Driver& driver, const Attention& attention);
+std::optional<AlignedCall> prepare_attention(Engines& engines, const Attention& attention);
 
-std::optional<AlignedCall> prepare_convolution(Engines& engines, const Convolution& convolution);
+std::optional<AlignedCall> prepare_convolution(Engines& engines, const Convolution& convolution, int choice);
 
 }  // namespace gradloom::cuda

@@ -1,11 +1,21 @@
 #include "gpu.h"
 
-#include <utility>
+#include <chrono>
+#include <thread>
 
 namespace gradloom::cuda {
 namespace {
 
 constexpr int kOldestArchitecture = 80;
+// A wait that may time out spins for this long, and then sleeps between looks.
+constexpr std::chrono::milliseconds kSpin(1);
+constexpr std::chrono::microseconds kSleep(50);
+
+int checked_ordinal(int ordinal) {
+  const int count = count_gpus();
+  check(ordinal >= 0 && ordinal < count, "there is no GPU {}, only 0 to {}", ordinal, count - 1);
+  return ordinal;
+}
 
 std::string version_text(int version) { return strf("{}.{}", version / 1000, version % 1000 / 10); }
 
@@ -24,38 +34,28 @@ bool is_ordinary_memory(const void* address) {
 class GpuEvent final : public Device::Event {
  public:
   explicit GpuEvent(std::shared_ptr<const Gpu> gpu) : gpu_(std::move(gpu)) {
-    gpu_->select();
-    check_cuda(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "make an event");
+    const auto scope = gpu_->enter();
+    cudaEvent_t event = nullptr;
+    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event");
+    event_ = gpu_->context().owning(event, cudaEventDestroy);
   }
-  GpuEvent(const GpuEvent&) = delete;
-  GpuEvent& operator=(const GpuEvent&) = delete;
-  ~GpuEvent() override { cudaEventDestroy(event_); }
 
   void record(Device::Lane lane) override {
-    gpu_->select();
-    check_cuda(cudaEventRecord(event_, gpu_->stream(lane)), "record an event");
+    const auto scope = gpu_->enter();
+    check_cuda(cudaEventRecord(event_.get(), gpu_->stream(lane)), "record an event");
   }
   void hold(Device::Lane lane) override {
-    gpu_->select();
-    check_cuda(cudaStreamWaitEvent(gpu_->stream(lane), event_, 0), "make a stream wait");
+    const auto scope = gpu_->enter();
+    check_cuda(cudaStreamWaitEvent(gpu_->stream(lane), event_.get(), 0), "make a stream wait");
   }
-  void wait() override {
-    gpu_->select();
-    check_cuda(cudaEventSynchronize(event_), "finish the GPU's work");
-  }
+  void wait() override { gpu_->wait(event_.get()); }
 
  private:
   std::shared_ptr<const Gpu> gpu_;
-  cudaEvent_t event_ = nullptr;
+  std::shared_ptr<CUevent_st> event_;
 };
 
 }  // namespace
-
-void check_cuda(cudaError_t status, std::string_view action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // or a library would later take the error for its own
-  fail("CUDA cannot {}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status));
-}
 
 int count_gpus() {
   int driver = 0;
@@ -73,75 +73,90 @@ int count_gpus() {
   return count;
 }
 
-Gpu::Gpu(int ordinal) : ordinal_(ordinal) {
-  const int count = count_gpus();
-  check(ordinal >= 0 && ordinal < count, "there is no GPU {}, only 0 to {}", ordinal, count - 1);
+Gpu::Gpu(int ordinal) : context_(checked_ordinal(ordinal)) {
   cudaDeviceProp properties = {};
   check_cuda(cudaGetDeviceProperties(&properties, ordinal), "describe the GPU");
   uuid_ = properties.uuid;
   architecture_ = 10 * properties.major + properties.minor;
   name_ = strf("{} (sm_{})", static_cast<const char*>(properties.name), architecture_);
   check(architecture_ >= kOldestArchitecture, "the GPU is {}, expected sm_{} or later", name_, kOldestArchitecture);
-  can_share_memory_ = properties.concurrentManagedAccess != 0;
-  lanes_.push_back(make_stream());
-  lanes_.push_back(make_stream());
+  memory_bytes_ = static_cast<int64_t>(properties.totalGlobalMem);
+  while (std::ssize(lanes_) < Device::kLanes) lanes_.push_back(make_stream());
 }
 
-void Gpu::select() const { check_cuda(cudaSetDevice(ordinal_), "use the GPU"); }
-
 Stream Gpu::make_stream() const {
-  select();
+  const auto scope = enter();
   cudaStream_t stream = nullptr;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
-  return {stream, cudaStreamDestroy};
+  return context_.owning(stream, cudaStreamDestroy);
 }
 
 std::shared_ptr<void> Gpu::allocate(int64_t bytes, Device::Memory memory) const {
-  select();
+  const auto scope = enter();
   bytes = std::max<int64_t>(bytes, 1);  // for an address that is not null
-  if (memory == Device::Memory::kShared) return allocate_shared(bytes);
   void* address = nullptr;
   if (memory == Device::Memory::kPinned) {
     check_allocation(cudaMallocHost(&address, bytes), bytes, "in pinned memory");
-    return {address, cudaFreeHost};
+    return context_.owning(address, cudaFreeHost);
   }
   check_allocation(cudaMalloc(&address, bytes), bytes, "on the GPU");
-  return {address, cudaFree};
-}
-
-std::shared_ptr<void> Gpu::allocate_shared(int64_t bytes) const {
-  check(can_share_memory_, "{} cannot share managed memory with a running host, as under WSL; use --device cpu", name_);
-  // CUDA would grant more than there is, and then page it in and out in every step.
-  size_t free = 0;
-  size_t total = 0;
-  check_cuda(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
-  void* address = nullptr;
-  if (std::cmp_greater(bytes, free)) check_allocation(cudaErrorMemoryAllocation, bytes, "on the GPU");
-  check_allocation(cudaMallocManaged(&address, bytes, cudaMemAttachGlobal), bytes, "on the GPU");
-  std::shared_ptr<void> owner(address, cudaFree);
-  const cudaMemLocation here = {.type = cudaMemLocationTypeDevice, .id = ordinal_};
-  check_cuda(cudaMemAdvise(address, bytes, cudaMemAdviseSetPreferredLocation, here), "place memory");
-  // On no lane, since another thread may be using each.
-  check_cuda(cudaMemPrefetchAsync(address, bytes, here, 0, cudaStreamPerThread), "place memory");
-  check_cuda(cudaStreamSynchronize(cudaStreamPerThread), "place memory");
-  return owner;
+  return context_.owning(address, cudaFree);
 }
 
 void Gpu::copy(Device::Lane lane, void* destination, const void* source, int64_t bytes) const {
   if (bytes == 0) return;
-  select();
-  check_cuda(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream(lane)), "copy memory");
-  // CUDA is mostly done with ordinary memory by now, but does not promise it.
-  if (is_ordinary_memory(source) || is_ordinary_memory(destination)) finish(lane);
+  const auto scope = enter();
+  const auto size = static_cast<size_t>(bytes);
+  const bool is_download = is_ordinary_memory(destination);
+  if (!is_download && is_ordinary_memory(source)) {
+    // Only this call promises to be done with the source on return, without waiting for the lane.
+    cudaMemcpyAttributes attributes = {.srcAccessOrder = cudaMemcpySrcAccessOrderDuringApiCall};
+    size_t first = 0;
+    return check_cuda(cudaMemcpyBatchAsync(&destination, &source, &size, 1, &attributes, &first, 1, stream(lane)),
+                      "copy memory");
+  }
+  if (is_download) finish(lane);  // or CUDA would wait itself, with no timeout
+  check_cuda(cudaMemcpyAsync(destination, source, size, cudaMemcpyDefault, stream(lane)), "copy memory");
+  if (is_download) finish(lane);
 }
 
-void Gpu::finish(Device::Lane lane) const {
-  select();
-  check_cuda(cudaStreamSynchronize(stream(lane)), "finish the GPU's work");
+void Gpu::wait(cudaStream_t stream) const {
+  wait([=] { return cudaStreamSynchronize(stream); }, [=] { return cudaStreamQuery(stream); });
+}
+
+void Gpu::wait(cudaEvent_t event) const {
+  wait([=] { return cudaEventSynchronize(event); }, [=] { return cudaEventQuery(event); });
+}
+
+void Gpu::wait(const std::function<cudaError_t()>& block, const std::function<cudaError_t()>& query) const {
+  using Clock = std::chrono::steady_clock;
+  const auto scope = enter();
+  std::unique_lock lock(mutex_);
+  const std::optional<double> timeout = timeout_seconds_;
+  lock.unlock();
+  const Clock::time_point start = Clock::now();
+  cudaError_t status = cudaSuccess;
+  while ((status = timeout ? query() : block()) == cudaErrorNotReady) {
+    const std::chrono::duration<double> waited = Clock::now() - start;
+    if (waited > kSpin) std::this_thread::sleep_for(kSleep);
+    if (!timeout || waited.count() <= *timeout) continue;
+    lock.lock();
+    for (const auto& way : ways_to_give_up_) {
+      if (const auto give_up = way.lock()) (*give_up)();
+    }
+    throw Error(describe_stall({}, *timeout));
+  }
+  check_cuda(status, "finish the GPU's work");
+}
+
+void Gpu::watch(double timeout_seconds, const std::shared_ptr<std::function<void()>>& give_up) const {
+  const std::scoped_lock lock(mutex_);
+  timeout_seconds_ = timeout_seconds;
+  ways_to_give_up_.push_back(give_up);
 }
 
 std::function<void()> Gpu::capture(const std::function<void()>& work) const {
-  select();
+  const auto scope = enter();
   cudaStream_t compute = stream(Device::Lane::kCompute);
   // The stricter modes forbid the allocations that a library makes when it is first called.
   check_cuda(cudaStreamBeginCapture(compute, cudaStreamCaptureModeRelaxed), "capture a graph");
@@ -162,8 +177,8 @@ std::function<void()> Gpu::capture(const std::function<void()>& work) const {
 
   cudaGraphExec_t instance = nullptr;
   check_cuda(cudaGraphInstantiate(&instance, graph.get(), 0), "instantiate a graph");
-  return [this, compute, instance = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
-    select();
+  return [this, compute, instance = context_.owning(instance, cudaGraphExecDestroy)] {
+    const auto launching = enter();
     check_cuda(cudaGraphLaunch(instance.get(), compute), "launch a graph");
   };
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <mutex>
 #include <unordered_map>
 
@@ -14,20 +15,20 @@ class Kernels {
   explicit Kernels(const Gpu& gpu) : gpu_(gpu) {}
 
   Call compile(const Source& source);
+  // Waits for those that are being compiled. All are loaded at once, since loading may wait for a running kernel.
+  void load_pending();
 
  private:
   struct Loaded {
     std::shared_ptr<CUlib_st> library;
     cudaKernel_t kernel = nullptr;
-    int most_threads = 0;  // in a block
   };
-
-  Loaded load(const std::string& text) const;
 
   const Gpu& gpu_;
   DiskCache cache_ = DiskCache::of_user();
   std::mutex mutex_;
   std::unordered_map<std::string, Loaded> by_text_;
+  std::vector<std::pair<Loaded*, std::future<std::string>>> pending_;
 };
 
 }  // namespace gradloom::cuda

@@ -12,10 +12,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A wait spins for this long, and then sleeps between looks.
-constexpr std::chrono::milliseconds kSpin(1);
-constexpr std::chrono::microseconds kSleep(50);
-
 void* find_symbol(const char* name) {
   static void* const library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
   void* address = library ? dlsym(library, name) : nullptr;
@@ -72,29 +68,33 @@ ncclUniqueId make_nccl_id() {
   return id;
 }
 
-NcclChannel::NcclChannel(const Gpu& gpu, const ncclUniqueId& id, int member, int members, double timeout_seconds)
-    : gpu_(gpu), member_(member), timeout_(timeout_seconds), stream_(gpu.make_stream()) {
+NcclChannel::NcclChannel(const Gpu& gpu, cudaStream_t stream, const ncclUniqueId& id, int member, int members,
+                         double timeout_seconds)
+    : gpu_(gpu), stream_(stream), member_(member), timeout_(timeout_seconds) {
+  const auto scope = gpu.enter();
   ncclConfig_t configuration = NCCL_CONFIG_INITIALIZER;
   configuration.blocking = 0;  // a call that blocks could not be given up
   try {
     check_nccl(nccl().join(&communicator_, members, id, member, &configuration));
-    wait();
+    settle();
   } catch (...) {
     close();
     throw;
   }
+  gpu.watch(timeout_seconds, give_up_);
 }
 
-void NcclChannel::run(const std::function<void()>& queue) {
+void NcclChannel::queue(const std::function<void()>& calls) {
+  const std::scoped_lock lock(mutex_);
   check(communicator_ != nullptr, "NCCL has failed before");
-  gpu_.select();
+  const auto scope = gpu_.enter();
   check_nccl(nccl().start_group());
   bool is_group_open = true;
   try {
-    queue();
+    calls();
     is_group_open = false;
     check_nccl(nccl().end_group());
-    wait();
+    settle();
   } catch (...) {
     if (is_group_open) nccl().end_group();
     close();
@@ -102,53 +102,49 @@ void NcclChannel::run(const std::function<void()>& queue) {
   }
 }
 
-void NcclChannel::wait() {
+void NcclChannel::settle() {
   const Clock::time_point start = Clock::now();
-  for (;;) {
-    ncclResult_t state = ncclSuccess;
+  for (ncclResult_t state = ncclInProgress; state == ncclInProgress; std::this_thread::yield()) {
     check_nccl(nccl().state(communicator_, &state));
     check_nccl(state);
-    const cudaError_t progress = state == ncclSuccess ? cudaStreamQuery(stream_.get()) : cudaErrorNotReady;
-    if (progress != cudaErrorNotReady) return check_cuda(progress, "finish NCCL's work");
-    const Clock::duration waited = Clock::now() - start;
-    if (waited > timeout_) throw Error(describe_stall({}, timeout_.count()));
-    if (waited > kSpin) std::this_thread::sleep_for(kSleep);
+    if (Clock::now() - start > timeout_) throw Error(describe_stall({}, timeout_.count()));
   }
 }
 
-// Nothing is under way unless it has failed, and aborting, unlike destroying, waits for no other rank.
 void NcclChannel::close() {
+  const std::scoped_lock lock(mutex_);
+  const auto scope = gpu_.enter();
   if (communicator_) nccl().abort(std::exchange(communicator_, nullptr));
 }
 
 void NcclChannel::sum_for_all(void* data, int64_t count, DType dtype) {
-  check_nccl(nccl().all_reduce(data, data, count, summed_type(dtype), ncclSum, communicator_, stream_.get()));
+  check_nccl(nccl().all_reduce(data, data, count, summed_type(dtype), ncclSum, communicator_, stream_));
 }
 
 void NcclChannel::sum_for(int root, void* data, int64_t count, DType dtype) {
-  check_nccl(nccl().reduce(data, data, count, summed_type(dtype), ncclSum, root, communicator_, stream_.get()));
+  check_nccl(nccl().reduce(data, data, count, summed_type(dtype), ncclSum, root, communicator_, stream_));
 }
 
 void NcclChannel::sum_for_each(void* data, int64_t count, DType dtype) {
   void* own = static_cast<std::byte*>(data) + member_ * count * size_of(dtype);
-  check_nccl(nccl().reduce_scatter(data, own, count, summed_type(dtype), ncclSum, communicator_, stream_.get()));
+  check_nccl(nccl().reduce_scatter(data, own, count, summed_type(dtype), ncclSum, communicator_, stream_));
 }
 
 void NcclChannel::copy_from(int root, void* data, int64_t bytes) {
-  check_nccl(nccl().broadcast(data, data, bytes, ncclUint8, root, communicator_, stream_.get()));
+  check_nccl(nccl().broadcast(data, data, bytes, ncclUint8, root, communicator_, stream_));
 }
 
 void NcclChannel::copy_from_each(void* data, int64_t bytes) {
   const void* own = static_cast<std::byte*>(data) + member_ * bytes;
-  check_nccl(nccl().all_gather(own, data, bytes, ncclUint8, communicator_, stream_.get()));
+  check_nccl(nccl().all_gather(own, data, bytes, ncclUint8, communicator_, stream_));
 }
 
 void NcclChannel::send(int to, const void* data, int64_t bytes) {
-  check_nccl(nccl().send(data, bytes, ncclUint8, to, communicator_, stream_.get()));
+  check_nccl(nccl().send(data, bytes, ncclUint8, to, communicator_, stream_));
 }
 
 void NcclChannel::receive(int from, void* data, int64_t bytes) {
-  check_nccl(nccl().receive(data, bytes, ncclUint8, from, communicator_, stream_.get()));
+  check_nccl(nccl().receive(data, bytes, ncclUint8, from, communicator_, stream_));
 }
 
 }  // namespace gradloom::cuda

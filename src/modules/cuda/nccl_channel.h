@@ -4,6 +4,7 @@
 #include <nccl.h>
 
 #include <chrono>
+#include <mutex>
 
 #include "gpu.h"
 
@@ -14,16 +15,19 @@ void load_nccl();
 // One member makes it, and all of them join with it.
 ncclUniqueId make_nccl_id();
 
-// It serves one thread at a time. After a failure it serves none.
+// It serves one thread at a time, but any may close it. After that, or a failure, it serves none.
 class NcclChannel {
  public:
-  NcclChannel(const Gpu& gpu, const ncclUniqueId& id, int member, int members, double timeout_seconds);
+  NcclChannel(const Gpu& gpu, cudaStream_t stream, const ncclUniqueId& id, int member, int members,
+              double timeout_seconds);
   NcclChannel(const NcclChannel&) = delete;
   NcclChannel& operator=(const NcclChannel&) = delete;
   ~NcclChannel() { close(); }
 
-  // Runs, as one, the operations below that `queue` calls, and waits for them.
-  void run(const std::function<void()>& queue);
+  // Queues on the stream, as one, the operations below that `calls` makes.
+  void queue(const std::function<void()>& calls);
+  // Ends its kernels, without waiting for any other rank.
+  void close();
 
   // All in place.
   void sum_for_all(void* data, int64_t count, DType dtype);
@@ -37,15 +41,16 @@ class NcclChannel {
   void receive(int from, void* data, int64_t bytes);
 
  private:
-  // Until NCCL has queued all that it was given, and the stream has done it.
-  void wait();
-  void close();
+  // Until NCCL has queued all that it was given.
+  void settle();
 
   const Gpu& gpu_;
+  cudaStream_t stream_;
   int member_;
   std::chrono::duration<double> timeout_;
-  Stream stream_;
+  std::recursive_mutex mutex_;
   ncclComm_t communicator_ = nullptr;
+  std::shared_ptr<std::function<void()>> give_up_ = std::make_shared<std::function<void()>>([this] { close(); });
 };
 
 }  // namespace gradloom::cuda

@@ -22,15 +22,14 @@ std::optional<ProductDescription> describe(const Product& product);
 class Products {
  public:
   explicit Products(const Gpu& gpu);
-  Products(const Products&) = delete;
-  Products& operator=(const Products&) = delete;
-  ~Products() { cublasLtDestroy(handle_); }
 
-  std::optional<AlignedCall> prepare(const Product& product) const;
+  std::optional<AlignedCall> prepare(const Product& product, int choice) const;
 
  private:
+  bool keeps_nan(const AlignedCall& call, DType result) const;
+
   const Gpu& gpu_;
-  cublasLtHandle_t handle_ = nullptr;
+  std::shared_ptr<cublasLtContext> handle_;
 };
 
 }  // namespace gradloom::cuda

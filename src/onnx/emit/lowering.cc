@@ -202,7 +202,7 @@ Values expand(Builder& builder, const Node& node, const Values& x, const Types& 
   const auto if_any = [](Value value) { return value ? Values{value} : Values(); };
   if (node.is(op::kConstant)) return {};
   if (Values values = expand_empty(builder, node, x, results); !values.empty()) return values;
-  if (node.is(op::kCall) || node.is(op::kFused)) return replay(builder, *node.regions[0], x);
+  if (node.is(op::kCall) || node.is(op::kFused) || node.is(op::kJoined)) return replay(builder, *node.regions[0], x);
   if (node.is(op::kScan)) return expand_scan(builder, node, x, results);
   if (x.empty() || !node.regions.empty()) return {};
   const DType dtype = x.back().dtype();

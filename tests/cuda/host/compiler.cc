@@ -54,6 +54,7 @@ static const Machine* machine;
 #define __global__
 #define __device__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(threads)
 #define __fmul_rn(a, b) (float(a) * float(b))
 #define __dmul_rn(a, b) (double(a) * double(b))

@@ -14,6 +14,8 @@ struct HostOptions {
   unsigned seed = 0;
   // Products, convolutions, and attention in 16 bits.
   bool has_libraries = true;
+  // If there is one, the libraries' other kernels are slow.
+  std::optional<int> fastest_choice;
 };
 
 std::shared_ptr<cuda::Driver> open_host_driver(const HostOptions& options = {});

@@ -1,6 +1,5 @@
 #include "cuda/host/queue.h"
 
-#include "base/error.h"
 #include "base/random.h"
 
 namespace gradloom::test {
@@ -23,7 +22,6 @@ Queue::~Queue() {
 }
 
 void Queue::add(Work work) {
-  if (is_recording()) return recording_.load()->push_back(std::move(work));
   const std::scoped_lock lock(mutex_);
   waiting_.push_back(std::move(work));
   ++given_;
@@ -40,18 +38,9 @@ void Queue::wait_for(int64_t count) {
   has_progressed_.wait(lock, [&] { return done_ >= count; });
 }
 
-std::vector<Queue::Work> Queue::record(const Work& work) {
-  check(!is_recording(), "a capture was started inside another");
-  std::vector<Work> recorded;
-  recording_ = &recorded;
-  try {
-    work();
-  } catch (...) {
-    recording_ = nullptr;
-    throw;
-  }
-  recording_ = nullptr;
-  return recorded;
+void Queue::raise() {
+  const std::scoped_lock lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
 }
 
 void Queue::serve(unsigned seed) {
@@ -66,8 +55,14 @@ void Queue::serve(unsigned seed) {
     if (draw % kOneDelayIn == 0) {
       std::this_thread::sleep_for(std::chrono::microseconds(draw / kOneDelayIn % kLongestDelayMicroseconds));
     }
-    work();
+    std::exception_ptr failure;
+    try {
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
     lock.lock();
+    if (!failure_) failure_ = failure;
     ++done_;
     has_progressed_.notify_all();
   }

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 namespace gradloom::test {
 
@@ -26,9 +24,8 @@ class Queue {
   int64_t given();
   void wait_for(int64_t count);
 
-  // What `work` adds is returned instead of being done.
-  std::vector<Work> record(const Work& work);
-  bool is_recording() const { return recording_ != nullptr; }
+  // Throws the first failure of any work. The rest is done all the same, as on a GPU.
+  void raise();
 
  private:
   void serve(unsigned seed);
@@ -38,7 +35,7 @@ class Queue {
   std::deque<Work> waiting_;
   int64_t given_ = 0, done_ = 0;
   bool is_closed_ = false;
-  std::atomic<std::vector<Work>*> recording_ = nullptr;
+  std::exception_ptr failure_;
   std::thread thread_;
 };
 

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 
 #include <cstring>
-#include <future>
 #include <set>
+#include <utility>
 
 #include "cubin.h"
 #include "engines.h"
@@ -16,6 +16,7 @@ namespace {
 using namespace cuda;
 
 constexpr std::align_val_t kDeviceAlignment{256};
+constexpr int64_t kMemoryBytes = 85'000'000'000;
 
 // What cuDNN wants to know of a GPU.
 std::string description_of(int architecture) {
@@ -25,13 +26,13 @@ std::string description_of(int architecture) {
   constexpr const char* kH100 = R"("deviceName": "NVIDIA H100", "deviceVer": 900, "multiProcessorCount": 132,
       "maxSharedMemoryPerBlockOptin": 232448, "l2CacheSize": 52428800, "smClockRateKHz": 1980000,
       "memClockRateKHz": 2619000)";
-  constexpr const char* kBoth = R"("totalGlobalMem": 85000000000, "warpSize": 32, "maxSharedMemoryPerBlock": 49152,
+  constexpr const char* kBoth = R"("warpSize": 32, "maxSharedMemoryPerBlock": 49152,
       "reservedSharedMemoryPerBlock": 1024, "maxRegistersPerSM": 65536, "regsPerBlock": 65536, "maxCtasPerSM": 32,
       "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "maxGridSize": [2147483647, 65535, 65535],
       "maxBlockSize": [1024, 1024, 64], "supportCoopLaunch": 1, "isTccDriver": 0, "pciDeviceId": 0, "cudaDeviceId": 0,
       "driverVer": 13000)";
   check(architecture == 80 || architecture == 90, "there is no description of sm_{}", architecture);
-  return strf("{{{}, {}}}", architecture == 80 ? kA100 : kH100, kBoth);
+  return strf(R"({{"totalGlobalMem": {}, {}, {}}})", kMemoryBytes, architecture == 80 ? kA100 : kH100, kBoth);
 }
 
 [[noreturn]] void refuse(std::span<void* const> = {}) { fail("the stand-in for a GPU runs nothing"); }
@@ -54,6 +55,7 @@ class StandIn final : public Driver {
       : engines_(architecture, description_of(architecture)), compile_(std::move(compile)) {}
 
   std::string name() const override { return strf("a stand-in (sm_{})", engines_.architecture()); }
+  int64_t memory_bytes() const override { return kMemoryBytes; }
 
   std::shared_ptr<void> allocate(int64_t bytes, Memory) override {
     return {operator new(bytes, kDeviceAlignment), [](void* address) { operator delete(address, kDeviceAlignment); }};
@@ -62,42 +64,47 @@ class StandIn final : public Driver {
     if (bytes > 0) std::memcpy(destination, source, bytes);
   }
   std::unique_ptr<Event> make_event() override { return std::make_unique<PassedEvent>(); }
-  void finish(Lane) override {}
+  void finish(Lane) override {
+    const std::scoped_lock lock(mutex_);
+    for (std::future<void>& compiling : std::exchange(pending_, {})) compiling.get();
+  }
   std::function<void()> capture(const std::function<void()>&) override { refuse(); }
 
   Call compile(const Source& source) override {
     check_launch(source);
     const std::scoped_lock lock(mutex_);
-    if (!compiled_.contains(source.text)) compile_(source.text);
-    compiled_.insert(source.text);
+    if (compiled_.insert(source.text).second) pending_.push_back(compile_(source.text));
     return refuse;
   }
-  std::optional<LibraryCall> prepare(const Product& product) override {
-    return describe(product) ? std::optional(LibraryCall{refuse}) : std::nullopt;
+  std::optional<LibraryCall> prepare(const Product& product, int choice) override {
+    return choice == 0 && describe(product) ? std::optional(LibraryCall{refuse}) : std::nullopt;
   }
-  std::optional<LibraryCall> prepare(const Convolution& convolution) override {
-    return offer(prepare_convolution(engines_, convolution));
+  std::optional<LibraryCall> prepare(const Convolution& convolution, int choice) override {
+    return offer(prepare_convolution(engines_, convolution, choice));
   }
   std::optional<LibraryCall> prepare(const Attention& attention) override {
-    return offer(prepare_attention(engines_, *this, attention));
+    return offer(prepare_attention(engines_, attention));
   }
 
-  std::unique_ptr<Communicator> connect(Communicator& hosts, double) override { return hosts.split(0); }
+  std::unique_ptr<Communicator> connect(Communicator& hosts, const Connection&) override { return hosts.split(0); }
 
  private:
   Engines engines_;
   CompileText compile_;
   std::mutex mutex_;
   std::set<std::string> compiled_;
+  std::vector<std::future<void>> pending_;
 };
 
 }  // namespace
 
-void compile_for_both(const std::string& text) {
+std::future<void> compile_for_both(const std::string& text) {
+  const auto wait = [](std::future<std::string> ampere, std::future<std::string> hopper) {
+    ampere.get();
+    hopper.get();
+  };
   const DiskCache cache = DiskCache::of_user();
-  auto ampere = std::async(std::launch::async, [&] { compile_cubin(text, 80, cache); });
-  compile_cubin(text, 90, cache);
-  ampere.get();
+  return std::async(std::launch::deferred, wait, start_compiling(text, 80, cache), start_compiling(text, 90, cache));
 }
 
 std::shared_ptr<Driver> make_stand_in(int architecture, CompileText compile) {

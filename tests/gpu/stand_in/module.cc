@@ -2,6 +2,6 @@
 #include "backends/cuda/driver.h"
 #include "gpu/stand_in/driver.h"
 
-// An A100 and an H100.
-const gradloom::cuda::DriverModule gradloom_cuda_2 = {
-    [] { return 2; }, [](int ordinal) { return gradloom::test::make_stand_in(ordinal == 0 ? 80 : 90); }};
+// An H100 and an A100.
+const gradloom::cuda::DriverModule gradloom_cuda_3 = {
+    [] { return 2; }, [](int ordinal) { return gradloom::test::make_stand_in(ordinal == 0 ? 90 : 80); }};

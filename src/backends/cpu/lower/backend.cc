@@ -27,6 +27,7 @@ class CpuBackend final : public Backend {
     const auto is_double = [&](ValueId operand) { return graph.type(operand).dtype == DType::kF64; };
     const bool is_f32 = std::ranges::none_of(node.operands, is_double) &&
                         (node.is(op::kDequantize) || graph.type(node.operands[0]).dtype == DType::kF32);
+    if (node.attributes.has(attr::kClasses)) return false;  // only a GPU's logits are padded
     return node.op->kind == OpKind::kElementwise || (is_f32 && lowering_for(*node.op).lower != nullptr);
   }
 

@@ -35,6 +35,9 @@ void launch(Sequence& sequence, const Code& code, const std::array<int64_t, 3>& 
 // Runs the body in a thread for each pack of `count` positions, the first of which is `i`.
 void launch_each(Sequence& sequence, Code code, int64_t count);
 
+// As launch_each for each, in one launch. Their bodies must not hold their sizes, since equal ones are compiled once.
+void launch_together(Sequence& sequence, const std::vector<std::pair<Code, int64_t>>& parts);
+
 // `text` with each placeholder replaced.
 std::string substitute(std::string text, std::initializer_list<std::pair<std::string_view, std::string>> parts);
 

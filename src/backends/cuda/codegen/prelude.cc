@@ -86,11 +86,11 @@ DEVICE u64 random_bits(u64 key, u64 counter) {
 }
 
 // Threads may race here, but each of their values is a true culprit.
-DEVICE void note_fault(i64* fault, i64 value) { fault[0] = 1; fault[1] = value; }
+DEVICE void note_fault(i64* fault, i32* failed, i64 value) { fault[0] = *failed = 1; fault[1] = value; }
 // The position that an index means, or -1 after noting a fault.
-DEVICE i64 wrap_index(i64 index, i64 length, i64* fault) {
+DEVICE i64 wrap_index(i64 index, i64 length, i64* fault, i32* failed) {
   if (index >= -length && index < length) return index < 0 ? index + length : index;
-  note_fault(fault, index);
+  note_fault(fault, failed, index);
   return -1;
 }
 

@@ -27,7 +27,7 @@ $start
     constexpr Index kStep = kWidth / kKept;
 #pragma unroll (kWidth > 2 ? 2 : 8 / kWidth)
     for (Index along = (split * kAlong + member) * kStep; along < kLength; along += kSplits * kAlong * kStep) {
-      const Index i = (outer * kLength + along) * kInner + inner;
+      i = (outer * kLength + along) * kInner + inner;
 $body
     }
   }

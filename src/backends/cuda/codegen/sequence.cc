@@ -3,8 +3,8 @@
 namespace gradloom::cuda {
 namespace {
 
-// A kernel's parameters may take 4 KB.
-constexpr size_t kMaxArguments = 512;
+// A kernel's parameters may take 32,764 bytes.
+constexpr size_t kMaxArguments = 4095;
 
 void* address_of(const Array& array, const Buffers& buffers) {
   switch (array.space) {
@@ -43,6 +43,7 @@ void Sequence::add_copy(const Array& destination, const Array& source) {
 }
 
 PreparedKernel Sequence::finish(std::vector<InPlace> in_place, std::string slow_path) {
+  const int64_t launches = std::ssize(steps_);
   Kernel kernel = [steps = std::move(steps_)](const Buffers& buffers) {
     std::array<void*, kMaxArguments> pointers;
     for (const auto& [call, arguments] : steps) {
@@ -50,7 +51,7 @@ PreparedKernel Sequence::finish(std::vector<InPlace> in_place, std::string slow_
       call(std::span(pointers).first(arguments.size()));
     }
   };
-  return {std::move(kernel), scratch_bytes_, std::move(in_place), std::move(slow_path)};
+  return {std::move(kernel), scratch_bytes_, std::move(in_place), std::move(slow_path), launches};
 }
 
 }  // namespace gradloom::cuda

@@ -18,9 +18,11 @@ using ArrayList = std::vector<Array>;
 
 class Sequence {
  public:
-  explicit Sequence(Driver& driver) : driver_(driver) {}
+  // With `unless`, an i32, its generated kernels do nothing while that is set.
+  explicit Sequence(Driver& driver, std::optional<Array> unless = {}) : driver_(driver), unless_(std::move(unless)) {}
 
   Driver& driver() const { return driver_; }
+  const std::optional<Array>& unless() const { return unless_; }
   Array scratch(const Type& type);
 
   void add(Call call, ArrayList arguments);
@@ -38,6 +40,7 @@ class Sequence {
   };
 
   Driver& driver_;
+  std::optional<Array> unless_;
   std::vector<Step> steps_;
   int64_t scratch_bytes_ = 0;
 };

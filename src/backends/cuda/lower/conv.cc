@@ -22,6 +22,19 @@ constexpr const char* kWeightGradientTerm = R"(
       const Index in = inner, pixel = pixel_of(place, tap);
       if (pixel >= 0) add0(0, Sum(a[x_at(sample, pixel, in, out)]) * Sum(b[y_at(sample, place, out)]));)";
 
+// A thread sums packs of adjacent channels for one row of the window, so that a warp reads whole lines of both arrays.
+constexpr const char* kDepthwiseTerms = R"(
+      const Index sample = along / kPlaces, place = along % kPlaces;
+      const auto dys = convert<f32>(load<kWidth>(aligned, dy + along * kInner + inner));
+      const auto add_tap = [&](Index tap, const auto& add) {
+        const Index pixel = pixel_of(place, outer * kRowTaps + tap);
+        if (pixel < 0) return;
+        const auto xs = convert<f32>(load<kWidth>(aligned, x + (sample * kPixels + pixel) * kInner + inner));
+        FOR_LANES add(lane, xs.lanes[lane] * dys.lanes[lane]);
+      };)";
+// Each tap of a row takes a register for each lane.
+constexpr int64_t kMostRowTaps = 7;
+
 constexpr const char* kAddresses = R"(
 DEVICE Index x_at(Index sample, Index pixel, Index in, Index out) {
   return ((sample * kPixels + pixel) * kGroups + out / kOuts) * kIns + in;
@@ -53,9 +66,34 @@ void launch_plain_convolution(Sequence& sequence, const Convolution& conv, const
   launch_reduction(sequence, code, fold, {Total::of(ScalarOp::kAdd, dtype, "c[at] = c_t(total);")});
 }
 
+// The library's deterministic kernels for this take a channel at a time.
+PreparedKernel lower_depthwise_weight_gradient(const Lowering& n) {
+  const Window window = window_of(n.attributes);
+  const int64_t channels = n[0].shape.back();
+  const int64_t row_taps = window.size.back() <= kMostRowTaps ? window.size.back() : 1;
+  Code code = {.parameters = {packed("x", n[0]), packed("dy", n[1]), {"dw", n.result}},
+               .sizes = {{"kRowTaps", row_taps}},
+               .width = pack_width(channels, n.operands),
+               .body = kDepthwiseTerms};
+  define_window(code, spatial_shape(n[0].shape), window);
+  std::vector<Total> totals;
+  for (int64_t tap = 0; tap < row_taps; ++tap) {
+    code.body += strf("\n      add_tap({0}, add{0});", tap);
+    totals.push_back(Total::of(ScalarOp::kAdd, DType::kF32,
+                               strf("dw[at % kInner * kTaps + at / kInner * kRowTaps + {}] = dw_t(total);", tap)));
+  }
+  launch_reduction(n.sequence, code, {element_count(window.size) / row_taps, n[1].size() / channels, channels}, totals);
+  return n.sequence.finish();
+}
+
 }  // namespace
 
 PreparedKernel lower_conv(const Lowering& n) {
+  const int64_t groups = n.attributes[attr::kGroups];
+  if (n.spec.is(op::kConvWeightGrad) && suits_libraries(n[0].dtype) && groups > 1 && groups == n[0].shape.back() &&
+      groups == n[1].shape.back()) {
+    return lower_depthwise_weight_gradient(n);
+  }
   Sequence& sequence = n.sequence;
   const DType dtype = n[0].dtype;
   const Pass pass = n.spec.is(op::kConv)            ? Pass::kForward
@@ -81,10 +119,10 @@ PreparedKernel lower_conv(const Lowering& n) {
                             .w = arrays[w].shape,
                             .y = arrays[y].shape,
                             .window = window_of(n.attributes),
-                            .groups = n.attributes[attr::kGroups],
+                            .groups = groups,
                             .dtype = dtype,
                             .allows_tf32 = n.allows_tf32};
-  const auto library = suits_libraries(dtype) ? sequence.driver().prepare(conv) : std::nullopt;
+  const auto library = suits_libraries(dtype) ? n.tuner.choose(conv, arrays) : std::nullopt;
   library ? sequence.add(*library, arrays) : launch_plain_convolution(sequence, conv, arrays);
   if (stages_result) {
     launch_conversion(sequence, n.result, arrays[2], w == 2 ? inverse_permutation(channels_last) : Ints());

@@ -13,10 +13,15 @@ PreparedKernel lower_decomposed(const Lowering& n, DType factors, std::string sl
   Graph graph = legalize(builder.finish(values), std::bind_front(&Backend::keeps, &n.backend));
   if (is_half(factors)) graph = narrow(graph, factors);
   graph = fuse_elementwise(fuse_converts(graph, std::bind_front(&Backend::converts, &n.backend)));
-  const auto task = std::make_shared<Task>(make_plan(graph, {}, n.backend).task);
-  return {.kernel = [task](const Buffers& b) { task->run(b.operands, b.results, b.scratch); },
-          .scratch_bytes = task->arena_bytes(),
-          .slow_path = std::move(slow_path)};
+  return lower_planned(n, graph, std::move(slow_path));
+}
+
+PreparedKernel lower_planned(const Lowering& n, const Graph& graph, std::string slow_path) {
+  const auto plan = std::make_shared<Plan>(make_plan(graph, {}, n.backend));
+  return {.kernel = [plan](const Buffers& b) { plan->task.run(b.operands, b.results, b.scratch); },
+          .scratch_bytes = plan->task.arena_bytes(),
+          .slow_path = std::move(slow_path),
+          .launches = plan->launches()};
 }
 
 }  // namespace gradloom::cuda

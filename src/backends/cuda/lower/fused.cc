@@ -46,6 +46,8 @@ class Printer {
                   : launch_each(sequence, code_, formula_.size);
   }
 
+  std::pair<Code, int64_t> as_part() const { return {code_, formula_.size}; }
+
   std::vector<InPlace> in_place() const {
     std::vector<InPlace> pairs;
     for (const int result : stored_) {
@@ -114,6 +116,27 @@ PreparedKernel lower_fused(const Lowering& n) {
   const Printer printer(*region, n.operands, n.results);
   printer.launch(n.sequence);
   return n.sequence.finish(printer.in_place());
+}
+
+PreparedKernel lower_together(const Lowering& n) {
+  const Graph& region = *n.spec.regions[0];
+  const std::vector<int> uses = region.use_counts();
+  ArrayList arrays(region.values.size());
+  assign(arrays, region.inputs, n.operands);
+  assign(arrays, region.outputs, n.results);
+  std::vector<std::pair<Code, int64_t>> parts;
+  std::vector<InPlace> in_place;
+  for (const Node& node : region.nodes) {
+    const Printer printer(*node.regions[0], look_up(arrays, node.operands), look_up(arrays, node.results));
+    parts.push_back(printer.as_part());
+    for (const auto& [result, operand] : printer.in_place()) {
+      if (uses[node.operands[operand]] > 1) continue;  // another part may not have read it yet
+      in_place.push_back({static_cast<int>(arrays[node.results[result]].index),
+                          static_cast<int>(arrays[node.operands[operand]].index)});
+    }
+  }
+  launch_together(n.sequence, parts);
+  return n.sequence.finish(in_place);
 }
 
 void launch_conversion(Sequence& sequence, const Array& to, const Array& from, const Ints& permutation) {

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/codegen/code.h"
 #include "backends/cuda/codegen/faults.h"
+#include "backends/cuda/tuner.h"
 #include "ops/ops.h"
 
 namespace gradloom::cuda {
@@ -12,6 +13,7 @@ struct Lowering {
   const Backend& backend;
   Sequence& sequence;
   Faults& faults;
+  Tuner& tuner;
   bool allows_tf32;
   const KernelSpec& spec;
   ArrayList operands;
@@ -26,6 +28,8 @@ inline Parameter packed(std::string name, const Array& array) { return {std::mov
 
 // fused.cc: a fused region, or any operator that one could hold.
 PreparedKernel lower_fused(const Lowering& n);
+// Several of those that reduce nothing, as a joined node has them.
+PreparedKernel lower_together(const Lowering& n);
 // Copies `from`, with its axes permuted if a permutation is given, converting the elements.
 void launch_conversion(Sequence& sequence, const Array& to, const Array& from, const Ints& permutation = {});
 // The array itself if it has this type, or else a copy in scratch.
@@ -33,6 +37,20 @@ Array converted(Sequence& sequence, const Array& array, DType dtype);
 
 // decomposed.cc: a composite's decomposition, fused and planned in the node's scratch. Products take `factors`.
 PreparedKernel lower_decomposed(const Lowering& n, DType factors, std::string slow_path);
+// A graph that is ready for the planner, and takes the node's operands.
+PreparedKernel lower_planned(const Lowering& n, const Graph& graph, std::string slow_path = "");
+
+// matmul.cc
+PreparedKernel lower_matmul(const Lowering& n);
+// Ends a node with a product of these factors, and perhaps an addend, which is the node's last operand.
+PreparedKernel finish_product(const Lowering& n, ArrayList operands, bool transpose_a, bool transpose_b);
+// What a joined node of a product and a fused kernel adds to the product, if a library can do that.
+Product::Epilogue epilogue_of(const Graph& region);
+PreparedKernel lower_with_epilogue(const Lowering& n);
+
+// quantized.cc
+PreparedKernel lower_dequantize(const Lowering& n);
+PreparedKernel lower_quantized_matmul(const Lowering& n);
 
 // movement.cc
 PreparedKernel lower_pad(const Lowering& n);
@@ -43,9 +61,8 @@ PreparedKernel lower_arg_sort(const Lowering& n);
 // A file each.
 PreparedKernel lower_scatter(const Lowering& n);
 PreparedKernel lower_cum_sum(const Lowering& n);
-PreparedKernel lower_matmul(const Lowering& n);
 PreparedKernel lower_conv(const Lowering& n);
-PreparedKernel lower_attention(const Lowering& n);
+PreparedKernel lower_flash_attention(const Lowering& n);
 
 // pool.cc
 PreparedKernel lower_max_pool(const Lowering& n);

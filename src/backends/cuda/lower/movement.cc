@@ -33,7 +33,7 @@ constexpr const char* kConcat = R"(
 constexpr int64_t kPartsPerKernel = 32;
 
 constexpr const char* kGather = R"(
-  const Index outer = i / kInner / kCount, row = wrap_index(indices[i / kInner % kCount], kLength, fault);
+  const Index outer = i / kInner / kCount, row = wrap_index(indices[i / kInner % kCount], kLength, fault, failed);
   Pack<y_t, kWidth> pack = {};
   if (row >= 0) pack = convert<y_t>(load<kWidth>(aligned, x + (outer * kLength + row) * kInner + i % kInner));
   store(aligned, y + i, pack);
@@ -92,10 +92,8 @@ PreparedKernel lower_concat(const Lowering& n) {
 PreparedKernel lower_gather(const Lowering& n) {
   const Fold fold = Fold::of(n[0].shape, {n.attributes[attr::kAxis]});
   const Code code = {
-      .parameters = {packed("x", n[0]),
-                     {"indices", n[1]},
-                     packed("y", n.result),
-                     {"fault", n.faults.for_indices(n.spec.origin.source, fold.length)}},
+      .parameters = chain(std::vector{packed("x", n[0]), {"indices", n[1]}, packed("y", n.result)},
+                          n.faults.for_indices(n.spec.origin.source, fold.length)),
       .sizes = {{"kLength", fold.length}, {"kInner", fold.inner}, {"kCount", n[1].size()}},
       .width = pack_width(fold.inner, n.results),
       .body = kGather,

@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kLeastChunk = 32;
 
 constexpr const char* kWrap = R"(
-  rows[i] = wrap_index(indices[i], kLength, fault);
+  rows[i] = wrap_index(indices[i], kLength, fault, failed);
 )";
 
 // Positions are [outer, `count`, inner].
@@ -71,9 +71,9 @@ PreparedKernel lower_scatter(const Lowering& n) {
 
   const Array rows = sequence.scratch({DType::kI64, {count}});
   const Array order = sequence.scratch(rows);
-  const Array fault = n.faults.for_indices(n.spec.origin.source, fold.length);
+  const std::vector<Parameter> fault = n.faults.for_indices(n.spec.origin.source, fold.length);
   launch_each(sequence,
-              {.parameters = {{"indices", n[1]}, {"rows", rows}, {"fault", fault}},
+              {.parameters = chain(std::vector<Parameter>{{"indices", n[1]}, {"rows", rows}}, fault),
                .sizes = {{"kLength", fold.length}},
                .body = kWrap},
               count);
