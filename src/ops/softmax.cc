@@ -63,6 +63,7 @@ Value over_axis(const Op& op, Value x, int64_t axis) {
 AxisLoops cross_entropy_loops(const NodeSlots& n) {
   const Ints classes = n.is(op::kCrossEntropy) ? Ints{1, AxisLoop::kWhole, AxisLoop::kWhole}
                                                : Ints{1, AxisLoop::kWhole, AxisLoop::kWhole, 1};
+  if (n.attributes.has(attr::kClasses)) return {n.everywhere(0)};
   return {n.everywhere(0), {.axes = classes, .is_one_run = true}};
 }
 

@@ -14,6 +14,7 @@ from test_parallel import assert_same
 
 RUN = "--loss cross-entropy --batch-size 8 --steps 5 --drop-last --threads 1"
 SGD = f"{RUN} --optimizer sgd --momentum 0.9 --lr 0.05"
+ANY_STEPS = SGD.replace("--steps 5", "")
 
 
 def install(cli, *modules):
@@ -48,17 +49,19 @@ def test_it_trains_as_the_cpu_does(gpu, model, options):
     assert_same(found, gpu.train(f"{SGD} {options}"))
 
 
+def work_of(gpu, options):
+    return json.loads(gpu(f"plan model.onnx --data data.npz {options} --device cuda --json").stdout)["work"]
+
+
 def test_in_sixteen_bits_the_rounded_weights_follow_the_others(gpu):
     small_models.transformer(gpu, width=32, layers=1)
-    run = f"{SGD} --precision bf16 --val data.npz --validate-every 2 --lr 0.02"
-    found = gpu.train(f"{run} --device cuda")
-    assert_same(found, gpu.train(run), 2e-2)
+    run = f"{ANY_STEPS} --precision bf16 --val data.npz --validate-every 2"
+    found = gpu.train(f"{run} --steps 5 --device cuda")
+    assert_same(found, gpu.train(f"{run} --steps 5"), 2e-2)
     # A resumed run rounds the weights afresh.
     gpu.train(f"{run} --device cuda --checkpoint saved --steps 3")
-    assert_same(found, gpu.train(f"{run} --device cuda --checkpoint saved --resume"), 0)
-    work = json.loads(gpu(f"plan model.onnx --data data.npz {SGD} --precision bf16 --device cuda --json").stdout)[
-        "work"
-    ]
+    assert_same(found, gpu.train(f"{run} --device cuda --checkpoint saved --resume --steps 5"), 0)
+    work = work_of(gpu, f"{SGD} --precision bf16")
     updates = [kernel for kernel in work if kernel["role"] == "optimize" and "bf16" in kernel["types"].split("->")[1]]
     assert len(updates) >= 5
     assert sum(kernel["launches"] for kernel in work if kernel["role"] == "optimize") <= 2
@@ -76,9 +79,8 @@ def test_text_trains_and_is_generated_as_on_the_cpu(gpu):
 
 def test_bytes_are_copied_as_bytes(gpu):
     two_layers(gpu, np.arange(64, dtype=np.uint8).reshape(16, 4))
-    run = f"{SGD} --lr 0.001"
-    work = json.loads(gpu(f"plan model.onnx --data data.npz {run} --device cuda --json").stdout)["work"]
-    assert "u8[8,4]" in work[0]["types"]
+    run = f"{RUN} --optimizer sgd --lr 0.001"
+    assert "u8[8,4]" in work_of(gpu, run)[0]["types"]
     assert_same(gpu.train(f"{run} --device cuda"), gpu.train(run))
 
 
@@ -87,7 +89,7 @@ def test_kernels_are_timed_only_when_asked_and_a_checkpoint_keeps_the_choice(gpu
 
     def choices(fastest, options):
         monkeypatch.setenv("GRADLOOM_TEST_FASTEST", fastest)
-        gpu.train(f"{SGD} --device cuda {options}")
+        gpu.train(f"{ANY_STEPS} --device cuda {options}")
         metadata = safe_open(max(Path(options.split()[1]).glob("*.safetensors")), "np").metadata()
         return {value for key, value in metadata.items() if key.startswith("kernel/")}
 
@@ -115,7 +117,7 @@ def test_a_step_that_overflows_is_skipped(gpu):
 
 def test_ranks_have_a_device_each_and_their_checkpoint_resumes_on_the_cpu(gpu):
     two_layers(gpu, small_models.drawn(1, x=(16, 4))["x"])
-    run = f"{SGD.replace('--steps 5', '')} --checkpoint saved --resume"
+    run = f"{ANY_STEPS} --checkpoint saved --resume"
     gpu.train(f"{run} --steps 2")
     gpu.train(f"{run} --steps 4 --device cuda --parallel data=2,pipeline=2 --zero 3 --micro-batches 2")
     assert_same(gpu.train(f"{run} --steps 5"), gpu.train(SGD))

@@ -52,17 +52,25 @@ TEST_F(OnAGpu, ATrainerRunsACustomOperatorOnTheHost) {
   EXPECT_EQ(trainer.step({{"x", floats({1}, {1})}}).loss, 10);
 }
 
-TEST_F(OnAGpu, ABadLabelChangesNothing) {
-  const auto trainer_of = [] {
-    return Trainer(classifier(), {.run = {.device = "cuda", .precision = Precision::kBf16},
-                                  .objective = {{{.kind = "cross-entropy"}}}});
+// The host checks an index that it is given, so this one is computed.
+Model lookup() {
+  ModelBuilder b(1);
+  const Symbol index = b.op("Neg", {b.input("i", {DType::kI64, {kDynamic}})});
+  const Symbol rows = b.op("Gather", {b.parameter("table", floats({3, 2}, {1, 2, 3, 5, 8, 13})), index});
+  return b.build({{"y", b.linear("head", b.dropout(b.batch_norm("norm", rows), 0.2), 2)}});
+}
+
+TEST_F(OnAGpu, ABadIndexChangesNothing) {
+  const TrainOptions options = {.run = {.device = "cuda", .precision = Precision::kBf16},
+                                .objective = {{{.kind = "mse"}}}};
+  const auto batch = [](std::int64_t last) {
+    return Arrays{{"i", Tensor::of({3}, std::vector<std::int64_t>{0, 1, last})},
+                  {"target", floats({3, 2}, Floats(6, 1))}};
   };
-  Trainer spared = trainer_of(), tried = trainer_of();
-  Arrays bad = quadrants(4);
-  bad["target"] = Tensor::of({4}, std::vector<std::int64_t>{0, 1, 4, 2});
+  Trainer spared(lookup(), options), tried(lookup(), options);
   for (int step = 0; step < 3; ++step) {
-    EXPECT_EQ(tried.step(quadrants(4)).loss, spared.step(quadrants(4)).loss);
-    expect_refusal<Error>([&] { tried.step(bad); }, "out of range");
+    EXPECT_EQ(tried.step(batch(2)).loss, spared.step(batch(2)).loss);
+    expect_refusal<Error>([&] { tried.step(batch(7)); }, "the index -7 is out of range");
     expect_same(tried.weights(), spared.weights());
   }
 }

@@ -20,11 +20,6 @@ const DriverModule& driver_module() {
 
 using Lower = PreparedKernel (*)(const Lowering&);
 
-// In 16 bits it has become flash_attention by now.
-PreparedKernel lower_attention(const Lowering& n) {
-  return lower_decomposed(n, n[0].dtype, strf("attention on {} stores its scores", n[0].dtype));
-}
-
 PreparedKernel lower_joined(const Lowering& n) {
   return core_of(n.spec.regions[0]->nodes[0]).is(op::kMatmul) ? lower_with_epilogue(n) : lower_together(n);
 }

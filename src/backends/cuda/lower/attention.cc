@@ -47,7 +47,7 @@ class FlashAttention {
   PreparedKernel lower() {
     const DType dtype = attention_.dtype;
     const std::optional<LibraryCall> library = sequence_.driver().prepare(attention_);
-    if (!library) return lower_decomposed(n_, dtype, strf("attention on {} stores its scores", dtype));
+    if (!library) return lower_attention(n_);
 
     ArrayList results = n_.results;
     const size_t rounded = attention_.is_gradient ? 3 : 1;
@@ -130,6 +130,12 @@ class FlashAttention {
 };
 
 }  // namespace
+
+// The scores of one query, as in a classifier's last layer, are smaller than the keys that they come from.
+PreparedKernel lower_attention(const Lowering& n) {
+  return lower_decomposed(n, n[0].dtype,
+                          n[0].shape[1] > 1 ? strf("attention on {} stores its scores", n[0].dtype) : "");
+}
 
 PreparedKernel lower_flash_attention(const Lowering& n) { return FlashAttention(n).lower(); }
 

@@ -62,6 +62,7 @@ PreparedKernel lower_arg_sort(const Lowering& n);
 PreparedKernel lower_scatter(const Lowering& n);
 PreparedKernel lower_cum_sum(const Lowering& n);
 PreparedKernel lower_conv(const Lowering& n);
+PreparedKernel lower_attention(const Lowering& n);
 PreparedKernel lower_flash_attention(const Lowering& n);
 
 // pool.cc
