@@ -17,7 +17,7 @@ struct Command {
   const char* examples;
 };
 
-extern const std::array<Command, 10> kCommands;
+extern const std::array<Command, 11> kCommands;
 // What `gradloom --help` ends with.
 extern const char* const kFirstRun;
 

@@ -1,6 +1,7 @@
 #include "commands.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <filesystem>
 #include <fstream>
@@ -73,6 +74,14 @@ void plan_command(const Arguments& arguments, const Model& model) {
   throw Error(message);
 }
 
+void compile_command(const Arguments& arguments, const Model& model) {
+  const SavedStep saved =
+      compile_step(arguments.out, model, read_data(arguments, model).main, arguments.options, arguments.batch_sizes);
+  say("wrote", arguments.out);
+  print_result(fmt::format("batch sizes {}\nmemory {:.1f} MiB\n", fmt::join(saved.batch_sizes, ","),
+                           static_cast<double>(saved.memory) / (1 << 20)));
+}
+
 void tokenize_command(const Arguments& arguments) {
   if (arguments.sources.size() > 1) throw UsageError("`tokenize` takes one --data");
   check_formats(arguments);
@@ -131,6 +140,7 @@ int execute(Arguments arguments) {
   if (command == kExportCommand) return export_command(arguments, model);
   const std::shared_ptr<void> folders = list_files(arguments).make_folders();
   if (command == kPlanCommand) plan_command(arguments, model);
+  if (command == kCompileCommand) compile_command(arguments, model);
   if (command == kEvalCommand) eval_command(arguments, model);
   if (command == kRunCommand) run_command(arguments, model);
   if (command == kGradCommand) grad_command(arguments, model);

@@ -29,7 +29,7 @@ void add_inputs(const Arguments& arguments, Files& files) {
 
 // Such a file is most likely a model or data, which a slip of the shell's completion has named.
 void spare_other_format(const char* option, const fs::path& path, const char* own = "") {
-  constexpr std::array kFormats = {".onnx", ".npz", ".npy", ".safetensors", ".parquet", ".toml"};
+  constexpr std::array kFormats = {".onnx", ".npz", ".npy", ".safetensors", ".parquet", ".toml", ".loom"};
   const std::string format = path.extension();
   const bool is_other = std::ranges::count(kFormats, format) > 0 || (*own != 0 && is_table_name(path));
   if (std::error_code error; is_other && format != own && fs::exists(path, error)) {
@@ -81,6 +81,8 @@ void check_formats(const Arguments& arguments) {
                   ", .safetensors or a table's extension, such as .csv");
   } else if (arguments.use() == kGradCommand) {
     expect_arrays("--out", out, !out.has_extension() || out.extension() == ".onnx", ", .safetensors or .onnx");
+  } else if (arguments.use() == kCompileCommand) {
+    spare_other_format("--out", out, ".loom");
   } else if (arguments.use() == kTokenizeCommand) {
     spare_other_format("--out", out, ".jsonl");
   } else if (arguments.use() != kPlanCommand) {

@@ -11,7 +11,7 @@ const char* const kFirstRun = R"(A first run: see what would train, train it, an
 `gradloom COMMAND --help` has each command's options, and examples.)";
 
 // clang-format off
-const std::array<Command, 10> kCommands = {{
+const std::array<Command, 11> kCommands = {{
     {"train", kTrainCommand, "Train a model, and write it with its new weights", "The ONNX file", {"out"},
      R"(The data needs an array for each input of the model, and one called `target` for the loss.
 
@@ -69,6 +69,15 @@ Example:
     gradloom grad model.onnx --data batch.npz --loss mse --out gradients.npz
   By an input, as a model that any ONNX runtime can run:
     gradloom grad model.onnx --data batch.npz --loss cross-entropy --wrt image --out saliency.onnx)"},
+
+    {"compile", kCompileCommand, "Save the training step, for the small runtime on another device", "The ONNX file", {"out"},
+     R"(The data shows the shapes, the classes and the preprocessing, and is not saved. Without --data it takes the shapes that
+the model declares.
+
+Example:
+  gradloom compile model.onnx --loss cross-entropy --batch-size 32,8 --out step.loom
+  gradloom-runtime train step.loom --data train.safetensors --steps 500 --checkpoint run/
+  gradloom export model.onnx --checkpoint run/ --out trained.onnx)"},
 
     {"export", kExportCommand, "Write a checkpoint as an ONNX model",
      "The ONNX file that the run started from", {"checkpoint", "out"},

@@ -1,8 +1,8 @@
 # What is installed. Every path is relative to the prefix, so the result can be moved.
 include(CMakePackageConfigHelpers)
 
-install(TARGETS gradloom EXPORT gradloom LIBRARY DESTINATION lib)
-install(TARGETS gradloom_cli DESTINATION bin)
+install(TARGETS gradloom gradloom_small EXPORT gradloom LIBRARY DESTINATION lib)
+install(TARGETS gradloom_cli gradloom_runtime_cli DESTINATION bin)
 # The same path serves the build folder. CMake's own would have an empty entry, which means the working folder.
 set_target_properties(gradloom_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib BUILD_WITH_INSTALL_RPATH ON)
 if(GRADLOOM_ARROW)

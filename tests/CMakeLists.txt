@@ -27,6 +27,8 @@ target_link_libraries(test_support PUBLIC gradloom_api GTest::gmock)
 
 gradloom_test(allocation test_support)
 gradloom_test(library gradloom)
+gradloom_test(saved_step gradloom gradloom_small)
+target_include_directories(saved_step_test PRIVATE .)
 gradloom_test(c_api gradloom dlpack::dlpack)
 gradloom_test(compiler test_support hwy::hwy)
 gradloom_test(onnx test_support)

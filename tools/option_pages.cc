@@ -35,7 +35,7 @@ std::string row_of(const Option& option) {
   const Names kTakers = {{kTrainCommand, "train"}, {kPlanCommand, "plan"},         {kEvalCommand, "eval"},
                          {kRunCommand, "run"},     {kGenerateCommand, "generate"}, {kTokenizeCommand, "tokenize"},
                          {kGradCommand, "grad"},   {kExportCommand, "export"},     {kExtractCommand, "extract"},
-                         {kOptCommand, "opt"}};
+                         {kOptCommand, "opt"},     {kCompileCommand, "compile"}};
   std::vector<std::string> takers;
   for (const auto& [use, name] : kTakers) {
     if ((option.uses & use) != 0) takers.emplace_back(name);

@@ -16,7 +16,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "gradloom/api.h"
+#include "gradloom/c_types.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -36,13 +36,6 @@ GRADLOOM_API const char* gradloom_version(void);
 
 // Errors
 
-enum {
-  GRADLOOM_OK,
-  GRADLOOM_FAILED,      ///< a bad file, bad data or a failed run
-  GRADLOOM_WRONG_CALL,  ///< such as a null handle, an option out of range, or backward before forward
-  GRADLOOM_CANCELLED,
-  GRADLOOM_OUT_OF_MEMORY,  ///< with too little left for a message; a tensor that is too large is GRADLOOM_FAILED
-};
 /// For null, these give GRADLOOM_OK and "". The message lasts as long as the error.
 GRADLOOM_API int32_t gradloom_error_status(const gradloom_error* error);
 GRADLOOM_API const char* gradloom_error_message(const gradloom_error* error);
@@ -58,31 +51,6 @@ GRADLOOM_API const gradloom_question* gradloom_error_question(const gradloom_err
 GRADLOOM_API void gradloom_error_free(gradloom_error* error);
 
 // Arrays by name
-
-enum {
-  GRADLOOM_BOOL,
-  GRADLOOM_I8,
-  GRADLOOM_I16,
-  GRADLOOM_I32,
-  GRADLOOM_I64,
-  GRADLOOM_U8,
-  GRADLOOM_U16,
-  GRADLOOM_U32,
-  GRADLOOM_U64,
-  GRADLOOM_F16,
-  GRADLOOM_BF16,
-  GRADLOOM_F32,
-  GRADLOOM_F64,
-};
-
-/// A dense row-major array in host memory.
-typedef struct {
-  const char* name;
-  int32_t dtype;
-  int32_t rank;
-  const int64_t* shape;
-  void* data;
-} gradloom_array;
 
 GRADLOOM_API gradloom_error* gradloom_arrays_new(gradloom_arrays** arrays);
 GRADLOOM_API void gradloom_arrays_free(gradloom_arrays* arrays);

@@ -119,6 +119,19 @@ GRADLOOM_API std::string to_json(const TrainingPlan& plan);
 /// One page that needs no other file, and runs no script.
 GRADLOOM_API std::string to_html(const TrainingPlan& plan, const std::string& title);
 
+struct SavedStep {
+  std::int64_t memory =
+      0;  ///< the bytes of all that the small runtime allocates for tensors, with `run.threads` threads
+  std::vector<std::int64_t> batch_sizes;
+};
+
+/// Writes the training step, the evaluation and the prediction as one file for the small runtime of gradloom/runtime.h,
+/// whole or not at all. It trains on batches of `run.batch_size`, of `more_batch_sizes`, and of the size of the data's
+/// last batch. The data shows the shapes, the classes and the preprocessing, and is not saved. It may be empty.
+GRADLOOM_API SavedStep compile_step(const std::string& path, const Model& model, const Dataset& data,
+                                    const TrainOptions& options,
+                                    const std::vector<std::int64_t>& more_batch_sizes = {});
+
 struct ExtractOptions {
   /// Keeps the loss as an output, and its targets as inputs.
   bool keep_loss = false;

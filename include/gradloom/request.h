@@ -31,6 +31,7 @@ enum Use : std::uint32_t {
   kGenerateCall = 1U << 17U,
   kLossItem = 1U << 18U,
   kGroupItem = 1U << 19U,
+  kCompileCommand = 1U << 20U,
 };
 
 /// One row of the table of options.
@@ -90,6 +91,7 @@ class GRADLOOM_API Request {
   std::string prompt;
   std::string loss_model;
   std::string adapter;
+  std::vector<std::int64_t> batch_sizes;  ///< for `compile`
   std::vector<std::string> wrt;
   std::vector<std::string> passes;
   std::string out;

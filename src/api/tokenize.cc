@@ -16,7 +16,7 @@ std::string line_of(const std::vector<text::Sequence>& sample, const text::Form&
     const text::TokenIds& ids = sample[i].ids;
     const std::string prefix = form.kind == text::Form::Kind::kPreference
                                    ? std::string(i == 0 ? "chosen_" : "rejected_")
-                               : form.kind == text::Form::Kind::kContrast ? data::lowercase(form.columns[i]) + "_"
+                               : form.kind == text::Form::Kind::kContrast ? lowercase(form.columns[i]) + "_"
                                                                           : "";
     const auto add = [&](const char* key, const auto& value_at) {
       std::string& entry = entries.emplace_back(strf("{:?}: [", prefix + key));

@@ -3,8 +3,8 @@
 #include "data/idx.h"
 #include "data/npy.h"
 #include "data/npz.h"
-#include "data/safetensors.h"
 #include "data/text.h"
+#include "store/safetensors.h"
 
 namespace gradloom::data {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "data/stored_array.h"
+#include "store/stored_array.h"
 
 namespace gradloom::data {
 

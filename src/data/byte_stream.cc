@@ -97,12 +97,6 @@ ByteStream open_file(const std::string& path) {
   return ByteStream([file](void* buffer, int64_t bytes) { return read_gzip(file.get(), buffer, bytes); }, place);
 }
 
-std::string read_part(const File& file, int64_t offset, int64_t most) {
-  std::string part(std::min(most, file.size() - offset), '\0');
-  file.read(offset, std::ssize(part), part.data());
-  return part;
-}
-
 std::string describe_foreign(const ByteStream& stream) {
   if (stream.signature().empty()) return "an empty file";
   return strf("content that starts with {:?}", stream.signature());

@@ -5,12 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "data/stored_array.h"
+#include "store/stored_array.h"
 
 namespace gradloom::data {
-
-// The remedy for every kind of damage.
-constexpr std::string_view kReplaceFile = "the file is cut or damaged, so save or fetch it again";
 
 // The content of a file, or of an archive's member, read once from front to back.
 class ByteStream {
@@ -46,9 +43,6 @@ class ByteStream {
 
 // Inflates the file if it is gzipped.
 ByteStream open_file(const std::string& path);
-
-// The bytes of a file from `offset` on, but no more than `most`.
-std::string read_part(const File& file, int64_t offset, int64_t most);
 
 // What a stream in no known format holds, for an error message.
 std::string describe_foreign(const ByteStream& stream);

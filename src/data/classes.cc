@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "data/recipe.h"
+#include "preprocess/recipe.h"
 
 namespace gradloom::data {
 namespace {

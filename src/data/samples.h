@@ -3,12 +3,10 @@
 #include <functional>
 #include <optional>
 
-#include "data/stored_array.h"
+#include "preprocess/batches.h"
+#include "store/stored_array.h"
 
 namespace gradloom::data {
-
-// In place of an epoch: the samples as they are, with no augmentation.
-constexpr int64_t kPlain = -1;
 
 // Where a sample came from, for messages.
 struct Origin {

@@ -10,14 +10,6 @@
 namespace gradloom::data {
 namespace {
 
-std::string shift_letters(std::string_view text, char from, char to) {
-  std::string shifted(text);
-  for (char& letter : shifted) {
-    if (letter >= from && letter < from + 26) letter = static_cast<char>(letter - from + to);
-  }
-  return shifted;
-}
-
 const utf8proc_uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const utf8proc_uint8_t*>(text.data());
 }
@@ -31,9 +23,6 @@ std::string normalized(std::string_view text, int options) {
 }
 
 }  // namespace
-
-std::string lowercase(std::string_view text) { return shift_letters(text, 'A', 'a'); }
-std::string uppercase(std::string_view text) { return shift_letters(text, 'a', 'A'); }
 
 std::string composed(std::string_view text) { return normalized(text, UTF8PROC_COMPOSE); }
 std::string case_folded(std::string_view text) { return normalized(text, UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD); }

@@ -4,13 +4,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/letters.h"
+
 namespace gradloom::data {
 
 using Strings = std::vector<std::string>;
 
-// Both change ASCII letters only.
-std::string lowercase(std::string_view text);
-std::string uppercase(std::string_view text);
 // In Unicode's form NFC, since macOS stores accents apart from their letters. What is not UTF-8 stays as it is.
 std::string composed(std::string_view text);
 // The same, without differences of letter case in any script.

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "data/recipe.h"
 #include "data/samples.h"
 #include "gradloom/dataset.h"
 #include "onnx/evidence/inquiry.h"
+#include "preprocess/recipe.h"
 
 namespace gradloom {
 

@@ -379,7 +379,7 @@ class Reader {
 
   void add_tokens(const DataSource& source) {
     std::vector<Port> inputs = inputs_for(source);
-    const auto is_mask = [](const Port& port) { return data::lowercase(port.name).find("mask") != std::string::npos; };
+    const auto is_mask = [](const Port& port) { return lowercase(port.name).find("mask") != std::string::npos; };
     const Port* ids = token_input(inputs);
     check(ids != nullptr, "{}: the model has no integer input for tokens; its inputs are {}", source.path,
           data::list_some(onnx::names_of(model_.graph.inputs)));

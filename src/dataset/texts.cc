@@ -14,9 +14,7 @@ using text::Form;
 // Prose has no length of its own.
 constexpr int64_t kProseLength = 512;
 
-bool is_named(const onnx::Port& port, const char* word) {
-  return data::lowercase(port.name).find(word) != std::string::npos;
-}
+bool is_named(const onnx::Port& port, const char* word) { return lowercase(port.name).find(word) != std::string::npos; }
 
 bool has_positions(const onnx::Port& port) { return port.dtype && (!port.shape || port.shape->size() == 2); }
 

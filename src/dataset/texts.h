@@ -1,10 +1,10 @@
 // Text, read for a model.
 #pragma once
 
-#include "data/recipe.h"
 #include "data/samples.h"
 #include "gradloom/dataset.h"
 #include "onnx/format/model.h"
+#include "preprocess/recipe.h"
 #include "text/samples/forms.h"
 
 namespace gradloom {

@@ -9,7 +9,7 @@
 
 #include "base/os/atomic_file.h"
 #include "data/byte_stream.h"
-#include "data/safetensors.h"
+#include "store/safetensors.h"
 
 namespace gradloom {
 namespace {
@@ -70,7 +70,7 @@ class PeftConfig {
       check(depth < 32, "it is nested too deeply to be a configuration");
       return true;
     };
-    values_ = Json::parse(data::read_part(file, 0, file.size()), is_shallow, false);
+    values_ = Json::parse(read_part(file, 0, file.size()), is_shallow, false);
     check(values_.is_object(), "it is no JSON object");
     check(at("peft_type") == "LORA", "its peft_type is {:.80}; only LORA is supported", at("peft_type").dump());
     for (const auto& [key, value] : values_.items()) {

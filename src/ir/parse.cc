@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <cstdlib>
 #include <map>
+#include <unordered_map>
 
 #include "base/affordable.h"
 #include "ir/op.h"
@@ -44,6 +46,18 @@ class Lexer {
     if (const std::string_view found = next(); found != token) unexpected(strf("'{}'", token), found);
   }
 
+  // The text up to the brace after the next `return`. That is a whole region, if it was printed and holds no other.
+  std::string_view printed_region() const {
+    constexpr size_t kLongest = 8192;
+    const std::string_view rest = text_.substr(begin_, kLongest);
+    return rest.substr(0, rest.find("}\n", rest.find("  return ")) + 1);
+  }
+  void skip(std::string_view text) {
+    end_ = begin_ + text.size();
+    next();
+  }
+  bool has_just_taken(std::string_view text) const { return &text_[taken_] == &text.back(); }
+
   [[noreturn]] static void unexpected(std::string_view expected, std::string_view found) {
     fail("expected {}, found {}", expected, found.empty() ? "the end" : strf("{:?}", found.substr(0, 40)));
   }
@@ -77,8 +91,15 @@ template <class T, class... Base>
 T to_number(std::string_view word, Base... base) {
   T value = {};
   const char* last = std::to_address(word.end());
-  const auto [end, error] = std::from_chars(std::to_address(word.begin()), last, value, base...);
-  if (error != std::errc() || end != last) Lexer::unexpected("a number in range", word);
+  if constexpr (requires { std::from_chars(last, last, value, base...); }) {
+    const auto [end, error] = std::from_chars(std::to_address(word.begin()), last, value, base...);
+    if (error != std::errc() || end != last) Lexer::unexpected("a number in range", word);
+  } else {  // Emscripten has no from_chars for floats, and no locale that could change these
+    const std::string text(word);
+    char* end = nullptr;
+    value = std::is_same_v<T, float> ? std::strtof(text.c_str(), &end) : std::strtod(text.c_str(), &end);
+    if (text.empty() || *end != '\0') Lexer::unexpected("a number in range", word);
+  }
   return value;
 }
 
@@ -228,13 +249,22 @@ class Parser {
     while (!stated.empty() && lexer_.accept(",")) stated.push_back(type());
     const Builder::Scope scope(builder, origin());
     Regions regions;
-    while (lexer_.peek() == "graph") regions.push_back(make_region(graph(depth + 1)));
+    while (lexer_.peek() == "graph") regions.push_back(region(depth + 1));
 
     const Values results = builder.add_multiple(**op, operands, node_attributes, regions);
     const Types types = types_of(results);
     check(results.size() == result_names.size() && (stated.empty() || stated == types), "{} gives {}", word,
           join(types));
     for (size_t i = 0; i < results.size(); ++i) define(names, result_names[i], results[i]);
+  }
+
+  // Most of a step's text is its fused regions, and most of those are there many times.
+  Region region(int depth) {
+    const std::string_view text = lexer_.printed_region();
+    if (const auto known = regions_.find(text); known != regions_.end()) return lexer_.skip(text), known->second;
+    const Region parsed = make_region(graph(depth));
+    if (!text.empty() && lexer_.has_just_taken(text)) regions_[text] = parsed;
+    return parsed;
   }
 
   Graph graph(int depth) {
@@ -258,6 +288,7 @@ class Parser {
 
   Lexer lexer_;
   std::span<const Op* const> operators_;
+  std::unordered_map<std::string_view, Region> regions_;
   int64_t filled_bytes_ = 0;
 };
 

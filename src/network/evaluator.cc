@@ -125,15 +125,15 @@ void Evaluator::compile() {
       if (reads_totals_) count_.prepare(part);
     };
     if (room.texts) prepare_for(cutter(room).largest().batch);
-    for (int64_t index = 0; !room.texts && index < count_parts(batch); ++index) {
-      prepare_for(part_of(room, Interval::share(room.samples, index, count_parts(batch))));
+    for (int64_t index = 0; !room.texts && index < count_parts(room.samples); ++index) {
+      prepare_for(part_of(room, Interval::share(room.samples, index, count_parts(room.samples))));
     }
   }
 }
 
 // No part is larger than training's, and a short batch has fewer.
-int64_t Evaluator::count_parts(int64_t batch) const {
-  return ceil_div(order_.batch_size(batch), ceil_div(network_.batch_size(), workspace_.parts));
+int64_t Evaluator::count_parts(int64_t samples) const {
+  return ceil_div(samples, ceil_div(network_.batch_size(), workspace_.parts));
 }
 
 TextCutter Evaluator::cutter(const LoadedBatch& loaded) const {
@@ -148,8 +148,8 @@ Batch Evaluator::part_of(const LoadedBatch& loaded, Interval samples) const {
 }
 
 void Evaluator::for_each_part(Interval batches, int64_t draw, const std::function<void(const Batch&)>& visit) {
-  const int64_t parts = count_parts(batches.begin);
-  if (const int64_t last = batches.end - 1; count_parts(last) != parts) {
+  const int64_t parts = count_parts(order_.batch_size(batches.begin));
+  if (const int64_t last = batches.end - 1; count_parts(order_.batch_size(last)) != parts) {
     for_each_part({batches.begin, last}, draw, visit);
     return for_each_part({last, batches.end}, draw, visit);
   }
@@ -163,12 +163,25 @@ void Evaluator::for_each_part(Interval batches, int64_t draw, const std::functio
       }
       return;
     }
-    for (int64_t part = 0; part < parts; ++part) {
-      const Interval samples = Interval::share(loaded.samples, part, parts);
-      index_in(workspace_, kFirstSampleKey) = samples.begin + (joins_batches_ ? batch * order_.batch_size(0) : 0);
-      visit(part_of(loaded, samples));
-    }
+    visit_parts(loaded, joins_batches_ ? batch * order_.batch_size(0) : 0, visit);
   });
+}
+
+void Evaluator::visit_parts(const LoadedBatch& loaded, int64_t first_sample,
+                            const std::function<void(const Batch&)>& visit) {
+  for (int64_t part = 0; part < count_parts(loaded.samples); ++part) {
+    const Interval samples = Interval::share(loaded.samples, part, count_parts(loaded.samples));
+    index_in(workspace_, kFirstSampleKey) = first_sample + samples.begin;
+    visit(part_of(loaded, samples));
+  }
+}
+
+void Evaluator::run_alone(const LoadedBatch& loaded) {
+  joins_batches_ = false;
+  visit_parts(loaded, 0, [&](const Batch& part) { measure_.prepare(part); });
+  clear_totals(workspace_);
+  if (reads_totals_) visit_parts(loaded, 0, [&](const Batch& part) { count_.start(part); });
+  visit_parts(loaded, 0, [&](const Batch& part) { measure_.start(part); });
 }
 
 Metrics Evaluator::run() {

@@ -17,6 +17,9 @@ class Evaluator {
   // Replaces the data, and keeps the compiled programs.
   void take(const Dataset& data);
   Metrics run();
+  // Does the work of one batch that stands alone, for a recorder.
+  void run_alone(const LoadedBatch& loaded);
+  const std::vector<Forward::Terms>& losses() const { return losses_; }
 
  private:
   Forward build_forward(StepGraph& step) const;
@@ -25,9 +28,10 @@ class Evaluator {
 
   void prepare();
   void compile();
-  int64_t count_parts(int64_t batch) const;
+  int64_t count_parts(int64_t samples) const;
   TextCutter cutter(const LoadedBatch& loaded) const;
   Batch part_of(const LoadedBatch& loaded, Interval samples) const;
+  void visit_parts(const LoadedBatch& loaded, int64_t first_sample, const std::function<void(const Batch&)>& visit);
   // `draw` says which random numbers the data's first batch gets.
   void for_each_part(Interval batches, int64_t draw, const std::function<void(const Batch&)>& visit);
 

@@ -150,10 +150,12 @@ Feed::Feed(const std::vector<Port>& ports, Flags has_samples, const data::NamedS
           "{} has {} samples, but {} has {}; each needs as many on axis 0, unless --sample-axis names another",
           describe(port.name, array), array.count(), describe(counted->name, arrays.at(counted->name)), samples_);
   }
+  port_dtypes_ = dtypes_;
   check(is_whole || samples_ > 0, "the data has no samples");
 }
 
 Feed& Feed::suit(const Device& device) {
+  dtypes_ = port_dtypes_;
   for (size_t i = 0; !is_host(device) && !texts_ && i < arrays_.size(); ++i) {
     if (size_of(arrays_[i].dtype()) < size_of(dtypes_[i])) dtypes_[i] = arrays_[i].dtype();
   }
@@ -203,6 +205,7 @@ void Feed::load(std::span<const int64_t> samples, Interval rows, LoadedBatch& ro
 
 void Feed::select(const LoadedBatch& loaded, int64_t begin, int64_t end, Batch& part) {
   part.whole_samples = loaded.samples;
+  part.first_sample = begin;
   part.uploaded = loaded.batch.uploaded;
   for (size_t i = 0; i < loaded.buffers.size(); ++i) {
     part.data[i] = loaded.batch.data[i];

@@ -1,10 +1,10 @@
 // The user's arrays, checked against the model's inputs and cut into batches.
 #pragma once
 
-#include "data/batches.h"
 #include "data/samples.h"
 #include "dataset/value_checks.h"
 #include "onnx/format/model.h"
+#include "preprocess/batches.h"
 #include "program/program.h"
 
 namespace gradloom {
@@ -55,7 +55,8 @@ class Feed {
 
  private:
   std::vector<data::Samples> arrays_;  // reshaped to suit their ports, but of the type that the user gave
-  std::vector<DType> dtypes_;
+  std::vector<DType> port_dtypes_;
+  std::vector<DType> dtypes_;  // of a batch
   Flags has_samples_;
   int64_t samples_ = 1;
   std::shared_ptr<const Texts> texts_;

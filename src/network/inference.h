@@ -14,6 +14,8 @@ class Inference {
 
   // For all the samples.
   Arrays run(const Dataset& data);
+  // For one batch. They are overwritten by the next.
+  const std::vector<Tensor>& run(const Batch& batch) { return program_.run(batch); }
   // For one batch after another.
   void stream(const Dataset& data, const Consume& consume) { stream(data, choose_batch_size(data), consume); }
 

@@ -124,6 +124,15 @@ class Network {
 
   // Fails on a target that its loss cannot take. It needs the number of classes, so it comes after a step is built.
   void check_targets(const Feed& feed) const;
+  // What those checks know.
+  struct Range {
+    int64_t most = -1;  // negative unless it is a target that lies from 0 to this
+    int64_t ignored = 0;
+    bool is_label = false;
+  };
+  Range range_of(const std::string& array) const;
+  bool renumbers(const std::string& array) const { return labels_.contains(array) && !labels_.at(array).known.empty(); }
+  bool handles_missing(const std::string& array) const;
   // Tells the user of labels that are all ignored.
   void inspect_labels(const Feed& feed) const;
   // Warns of a negative nll, which shows that the loss reads the wrong tensor.
@@ -163,7 +172,6 @@ class Network {
   void stop_at_questions() const;
   void attach_loss(Loss loss, const onnx::ArrayViews& arrays);
   std::optional<int64_t> exported_batch_size() const;
-  bool handles_missing(const std::string& array) const;
 
   onnx::Model restored_;
   onnx::Model model_;

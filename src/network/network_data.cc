@@ -80,6 +80,16 @@ bool Network::handles_missing(const std::string& array) const {
          (!loss_model_ || is_safe_in(loss_model_->graph, {loss_model_->graph.outputs[0].name}, tensors_));
 }
 
+Network::Range Network::range_of(const std::string& array) const {
+  for (size_t i = 0; i < losses_.size(); ++i) {
+    const Loss& loss = losses_[i];
+    if (loss.target != array) continue;
+    if (classes_[i] > 0) return {classes_[i] - 1, loss.ignore_index, true};
+    if (loss.kind == "bce" || loss.kind == "dice") return {1, loss.ignore_index};
+  }
+  return {};
+}
+
 void Network::check_targets(const Feed& feed) const {
   data::NamedSamples arrays;
   for (size_t i = 0; i < ports_.size(); ++i) arrays.emplace(ports_[i].name, feed.array(i));

@@ -55,7 +55,7 @@ Types infer_scan(const Signature& n) {
     arguments[i] = row_type(n[i]);
   }
   Types results = region_results(*n.regions[0], arguments);
-  check_types("the values carried on", sublist(results, 0, std::min(carried, std::ssize(results))),
+  check_types("the values carried on", sublist(results, 0, std::min<int64_t>(carried, std::ssize(results))),
               sublist(arguments, 0, carried));
   for (int64_t i = carried; i < std::ssize(results); ++i) results[i] = stacked_type(results[i], length);
   return results;

@@ -18,6 +18,7 @@ class HostOp : public Op {
   // Null for any other operator.
   static const HostOp* of(const Op& op);
 
+  const CustomOperator& definition() const { return *definition_; }
   // The results are there to be filled in.
   void run(const std::vector<Tensor>& inputs, std::vector<Tensor> results) const;
 

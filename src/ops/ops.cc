@@ -18,6 +18,11 @@ const std::vector<const Op*>& all_ops() {
   return table;
 }
 
+bool sums_products(const Node& node) {
+  return node.is(op::kMatmul) || node.is(op::kMaskedMatmul) || node.is(op::kQuantizedMatmul) || node.is(op::kConv) ||
+         node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad);
+}
+
 Graph decomposition_of(const Graph& graph, const Node& node) {
   Builder builder(node.origin);
   return builder.finish(node.op->decompose(builder.inputs(graph.types(node.operands)), node.attributes));

@@ -22,4 +22,7 @@ const std::vector<const Op*>& all_ops();
 // The graph that a composite node of `graph` stands for. It takes the node's operands.
 Graph decomposition_of(const Graph& graph, const Node& node);
 
+// A matrix product, or a pass of a convolution.
+bool sums_products(const Node& node);
+
 }  // namespace gradloom

@@ -195,6 +195,7 @@ void Request::finish() {
   require(save_adapter.empty() || has("lora") || has("adapter") || use_ == kExportCommand,
           "--save-adapter needs --lora");
   assemble_losses();
+  if (!batch_sizes.empty()) options.run.batch_size = batch_sizes[0];
   if (crops_randomly && !data.augmentation.crop_scale) data.augmentation.crop_scale = 0.5;
   data.losses = options.objective.losses;
   data.new_classes = data.new_classes || options.tuning.new_head;

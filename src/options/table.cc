@@ -11,14 +11,14 @@ using enum Resume;
 // Each of these takes what those before it do.
 constexpr std::uint32_t kLoopCommands = kTrainCommand | kPlanCommand;
 constexpr std::uint32_t kLooping = kLoopCommands | kTrainCall;
-constexpr std::uint32_t kStepping = kLooping | kTrainerCall;
+constexpr std::uint32_t kStepping = kLooping | kTrainerCall | kCompileCommand;
 constexpr std::uint32_t kDifferentiating = kStepping | kGradCommand | kGradientsCall;
 constexpr std::uint32_t kScoring = kDifferentiating | kEvalCommand | kEvaluateCall;
 constexpr std::uint32_t kBatching = kScoring | kRunCommand | kPredictCall;
 constexpr std::uint32_t kGenerating = kGenerateCommand | kGenerateCall;
 constexpr std::uint32_t kRunning = kBatching | kExecutorCall | kGenerating;
 
-constexpr std::uint32_t kDataCommands = kLoopCommands | kEvalCommand | kRunCommand | kGradCommand;
+constexpr std::uint32_t kDataCommands = kLoopCommands | kCompileCommand | kEvalCommand | kRunCommand | kGradCommand;
 constexpr std::uint32_t kReading = kDataCommands | kDatasetCall;
 
 // Rows under one title, with the `uses` and the `resume` of those that do not set their own.
@@ -55,8 +55,8 @@ Section files(Request& r) {
           {"out", "FILE", &r.out,
            "Where the result goes: a model, or from `run` and `grad` named arrays. `run` also writes a table (.csv, "
            ".parquet), and `grad` a model that computes the gradients (.onnx). `plan` ignores it.",
-           Traits{.uses = kLoopCommands | kRunCommand | kGradCommand | kExportCommand | kExtractCommand |
-                          kTokenizeCommand}},
+           Traits{.uses = kLoopCommands | kCompileCommand | kRunCommand | kGradCommand | kExportCommand |
+                          kExtractCommand | kTokenizeCommand}},
           {"json", "", &r.json, "Prints the result as one JSON object.",
            Traits{.uses = kPlanCommand | kEvalCommand | kGenerateCommand}},
           {"html", "FILE", &r.html, "Writes the plan as a page that shows memory, layers and parameters.",
@@ -337,7 +337,8 @@ Section optimizer(Request& r) {
       }};
 }
 
-Section batches(TrainOptions& o) {
+Section batches(Request& r) {
+  TrainOptions& o = r.options;
   const auto add_axis = [&o](const Strings& text) {
     const auto [name, axis] = parse_sample_axis(text[0]);
     o.run.sample_axes[name] = axis;
@@ -350,7 +351,10 @@ Section batches(TrainOptions& o) {
           {"batch-size", "N", &o.run.batch_size,
            "The samples of one update. By default it is the file's batch size if that is fixed, and otherwise 32. "
            "Without it, `run` and `grad` take the arrays whole.",
-           Traits{.uses = kBatching, .is_positive = true}},
+           Traits{.uses = kBatching & ~kCompileCommand, .is_positive = true}},
+          {"batch-size", "N,...", &r.batch_sizes,
+           "The sizes of batch that a saved step can train on. It uses the first unless it is told otherwise.",
+           Traits{.uses = kCompileCommand, .is_positive = true}},
           {"sample-axis", "NAME=K", add_axis,
            "The axis that counts an array's samples, where the graph does not show it. With NAME=none, every batch "
            "gets the whole array.",
@@ -358,12 +362,13 @@ Section batches(TrainOptions& o) {
           {"micro-batches", "N", &o.micro_batches, "Computes each batch in this many parts, which takes less memory.",
            Traits{.uses = kStepping, .resume = kMayChange}},
           {"epochs", "N", &o.epochs, "How many times to go through the data.",
-           Traits{.resume = kMayChange, .excludes = {"steps"}}},
+           Traits{.uses = kLooping | kCompileCommand, .resume = kMayChange, .excludes = {"steps"}}},
           {"steps", "N", &o.steps, "How many updates to make, going round the data as often as that needs.",
            Traits{.uses = kStepping, .resume = kMayChange}},
-          {"shuffle", "", &o.shuffle, "Takes the samples in a new order in each epoch."},
+          {"shuffle", "", &o.shuffle, "Takes the samples in a new order in each epoch.",
+           Traits{.uses = kLooping | kCompileCommand}},
           {"drop-last", "", &o.drop_last, "Leaves out an epoch's last batch if it is short.",
-           Traits{.resume = kStored}},
+           Traits{.uses = kLooping | kCompileCommand, .resume = kStored}},
           {"seed", "N", &o.run.seed,
            "Decides the shuffling, the augmentation, dropout, fresh weights and drawn tokens.",
            Traits{.uses = kRunning | kDatasetCall, .resume = kStored}},
@@ -473,7 +478,7 @@ std::vector<Row> table_of(Request& r) {
                                 losses(r),
                                 tuning(r),
                                 optimizer(r),
-                                batches(o),
+                                batches(r),
                                 tables(r.data),
                                 images(r),
                                 tokens(r),

@@ -8,11 +8,6 @@ namespace gradloom {
 
 bool only_moves(const Node& node) { return is_view(node) || node.is(op::kPad) || node.is(op::kConcat); }
 
-bool sums_products(const Node& node) {
-  return node.is(op::kMatmul) || node.is(op::kMaskedMatmul) || node.is(op::kQuantizedMatmul) || node.is(op::kConv) ||
-         node.is(op::kConvInputGrad) || node.is(op::kConvWeightGrad);
-}
-
 Value before_widening(Value x) {
   const bool widens = x.is(ScalarOp::kConvert) && x.dtype() == DType::kF32 && is_half(x.operand(0).dtype());
   return widens ? x.operand(0) : x;

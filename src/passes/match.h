@@ -7,8 +7,6 @@ namespace gradloom {
 
 // A view, a pad or a concatenation.
 bool only_moves(const Node& node);
-// A matrix product, or a pass of a convolution.
-bool sums_products(const Node& node);
 
 // The 16-bit floats that x is converted from, or else x.
 Value before_widening(Value x);

@@ -1,5 +1,7 @@
 #include "plan/formula.h"
 
+#include <utility>
+
 #include "ops/views.h"
 
 namespace gradloom {
@@ -30,6 +32,7 @@ class FormulaWriter {
 
   int add_step(Formula::Step step, ValueId value) {
     step.dtype = region_.type(value).dtype;
+    check(formula_.steps.empty() || formula_.size == region_.type(value).size(), "a fused region must have one size");
     formula_.size = region_.type(value).size();
     formula_.steps.push_back(std::move(step));
     return sources_[value].step = static_cast<int>(formula_.steps.size()) - 1;
@@ -59,13 +62,16 @@ class FormulaWriter {
       Formula::Step step = {.op = node.op->scalar};
       for (const ValueId operand : node.operands) step.arguments.push_back(step_of(operand));
       add_step(step, value);
+    } else {
+      check(node.op->kind == OpKind::kReduction, "a fused region cannot hold a {}", node.op->name);
     }
   }
 
   void add_result(ValueId value) {
     const Node* node = region_.producer(value);
     if (node == nullptr || node->op->kind != OpKind::kReduction) return formula_.results.push_back({step_of(value)});
-    formula_.fold = Fold::of(region_.type(node->operands[0]).shape, node->attributes[attr::kAxes]);
+    const Fold fold = Fold::of(region_.type(node->operands[0]).shape, node->attributes[attr::kAxes]);
+    check(std::exchange(formula_.fold, fold).value_or(fold) == fold, "a fused region's reductions must be alike");
     formula_.results.push_back({step_of(node->operands[0]), node->op->scalar});
   }
 

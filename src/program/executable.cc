@@ -58,7 +58,9 @@ Executable::Executable(Workspace& workspace, const Batch& batch, const Build& bu
   if (on_device_ && workspace.can_run()) on_device_->place(compiled_, finished.updates);
   count_costs();
   if (arrangement == nullptr) flops_ = cost_.flops;
-  if (!is_phased) {
+  keys_ = std::move(finished.keys);
+  updates_ = std::move(finished.updates);
+  if (!is_phased && workspace.recorder == nullptr) {
     compiled_.graph = {};
     compiled_.plan.kernels = std::vector<PlannedKernel>();
   }
@@ -118,6 +120,7 @@ void Executable::bind(const Batch& batch) {
 }
 
 void Executable::start(const Batch& batch) {
+  if (workspace_.recorder != nullptr) return workspace_.recorder->note_run(*this, batch);
   bind(batch);
   const cpu::ThreadScope threads(workspace_.threads());
   on_device_ ? on_device_->run(compiled_.plan) : compiled_.plan.task.run(inputs_, outputs_, workspace_.arena());

@@ -39,7 +39,13 @@ class Executable {
   // The source of a node whose work the data ranks cannot share, if there is one.
   const std::string& unshared() const { return unshared_; }
   const Phases& phases() const { return phases_; }
+  // Its graph and kernels are kept only for a pipeline or a recorder.
   const Compiled& compiled() const { return compiled_; }
+  // The state that its inputs are, after the batch's, and how its outputs replace that.
+  const std::vector<StateKey>& keys() const { return keys_; }
+  const StateUpdates& updates() const { return updates_; }
+  // The arrays whose contents it was compiled for.
+  const std::map<size_t, Tensor>& specialized() const { return specialized_; }
 
   // These allocate nothing. The results are overwritten by the next run.
   const std::vector<Tensor>& run(const Batch& batch);
@@ -61,6 +67,8 @@ class Executable {
   int64_t longest_packed_;
   std::map<size_t, Tensor> specialized_;
   Compiled compiled_;
+  std::vector<StateKey> keys_;
+  StateUpdates updates_;
   Cost cost_;
   double flops_ = 0;
   std::string unshared_;

@@ -11,6 +11,7 @@ struct Batch {
   std::vector<void*> data;
   int64_t whole_samples = 0;    // if it is a part of a batch, the size of that
   std::vector<void*> uploaded;  // the same on the device, if a loader has brought it there
+  int64_t first_sample = 0;     // if it is a part of a batch, where in that it begins
   int64_t longest_packed = 0;   // if its rows hold several sequences each, the most tokens that one may have
 };
 

@@ -85,6 +85,7 @@ const State& Workspace::read_state() {
 }
 
 Tensor& Workspace::change(const StateKey& key) {
+  if (recorder != nullptr) recorder->note_change(key);
   device_state_.download(key);
   device_state_.note_changed(key);
   return state_.at(key);
@@ -96,6 +97,7 @@ const Tensor& Workspace::read(const StateKey& key) {
 }
 
 void Workspace::clear(const StateKey& key) {
+  if (recorder != nullptr) recorder->note_change(key);
   device_state_.note_changed(key);
   std::fill_n(state_.at(key).data(), state_.at(key).bytes(), std::byte());
 }

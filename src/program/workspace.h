@@ -7,6 +7,8 @@
 namespace gradloom {
 
 struct Arrangement;
+struct Batch;
+class Executable;
 class Rank;
 
 // The memory that lasts from step to step.
@@ -19,6 +21,15 @@ struct StateBytes {
 
 // The options' back end, with the collectives of this rank. Without one, those can be planned but not run.
 std::shared_ptr<const Backend> open_backend(const RunOptions& options, Rank* rank = nullptr);
+
+// Is told of the work that is asked for, which is then not done.
+class Recorder {
+ public:
+  virtual ~Recorder() = default;
+  // The host is about to set this tensor of the state.
+  virtual void note_change(const StateKey& key) = 0;
+  virtual void note_run(const Executable& executable, const Batch& batch) = 0;
+};
 
 // What one rank's programs share: the state, one arena and the threads.
 class Workspace {
@@ -82,6 +93,7 @@ class Workspace {
 
   // Is shown each of those plans.
   std::function<void(const Graph& lowered, const Plan& plan)> on_plan;
+  Recorder* recorder = nullptr;
   // The micro-batches of a training step, and the most of them that a stage of a pipeline may hold.
   int64_t parts = 1;
   int64_t in_flight = INT64_MAX;

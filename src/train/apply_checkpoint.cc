@@ -1,11 +1,11 @@
 // From a checkpoint to a model, with neither the run's data nor its options at hand.
 #include <filesystem>
 
-#include "data/recipe.h"
 #include "files/model_access.h"
 #include "options/stored.h"
+#include "preprocess/recipe.h"
 #include "train/best.h"
-#include "train/checkpoint_folder.h"
+#include "train/checkpoint.h"
 
 namespace gradloom {
 namespace {

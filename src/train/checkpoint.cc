@@ -1,39 +1,15 @@
 #include "train/checkpoint.h"
 
 #include <charconv>
+#include <filesystem>
 
-#include "data/checksum.h"
-#include "data/safetensors.h"
 #include "options/stored.h"
 
 namespace gradloom {
 namespace {
 
-constexpr const char* kVersionKey = "gradloom_checkpoint";
-constexpr const char* kVersion = "1";
-constexpr const char* kChecksumKey = "checksum";
 constexpr std::string_view kAdapter = "adapter/";
 constexpr std::string_view kKernel = "kernel/";
-
-// Every version must keep to this, or an older release would take a newer file for a damaged one.
-std::string checksum_of(const data::Safetensors& content) {
-  data::Checksum sum;
-  for (const auto& [key, value] : content.metadata) sum.add(key).add(value);
-  for (const auto& [name, tensor] : content.arrays) sum.add(name).add(tensor);
-  return sum.hex();
-}
-
-data::Safetensors read_whole(const std::string& path) {
-  try {
-    data::Safetensors content = data::read_safetensors(path);
-    const auto stored = content.metadata.extract(kChecksumKey);
-    check(stored && content.metadata.contains(kVersionKey), "{}: it is not marked as a checkpoint of gradloom's", path);
-    check(stored.mapped() == checksum_of(content), "{}: its contents do not match its checksum", path);
-    return content;
-  } catch (const Error& error) {
-    throw DamagedCheckpoint(error.what());
-  }
-}
 
 }  // namespace
 
@@ -96,17 +72,12 @@ void write_checkpoint(const std::string& path, const Checkpoint& checkpoint) {
   for (const auto& [name, tensor] : checkpoint.adapter) content.arrays[strf("{}{}", kAdapter, name)] = tensor;
   for (const auto& [call, choice] : checkpoint.kernels)
     content.metadata[strf("{}{}", kKernel, call)] = std::to_string(choice);
-  content.metadata[kVersionKey] = kVersion;
-  content.metadata.emplace(kChecksumKey, checksum_of(content));
-  data::write_safetensors(path, content);
+  data::write_sealed(path, data::kCheckpointFile, std::move(content));
 }
 
 Checkpoint read_checkpoint(const std::string& path) {
-  data::Safetensors content = read_whole(path);
-  const std::string version = content.metadata.extract(kVersionKey).mapped();
-  check(version == kVersion,
-        "{}: it is a checkpoint of version {}, and this release reads version {}; upgrade gradloom", path, version,
-        kVersion);
+  const auto [arrays, metadata] = data::open_sealed(path, data::kCheckpointFile);
+  const data::Safetensors content = {data::tensors_of(arrays), metadata};
   const auto step = content.arrays.find(kStep.name());
   check(step != content.arrays.end() && type_of(step->second) == Type{DType::kI64, {}} && to_ints(step->second)[0] >= 0,
         "{}: it holds no count of steps", path);
@@ -123,6 +94,19 @@ Checkpoint read_checkpoint(const std::string& path) {
                                 : checkpoint.state[StateKey::named(name)]) = tensor;
   }
   return checkpoint;
+}
+
+std::optional<FoundCheckpoint> find_checkpoint(const std::string& folder, const Notify& notify) {
+  std::optional<FoundCheckpoint> found;
+  read_newest_checkpoint(folder, notify, [&](const std::string& path) { found = {path, read_checkpoint(path)}; });
+  return found;
+}
+
+std::map<std::string, std::string> resumed_metadata(const std::string& folder) {
+  std::error_code error;
+  const std::optional<FoundCheckpoint> found =
+      std::filesystem::is_directory(folder, error) ? find_checkpoint(folder, {}) : std::nullopt;
+  return found ? metadata_of(found->checkpoint.identity) : onnx::Metadata();
 }
 
 }  // namespace gradloom

@@ -1,6 +1,7 @@
 // One checkpoint: the state of a run between two steps, and which run that is. docs/runs.md has the file's format.
 #pragma once
 
+#include "store/checkpoint_folder.h"
 #include "train/identity.h"
 
 namespace gradloom {
@@ -28,12 +29,6 @@ Choices choices_of(const Checkpoint& checkpoint);
 // Fails unless the network trains all that the precedent did.
 void check_follows(const Network& network, const onnx::Precedent& precedent);
 
-// A file that is cut short, altered or no checkpoint, as against a whole one that cannot be used.
-class DamagedCheckpoint : public Error {
- public:
-  using Error::Error;
-};
-
 // Shares the state's memory. It leaves out the weights that never change, since the identity vouches for those.
 Checkpoint take_checkpoint(const Network& network, Workspace& workspace, Identity identity, Arrays adapter);
 // Fills the state's tensors in place. The caller compares the identities first.
@@ -44,5 +39,12 @@ void follow_kernel_choices(const Checkpoint& checkpoint, const Workspace& worksp
 // Whole or not at all.
 void write_checkpoint(const std::string& path, const Checkpoint& checkpoint);
 Checkpoint read_checkpoint(const std::string& path);
+
+struct FoundCheckpoint {
+  std::string path;
+  Checkpoint checkpoint;
+};
+// The newest that is whole, or nothing if there are no checkpoints. Fails if all are damaged.
+std::optional<FoundCheckpoint> find_checkpoint(const std::string& folder, const Notify& notify);
 
 }  // namespace gradloom

@@ -2,11 +2,11 @@
 
 #include <cstdlib>
 
-#include "data/checksum.h"
 #include "dataset/dataset_access.h"
 #include "dataset/texts.h"
 #include "files/model_access.h"
 #include "options/stored.h"
+#include "store/checksum.h"
 #include "training/loss_scale.h"
 #include "training/schedule.h"
 #include "training/update_rules.h"
@@ -250,8 +250,10 @@ Identity identify(const onnx::Model& model, const Dataset& data, const Dataset& 
   Identity identity = identify(model);
   identity.merge(identify(options, training.steps));
   add_effects(options, training, identity);
-  add_data("data/training/", network, feed, identity);
-  add_labels("labels/training/", model, network, feed, identity);
+  // In the model's own types, so that a run can move to another device.
+  const Feed converted = Feed(feed).suit(host_device());
+  add_data("data/training/", network, converted, identity);
+  add_labels("labels/training/", model, network, converted, identity);
   if (affects_result(options.validation)) {
     const Feed held_out = network.feed(validation, false);
     add_data("data/validation/", network, held_out, identity);

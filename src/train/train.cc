@@ -9,7 +9,7 @@
 #include "gradloom/files.h"
 #include "network/evaluator.h"
 #include "train/best.h"
-#include "train/checkpoint_folder.h"
+#include "train/checkpoint.h"
 #include "train/nan_finder.h"
 #include "train/profiler.h"
 #include "train/shared_state.h"
@@ -24,7 +24,8 @@ constexpr double kSecondsBetweenCheckpoints = 60;
 constexpr double kShareOfCheckpoints = 0.02;
 
 constexpr const char* kNanRemedy =
-    "add --find-nan to learn where that comes from. If the data is finite, lower --lr or use --clip-norm";
+    "add --find-nan to learn where that comes from, on one CPU rank. If the data is finite, lower --lr or use "
+    "--clip-norm";
 
 class Stopwatch {
  public:
@@ -271,7 +272,7 @@ class TrainingLoop {
   // Of several failures in a row, only the first is reported.
   void add_to_folder(const Checkpoint& checkpoint) {
     try {
-      folder_->add(checkpoint);
+      folder_->add(checkpoint.step(), [&](const std::string& path) { write_checkpoint(path, checkpoint); });
       saved_step_ = done_;
       is_saving_failing_ = false;
     } catch (const Error& error) {

@@ -82,6 +82,8 @@ def test_bytes_are_copied_as_bytes(gpu):
     run = f"{RUN} --optimizer sgd --lr 0.001"
     assert "u8[8,4]" in work_of(gpu, run)[0]["types"]
     assert_same(gpu.train(f"{run} --device cuda"), gpu.train(run))
+    gpu.train(f"{run.replace('--steps 5', '--steps 2')} --checkpoint saved")
+    assert_same(gpu.train(f"{run} --device cuda --checkpoint saved --resume"), gpu.train(run))
 
 
 def test_kernels_are_timed_only_when_asked_and_a_checkpoint_keeps_the_choice(gpu, monkeypatch):

@@ -11,7 +11,7 @@
 #include <fstream>
 
 #include "base/tensor.h"
-#include "data/safetensors.h"
+#include "store/safetensors.h"
 
 namespace gradloom::data {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/batches.h"
+#include "preprocess/batches.h"
 
 #include <gmock/gmock.h>
 

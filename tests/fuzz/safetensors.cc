@@ -1,5 +1,5 @@
 // safetensors, which data sets and checkpoints are stored as.
-#include "data/safetensors.h"
+#include "store/safetensors.h"
 
 #include "fuzzer.h"
 

@@ -6,7 +6,9 @@ import gzip
 import io
 import json
 import re
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -331,10 +333,35 @@ def tokenizer_files():
         yield (json.dumps(file, ensure_ascii=False) + "\0ab <s>  e\u0301\u0323ß\x01's 12 한字!\r\n").encode()
 
 
+def saved_steps():
+    """Each is the description and the programs of a step that the release build has compiled."""
+    layers = {
+        "y = MatMul(x, w)": "",
+        "n = LayerNormalization(x, v) y = Softmax(n)": "--precision bf16",
+        "c = Conv<pads=[1,0]>(x, k) y = MaxPool<kernel_shape=[1]>(c)": "",
+        "y = Attention<q_num_heads=1, kv_num_heads=1>(x, x, p)": "--micro-batches 2",
+        "i = ArgMax<axis=2, keepdims=0>(x) y = Gather(w, i)": "",
+    }
+    shapes = {"w": (2, 2), "v": (2,), "k": (2, 2, 2)}
+    for layer, options in layers.items():
+        text = f"g (float[N,2,2] x) => (float[N,2,2] y) {{ p = Mul(x, v) {layer} }}"
+        model = onnx.parser.parse_model(f'<ir_version: 11, opset_import: ["": 23]> {text}')
+        model.graph.initializer.extend(numpy_helper.from_array(np.ones(v, "f"), k) for k, v in shapes.items())
+        with tempfile.TemporaryDirectory() as folder:
+            onnx.save(model, f"{folder}/m.onnx")
+            words = f"compile m.onnx --loss mse --optimizer sgd --batch-size 2 --out s.loom {options}".split()
+            subprocess.run([Path("build/bin/gradloom").resolve(), *words], cwd=folder, check=True, capture_output=True)
+            with safetensors.safe_open(f"{folder}/s.loom", "np") as file:
+                description = json.loads(file.metadata()["step"]) | {"identity": {}}
+                programs = [file.get_tensor(f"program/{i}").tobytes() for i in range(len(description["programs"]))]
+        yield b"\0".join([json.dumps(description, separators=",:").encode(), *programs])
+
+
 SEEDS = {
     "idx": idx,
     "ir": ir,
     "jinja": jinja,
+    "loom": saved_steps,
     "npy": npy,
     "onnx": onnx_models,
     "safetensors": safetensors_files,

@@ -1,16 +1,15 @@
 #include "base/os/atomic_file.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
 #include <charconv>
-#include <csignal>
 #include <filesystem>
 #include <system_error>
 
-#include "base/error.h"
+#include "base/os/calls.h"
+#include "base/os/system.h"
 
 namespace gradloom {
 namespace {
@@ -19,14 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kSuffix = ".partial";
 constexpr int kMaxLinks = 40;  // as the system has it
-
-// So that a new name outlasts a power cut. Not every file system can do this, and the file is whole either way.
-void sync_folder(const fs::path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
-}
 
 }  // namespace
 
@@ -39,25 +30,27 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   const fs::file_status status = fs::status(destination_, error);
   check(!fs::exists(status) || fs::is_regular_file(status), "cannot write {}: it is {}; name a file", path_,
         fs::is_directory(status) ? "a folder" : "not a regular file");
-  if (fs::exists(status) && access(destination_.c_str(), W_OK) != 0) fail_with_errno();
+  if (const auto cause = fs::exists(status) ? os::why_unwritable(destination_) : std::nullopt)
+    fail("cannot write {}: {}", path_, *cause);
 
   remove_abandoned(destination_);
   static std::atomic<int> serial = 0;
   temporary_ = strf("{}.{}-{}{}", destination_, getpid(), serial++, kSuffix);
-  descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  descriptor_ = os::open_to_write(temporary_);
   if (descriptor_ < 0) fail_with_errno();
   if (fs::exists(status)) fs::permissions(temporary_, status.permissions(), error);
 }
 
 AtomicFile::~AtomicFile() {
-  close(descriptor_);
-  unlink(temporary_.c_str());
+  if (descriptor_ >= 0) close(descriptor_);
+  std::error_code is_committed;
+  fs::remove(temporary_, is_committed);
 }
 
 void AtomicFile::write(const void* data, std::size_t bytes) {
   const auto* next = static_cast<const char*>(data);
   while (bytes > 0) {
-    const ssize_t written = ::write(descriptor_, next, bytes);
+    const int64_t written = os::write_some(descriptor_, next, static_cast<int64_t>(bytes));
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail_with_errno();
     next += written;
@@ -68,8 +61,7 @@ void AtomicFile::write(const void* data, std::size_t bytes) {
 std::int64_t AtomicFile::seek(std::int64_t offset, int whence) const { return lseek(descriptor_, offset, whence); }
 
 void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || rename(temporary_.c_str(), destination_.c_str()) != 0) fail_with_errno();
-  sync_folder(fs::path(destination_).parent_path());
+  if (os::replace_with(destination_, temporary_, descriptor_) != 0) fail_with_errno();
 }
 
 void AtomicFile::fail_with_errno() const { fail("cannot write {}: {}", path_, std::generic_category().message(errno)); }
@@ -81,11 +73,11 @@ void remove_abandoned(const std::string& path) {
   std::error_code error;
   for (const fs::path& file : fs::directory_iterator(fs::path(path).parent_path(), error)) {
     if (!file.filename().string().starts_with(prefix) || file.extension() != kSuffix) continue;
-    const std::string mark = file.stem().extension();  // ".PID-SERIAL"
+    const std::string mark = file.stem().extension().string();  // ".PID-SERIAL"
     if (mark.empty()) continue;
-    pid_t writer = 0;
+    int writer = 0;
     const char* after = std::from_chars(mark.data() + 1, mark.data() + mark.size(), writer).ptr;
-    if (*after == '-' && writer > 0 && kill(writer, 0) != 0 && errno == ESRCH) fs::remove(file, error);
+    if (*after == '-' && writer > 0 && os::has_ended(writer)) fs::remove(file, error);
   }
 }
 
@@ -97,13 +89,13 @@ std::string destination_of(const std::string& path) {
     const fs::path folder = fs::weakly_canonical(place.parent_path(), error);
     if (error) break;
     place = folder / place.filename();
-    if (descriptor_at(place)) return place;
+    if (descriptor_at(place.string())) return place.string();
     if (std::error_code absent; !fs::is_symlink(place, absent)) break;
     place = folder / fs::read_symlink(place, error);
   }
   if (!error) place = fs::weakly_canonical(place, error);
   check(!error, "cannot write {}: {}", path, error.message());
-  return place;
+  return place.string();
 }
 
 std::optional<int> descriptor_at(const std::string& destination) {
@@ -111,7 +103,7 @@ std::optional<int> descriptor_at(const std::string& destination) {
   std::error_code error;
   const auto is_at = [&](const char* descriptors) { return folder == fs::canonical(descriptors, error); };
   if (folder.filename() != "fd" || (!is_at("/proc/self/fd") && !is_at("/proc/thread-self/fd"))) return std::nullopt;
-  const std::string name = fs::path(destination).filename();
+  const std::string name = fs::path(destination).filename().string();
   int descriptor = 0;
   std::from_chars(name.data(), name.data() + name.size(), descriptor);
   return name == std::to_string(descriptor) ? std::optional(descriptor) : std::nullopt;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 
 #include "base/dtype.h"
@@ -12,6 +13,8 @@ class File {
  public:
   // Its errors leave the path for the caller to name. Those of `read` and `append` come later, and name it.
   explicit File(std::string path);
+  // Bytes that are in memory already, and that outlive it.
+  explicit File(std::span<const std::byte> contents) : size_(std::ssize(contents)), contents_(contents.data()) {}
   // An empty file without a name, in TMPDIR. It is gone when it is closed, however the process ends.
   File();
   File(const File&) = delete;
@@ -28,6 +31,10 @@ class File {
   std::string path_;
   int descriptor_ = -1;
   int64_t size_ = 0;
+  const std::byte* contents_ = nullptr;
 };
+
+// At most so many bytes from `offset` on.
+std::string read_part(const File& file, int64_t offset, int64_t most);
 
 }  // namespace gradloom

@@ -12,8 +12,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cinttypes>
+#include <cstdio>
 #include <cstdlib>
-#include <fstream>
 #include <thread>
 
 #include "base/shape.h"
@@ -32,19 +33,29 @@ std::optional<FileId> id_of(const std::string& path, mode_t kind) {
 }  // namespace
 
 int available_cores() {
+#ifdef __EMSCRIPTEN__
+  return 1;  // threads would need a server's special headers
+#else
   auto cores = static_cast<int64_t>(std::thread::hardware_concurrency());
   if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
   // A container is often given a share of time instead of a set of cores.
   int64_t quota = 0, period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> limit(std::fopen("/sys/fs/cgroup/cpu.max", "re"), std::fclose);
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel wrote these numbers.
+  if (limit && std::fscanf(limit.get(), "%" SCNd64 " %" SCNd64, &quota, &period) == 2 && period > 0) {
     cores = std::min(cores, ceil_div(quota, period));
   }
   return static_cast<int>(std::max<int64_t>(cores, 1));
+#endif
 }
 
 int64_t second_level_cache_bytes() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
   // Some virtual machines report none, or one that several cores share.
   static const int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#else
+  const int64_t reported = 0;
+#endif
   return reported > 0 ? std::clamp<int64_t>(reported, 256 << 10, 2 << 20) : 512 << 10;
 }
 
@@ -64,6 +75,7 @@ std::string host_name() {
 
 std::shared_ptr<void> allocate(int64_t bytes, int64_t alignment) {
   void* memory = nullptr;
+  if (!std::in_range<std::ptrdiff_t>(bytes)) return {};
   if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : alignment, std::max<int64_t>(bytes, 1)) != 0) return {};
   // Strided walks over large matrices miss the TLB on every row otherwise. It is advice, so failure is harmless.
   if (bytes >= kHugePage) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/lists.h"
-#include "data/images/resize.h"
+#include "preprocess/resize.h"
 
 namespace gradloom::data {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "base/question.h"
 #include "data/images/description.h"
-#include "data/recipe.h"
+#include "preprocess/recipe.h"
 
 namespace gradloom::data {
 

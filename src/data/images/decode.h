@@ -4,28 +4,13 @@
 #include <array>
 #include <functional>
 
-#include "base/tensor.h"
+#include "preprocess/resize.h"
 
 namespace gradloom::data {
 
 using Bytes = std::span<const std::uint8_t>;
 
-// A height and a width.
-using Size = std::array<int64_t, 2>;
-
 using Colour = std::array<std::uint8_t, 3>;
-
-struct Image {
-  Tensor pixels;  // [height, width, channels], of u8, or of u16 where white is more than 255
-  // The height and the width that the file states, which `pixels` may be a fraction of.
-  Size full = {};
-  int white = 255;
-  double reduction = 1;
-  // Reduced pixels overhang the picture's end. Once that is turned to the top or the left, this is by how much.
-  std::array<double, 2> overhang = {};
-
-  double extent(int axis) const { return static_cast<double>(full[axis]) / reduction; }
-};
 
 // From an image's height and width: by what factor it is larger than is needed.
 using Excess = std::function<double(int64_t height, int64_t width)>;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/question.h"
-#include "data/recipe.h"
 #include "data/tables/header.h"
 #include "gradloom/dataset.h"
+#include "preprocess/recipe.h"
 
 namespace gradloom::data {
 

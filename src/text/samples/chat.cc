@@ -44,7 +44,7 @@ void check_roles(const Json& messages) {
   const bool has_answer = says("assistant");
   for (const Json& message : messages) {
     const auto& role = message["role"].get_ref<const std::string&>();
-    const std::string plain = data::lowercase(data::trimmed(role));
+    const std::string plain = lowercase(data::trimmed(role));
     const bool may_be_assistant =
         !nearest_word(plain, {"assistant"}).empty() || plain == "gpt" || plain == "model" || plain == "bot";
     check(

@@ -273,7 +273,7 @@ std::vector<Form> forms_among(const Strings& columns) {
     Form& own = forms.emplace_back(Form{form.kind});
     for (const size_t column : found) own.columns.push_back(columns[column]);
     for (const std::string& column : columns) {
-      if (form.kind == kContrast && data::lowercase(column).starts_with("negative_")) own.columns.push_back(column);
+      if (form.kind == kContrast && lowercase(column).starts_with("negative_")) own.columns.push_back(column);
     }
   }
   return forms;

@@ -6,7 +6,7 @@
 
 #include "base/lists.h"
 #include "data/byte_stream.h"
-#include "data/checksum.h"
+#include "store/checksum.h"
 
 namespace gradloom::text {
 namespace {
@@ -20,7 +20,7 @@ std::string contents_of(const std::string& path) {
   return with_context(path, [&] {
     const File file(path);
     check(file.size() < 1 << 30, "found a file of {} bytes, which is too large for a tokenizer's", file.size());
-    return data::read_part(file, 0, file.size());
+    return read_part(file, 0, file.size());
   });
 }
 

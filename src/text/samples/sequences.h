@@ -1,8 +1,8 @@
 // Token sequences of many lengths, which stay in a temporary file once they are many.
 #pragma once
 
-#include "data/checksum.h"
-#include "data/stored_array.h"
+#include "store/checksum.h"
+#include "store/stored_array.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace gradloom::text {

@@ -34,7 +34,7 @@ HWY_INLINE void for_each_run(const Strip& strip, const Visit& visit, int64_t fir
 // tables, so it has two vectors where the registers allow.
 template <int kPixels, bool kSlides, class Visit>
 HWY_INLINE void for_each_vector_run(int64_t channels, const Visit& visit) {
-  constexpr int kRegisters = HWY_ARCH_X86 && kLanes < 16 ? 14 : 28;
+  constexpr int kRegisters = kVectorRegisters * 7 / 8;
   constexpr int kVectors = !kSlides && kRegisters >= 2 * (kPixels + 1) ? 2 : 1;
   int64_t i = 0;
   if constexpr (kVectors > 1) {

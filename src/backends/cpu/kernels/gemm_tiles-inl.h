@@ -18,9 +18,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace gradloom::cpu::HWY_NAMESPACE {
 
-// The tile takes three quarters of the vector registers, of which x86 has only 16 before AVX-512.
+// The tile takes three quarters of the vector registers.
 constexpr int kTileRows = kGemmRowGrain;
-constexpr int kTileVectors = HWY_ARCH_X86 && kLanes < 16 ? 2 : 4;
+constexpr int kTileVectors = kVectorRegisters * 3 / 4 / kTileRows;
 constexpr int64_t kTileColumns = kTileVectors * kLanes;
 constexpr int64_t kLineFloats = 16;
 

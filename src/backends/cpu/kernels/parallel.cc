@@ -4,7 +4,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <deque>
+#include <memory>
 #include <thread>
 
 #include "base/os/system.h"
@@ -13,6 +13,18 @@ namespace gradloom::cpu {
 namespace {
 
 using Work = void (*)(const void* context, int thread, int threads);
+
+#ifdef __EMSCRIPTEN__
+constexpr bool kHasThreads = false;  // so the caller does every share
+#else
+constexpr bool kHasThreads = true;
+#endif
+#ifdef _WIN32
+// A thread's variables end under the loader's lock, which another thread needs in order to end.
+constexpr bool kCanJoinAtThreadExit = false;
+#else
+constexpr bool kCanJoinAtThreadExit = true;
+#endif
 
 // Each share of a job is offered to its own thread, so that a thread meets the same data from kernel to kernel. One
 // that has not been taken by the time the caller is free, the caller does itself. So a thread that is asleep, or has
@@ -23,7 +35,8 @@ class Pool {
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool() {
-    for (Seat& seat : seats_) seat.set(kDismissed);
+    for (const auto& seat : seats_) seat->set(kDismissed);
+    for (std::thread& thread : threads_) kCanJoinAtThreadExit ? thread.join() : thread.detach();
   }
 
   int size() const { return size_; }
@@ -31,8 +44,10 @@ class Pool {
 
   void resize(int threads) {
     while (std::ssize(seats_) + 1 < threads) {
-      Seat& seat = seats_.emplace_back();
-      seat.thread = std::jthread([this, &seat, share = static_cast<int>(seats_.size())] { serve(seat, share); });
+      seats_.push_back(std::make_shared<Seat>());
+      if (kHasThreads)
+        threads_.emplace_back(
+            [this, seat = seats_.back(), share = static_cast<int>(seats_.size())] { serve(*seat, share); });
     }
     if (std::ssize(queues_) < threads) queues_ = std::vector<detail::Queue>(threads);
     size_ = threads;
@@ -40,12 +55,12 @@ class Pool {
 
   void run(int shares, Work work, const void* context) {
     job_ = {work, context, shares = std::min(shares, size_)};
-    for (int share = 1; share < shares; ++share) seats_[share - 1].set(kOffered);
+    for (int share = 1; share < shares; ++share) seats_[share - 1]->set(kOffered);
     work(context, 0, shares);
     for (int share = 1; share < shares; ++share) {
-      if (seats_[share - 1].take(kIdle)) work(context, share, shares);
+      if (seats_[share - 1]->take(kIdle)) work(context, share, shares);
     }
-    for (int share = 1; share < shares; ++share) seats_[share - 1].wait_while(kTaken);
+    for (int share = 1; share < shares; ++share) seats_[share - 1]->wait_while(kTaken);
   }
 
  private:
@@ -53,7 +68,6 @@ class Pool {
 
   struct alignas(128) Seat {
     std::atomic<int> state = kIdle;
-    std::jthread thread;
 
     void set(State next) {
       state = next;
@@ -93,7 +107,8 @@ class Pool {
   } job_ = {};
   int size_ = 1;
   std::vector<detail::Queue> queues_ = std::vector<detail::Queue>(1);
-  std::deque<Seat> seats_;
+  std::vector<std::shared_ptr<Seat>> seats_;
+  std::vector<std::thread> threads_;
 };
 
 // One for each calling thread, so that independent runs in one process do not meet.

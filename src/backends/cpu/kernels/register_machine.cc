@@ -13,8 +13,7 @@ namespace {
 using Code = RegisterRun::Code;
 using Instructions = std::span<const RegisterRun::Instruction>;
 
-// Half of the registers, of which x86 has only 16 before AVX-512.
-constexpr int kBlockVectors = HWY_ARCH_X86 && kLanes < 16 ? 8 : 16;
+constexpr int kBlockVectors = kVectorRegisters / 2;
 constexpr int64_t kBytesAhead = 4096;
 
 HWY_INLINE Vec as_lanes(Mask mask) { return hn::VecFromMask(Floats(), mask); }

@@ -20,6 +20,8 @@ namespace gradloom::cpu::HWY_NAMESPACE {
 using Floats = hn::ScalableTag<float>;
 using Vec = hn::Vec<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
+// x86 has only 16 before AVX-512, and WebAssembly may run on such a processor. NEON has 32.
+constexpr int kVectorRegisters = HWY_ARCH_WASM || (HWY_ARCH_X86 && kLanes < 16) ? 16 : 32;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE Vec splat(float value) { return hn::Set(Floats(), value); }

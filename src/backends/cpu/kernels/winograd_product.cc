@@ -10,7 +10,7 @@ namespace {
 
 // The sums take three quarters of the vector registers.
 constexpr int kMostRows = 6;
-constexpr int kMostVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;
+constexpr int kMostVectors = kVectorRegisters * 3 / 4 / kMostRows;
 
 struct Product {
   int64_t depth;

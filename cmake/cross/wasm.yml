@@ -1,0 +1,4 @@
+channels: [conda-forge]
+dependencies:
+  - emscripten=4
+  - nodejs

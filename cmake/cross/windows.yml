@@ -1,0 +1,3 @@
+channels: [conda-forge]
+dependencies:
+  - gxx_impl_win-64=15
