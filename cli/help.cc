@@ -71,8 +71,8 @@ Example:
     gradloom grad model.onnx --data batch.npz --loss cross-entropy --wrt image --out saliency.onnx)"},
 
     {"compile", kCompileCommand, "Save the training step, for the small runtime on another device", "The ONNX file", {"out"},
-     R"(The data shows the shapes, the classes and the preprocessing, and is not saved. Without --data it takes the shapes that
-the model declares.
+     R"(The data shows the shapes, the classes and the preprocessing, and is not saved. It may be left out where the shapes that
+the model declares leave nothing in doubt.
 
 Example:
   gradloom compile model.onnx --loss cross-entropy --batch-size 32,8 --out step.loom

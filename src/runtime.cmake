@@ -53,4 +53,7 @@ target_include_directories(gradloom_small PUBLIC $<BUILD_INTERFACE:${PROJECT_SOU
 target_link_libraries(gradloom_small PRIVATE gradloom_runtime_api)
 target_link_options(gradloom_small PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/runtime_api/exports.map
                     LINKER:--no-undefined LINKER:--gc-sections)
-set_target_properties(gradloom_small PROPERTIES OUTPUT_NAME gradloom-runtime EXPORT_NAME runtime SOVERSION 1)
+set_target_properties(gradloom_small PROPERTIES OUTPUT_NAME gradloom-runtime EXPORT_NAME runtime)
+if(NOT SKBUILD)  # a wheel holds no links
+  set_target_properties(gradloom_small PROPERTIES SOVERSION 1)
+endif()

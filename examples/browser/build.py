@@ -1,4 +1,4 @@
-"""Writes the demo as one page, with the runtime and a compiled step inside it. It runs after `./dev cross wasm`."""
+"""Writes the demo as one page, with the runtime and a compiled step inside it. Run it with `./dev demo-page`."""
 
 import base64
 import math

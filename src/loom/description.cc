@@ -22,7 +22,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Port, name, type, sample_axis, allows_nan, mo
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Slot, name, type, is_saved, is_of_batch, is_statistic)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Call, program, first_sample, fills)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routine, samples, calls)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, ports, routines, refusal)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, ports, fixed, routines, refusal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Terms, weight, total, count, correct)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Output, port, result)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Description, slots, programs, training, evaluation, prediction, losses, outputs,

@@ -54,6 +54,7 @@ struct Routine {
 // Training, evaluation or prediction.
 struct Entry {
   std::vector<Port> ports;
+  std::vector<std::string> fixed;  // the model's other inputs, which have been given their defaults
   std::vector<Routine> routines;
   std::string refusal;  // why there are none
 };

@@ -48,8 +48,14 @@ void check_each(const ArrayView& array, const char* expected, const IsGood& is_g
 void check_values(const Port& port, const ArrayView& array) {
   if (is_float(array.dtype) && !port.allows_nan)
     check_each<float>(array, "a number", [](float value) { return !std::isnan(value); });
-  if (!is_float(port.type.dtype) && array.dtype != port.type.dtype) {
+  if (array.dtype != port.type.dtype) {
     visit_dtype(port.type.dtype, [&]<class T>() {
+      if (is_float(port.type.dtype)) {
+        if (port.type.dtype != DType::kF16 && array.dtype != DType::kF64) return;
+        return check_each<double>(array, "a number that the model's input can hold", [](double value) {
+          return !std::isfinite(value) || std::isfinite(convert_element<double>(convert_element<T>(value)));
+        });
+      }
       check_each<double>(array, "a whole number that the model's input can hold",
                          [](double value) { return convert_element<double>(convert_element<T>(value)) == value; });
     });
@@ -70,16 +76,19 @@ void ArrayView::read(int64_t first, int64_t count, DType to, void* destination) 
   convert_elements(dtype, static_cast<const std::byte*>(data) + first * size_of(dtype), to, destination, count);
 }
 
-Feeder::Feeder(const std::vector<Port>& ports, std::vector<Tensor>& batch,
-               const std::optional<data::ImageRecipe>& image)
-    : ports_(ports), batch_(batch), image_(image.value_or(data::ImageRecipe())), taken_(ports.size()) {
+Feeder::Feeder(const Entry& entry, std::vector<Tensor>& batch, const std::optional<data::ImageRecipe>& image)
+    : ports_(entry.ports),
+      fixed_(entry.fixed),
+      batch_(batch),
+      image_(image.value_or(data::ImageRecipe())),
+      taken_(ports_.size()) {
   if (!image) return;
   const Shape shape = image_.channels_last ? Shape{image_.height, image_.width, image_.channels}
                                            : Shape{image_.channels, image_.height, image_.width};
   const auto is_image = [&](const Port& port) {
     return port.has_samples() && squeezed(port.type.shape) == squeezed(shape);
   };
-  image_port_ = std::ranges::find_if(ports, is_image) - ports.begin();
+  image_port_ = std::ranges::find_if(ports_, is_image) - ports_.begin();
   check(element_count(shape) > 0 && (image_.channels == 1 || image_.channels == 3) && !image_.mean.empty() &&
             !image_.deviation.empty() && image_.resize >= 0 && image_.resize <= INT16_MAX,
         "its recipe for images is invalid");
@@ -118,6 +127,12 @@ int64_t Feeder::count_samples(size_t port) const {
 }
 
 int64_t Feeder::take(ArrayViews arrays) {
+  for (const std::string& name : fixed_) {
+    if (std::ranges::count(arrays, name, &ArrayView::name) == 0) continue;
+    throw BadArray(strf(
+        "the step was compiled without the array '{}', and would ignore it; give it to `compile` too, or leave it out",
+        name));
+  }
   int64_t samples = -1;
   for (size_t i = 0; i < ports_.size(); ++i) {
     const Port& port = ports_[i];

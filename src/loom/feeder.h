@@ -27,7 +27,7 @@ using ArrayViews = std::span<const ArrayView>;
 // Only an image that is given as pixels makes it allocate.
 class Feeder {
  public:
-  Feeder(const std::vector<Port>& ports, std::vector<Tensor>& batch, const std::optional<data::ImageRecipe>& image);
+  Feeder(const Entry& entry, std::vector<Tensor>& batch, const std::optional<data::ImageRecipe>& image);
 
   // Looks at every value, and fails with a BadArray on whatever does not fit. Returns the number of samples.
   int64_t take(ArrayViews arrays);
@@ -43,6 +43,7 @@ class Feeder {
   void load_pixels(size_t port, int64_t sample, std::byte* destination) const;
 
   const std::vector<Port>& ports_;
+  const std::vector<std::string>& fixed_;
   std::vector<Tensor>& batch_;
   data::ImageRecipe image_;
   size_t image_port_ = SIZE_MAX;

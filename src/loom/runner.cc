@@ -84,9 +84,9 @@ Runner::Runner(const data::OpenSafetensors& file, int threads)
     : description_(description_in(file.metadata)),
       threads_(checked_threads(threads)),
       machine_(plan_for(threads_, description_, file.arrays)),
-      training_(description_.training.ports, machine_.batch_of(description_.training), image_in(description_)),
-      evaluation_(description_.evaluation.ports, machine_.batch_of(description_.evaluation), image_in(description_)),
-      prediction_(description_.prediction.ports, machine_.batch_of(description_.prediction), image_in(description_)),
+      training_(description_.training, machine_.batch_of(description_.training), image_in(description_)),
+      evaluation_(description_.evaluation, machine_.batch_of(description_.evaluation), image_in(description_)),
+      prediction_(description_.prediction, machine_.batch_of(description_.prediction), image_in(description_)),
       step_(counter_in(machine_.state(), kStepSlot)) {
   check(step_ != nullptr && *step_ >= 0 && !description_.training.routines.empty(), "it has no training step");
   check_results();
@@ -251,6 +251,8 @@ Metrics Runner::evaluate(ArrayViews data) {
     metrics.loss += losses[i].weight * mean(sums[i][0], sums[i][1]);
     if (losses[i].correct >= 0 && !metrics.accuracy) metrics.accuracy = mean(sums[i][2], sums[i][3]);
   }
+  check(std::isfinite(metrics.loss), "the loss is {}; look for infinity, or very large numbers, in the data",
+        metrics.loss);
   return metrics;
 }
 

@@ -33,6 +33,9 @@ class Feed {
   // For an accelerator, an array that is stored in a narrower type than its port's stays so, and the step converts it.
   Feed& suit(const Device& device);
 
+  // For a port that leaves its type open.
+  void choose_type(size_t port, DType dtype) { port_dtypes_[port] = dtypes_[port] = dtype; }
+
   int64_t samples() const { return samples_; }
   // Null unless it is text.
   const Texts* texts() const { return texts_.get(); }

@@ -102,6 +102,8 @@ class Network {
   // The axis of one of the user's arrays that counts its samples, or kNoSamples. A batch has that axis first.
   int64_t array_axis(const std::string& name) const;
   bool has_samples(const std::string& name) const { return array_axis(name) != onnx::kNoSamples; }
+  // Whether the model itself has the samples of some input or output on another axis than the first.
+  bool moves_samples() const { return moves_samples_; }
   // For each port, whether its array has.
   Flags ports_with_samples() const;
   // As array_axis, for a tensor that a network without losses gives.
@@ -192,6 +194,7 @@ class Network {
   Workspace& workspace_;
   onnx::Names tensors_;  // that are wanted of the model
   std::vector<onnx::Port> ports_;
+  bool moves_samples_ = false;
   bool is_training_;
   bool lists_questions_;
   size_t input_count_ = 0;  // the leading ports are the model's own

@@ -64,7 +64,8 @@ void Network::bind_axes(const Dataset& data, const Circumstances& circumstances)
   if (!circumstances.takes_arrays_whole) {
     const onnx::SampleAxes axes =
         onnx::find_sample_axes(model_, tensors_, trial, given, options_.sample_axes, *inquiry_);
-    if (put_samples_first(axes, given)) trial = onnx::trace_trial(model_, tensors_, views_of(arranged(data), true));
+    moves_samples_ = put_samples_first(axes, given);
+    if (moves_samples_) trial = onnx::trace_trial(model_, tensors_, views_of(arranged(data), true));
   }
   const data::NamedSamples arrays = arranged(data);
   onnx::Names whole;

@@ -6,6 +6,7 @@
 #include "loom/runner.h"
 #include "network/evaluator.h"
 #include "network/inference.h"
+#include "onnx/edit/default_inputs.h"
 #include "save/step_writer.h"
 #include "train/identity.h"
 #include "training/loss_scale.h"
@@ -42,6 +43,55 @@ LoadedBatch batch_of(const Feed& feed, int64_t samples) {
   return room;
 }
 
+// The inputs of the file that the network has given their defaults.
+onnx::Names fixed_inputs(const Network& network) {
+  const onnx::GraphDef& graph = network.restored().graph;
+  onnx::Names names = onnx::names_of(graph.inputs);
+  for (const auto& [name, initializer] : graph.initializers) names.push_back(name);
+  std::erase_if(names, [&](const std::string& name) {
+    return !onnx::takes(graph, name) || onnx::has(onnx::names_of(network.model().graph.inputs), name);
+  });
+  return names;
+}
+
+// Much is decided by what the data holds, so without any, the declared shapes must leave nothing to decide.
+Dataset declared_data(const Network& network) {
+  const auto require_that = [](bool holds, const std::string& doubt) {
+    require(holds, "give --data with a few samples like the device's, since {}", doubt);
+  };
+  for (const onnx::Port& port : network.restored().graph.inputs) {
+    require_that(onnx::has(onnx::names_of(network.model().graph.inputs), port.name),
+                 strf("the input '{}' may be left out", port.name));
+    require_that(port.shape && !port.shape->empty() && !contains(sublist(*port.shape, 1), kDynamic),
+                 strf("the shape of '{}' is open", port.name));
+  }
+  require_that(!network.moves_samples(), "the model's samples are not on the first axis");
+  Arrays arrays = assume_data(network);
+  const bool takes_integers =
+      std::ranges::any_of(network.ports(), [](const onnx::Port& port) { return port.dtype && !is_float(*port.dtype); });
+  for (const Loss& loss : network.losses()) {
+    if (!needs_target(loss) || !arrays.contains(loss.target)) continue;
+    Tensor& target = arrays[loss.target] = zeros(type_of(arrays[loss.target]));
+    const bool has_positions = target.shape().size() > (is_float(target.dtype()) ? 2 : 1);
+    require_that(
+        !has_positions || (is_float(target.dtype()) && !takes_integers),
+        "the target has positions, and the data shows their classes' axis, their padding and whether they are shifted");
+  }
+  return arrays;
+}
+
+// A target may come as any type, so that of the data at hand must not limit it.
+Feed with_wide_targets(const Network& network, Feed feed) {
+  for (size_t i = 0; i < network.ports().size(); ++i) {
+    const auto loss = std::ranges::find(network.losses(), network.ports()[i].name, &Loss::target);
+    const DType dtype = feed.array(i).dtype();
+    if (network.ports()[i].dtype || loss == network.losses().end() || dtype == DType::kF32) continue;
+    const bool is_label = has_classes(*loss) && loss->kind != "bce" && !is_float(dtype);
+    feed.choose_type(i, is_label ? DType::kI64 : is_half(dtype) ? DType::kF32 : DType::kF64);
+  }
+  return feed;
+}
+
 std::vector<loom::Port> ports_of(const Network& network, const Feed& feed, bool skips_overflows) {
   const LoadedBatch one = feed.make_room(1);
   std::vector<loom::Port> ports;
@@ -63,11 +113,12 @@ class StepCompiler {
  public:
   StepCompiler(const onnx::Model& model, const Dataset& data, const TrainOptions& options)
       : options_(options),
+        has_data_(!data.empty()),
         workspace_(options_.run),
         writer_(workspace_),
         network_(model, options_.objective, options_.tuning, data, options_.run, workspace_),
-        data_(data.empty() ? assume_data(network_) : data),
-        feed_(network_.feed(data_, false)),
+        data_(data.empty() ? declared_data(network_) : data),
+        feed_(with_wide_targets(network_, network_.feed(data_, false))),
         training_(network_, feed_, {}, options_, workspace_) {
     for (const std::string& line : chain(describe(network_.weights(), network_.model()), describe(network_.modes())))
       network_.notify(line);
@@ -87,13 +138,15 @@ class StepCompiler {
   data::Safetensors run(const Ints& more_sizes) {
     options_.run.batch_size = network_.batch_size();
     // An epoch of the data that is given can always be run.
-    const data::BatchOrder& order = training_.order;
-    add_training(without_repeats(
-        chain(Ints{options_.run.batch_size}, more_sizes, Ints{order.batch_size(order.batches_per_epoch() - 1)})));
+    Ints listed = chain(Ints{options_.run.batch_size}, more_sizes);
+    for (const int64_t size : has_data_ && !options_.drop_last ? listed : Ints())
+      listed.push_back((feed_.samples() - 1) % size + 1);
+    add_training(without_repeats(listed));
     const Ints sizes = without_repeats({options_.run.batch_size, 1});
     attempt("evaluate", description_.evaluation, [&] { add_evaluation(sizes); });
+    // It takes two sizes to tell which axes of an output follow the batch.
     attempt("predict", description_.prediction,
-            [&] { add_prediction(without_repeats({ceil_div(sizes[0], workspace_.parts), 1})); });
+            [&] { add_prediction(without_repeats({std::max<int64_t>(ceil_div(sizes[0], workspace_.parts), 2), 1})); });
     data::Safetensors content = std::move(writer_).finish(network_, description_);
     for (const auto& [name, factor] : options_.tuning.lora.adapter)
       content.arrays[strf("{}{}", loom::kAdapterPrefix, name)] = factor;
@@ -104,6 +157,7 @@ class StepCompiler {
   void add_training(const Ints& sizes) {
     loom::Entry& entry = description_.training;
     entry.ports = ports_of(network_, feed_, loss_scale_of(options_.run).has_value());
+    entry.fixed = fixed_inputs(network_);
     for (const int64_t size : sizes) {
       const LoadedBatch batch = batch_of(feed_, size);
       with_context(strf("a batch of {}", size), [&] {
@@ -129,6 +183,7 @@ class StepCompiler {
   void add_evaluation(const Ints& sizes) {
     loom::Entry& entry = description_.evaluation;
     entry.ports = description_.training.ports;
+    entry.fixed = description_.training.fixed;
     Evaluator evaluator(network_, data_, workspace_);
     for (const Forward::Terms& terms : evaluator.losses())
       description_.losses.push_back({terms.weight, terms.total, terms.count, terms.correct});
@@ -143,6 +198,7 @@ class StepCompiler {
     const Network network = network_.rebound({}, data_);
     const Feed feed = network.feed(data_, false);
     entry.ports = ports_of(network, feed, false);
+    entry.fixed = fixed_inputs(network);
     Inference inference(network, Forms::inference(), options_.run, workspace_);
     for (const int64_t size : sizes) {
       Types types;
@@ -166,6 +222,7 @@ class StepCompiler {
   }
 
   TrainOptions options_;
+  bool has_data_;
   Workspace workspace_;
   StepWriter writer_;
   Network network_;

@@ -26,7 +26,7 @@ PACKAGE = PROGRAM.parents[1] / "python"
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 FOR_CONTRIBUTORS = {"architecture.md", "fuzzing.md", "ir.md"}
 BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(\w*)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.M | re.S)
-COMMANDS = ["train", "plan", "eval", "run", "generate", "tokenize", "grad", "export", "extract", "opt"]
+COMMANDS = ["train", "plan", "eval", "run", "generate", "tokenize", "grad", "compile", "export", "extract", "opt"]
 
 
 @dataclass

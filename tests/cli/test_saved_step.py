@@ -154,6 +154,7 @@ def test_only_the_listed_batch_sizes_train(cli, runtime):
         ({"target": np.zeros(5, int)}, "has 5 samples"),
         ({"x": np.full((12, 3), 1, "f")}, "was compiled for"),
         ({"x": "nan"}, "holds nan"),
+        ({"x": np.full((12, 2, 6, 6), 1e300)}, "that the model's input can hold"),
     ],
 )
 def test_bad_data_is_refused_before_any_step(cli, runtime, change, words):
@@ -164,6 +165,42 @@ def test_bad_data_is_refused_before_any_step(cli, runtime, change, words):
         arrays[name] = arrays[name] * np.nan if isinstance(value, str) else value
     save_file({name: value for name, value in arrays.items() if value is not None}, "data.safetensors")
     runtime.fails(f"{TRAIN} --log small.jsonl", words)
+
+
+@pytest.mark.parametrize(
+    ("graph", "doubt"),
+    [
+        (
+            "(int64[N,3] input_ids, int64[N,3] attention_mask) => (float[N,3,3] y) { y = Gather(w, input_ids) }",
+            "left out",
+        ),
+        ("(int64[N,3] x) => (float[N,3,3] y) { y = Gather(w, x) }", "positions"),
+        ("(float[N,T,3] x) => (float[N,3] y) { p = MatMul(x, w) y = ReduceMax<axes=[1], keepdims=0>(p) }", "is open"),
+        ("(float[3,N,3] x) => (float[N,3] y) { p = MatMul(x, w) y = ReduceMax<axes=[0], keepdims=0>(p) }", "is open"),
+    ],
+)
+def test_without_data_nothing_is_guessed(cli, graph, doubt):
+    cli.model(f"g {graph}", opset=17, w=np.eye(3, dtype="f"))
+    cli.fails("compile model.onnx --loss cross-entropy --unfreeze w --out step.loom", "give --data", doubt, status=2)
+
+
+def test_an_input_that_was_left_to_its_default_is_not_ignored_later(cli, runtime):
+    text_models.write_model()
+    cli.data(input_ids=np.arange(8).reshape(2, 4), target=np.arange(8).reshape(2, 4) + 1)
+    save_step(cli, "--loss cross-entropy")
+    save_file(dict(np.load("data.npz"), attention_mask=np.eye(2, 4, dtype=int)), "data.safetensors")
+    for command in (TRAIN, "run step.loom --data data.safetensors --out outputs.safetensors"):
+        runtime.fails(command, "compiled without the array 'attention_mask'")
+
+
+def test_the_type_of_a_target_does_not_limit_later_ones(cli, runtime):
+    cli.model("g (float[N,2] x) => (float[N,2] y) { y = MatMul(x, w) }", w=np.eye(2, dtype="f"))
+    cli.data(x=np.eye(2, dtype="f"), target=np.eye(2, dtype=np.uint8))
+    save_step(cli, "--loss bce --steps 2")
+    cli.data(x=np.eye(2, dtype="f"), target=np.full((2, 2), 0.3, "f"))
+    save_file(dict(np.load("data.npz")), "data.safetensors")
+    runtime(f"{TRAIN} --log small.jsonl")
+    assert losses_in() == cli.train("--loss bce --steps 2").losses
 
 
 def test_a_damaged_step_is_refused_and_no_output_replaces_an_input(cli, runtime):

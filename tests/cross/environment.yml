@@ -1,5 +1,9 @@
+# For the tests and the benchmark that drive a browser.
 channels: [conda-forge]
 dependencies:
   - python=3.12
+  - nodejs
+  - numpy
   - pytest
+  - safetensors
   - selenium

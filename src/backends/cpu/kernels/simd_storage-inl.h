@@ -26,7 +26,7 @@ using Halves = hn::Rebind<std::conditional_t<std::is_same_v<Half, BFloat16>, hwy
 template <class Half, class D>
 HWY_INLINE hn::Vec<D> widen(D d, hn::Vec<HalfBits<D>> bits) {
   const hn::Vec<D> value = hn::PromoteTo(d, hn::BitCast(Halves<Half, D>(), bits));
-  if constexpr (std::is_same_v<Half, Float16> && HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2) {
+  if constexpr (std::is_same_v<Half, Float16> && (HWY_ARCH_WASM || (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2))) {
     // Highway's emulation reads infinities and NaNs as numbers beyond the range of f16.
     return hn::Or(value, hn::IfThenElseZero(hn::Ge(hn::Abs(value), hn::Set(d, 65536)), hn::Inf(d)));
   }
