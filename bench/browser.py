@@ -55,7 +55,7 @@ def native_seconds(folder: Path) -> float:
         "log",
     ]
     subprocess.run([ROOT / "build/bin/gradloom-runtime", *words], cwd=folder, check=True, capture_output=True)
-    return statistics.median(json.loads(line)["seconds"] for line in (folder / "log").read_text().splitlines())
+    return statistics.median(float(json.loads(line)["seconds"]) for line in (folder / "log").read_text().splitlines())
 
 
 def in_browser(folder: Path) -> list[str]:

@@ -59,6 +59,10 @@ endforeach()
 
 add_subdirectory(fuzz)
 
+# Only cross builds use it, but the linter needs its flags.
+add_library(library_parts OBJECT EXCLUDE_FROM_ALL ../cmake/cross/library_parts.cc)
+target_link_libraries(library_parts PRIVATE fmt::fmt hwy::hwy)
+
 add_test(NAME cli COMMAND ${Python_EXECUTABLE} -m pytest --quiet --numprocesses auto ${CMAKE_CURRENT_SOURCE_DIR}/cli)
 set_tests_properties(cli PROPERTIES ENVIRONMENT "GRADLOOM=$<TARGET_FILE:gradloom_cli>")
 

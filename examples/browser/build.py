@@ -16,8 +16,10 @@ OUT = BUILD / "cross/wasm/demo"
 NETWORK = """<ir_version: 8, opset_import: ["": 17]>
 drawings (float[N,1,28,28] image) => (float[N,10] scores) {
     white = Constant<value_float = 255.0>()  x = Div(image, white)
-    a = Conv<pads = [1,1,1,1]>(x, first, first_bias)  b = Relu(a)  c = MaxPool<kernel_shape = [2,2], strides = [2,2]>(b)
-    d = Conv<pads = [1,1,1,1]>(c, second, second_bias)  e = Relu(d)  f = MaxPool<kernel_shape = [2,2], strides = [2,2]>(e)
+    a = Conv<pads = [1,1,1,1]>(x, first, first_bias)  b = Relu(a)
+    c = MaxPool<kernel_shape = [2,2], strides = [2,2]>(b)
+    d = Conv<pads = [1,1,1,1]>(c, second, second_bias)  e = Relu(d)
+    f = MaxPool<kernel_shape = [2,2], strides = [2,2]>(e)
     flat = Flatten(f)  scores = Gemm<transB = 1>(flat, head, head_bias)
 }"""
 SHAPES = {"first": (16, 1, 3, 3), "second": (32, 16, 3, 3), "head": (10, 32 * 7 * 7)}

@@ -239,7 +239,7 @@ Metrics Runner::evaluate(ArrayViews data) {
       const std::vector<Tensor>& results = machine_.run(entry, call);
       for (size_t i = 0; i < losses.size() && !results.empty(); ++i) {
         const std::array indices = {losses[i].total, losses[i].count, losses[i].correct, losses[i].correct + 1};
-        for (size_t term = 0; term < (losses[i].correct < 0 ? 2 : 4); ++term)
+        for (int term = 0; term < (losses[i].correct < 0 ? 2 : 4); ++term)
           sums[i][term] += number_in(results[indices[term]]);
       }
     }

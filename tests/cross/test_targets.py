@@ -1,7 +1,6 @@
 """The small runtime on the other targets, each under its emulator. `./dev test --full` builds them, and runs this."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -84,7 +83,9 @@ def test_paths_in_any_script_and_files_that_are_replaced(cli, target):
     Path("step.loom").rename("шаг.loom")
     runtime = program_on(target, "gradloom-runtime")
     runtime("train шаг.loom --data data.safetensors --steps 5 --checkpoint-every 1 --checkpoint 学习/😀 --log λ.jsonl")
-    assert sorted(os.listdir("学习/😀")) == [f"step-0000000{step}.safetensors" for step in (3, 4, 5)]
+    assert sorted(path.name for path in Path("学习/😀").iterdir()) == [
+        f"step-0000000{step}.safetensors" for step in (3, 4, 5)
+    ]
     outputs = []
     for weights in ("", "--checkpoint 学习/😀"):
         runtime(f"run шаг.loom --data data.safetensors {weights} --out é.safetensors")

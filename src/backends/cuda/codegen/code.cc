@@ -58,7 +58,7 @@ void launch_text(Sequence& sequence, const std::string& definitions, std::string
   sequence.add(sequence.driver().compile({text, grid, block}), std::move(arguments));
 }
 
-ArrayList arrays_of(const Code& code) {
+ArrayList arrays_in(const Code& code) {
   ArrayList arrays;
   for (const Parameter& parameter : code.parameters) arrays.push_back(parameter.array);
   return arrays;
@@ -93,7 +93,7 @@ int pack_width(int64_t run, const ArrayList& arrays) {
 
 void launch(Sequence& sequence, const Code& code, const std::array<int64_t, 3>& grid, int block) {
   launch_text(sequence, definition_of(code, "DEVICE"),
-              strf("  start(0, {});\n", pointer_list(iota(0, std::ssize(code.parameters)))), arrays_of(code), grid,
+              strf("  start(0, {});\n", pointer_list(iota(0, std::ssize(code.parameters)))), arrays_in(code), grid,
               block);
 }
 
@@ -104,7 +104,7 @@ void launch_each(Sequence& sequence, Code code, int64_t count) {
   code.reach = std::max(code.reach, count);
   launch_text(sequence, definition_of(code, "DEVICE"),
               start_on_pack("start", code.width, count, 0, block, iota(0, std::ssize(code.parameters))),
-              arrays_of(code), {ceil_div(threads, block), 1, 1}, block);
+              arrays_in(code), {ceil_div(threads, block), 1, 1}, block);
 }
 
 void launch_together(Sequence& sequence, const std::vector<std::pair<Code, int64_t>>& parts) {
@@ -119,7 +119,7 @@ void launch_together(Sequence& sequence, const std::vector<std::pair<Code, int64
         functions.emplace(definition_of(code, "__device__ __noinline__"), strf("part{}", functions.size()));
     if (is_new) definitions += strf("\nnamespace {} {{{}}}\n", function->second, function->first);
     Ints pointers;
-    for (const Array& array : arrays_of(code)) {
+    for (const Array& array : arrays_in(code)) {
       pointers.push_back(positions.emplace(std::pair(array.space, array.index), std::ssize(arguments)).first->second);
       if (pointers.back() == std::ssize(arguments)) arguments.push_back(array);
     }
