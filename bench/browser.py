@@ -1,4 +1,4 @@
-"""Trains the browser demo's network on Fashion-MNIST in headless Chromium, natively, and in TensorFlow.js if it can."""
+"""Trains the browser demo's network on Fashion-MNIST in headless Chromium, and natively."""
 
 import functools
 import gzip
@@ -19,7 +19,6 @@ from selenium import webdriver
 ROOT = Path(__file__).parents[1]
 WASM = ROOT / "build/cross/wasm"
 STEPS = 1875  # one epoch
-TFJS = ["@tensorflow/tfjs@4.22.0", "@tensorflow/tfjs-backend-wasm@4.22.0"]
 
 
 class QuietFiles(http.server.SimpleHTTPRequestHandler):
@@ -36,7 +35,6 @@ def lay_out(folder: Path) -> None:
         (folder / file.name.split("-idx")[0]).write_bytes(gzip.decompress(file.read_bytes())[header:])
     for file in (WASM / "package/index.js", WASM / "demo/step.loom", ROOT / "bench/browser.js"):
         shutil.copy(file, folder)
-    subprocess.run(["npm", "install", "--silent", "--prefix", folder, *TFJS], check=True)
 
 
 def native_seconds(folder: Path) -> float:
@@ -58,7 +56,7 @@ def native_seconds(folder: Path) -> float:
     return statistics.median(float(json.loads(line)["seconds"]) for line in (folder / "log").read_text().splitlines())
 
 
-def in_browser(folder: Path) -> list[str]:
+def in_browser(folder: Path) -> str:
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietFiles, directory=str(folder)))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     options = webdriver.ChromeOptions()
@@ -69,15 +67,13 @@ def in_browser(folder: Path) -> list[str]:
         browser.get(f"http://127.0.0.1:{server.server_port}/")
         ask = """const [message, done] = arguments, worker = new Worker("browser.js");
             worker.onmessage = ({data}) => done(data); worker.postMessage(message);"""
-        works = ["gradloom", "tensorflow"]
-        lines = [browser.execute_async_script(ask, {"work": work, "steps": STEPS}) for work in works]
-        return [f"Chromium {browser.capabilities['browserVersion']}", *lines]
+        return f"Chromium {browser.capabilities['browserVersion']}: {browser.execute_async_script(ask, STEPS)}"
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         lay_out(Path(name))
-        print(*in_browser(Path(name)), sep="\n")
+        print(in_browser(Path(name)))
         print(f"native, on one thread: {1e3 * native_seconds(Path(name)):.2f} ms a step")
 
 

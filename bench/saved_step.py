@@ -15,7 +15,7 @@ from jobs import ALL_JOBS, JOBS
 from safetensors.numpy import save_file
 
 RUNTIME = Path(program.GRADLOOM[-1]).with_name("gradloom-runtime")
-ROUNDS = 3
+ROUNDS = 4
 STEPS = {"mlp": 400, "convnet": 40}  # and 6 for the others
 
 

@@ -23,8 +23,9 @@ export interface Description {
   outputs: Port[];
   weights: Port[];
   batch_sizes: number[];
-  /** In bytes. */
+  /** In bytes: all that it needs, and the part of that which is tensors. */
   memory: number;
+  tensor_memory: number;
   /** What the model remembers of its data, such as `classes` and `features`. */
   data: Record<string, unknown>;
 }

@@ -120,8 +120,7 @@ GRADLOOM_API std::string to_json(const TrainingPlan& plan);
 GRADLOOM_API std::string to_html(const TrainingPlan& plan, const std::string& title);
 
 struct SavedStep {
-  std::int64_t memory =
-      0;  ///< the bytes of all that the small runtime allocates for tensors, with `run.threads` threads
+  std::int64_t memory = 0;  ///< the bytes that the small runtime needs for it, with `run.threads` threads
   std::vector<std::int64_t> batch_sizes;
 };
 

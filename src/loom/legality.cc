@@ -50,9 +50,10 @@ bool has_legal_bands(const Graph& graph, const Node& node) {
 void check_lowered(const Graph& graph, const Backend& backend) {
   for (const Node& node : graph.nodes) {
     const bool is_stored = &core_of(node) != &node;
-    check(is_legal(graph, node, backend) && (!is_stored || is_legal_storage(graph, node, backend)) &&
-              (!node.attributes.has(attr::kIndependent) || has_legal_bands(graph, node)),
-          "there is no kernel for its {}({})", core_of(node).op->name, join(graph.types(node.operands)));
+    if (!is_legal(graph, node, backend) || (is_stored && !is_legal_storage(graph, node, backend)) ||
+        (node.attributes.has(attr::kIndependent) && !has_legal_bands(graph, node))) {
+      fail("there is no kernel for its {}({})", core_of(node).op->name, join(graph.types(node.operands)));
+    }
     for (const Region& region : node.regions) check_lowered(*region, backend);
   }
 }

@@ -15,6 +15,9 @@ namespace {
 // One number in the description asks for each of these.
 constexpr int64_t kMostBytes = int64_t{1} << 40;
 
+// What a prepared kernel keeps, in the mean over convolutional networks and transformers.
+constexpr int64_t kBytesPerKernel = 4096;
+
 Tensor room_for(const Type& type) {
   check(type.bytes() < affordable(kMostBytes), "it asks for {}, which is past the limit of 1 TiB", type);
   return uninitialized(type);
@@ -147,6 +150,12 @@ void Machine::add_entry(const Entry& entry) {
 }
 
 int64_t Machine::bytes() const {
+  int64_t sum = tensor_bytes();
+  for (const Program& program : programs_) sum += program.task.size() * kBytesPerKernel;
+  return sum;
+}
+
+int64_t Machine::tensor_bytes() const {
   size_t sum = memory_.bytes();
   for (const Arrays* arrays : {&state_, &constants_}) {
     for (const auto& [name, tensor] : *arrays) sum += tensor.bytes();

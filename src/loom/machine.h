@@ -15,6 +15,8 @@ class Machine {
   Arrays& state() { return state_; }
   std::vector<Tensor>& batch_of(const Entry& entry) { return batches_.at(&entry); }
   // All that it has allocated for tensors.
+  int64_t tensor_bytes() const;
+  // With about as much as the plans take.
   int64_t bytes() const;
 
   // Runs one call of an entry's routine on the entry's batch, and allocates nothing. The next run overwrites the

@@ -18,7 +18,7 @@ class Runner {
   ~Runner() = default;
 
   const Description& description() const { return description_; }
-  int64_t bytes() const { return machine_.bytes(); }
+  const Machine& machine() const { return machine_; }
   int64_t steps() const { return *step_; }
 
   // One update from exactly these samples. One that fails on its data changes nothing.

@@ -13,7 +13,9 @@ std::string summary_of(const Runner& runner) {
   const auto port_of = [&](const Port& port) {
     return array_of(port.name, port.type.dtype, port.has_samples() ? shape_for(port, kDynamic) : port.type.shape);
   };
-  json summary = {{"memory", runner.bytes()}, {"data", json::parse(description.recipe, nullptr, false)}};
+  json summary = {{"memory", runner.machine().bytes()},
+                  {"tensor_memory", runner.machine().tensor_bytes()},
+                  {"data", json::parse(description.recipe, nullptr, false)}};
   if (summary["data"].is_discarded()) summary["data"] = json::object();
   for (const char* list : {"inputs", "outputs", "weights"}) summary[list] = json::array();
   for (const Port& port : description.training.ports) summary["inputs"].push_back(port_of(port));

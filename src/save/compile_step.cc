@@ -250,7 +250,7 @@ SavedStep compile_step(const std::string& path, const Model& model, const Datase
   for (const auto& [name, tensor] : content.arrays) opened.arrays.emplace(name, tensor);
   const loom::Runner runner(opened, options.run.threads);
   data::write_sealed(path, loom::kStepFile, content);
-  SavedStep saved = {.memory = runner.bytes()};
+  SavedStep saved = {.memory = runner.machine().bytes()};
   for (const loom::Routine& routine : runner.description().training.routines)
     saved.batch_sizes.push_back(routine.samples);
   return saved;

@@ -87,7 +87,9 @@ def test_a_budget_is_kept(cli, runtime):
     whole = json.loads(cli(f"plan model.onnx --data data.npz {options} --json").stdout)["memory"]
     budget = whole["total"] - whole["arena"] * 3 // 4
     assert_trains_alike(cli, runtime, f"{options} --memory-budget {budget}")
-    assert json.loads(runtime("info step.loom").stdout)["memory"] < budget + 16_000  # for the batch and the results
+    assert (
+        json.loads(runtime("info step.loom").stdout)["tensor_memory"] < budget + 16_000
+    )  # for the batch and the results
 
 
 def test_samples_may_lie_on_another_axis_and_an_array_may_have_none(cli, runtime):

@@ -2,7 +2,6 @@
 channels: [conda-forge]
 dependencies:
   - python=3.12
-  - nodejs
   - numpy
   - pytest
   - safetensors
