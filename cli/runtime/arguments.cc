@@ -20,7 +20,7 @@ usage: gradloom-runtime COMMAND step.loom [OPTIONS]
       --no-shuffle           takes the samples in their order
       --drop-last            leaves out an epoch's last batch if it is short
       --log FILE             writes a line of JSON for each step
-      --checkpoint-every N   saves every so many steps, as well as at the end and on a signal
+      --checkpoint-every N   saves every so many steps, and not once a minute. It also saves at the end
       --resume               goes on from the folder's newest checkpoint, if there is one
   eval --data F.safetensors                     prints the loss, and the accuracy where there are classes
   run --data F.safetensors --out G.safetensors  writes the model's outputs

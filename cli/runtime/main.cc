@@ -15,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kFailed = 1, kWrongCall = 2, kSignalled = 128;
+constexpr double kSecondsBetweenCheckpoints = 60;
 
 std::atomic<std::atomic<bool>*> cancellation = nullptr;
 std::atomic<int> stop_signal = 0;
@@ -27,7 +28,12 @@ void print(const std::string& text) {
 
 void stop_on_signals(Runner& runner) {
   cancellation = &runner.is_cancelled;
-  for (const int number : {SIGINT, SIGTERM}) {
+#ifdef SIGHUP
+  constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
+#else
+  constexpr std::array kSignals = {SIGINT, SIGTERM};
+#endif
+  for (const int number : kSignals) {
     std::signal(number, [](int received) {
       stop_signal = received;
       if (std::atomic<bool>* flag = cancellation) *flag = true;
@@ -76,13 +82,25 @@ int train(const Arguments& arguments, Runner& runner, ArrayViews data) {
           loop.shuffles && !arguments.keeps_order, loop.drops_last || arguments.drops_last};
   StepLog log(arguments.log, runner.steps());
   stop_on_signals(runner);
+  int64_t last_good = -1;
+  double unsaved_seconds = 0;
   try {
     runner.train(data, loop, [&](const Progress& progress) {
+      last_good = progress.step;
       log.add(progress);
-      if (checkpoints.every && progress.step % *checkpoints.every == 0) save();
+      unsaved_seconds += progress.seconds;
+      if (checkpoints.every ? progress.step % *checkpoints.every != 0 : unsaved_seconds < kSecondsBetweenCheckpoints)
+        return;
+      save();
+      unsaved_seconds = 0;
     });
   } catch (const Cancelled&) {
     say(strf("note: stopped after step {}", runner.steps()));
+  } catch (const Error&) {
+    cancellation = nullptr;
+    // A step that fails on its data has changed nothing, so those before it can be kept.
+    if (runner.steps() == last_good) save();
+    throw;
   }
   cancellation = nullptr;
   save();

@@ -18,7 +18,8 @@ void StepLog::open() {
     const auto line = nlohmann::json::parse(earlier.substr(kept, end - kept), nullptr, false);
     if (!line.contains("step") || line["step"] > steps_done_) break;
   }
-  std::FILE* opened = fdopen(os::open_to_write(path_), "wb");
+  const int descriptor = os::open_to_write(path_);
+  std::FILE* opened = descriptor < 0 ? nullptr : fdopen(descriptor, "wb");
   if (opened == nullptr) return void(failure_ = std::generic_category().message(errno));
   file_ = {opened, std::fclose};
   std::fwrite(earlier.data(), 1, kept, opened);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <ranges>
+#include <utility>
 
 #include "preprocess/pixels.h"
 
@@ -170,10 +171,17 @@ void Feeder::load(std::span<const int64_t> samples) {
     const int64_t outer = holds_pixels(i) ? 1 : element_count(array.shape.first(port.sample_axis)),
                   run = port.type.size() / outer;
     std::byte* next = batch_[i].data();
-    for (const int64_t sample : samples) {
-      for (int64_t part = 0; part < outer; ++part, next += run * size_of(port.type.dtype)) {
-        holds_pixels(i) ? load_pixels(i, sample, next)
-                        : array.read((part * array.shape[port.sample_axis] + sample) * run, run, port.type.dtype, next);
+    for (size_t first = 0, count = 1; first < samples.size(); first += std::exchange(count, 1)) {
+      const int64_t sample = samples[first];
+      // Samples that lie end to end take one read.
+      const bool can_join = outer == 1 && !holds_pixels(i);
+      while (can_join && first + count < samples.size() && samples[first + count] == samples[first + count - 1] + 1)
+        ++count;
+      const int64_t length = run * static_cast<int64_t>(count);
+      for (int64_t part = 0; part < outer; ++part, next += length * size_of(port.type.dtype)) {
+        holds_pixels(i)
+            ? load_pixels(i, sample, next)
+            : array.read((part * array.shape[port.sample_axis] + sample) * run, length, port.type.dtype, next);
       }
     }
   }

@@ -138,6 +138,15 @@ def test_a_run_that_is_stopped_resumes_to_the_same_bits(cli, runtime):
     runtime.fails(f"{TRAIN} --checkpoint run --resume", "other options", "--lr")
 
 
+def test_a_step_that_fails_does_not_cost_those_before_it(cli, runtime):
+    cli.model("g (int64[N] i) => (float[N] y) { y = Gather(w, i) }", w=[1.0, 2])
+    cli.data(i=[0, 1, 1, 0], target=np.zeros(4, "f"))
+    save_step(cli, "--loss mse --batch-size 1 --no-shuffle --unfreeze w")
+    save_file({"i": np.array([0, 1, 5, 0]), "target": np.zeros(4, "f")}, "data.safetensors")
+    assert "the index 5 is out of range" in runtime(f"{TRAIN} --checkpoint run", status=1).stderr
+    assert [path.name for path in Path("run").iterdir()] == ["step-00000002.safetensors"]
+
+
 def test_only_the_listed_batch_sizes_train(cli, runtime):
     small_models.convnet(cli, samples=11)
     save_file(dict(np.load("data.npz")), "data.safetensors")

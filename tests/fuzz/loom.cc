@@ -1,7 +1,11 @@
 // A saved step, behind its checksum: its description, and then each program's text, with a zero byte after each. What
 // loads must also run.
+#include <random>
+#include <ranges>
+
 #include "fuzzer.h"
 #include "loom/runner.h"
+#include "ops/ops.h"
 
 using namespace gradloom;
 
@@ -29,7 +33,43 @@ void run_on_zeros(const loom::Entry& entry, const std::function<void(loom::Array
   fuzz::may_refuse([&] { run(views); });
 }
 
+// Another word of the same kind: an operator, an element type, or a small number.
+std::string word_like(std::string_view word, std::mt19937& random) {
+  if (parse_dtype(word))
+    return std::string(to_string(static_cast<DType>(random() % (static_cast<int>(DType::kF64) + 1))));
+  if (std::isdigit(static_cast<unsigned char>(word[0])) != 0) return std::to_string(random() % 6);
+  const bool is_operator = std::ranges::count(all_ops(), word, &Op::name) > 0;
+  return std::string(is_operator ? all_ops()[random() % all_ops().size()]->name : word);
+}
+
 }  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming): libFuzzer's names
+extern "C" size_t LLVMFuzzerMutate(char* bytes, size_t size, size_t most);
+
+// Changed bytes seldom get past the types' rules, so most changes are of one word, in one place or wherever it stands.
+extern "C" size_t LLVMFuzzerCustomMutator(char* bytes, size_t size, size_t most, unsigned seed) {
+  std::mt19937 random(seed);
+  const std::string_view text(bytes, size);
+  std::vector<std::string_view> words;
+  for (size_t begin = 0, end = 0; begin < size; begin = end + 1) {
+    end = std::min(text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_", begin), size);
+    if (end > begin) words.push_back(text.substr(begin, end - begin));
+  }
+  if (words.empty() || random() % 8 == 0) return LLVMFuzzerMutate(bytes, size, most);
+  const std::string_view chosen = words[random() % words.size()];
+  const std::string other = word_like(chosen, random);
+  const bool is_everywhere = random() % 2 == 0;
+  std::string changed(text);
+  for (const std::string_view word : std::views::reverse(words)) {
+    // The number of a value is only its name.
+    const bool is_name = word.data() > bytes && *(word.data() - 1) == '%';
+    if (word.data() == chosen.data() || (is_everywhere && word == chosen && !is_name))
+      changed.replace(word.data() - bytes, word.size(), other);
+  }
+  return changed.copy(bytes, most);
+}
+// NOLINTEND(readability-identifier-naming)
 
 int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
   const std::string_view input(bytes, size);
