@@ -46,12 +46,14 @@ def test_a_model_from_scratch(tmp_path):
     np.testing.assert_allclose(outputs(tmp_path / "sine.onnx", x), np.sin(x), atol=0.1)
 
 
-def test_the_library_exports_only_what_its_headers_mark():
-    headers = "".join(path.read_text() for path in (ROOT / "include/gradloom").iterdir())
+@pytest.mark.parametrize("library", ["libgradloom.so", "libgradloom-runtime.so"])
+def test_a_library_exports_only_what_its_headers_mark(library):
+    own = [
+        path for path in (ROOT / "include/gradloom").iterdir() if (path.name == "runtime.h") == ("runtime" in library)
+    ]
+    headers = "".join(path.read_text() for path in own)
     marked = set(re.findall(r"(?:class|struct) GRADLOOM_API (\w+)", headers))
     marked |= set(re.findall(r"^GRADLOOM_API [^(;]*?(\w+[-+*/]?)\(", headers, re.MULTILINE))
-    symbols = run(
-        "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", BUILD / "lib/libgradloom.so"
-    )
+    symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", BUILD / "lib" / library)
     exported = {re.match(r"(?:.* for )?(?:gradloom::)?(\w+[-+*/]?)", line)[1] for line in symbols.splitlines()}
     assert exported == marked - {"Symbol"}  # which is all inline
