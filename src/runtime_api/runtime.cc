@@ -53,8 +53,10 @@ T* given(T* pointer, const char* name) {
 
 template <class Work>
 int32_t using_runner(gradloom_runtime* runtime, const Work& work) noexcept {
-  return guarded(
-      [&] { work(*Exclusive<loom::Runner>(given(runtime, "runtime")->runner, runtime->is_busy, "runtime")); });
+  return guarded([&] {
+    given(runtime, "runtime");
+    work(*Exclusive<loom::Runner>(runtime->runner, runtime->is_busy, "runtime"));
+  });
 }
 
 loom::ArrayViews views_of(const gradloom_array* arrays, size_t count, std::vector<loom::ArrayView>& views) {
