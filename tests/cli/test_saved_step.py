@@ -243,7 +243,7 @@ def test_what_cannot_be_saved_is_refused_by_name(cli):
 
 
 def test_federated_averaging_learns_what_no_client_sees(cli):
-    runpy.run_path(str(Path(__file__).parents[2] / "examples/federated/make_model.py"))
+    runpy.run_path(str(Path(__file__).parents[2] / "examples/federated/quadrants.py"))
     cli("compile model.onnx --loss cross-entropy --optimizer sgd --lr 0.1 --out step.loom")
     rounds = subprocess.check_output([PROGRAM.with_name("federated"), "step.loom"], text=True).splitlines()
     assert float(rounds[-1].split()[-1]) > 0.95
