@@ -4,6 +4,7 @@
 
 #include "ir/op.h"
 #include "ops/flops.h"
+#include "ops/ops.h"
 #include "passes/match.h"
 
 namespace gradloom {
