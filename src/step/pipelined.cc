@@ -1,5 +1,7 @@
 #include "step/pipelined.h"
 
+#include <set>
+
 #include "ranks/arrangement.h"
 #include "ranks/rank.h"
 
